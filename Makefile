@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The demo needs the nvidia extra only where it has a GPU to tune on.
+DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia])
+
+.PHONY: demo test lint format lock
+
+demo: $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.$(DEMO_EXTRAS)'
+	$(BIN)/kernelscope demo -o build/demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --no-annotate --no-header \
+		--all-extras --group dev pyproject.toml --output-file requirements.lock
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: $(BIN)/uv pyproject.toml requirements.lock
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	touch $@

@@ -1,0 +1,1 @@
+"""GPU code on disk: containers, kernels and their assembly."""

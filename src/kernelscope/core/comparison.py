@@ -1,0 +1,56 @@
+"""A ratio with its interval and a verdict."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+import numpy as np
+from scipy import special
+
+from kernelscope.core.errors import InputError
+
+Verdict = Literal["better", "worse", "same", "unclear"]
+Better = Literal["higher", "lower"]
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """The ratio of b over a, and the verdict on b. One sample gives no interval."""
+
+    ratio: float
+    low: float | None
+    high: float | None
+    verdict: Verdict
+
+
+def compare(
+    a: Sequence[float],
+    b: Sequence[float],
+    *,
+    better: Better = "higher",
+    confidence: float = 0.95,
+    margin: float = 0.01,
+) -> Comparison:
+    """Compare positive samples taken in pairs, by Student's t on the logarithms of the pairs' ratios.
+
+    Pairing cancels drift. The verdict is `same` when the whole interval lies within `margin` of 1.
+    """
+    if not a or len(a) != len(b) or not all(0 < value < math.inf for value in (*a, *b)):
+        raise InputError("a comparison needs equally many positive samples on both sides")
+    logs = np.log(b) - np.log(a)
+    mean = float(logs.mean())
+    if len(logs) < 2:
+        return Comparison(math.exp(mean), None, None, "unclear")
+    error = float(logs.std(ddof=1)) / math.sqrt(len(logs))
+    reach = min(float(special.stdtrit(len(logs) - 1, (1 + confidence) / 2)) * error, 100)
+    low, high = math.exp(mean - reach), math.exp(mean + reach)
+    return Comparison(math.exp(mean), low, high, judge(low, high, better=better, margin=margin))
+
+
+def judge(low: float, high: float, *, better: Better = "higher", margin: float = 0.01) -> Verdict:
+    """Give the verdict for an interval of b over a."""
+    if low >= 1 / (1 + margin) and high <= 1 + margin:
+        return "same"
+    if low <= 1 <= high:
+        return "unclear"
+    return "better" if (low > 1) == (better == "higher") else "worse"

@@ -1,0 +1,88 @@
+"""The one way to run an outside program."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any
+
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.files import StrPath
+
+Stream = int | IO[Any] | None
+
+
+def find_program(name: str, *folders: Path) -> Path | None:
+    """Look for a program in `folders`, then on the PATH."""
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), *os.get_exec_path()]))
+    return Path(found) if found else None
+
+
+def package_folders(package: str) -> list[Path]:
+    """List where a wheel's top-level package lies, without importing it."""
+    spec = find_spec(package)
+    return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
+
+
+def start(
+    command: Sequence[StrPath],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: Stream = None,
+    stdout: Stream = None,
+    stderr: Stream = None,
+    new_session: bool = False,
+) -> subprocess.Popen[bytes]:
+    """Start a program with no shell, and with `env` added to our own variables."""
+    try:
+        return subprocess.Popen(
+            command,
+            env={**os.environ, **(env or {})},
+            cwd=cwd,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=new_session,
+        )
+    except FileNotFoundError:
+        raise InputError(f"cannot run {command[0]}: no such program. Check its name and the PATH") from None
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def run(
+    command: Sequence[StrPath],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    feed: bytes = b"",
+    timeout: float | None = None,
+    check: bool = True,
+) -> subprocess.CompletedProcess[str]:
+    """Run a tool to its end and return what it printed. With `check`, a failure is an error."""
+    pipe = subprocess.PIPE
+    with start(command, env=env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        try:
+            out, err = process.communicate(feed, timeout)
+        except subprocess.TimeoutExpired:
+            raise KernelscopeError(f"{command[0]} did not finish in {timeout:g} s") from None
+        finally:
+            process.kill()
+    done = subprocess.CompletedProcess(
+        command, process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
+    )
+    if check and done.returncode:
+        said = (done.stderr or done.stdout).strip()[-2000:]
+        raise KernelscopeError(f"{command[0]} {describe_exit(done.returncode)}: {said}")
+    return done
+
+
+def describe_exit(code: int) -> str:
+    """Put a process's return code into words."""
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
