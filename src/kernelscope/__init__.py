@@ -1,0 +1,50 @@
+"""See what a GPU program runs, make its GEMMs faster, and prove it."""
+
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Capture",
+    "Comparison",
+    "Gemm",
+    "InputError",
+    "KernelscopeError",
+    "analyze",
+    "doctor",
+    "list_gemms",
+    "open_capture",
+]
+
+if TYPE_CHECKING:
+    from kernelscope.api.analyze import analyze
+    from kernelscope.api.doctor import doctor
+    from kernelscope.api.gemm_list import list_gemms
+    from kernelscope.core.comparison import Comparison
+    from kernelscope.core.errors import InputError, KernelscopeError
+    from kernelscope.core.gemm import Gemm
+    from kernelscope.profile.capture import Capture
+    from kernelscope.profile.readers import open_capture
+else:
+    # Names load on first use, so that `kernelscope --help` does not wait for pyarrow and scipy.
+    _HOMES = {
+        "Capture": "profile.capture",
+        "Comparison": "core.comparison",
+        "Gemm": "core.gemm",
+        "InputError": "core.errors",
+        "KernelscopeError": "core.errors",
+        "analyze": "api.analyze",
+        "doctor": "api.doctor",
+        "list_gemms": "api.gemm_list",
+        "open_capture": "profile.readers",
+    }
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kernelscope' has no attribute {name!r}")
+        return getattr(import_module(f"kernelscope.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The public functions, one file a job. `kernelscope` exports them."""

@@ -1,0 +1,47 @@
+"""What is installed, what each missing part would enable, and how to get it."""
+
+import msgspec
+
+from kernelscope.core.environment import Environment, this_machine
+from kernelscope.core.errors import install_hint, is_installed
+from kernelscope.core.programs import find_program
+
+
+class Part(msgspec.Struct, frozen=True):
+    """Something that a command needs. `found` is None where it is missing."""
+
+    name: str
+    found: str | None
+    enables: str
+    how_to_get: str
+
+
+class Checkup(msgspec.Struct, frozen=True):
+    """What `doctor` found."""
+
+    environment: Environment
+    parts: list[Part]
+
+
+def doctor() -> Checkup:
+    """Look for each optional part."""
+    machine = this_machine()
+    gpus = ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in machine.gpus) or None
+    parts = [
+        Part(
+            "NVIDIA GPU", gpus, "record, gemm tune, apply, optimize", "Install NVIDIA's driver, 580 or later"
+        ),
+        _program("cc", "record, gemm tune, apply, optimize", "Install gcc or clang"),
+        _module("cuda.bindings", "gemm tune, optimize", "nvidia"),
+        _module("triton", "tiled kernels for misaligned GEMMs", "nvidia"),
+    ]
+    return Checkup(machine, parts)
+
+
+def _program(name: str, enables: str, how_to_get: str) -> Part:
+    path = find_program(name)
+    return Part(name, str(path) if path else None, enables, how_to_get)
+
+
+def _module(name: str, enables: str, extra: str) -> Part:
+    return Part(name, "installed" if is_installed(name) else None, enables, install_hint(extra))

@@ -1,0 +1,80 @@
+"""The entry point: finds the command, and turns errors into one message and an exit code."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import shtab
+
+from kernelscope import __version__
+from kernelscope.cli.parsing import Parser, Subcommands, split_arguments
+from kernelscope.core.errors import InputError, KernelscopeError
+
+# Modules of this package, in the order of the help. Each has `register(commands)`.
+# `gemm_list` is the command `gemm list`: its first word names a group.
+COMMANDS = (
+    "doctor",
+    "analyze",
+    "gemm_list",
+)
+GROUPS = {
+    "gemm": "list and tune matrix products",
+}
+
+
+def build_parser() -> Parser:
+    """Build the parser of all commands."""
+    parser = Parser(
+        prog="kernelscope", description="See what a GPU program runs, make its GEMMs faster, and prove it."
+    )
+    parser.add_argument("--version", action="version", version=f"kernelscope {__version__}")
+    shtab.add_argument_to(parser, "--print-completion")
+    top = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    groups: dict[str, Subcommands] = {}
+    for module in COMMANDS:
+        group = module.partition("_")[0]
+        if group in GROUPS and group not in groups:
+            parent = top.add_parser(group, help=GROUPS[group], description=GROUPS[group])
+            groups[group] = parent.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        import_module(f"kernelscope.cli.{module}").register(groups.get(group, top))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line and return its exit code."""
+    ours, program = split_arguments(sys.argv[1:] if argv is None else argv)
+    logger, handler = logging.getLogger("kernelscope"), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        args, unknown = build_parser().parse_known_args(ours or ["--help"])
+        if unknown:
+            hint = "The program goes after `--`" if args.takes_program else "List the flags with --help"
+            raise InputError(f"unknown arguments: {' '.join(unknown)}. {hint}")
+        if program and not args.takes_program:
+            raise InputError(f"this command takes nothing after `--`, but got: {' '.join(program)}")
+        args.program = program
+        code: int = args.run(args) or 0
+        sys.stdout.flush()
+        return code
+    except KernelscopeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wants. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    finally:
+        logger.removeHandler(handler)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"warning: {record.getMessage()}", file=sys.stderr)

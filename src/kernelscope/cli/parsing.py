@@ -1,0 +1,82 @@
+"""What all commands share: the parser's manners, argument types and `--json`."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from kernelscope.core.errors import InputError
+
+if TYPE_CHECKING:
+    Subcommands: TypeAlias = argparse._SubParsersAction["Parser"]
+else:
+    Subcommands = argparse._SubParsersAction
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose mistakes are InputErrors. It takes no abbreviations: a new flag would break them."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def format_help(self) -> str:
+        if sys.stdout.isatty():
+            from rich_argparse import RichHelpFormatter
+
+            self.formatter_class = RichHelpFormatter
+        return super().format_help()
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See: {self.prog} --help")
+
+
+def add_command(
+    commands: Subcommands,
+    name: str,
+    summary: str,
+    run: Callable[[argparse.Namespace], int | None],
+    *,
+    takes_program: bool = False,
+) -> Parser:
+    """Add a command. With `takes_program`, what follows `--` arrives as `args.program`."""
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    parser.set_defaults(run=run, takes_program=takes_program)
+    return parser
+
+
+def split_arguments(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Part our arguments from those after `--`, and spell our long flags with dashes."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    ours = []
+    for word in argv[:end]:
+        flag, equals, value = word.partition("=")
+        ours.append(flag.replace("_", "-") + equals + value if word.startswith("--") else word)
+    return ours, list(argv[end + 1 :])
+
+
+def print_json(result: object) -> None:
+    """Print a result as JSON, with null for NaN."""
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(result, enc_hook=str).decode(), indent=1))
+
+
+def positive_int(text: str) -> int:
+    """Parse a count of at least 1."""
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    """Parse a time such as `90`, `90s` or `2m`."""
+    scale = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])
+    try:
+        value = float(text[:-1]) * scale if scale else float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < 1e9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 30, 30s or 2m")
+    return value

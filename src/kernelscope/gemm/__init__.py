@@ -1,0 +1,1 @@
+"""Which GEMMs a program runs, and how to make them faster."""

@@ -1,0 +1,1 @@
+"""GEMM tuning on NVIDIA GPUs."""

@@ -1,0 +1,52 @@
+"""Gathers the GEMM calls of any mix of captures and logs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from kernelscope.core.errors import InputError
+from kernelscope.gemm.logs import read_log
+from kernelscope.gemm.workload import Workload
+from kernelscope.profile.busy import added_time
+from kernelscope.profile.capture import Capture, is_capture, read_capture
+
+
+def read_workload(paths: Sequence[Path]) -> Workload:
+    """Read captures and logs. Finding no GEMM in any of them is an error."""
+    workload = Workload()
+    for path in paths:
+        if is_capture(path):
+            add_capture(read_capture(path), workload)
+        else:
+            read_log(path, workload)
+    if not workload.gemms:
+        advice = (
+            workload.describe_unread()
+            if workload.unread_count
+            else "Record some with: kernelscope record -o CAPTURE -- PROGRAM"
+        )
+        raise InputError(f"no GEMM calls in {', '.join(map(str, paths))}. {advice}")
+    return workload
+
+
+def add_capture(capture: Capture, workload: Workload) -> None:
+    """Count a capture's GEMM calls, each with the time of the dispatches that it caused."""
+    gemms, calls = capture.info.gemms, capture.gemm_calls
+    gemm_of_call = calls["gemm"].fill_null(-1).to_numpy()
+    if len(calls) and not 0 <= gemm_of_call.min() <= gemm_of_call.max() < len(gemms):
+        raise InputError("the capture is damaged: gemm_calls.parquet names GEMMs that capture.json lacks")
+    call_row = pc.index_in(capture.dispatches["gemm_call"], calls["id"]).fill_null(-1).to_numpy()
+    caused = call_row >= 0
+    call_ns = np.bincount(call_row[caused], added_time(capture.dispatches)[caused], len(calls))
+    timed = np.bincount(call_row[caused], minlength=len(calls)) > 0
+    counts, timed_counts, totals = (
+        np.bincount(gemm_of_call, weights, len(gemms)) for weights in (None, timed, call_ns)
+    )
+    for gemm, count, timed_count, total in zip(gemms, counts, timed_counts, totals, strict=True):
+        if count:
+            workload.add(gemm, int(timed_count), float(total))
+            workload.add(gemm, int(count - timed_count))
+    if not workload.environment.gpus:
+        workload.environment = capture.info.environment

@@ -1,0 +1,113 @@
+"""cuBLASLt's log (CUBLASLT_LOG_LEVEL=2 and up): a `[Trace]` line a call."""
+
+import re
+from functools import lru_cache
+
+from kernelscope.core.gemm import CublasCall, Gemm
+from kernelscope.gemm.logs.cublas_names import alignment, compute_type_name, count, type_name
+from kernelscope.gemm.logs.format import UnreadLine
+from kernelscope.gemm.workload import Workload
+
+# Calls that came through cuBLAS carry their types in the name: cublasLtTSTMatmul.
+_CALL = re.compile(r"\[Trace\]\[cublasLt(\w*)Matmul\](.*)")
+_FIELD = re.compile(r"(\w+)=(?:\[([^\]]*)\]|(\S*))")
+_ADDRESS = re.compile(r"=0[xX][0-9a-fA-F]+(?=[0-9a-fA-F]\b)")
+
+# The log leaves out what is at its default, so any other key means a use that Gemm cannot describe.
+_LAYOUT_KEYS = {"type", "rows", "cols", "ld", "batchCount", "stridedBatchOffset"}
+_OPERATION_KEYS = {
+    "computeType",
+    "scaleType",
+    "transa",
+    "transb",
+    "smCountTarget",
+    "epilogue",
+    "biasPointer",
+    "biasDataType",
+    "aScalePointer",
+    "bScalePointer",
+    "fastAccumulationFlag",
+}
+
+
+class CublasLtLog:
+    """Reads `[Trace]` lines. Level 5 repeats each call as `[Api]`, which is passed over."""
+
+    def __init__(self) -> None:
+        self._cublas_logs_here = False
+
+    def feed(self, line: str, workload: Workload) -> bool:
+        if "[cublasLt]" not in line:
+            self._cublas_logs_here |= "I! cuBLAS (v" in line
+            return False
+        call = _CALL.search(line)
+        # Where both libraries log to one stream, cuBLAS has reported its calls already.
+        if call and not (call[1] and self._cublas_logs_here):
+            try:
+                # An address's last digit gives its alignment. Without the rest, repeats hit the cache.
+                workload.add(_parse(_ADDRESS.sub("=0x1", call[2]), direct=not call[1]))
+            except KeyError as missing:
+                raise UnreadLine(f"a cuBLASLt call without {missing}") from None
+            except ValueError as error:
+                raise UnreadLine(f"a cuBLASLt call with a bad value: {error}") from None
+        return True
+
+    def finish(self, workload: Workload) -> None:
+        pass
+
+
+def _fields(text: str) -> dict[str, str]:
+    return {key: nested or plain for key, nested, plain in _FIELD.findall(text)}
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str, *, direct: bool) -> Gemm:
+    call = _fields(text)
+    a, b, c, d = layouts = [_fields(call[f"{name}desc"]) for name in "ABCD"]
+    operation = _fields(call["computeDesc"])
+    trans_a, trans_b = (operation.get(key, "OP_N") != "OP_N" for key in ("transa", "transb"))
+    batch = count(d.get("batchCount", "1"))
+    strides = [int(layout.get("stridedBatchOffset", 0)) if batch != 1 else 0 for layout in layouts]
+    epilogue = operation.get("epilogue", "").lower().split("_")[1:]
+    bias_type = type_name(operation.get("biasDataType", d["type"])) if "bias" in epilogue else None
+    return Gemm(
+        m=count(d["rows"]),
+        n=count(d["cols"]),
+        k=count(a["rows" if trans_a else "cols"]),
+        batch=batch,
+        trans_a="T" if trans_a else "N",
+        trans_b="T" if trans_b else "N",
+        a_type=type_name(a["type"]),
+        b_type=type_name(b["type"]),
+        c_type=type_name(c["type"]),
+        d_type=type_name(d["type"]),
+        compute_type=compute_type_name(operation["computeType"]),
+        lda=count(a["ld"]),
+        ldb=count(b["ld"]),
+        ldc=count(c["ld"]),
+        ldd=count(d["ld"]),
+        stride_a=strides[0],
+        stride_b=strides[1],
+        stride_c=strides[2],
+        stride_d=strides[3],
+        beta_zero=call["beta"] == "0",
+        bias_type=bias_type,
+        activation="_".join(word for word in epilogue if word not in ("bias", "default")) or None,
+        scale_a="scalar" if "aScalePointer" in operation else None,
+        scale_b="scalar" if "bScalePointer" in operation else None,
+        cublas=CublasCall(
+            api="cublaslt" if direct else "cublas",
+            alignment=(
+                alignment(call["A"]),
+                alignment(call["B"]),
+                alignment(call["C"]),
+                alignment(call["D"]),
+                alignment(operation.get("biasPointer", "0")),
+            ),
+            # cuBLAS fills in the GPU's whole SM count where the program set none.
+            sm_count_target=count(operation.get("smCountTarget", "0")) if direct else 0,
+            fast_accumulate=operation.get("fastAccumulationFlag", "0") != "0",
+            workspace_bytes=count(call["workSpaceSizeInBytes"]) if direct else 0,
+            special=bool(set(operation) - _OPERATION_KEYS or set().union(*layouts) - _LAYOUT_KEYS),
+        ),
+    )

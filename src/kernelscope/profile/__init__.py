@@ -1,0 +1,1 @@
+"""Captures: their format, their readers and what is computed from them."""

@@ -1,0 +1,129 @@
+"""The Capture: a table of dispatches, with the GEMM calls behind them and the code that ran."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kernelscope.core.environment import Environment
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import atomic_path, check_replaceable
+from kernelscope.core.gemm import Gemm
+from kernelscope.core.stored import StoredFormat
+
+MANIFEST = "capture.json"
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+# Whatever a source does not know is null.
+DISPATCHES = pa.schema(
+    {
+        "id": pa.int64(),
+        "kernel": _TEXT,  # as in the symbol table, where the source gives that
+        "start_ns": pa.int64(),
+        "end_ns": pa.int64(),
+        "device": pa.int64(),
+        "stream": pa.int64(),
+        "process": pa.int64(),
+        "grid_x": pa.int64(),  # in blocks
+        "grid_y": pa.int64(),
+        "grid_z": pa.int64(),
+        "block_x": pa.int32(),
+        "block_y": pa.int32(),
+        "block_z": pa.int32(),
+        "registers": pa.int32(),
+        "shared_bytes": pa.int32(),
+        "graph_node": pa.int64(),
+        "gemm_call": pa.int64(),  # an id in GEMM_CALLS
+        "code": _TEXT,  # the name of a file in the capture's code folder
+    }
+)
+
+# A row a call that ran: a call captured into a CUDA graph has a row for each replay.
+GEMM_CALLS = pa.schema(
+    {
+        "id": pa.int64(),
+        "gemm": pa.int32(),  # an index into CaptureInfo.gemms
+        "process": pa.int64(),
+    }
+)
+
+
+class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """All of a capture but its tables."""
+
+    source: str
+    command: tuple[str, ...] = ()
+    exit_code: int | None = None
+    environment: Environment = Environment()
+    partial: bool = False
+    dropped_records: int = 0
+    notes: tuple[str, ...] = ()
+    gemms: tuple[Gemm, ...] = ()
+
+
+_FORMAT = StoredFormat("capture", 1, CaptureInfo)
+
+
+@dataclass(frozen=True)
+class Capture:
+    """What one run of a program did on its GPUs."""
+
+    info: CaptureInfo
+    dispatches: pa.Table
+    gemm_calls: pa.Table = field(default_factory=GEMM_CALLS.empty_table)
+    # Code objects by the name that the `code` column gives them.
+    code: Mapping[str, Path] = field(default_factory=dict)
+
+
+def make_table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
+    """Build a table of `schema` from the columns that a source has."""
+    rows = len(columns["id"])
+    return pa.table(
+        [
+            pa.array(columns[column.name]).cast(column.type)
+            if column.name in columns and rows
+            else pa.nulls(rows, column.type)
+            for column in schema
+        ],
+        schema=schema,
+    )
+
+
+def is_capture(path: Path) -> bool:
+    """Tell whether a path is a capture folder of ours."""
+    return (path / MANIFEST).is_file()
+
+
+def write_capture(capture: Capture, folder: Path) -> None:
+    """Store a capture as a folder, in place of an earlier one."""
+    check_replaceable(folder, MANIFEST, "capture")
+    with atomic_path(folder) as draft:
+        (draft / "code").mkdir(parents=True)
+        _FORMAT.write(draft / MANIFEST, capture.info)
+        pq.write_table(capture.dispatches, draft / "dispatches.parquet", compression="zstd")
+        pq.write_table(capture.gemm_calls, draft / "gemm_calls.parquet", compression="zstd")
+        for name, source in capture.code.items():
+            shutil.copyfile(source, draft / "code" / name)
+
+
+def read_capture(folder: Path) -> Capture:
+    """Open a capture folder."""
+    return Capture(
+        _FORMAT.read(folder / MANIFEST),
+        _read_table(folder / "dispatches.parquet", DISPATCHES),
+        _read_table(folder / "gemm_calls.parquet", GEMM_CALLS),
+        {path.name: path for path in sorted(folder.glob("code/*"))},
+    )
+
+
+def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
+    try:
+        return pq.ParquetFile(path).read().select(schema.names).cast(schema).unify_dictionaries()
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None

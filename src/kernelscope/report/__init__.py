@@ -1,0 +1,1 @@
+"""Terminal tables and HTML pages. Renders results, computes none."""

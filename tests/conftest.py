@@ -1,0 +1,101 @@
+"""Fixtures that all tests share."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kernelscope.cli.main import main
+from kernelscope.core.environment import nvidia_gpus
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not nvidia_gpus():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Skip for a missing program or file. CI must have them all, so there it fails."""
+
+    def stop(reason):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+    return stop
+
+
+@pytest.fixture(scope="session")
+def program(missing):
+    return lambda name: shutil.which(name) or missing(f"needs {name}")
+
+
+@pytest.fixture(scope="session")
+def shared_data(missing):
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    return folder if folder.is_dir() else missing("needs ../shared/data")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNELSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run a command line in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Outcome(code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def open_page(program):
+    """Open an HTML file in headless Chromium with the network off. A console error fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    errors = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"))
+
+        def visit(path):
+            page = browser.new_context(offline=True).new_page()
+            page.on("pageerror", errors.append)
+            page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+            page.goto(Path(path).resolve().as_uri())
+            return page
+
+        yield visit
+        browser.close()
+    assert not errors
