@@ -14,6 +14,10 @@ TYPE_BITS = {
     "bf16": 16,
     "f8e4m3": 8,
     "f8e5m2": 8,
+    "f8e4m3fnuz": 8,
+    "f8e5m2fnuz": 8,
+    "f6e2m3": 6,
+    "f6e3m2": 6,
     "f4e2m1": 4,
     "i32": 32,
     "i8": 8,
@@ -38,11 +42,28 @@ class CublasCall(msgspec.Struct, frozen=True, kw_only=True):
     special: bool = False
 
 
+class HipblasltExtras(msgspec.Struct, frozen=True, kw_only=True):
+    """The rarer features of a hipBLASLt call, each of which needs a kernel that has it."""
+
+    # The Gemm is one member of a grouped call.
+    grouped: bool = False
+    scale_cd: bool = False
+    scale_alpha_vector: bool = False
+    amax_d: bool = False
+    gradient: bool = False
+    # The type of E, the matrix that holds the product before its activation.
+    aux_type: str | None = None
+    bias_source: Literal["a", "b", "d"] = "d"
+    swizzle_a: bool = False
+    swizzle_b: bool = False
+
+
 class Gemm(msgspec.Struct, frozen=True, kw_only=True):
     """D = activation(alpha op(A) op(B) + beta C + bias), column-major, with op(A) m x k and op(B) k x n.
 
-    Types are keys of TYPE_BITS; `compute_type` may also be "tf32". Strides count elements, and are 0
-    without a batch. Two Gemms are equal when they are the same problem.
+    Types are keys of TYPE_BITS; `compute_type` may also be "tf32", or "f32_f16" and "f32_bf16" where the
+    inputs are converted to that 16-bit type first. Strides count elements, and are 0 without a batch.
+    Two Gemms are equal when they are the same problem.
     """
 
     m: Size
@@ -71,6 +92,8 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True):
     scale_a: str | None = None
     scale_b: str | None = None
     cublas: CublasCall | None = None
+    # None where the call uses none of them.
+    hipblaslt: HipblasltExtras | None = None
 
     @property
     def flops(self) -> int:

@@ -1,0 +1,101 @@
+"""Command lines of hipblaslt-bench and rocblas-bench, as the libraries log them or as people write them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.logs.amd_fields import Library, gemms_from, last, scalar, whole_number
+
+PROGRAM = re.compile(r"(hipblaslt|rocblas)-bench(?:\.exe)?[\"',]*(?=\s|$)")
+ROCBLAS_GEMM = re.compile(r"gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?")
+
+_FLAG = re.compile(r"--?(?!inf$|nan$)([A-Za-z][\w-]*)(?:=(.*))?")
+_SHELL = ("#", "|", ">", "2>", "&", ";")
+_SYNONYMS = {
+    "sizem": "m",
+    "sizen": "n",
+    "sizek": "k",
+    "f": "function",
+    "r": "precision",
+    "i": "iters",
+    "j": "cold_iters",
+    "v": "verify",
+    "transposeA": "transA",
+    "transposeB": "transB",
+    "batch": "batch_count",
+}
+# `uniq -c` puts its count before the program, or right-aligned before a rank's prefix.
+_COUNT_LAST = re.compile(r"(?:^|[:\])|>]|\s\s)\s*(?<![\d:])(\d{1,9})\s+\S*$")
+_COUNT_FIRST = re.compile(r"(?=[ \d]{7} ) +(\d+) ")
+
+
+@dataclass(frozen=True)
+class BenchCall:
+    """One GEMM call. `gemms` has one entry, or one for each member of a grouped call."""
+
+    library: Library
+    # `matmul` for hipBLASLt, else as after `-f`: `gemm`, `gemm_strided_batched_ex`...
+    function: str
+    gemms: tuple[Gemm, ...]
+    # The count that `uniq -c` put before the line, else 1.
+    count: int
+    alpha: complex
+    beta: complex
+    # None where the line leaves the choice to the library.
+    solution_index: int | None
+    # Every flag by its long name without dashes, with its last value. A switch has the value "".
+    flags: dict[str, str]
+
+
+def parse_bench(line: str | Sequence[str]) -> BenchCall | None:
+    """Read a line or its words, after any prefix. Left-out flags get the bench program's own defaults.
+
+    Returns None unless the line runs a bench program on a GEMM. Raises UnreadLine for a bad value.
+    """
+    text = line if isinstance(line, str) else " ".join(line)
+    program = PROGRAM.search(text)
+    if not program:
+        return None
+    words = text[program.end() :].split()
+    if words and not _FLAG.fullmatch(words[0].strip("\"',")):
+        return None
+    fields = _fields(words)
+    library: Library = "rocblas" if program[1] == "rocblas" else "hipblaslt"
+    function = last(fields, "function", "" if library == "rocblas" else "matmul")
+    if not (ROCBLAS_GEMM.fullmatch(function) if library == "rocblas" else function == "matmul"):
+        return None
+    unset = 0 if library == "rocblas" else -1
+    index = whole_number("solution_index", last(fields, "solution_index", str(unset)), signed=True)
+    return BenchCall(
+        library=library,
+        function=function,
+        gemms=gemms_from(fields, library, function),
+        count=uniq_count(text[: program.start()]),
+        alpha=scalar(fields, "alpha", 1),
+        beta=scalar(fields, "beta", 0),
+        solution_index=None if index == unset else index,
+        flags={name: values[-1] for name, values in fields.items()},
+    )
+
+
+def uniq_count(prefix: str) -> int:
+    """Find the count of `uniq -c` in what stands before a call. Without one, the line is one call."""
+    found = _COUNT_FIRST.match(prefix) or _COUNT_LAST.search(prefix[-200:])
+    return int(found[1]) if found else 1
+
+
+def _fields(words: Sequence[str]) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    waiting: list[str] | None = None
+    for word in words:
+        if word.startswith(_SHELL):
+            break
+        word = word.strip("\"',;")
+        if word[:1] == "-" and (flag := _FLAG.fullmatch(word)):
+            values = fields.setdefault(_SYNONYMS.get(flag[1], flag[1]), [])
+            values.append(flag[2] or "")
+            waiting = values if flag[2] is None else None
+        elif waiting is not None and word != "\\":
+            waiting[-1], waiting = word, None
+    return fields
