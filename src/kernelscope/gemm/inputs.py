@@ -2,37 +2,51 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
-import pyarrow.compute as pc
+from typing import TYPE_CHECKING
 
 from kernelscope.core.errors import InputError
 from kernelscope.gemm.logs import read_log
 from kernelscope.gemm.workload import Workload
-from kernelscope.profile.busy import added_time
-from kernelscope.profile.capture import Capture, is_capture, read_capture
+
+# Captures need pyarrow, which takes longer to import than most logs take to read.
+if TYPE_CHECKING:
+    from kernelscope.profile.capture import Capture
 
 
 def read_workload(paths: Sequence[Path]) -> Workload:
     """Read captures and logs. Finding no GEMM in any of them is an error."""
     workload = Workload()
     for path in paths:
-        if is_capture(path):
-            add_capture(read_capture(path), workload)
+        if path.is_dir():
+            _read_folder(path, workload)
         else:
             read_log(path, workload)
     if not workload.gemms:
         advice = (
             workload.describe_unread()
             if workload.unread_count
-            else "Record some with: kernelscope record -o CAPTURE -- PROGRAM"
+            else "Record some with `kernelscope record -o CAPTURE -- PROGRAM`, or on AMD log them with "
+            "HIPBLASLT_LOG_MASK=32"
         )
         raise InputError(f"no GEMM calls in {', '.join(map(str, paths))}. {advice}")
     return workload
 
 
-def add_capture(capture: Capture, workload: Workload) -> None:
+def _read_folder(folder: Path, workload: Workload) -> None:
+    from kernelscope.profile.capture import is_capture, read_capture
+
+    if not is_capture(folder):
+        raise InputError(f"{folder} is a folder, and not a capture. Name the logs in it: {folder}/*.log")
+    add_capture(read_capture(folder), workload)
+
+
+def add_capture(capture: "Capture", workload: Workload) -> None:
     """Count a capture's GEMM calls, each with the time of the dispatches that it caused."""
+    import numpy as np
+    import pyarrow.compute as pc
+
+    from kernelscope.profile.busy import added_time
+
     gemms, calls = capture.info.gemms, capture.gemm_calls
     gemm_of_call = calls["gemm"].fill_null(-1).to_numpy()
     if len(calls) and not 0 <= gemm_of_call.min() <= gemm_of_call.max() < len(gemms):

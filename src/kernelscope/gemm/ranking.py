@@ -3,7 +3,7 @@
 import msgspec
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.core.targets import Device, device_for, find_device
+from kernelscope.core.targets import Device, device_for, devices, find_device
 from kernelscope.gemm.workload import Workload
 
 # No call takes much less than this, however small its problem.
@@ -39,18 +39,25 @@ def floor_ns(gemm: Gemm, device: Device) -> float:
 def _peak_tflops(gemm: Gemm, device: Device) -> float:
     if gemm.compute_type == "tf32":
         unit = "tf32"
+    elif gemm.compute_type in ("f32_f16", "f32_bf16"):
+        unit = "f16"
     elif gemm.a_type.startswith(("f8", "f6", "f4")):
-        unit = "f8"
+        unit = "f16" if gemm.b_type in ("f16", "bf16") else "f8"
     else:
         unit = {"bf16": "f16", "c32": "f32", "c64": "f64"}.get(gemm.a_type, gemm.a_type)
     return device.tflops.get(unit) or device.tflops["f16" if unit == "f8" else "f32"]
+
+
+def _likely_device(workload: Workload) -> Device:
+    usual = device_for("H100" if any(gemm.cublas for gemm in workload.gemms) else "MI300X")
+    return next((device for device in devices() if device.arch == workload.arch), usual)
 
 
 def rank(workload: Workload, device: Device | None = None) -> Ranking:
     """Rank a workload against `device`, else the GPU that it ran on, else its vendor's usual one."""
     gpus = workload.environment.gpus
     known = device or (find_device(gpus[0].name) if gpus else None)
-    device = known or device_for("H100" if any(gemm.cublas for gemm in workload.gemms) else "MI300X")
+    device = known or _likely_device(workload)
     rows = []
     for gemm, usage in workload.gemms.items():
         floor = floor_ns(gemm, device)

@@ -8,7 +8,7 @@ from kernelscope.core.gemm import Gemm
 _UNREAD_SHOWN = 5
 
 
-@dataclass
+@dataclass(slots=True)
 class Usage:
     """How often one Gemm was called, and how long the calls that were timed took."""
 
@@ -25,20 +25,41 @@ class Workload:
     environment: Environment = field(default_factory=Environment)
     unread_count: int = 0
     unread: list[str] = field(default_factory=list)
+    # The AMD target that a log names, such as gfx942.
+    arch: str = ""
 
     def add(self, gemm: Gemm, calls: int = 1, total_ns: float | None = None) -> None:
         """Count calls of a Gemm, which took `total_ns` together if that is known."""
-        usage = self.gemms.setdefault(gemm, Usage())
+        if not calls:
+            return
+        usage = self.gemms.get(gemm) or self.gemms.setdefault(gemm, Usage())
         usage.calls += calls
         if total_ns is not None:
             usage.timed_calls += calls
             usage.timed_ns += total_ns
 
-    def add_unread(self, place: str, why: str) -> None:
-        """Count a line that was not understood."""
-        self.unread_count += 1
-        if len(self.unread) < _UNREAD_SHOWN:
+    @property
+    def wants_unread(self) -> bool:
+        """Whether the next line that is not understood will be shown, and not only counted."""
+        return len(self.unread) < _UNREAD_SHOWN
+
+    def add_unread(self, place: str, why: str, lines: int = 1) -> None:
+        """Count lines that were not understood."""
+        self.unread_count += lines
+        if self.wants_unread:
             self.unread.append(f"{place}: {why}")
+
+    def absorb(self, other: "Workload") -> None:
+        """Take over the calls of another workload, which is not to be used afterwards."""
+        for gemm, theirs in other.gemms.items():
+            ours = self.gemms.setdefault(gemm, theirs)
+            if ours is not theirs:
+                ours.calls += theirs.calls
+                ours.timed_calls += theirs.timed_calls
+                ours.timed_ns += theirs.timed_ns
+        self.unread_count += other.unread_count
+        self.unread = [*self.unread, *other.unread][:_UNREAD_SHOWN]
+        self.arch = self.arch or other.arch
 
     def describe_unread(self) -> str:
         """Say which lines were not understood."""

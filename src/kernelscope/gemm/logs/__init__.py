@@ -1,34 +1,55 @@
 """Reads GEMM calls from libraries' logs, which may be mixed with each other and with any other output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_text
+from kernelscope.gemm.logs.amd_profile import ProfileLog
+from kernelscope.gemm.logs.amd_trace import TraceLog
+from kernelscope.gemm.logs.bench_lines import BenchLog
+from kernelscope.gemm.logs.bench_results import ResultsLog
 from kernelscope.gemm.logs.cublas import CublasLog
 from kernelscope.gemm.logs.cublaslt import CublasLtLog
-from kernelscope.gemm.logs.format import LogFormat, UnreadLine
+from kernelscope.gemm.logs.format import LogFormat, Piece
+from kernelscope.gemm.logs.tunableop import TunableOpLog
 from kernelscope.gemm.workload import Workload
 
-FORMATS: tuple[Callable[[], LogFormat], ...] = (CublasLtLog, CublasLog)
+# The last two look, when they finish, at what the others found.
+FORMATS: tuple[Callable[[], LogFormat], ...] = (
+    CublasLtLog,
+    CublasLog,
+    BenchLog,
+    ResultsLog,
+    TunableOpLog,
+    ProfileLog,
+    TraceLog,
+)
 
-_MAX_LINE = 1 << 20
+PIECE_CHARACTERS = 1 << 20
+_MAX_LINE = 1 << 24
 
 
 def read_log(path: Path, workload: Workload) -> None:
     """Add a log's calls to a workload."""
     formats = [make() for make in FORMATS]
-    number = 0
-    with open_text(path) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(_MAX_LINE), ""), 1):
-            if len(line) == _MAX_LINE:
-                raise InputError(f"{path}:{number} is over {_MAX_LINE} characters long. Is this a log?")
-            try:
-                any(log.feed(line, workload) for log in formats)
-            except UnreadLine as why:
-                workload.add_unread(f"{path}:{number}", str(why))
+    found = Workload()
+    for piece in _pieces(path):
+        for log in formats:
+            log.read(piece, found)
     for log in formats:
-        try:
-            log.finish(workload)
-        except UnreadLine as why:
-            workload.add_unread(f"{path}:{number}", str(why))
+        log.finish(found)
+    workload.absorb(found)
+
+
+def _pieces(path: Path) -> Iterator[Piece]:
+    number = 1
+    with open_text(path) as stream:
+        while text := stream.read(PIECE_CHARACTERS):
+            rest = stream.readline(_MAX_LINE)
+            if len(rest) == _MAX_LINE:
+                line = number + text.count("\n")
+                raise InputError(f"{path}:{line} is over {_MAX_LINE:,} characters long. Is this a log?")
+            text += rest
+            yield Piece(path, number, text)
+            number += text.count("\n")

@@ -82,10 +82,19 @@ def whole_number(name: str, text: str, *, signed: bool = False) -> int:
 def scalar(fields: Fields, name: str, default: float) -> complex:
     """Read alpha or beta, with its imaginary part."""
     try:
-        real = complex(last(fields, name, str(default)))
-        return real + 1j * float(last(fields, f"{name}i", "0"))
+        real, _, imaginary = last(fields, name, str(default)).strip("()").partition(",")
+        return complex(float(real), float(imaginary or last(fields, f"{name}i", "0")))
     except ValueError:
         raise UnreadLine(f"{name} is {last(fields, name)[:40]!r}, which is not a number") from None
+
+
+def nanoseconds(text: str, unit_ns: float) -> float | None:
+    """Read a time. A failed measurement, written as `inf`, 0 or nothing, gives None."""
+    try:
+        ns = float(text.replace(",", ".")) * unit_ns
+    except ValueError:
+        return None
+    return ns if 0 < ns < 1e18 else None
 
 
 def gemms_from(fields: Fields, library: Library, function: str = "matmul") -> tuple[Gemm, ...]:

@@ -25,8 +25,7 @@ _SYNONYMS = {
     "transposeB": "transB",
     "batch": "batch_count",
 }
-# `uniq -c` puts its count before the program, or right-aligned before a rank's prefix.
-_COUNT_LAST = re.compile(r"(?:^|[:\])|>]|\s\s)\s*(?<![\d:])(\d{1,9})\s+\S*$")
+# `uniq -c` right-aligns its count in seven columns, which sets it apart before a rank's prefix.
 _COUNT_FIRST = re.compile(r"(?=[ \d]{7} ) +(\d+) ")
 
 
@@ -81,8 +80,11 @@ def parse_bench(line: str | Sequence[str]) -> BenchCall | None:
 
 def uniq_count(prefix: str) -> int:
     """Find the count of `uniq -c` in what stands before a call. Without one, the line is one call."""
-    found = _COUNT_FIRST.match(prefix) or _COUNT_LAST.search(prefix[-200:])
-    return int(found[1]) if found else 1
+    if first := _COUNT_FIRST.match(prefix):
+        return int(first[1])
+    # The last word is the program's folder. A number after a plain word, as in `rank 3`, is no count.
+    rest, _, word = prefix.replace("\t", " ").rpartition(" ")[0].rstrip().rpartition(" ")
+    return int(word) if word.isdecimal() and len(word) < 10 and rest[-1:] in " :])|>" else 1
 
 
 def _fields(words: Sequence[str]) -> dict[str, list[str]]:

@@ -1,5 +1,7 @@
 """How cuBLAS's logs spell types and addresses."""
 
+BLOCK_START = "I! cuBLAS (v"
+
 _TYPES = {
     "R_64F": "f64",
     "R_32F": "f32",

@@ -1,17 +1,18 @@
 """cuBLASLt's log (CUBLASLT_LOG_LEVEL=2 and up): a `[Trace]` line a call."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 
 from kernelscope.core.gemm import CublasCall, Gemm
-from kernelscope.gemm.logs.cublas_names import alignment, compute_type_name, count, type_name
-from kernelscope.gemm.logs.format import UnreadLine
+from kernelscope.gemm.logs.cublas_names import BLOCK_START, alignment, compute_type_name, count, type_name
+from kernelscope.gemm.logs.format import Piece
 from kernelscope.gemm.workload import Workload
 
 # Calls that came through cuBLAS carry their types in the name: cublasLtTSTMatmul.
 _CALL = re.compile(r"\[Trace\]\[cublasLt(\w*)Matmul\](.*)")
 _FIELD = re.compile(r"(\w+)=(?:\[([^\]]*)\]|(\S*))")
-_ADDRESS = re.compile(r"=0[xX][0-9a-fA-F]+(?=[0-9a-fA-F]\b)")
+_ADDRESS = re.compile(r"=0[xX][0-9a-fA-F]+\B")
 
 # The log leaves out what is at its default, so any other key means a use that Gemm cannot describe.
 _LAYOUT_KEYS = {"type", "rows", "cols", "ld", "batchCount", "stridedBatchOffset"}
@@ -36,21 +37,23 @@ class CublasLtLog:
     def __init__(self) -> None:
         self._cublas_logs_here = False
 
-    def feed(self, line: str, workload: Workload) -> bool:
-        if "[cublasLt]" not in line:
-            self._cublas_logs_here |= "I! cuBLAS (v" in line
-            return False
-        call = _CALL.search(line)
+    def read(self, piece: Piece, workload: Workload) -> None:
         # Where both libraries log to one stream, cuBLAS has reported its calls already.
-        if call and not (call[1] and self._cublas_logs_here):
+        start = 0 if self._cublas_logs_here else piece.text.find(BLOCK_START)
+        self._cublas_logs_here = start >= 0
+        if start < 0:
+            calls = _CALL.findall(piece.text)
+        else:
+            later = _CALL.findall(piece.text, start)
+            calls = _CALL.findall(piece.text, 0, start) + [call for call in later if not call[0]]
+        for (types, text), lines in Counter(calls).items():
             try:
                 # An address's last digit gives its alignment. Without the rest, repeats hit the cache.
-                workload.add(_parse(_ADDRESS.sub("=0x1", call[2]), direct=not call[1]))
+                workload.add(_parse(_ADDRESS.sub("=0x1", text), direct=not types), lines)
             except KeyError as missing:
-                raise UnreadLine(f"a cuBLASLt call without {missing}") from None
+                piece.unread(workload, text, f"a cuBLASLt call without {missing}", lines)
             except ValueError as error:
-                raise UnreadLine(f"a cuBLASLt call with a bad value: {error}") from None
-        return True
+                piece.unread(workload, text, f"a cuBLASLt call with a bad value: {error}", lines)
 
     def finish(self, workload: Workload) -> None:
         pass

@@ -1,0 +1,93 @@
+"""A log of bench lines (HIPBLASLT_LOG_MASK=32, ROCBLAS_LAYER=2), or a script of them."""
+
+import re
+
+from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.logs.bench import PROGRAM, parse_bench, uniq_count
+from kernelscope.gemm.logs.format import Piece, UnreadLine
+from kernelscope.gemm.workload import Workload
+
+_MARK = "-bench"
+_CONTINUATION = re.compile(r"\\\n")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_MAX_REMEMBERED = 1 << 18
+_MAX_CONTINUED = 1 << 16
+
+
+class BenchLog:
+    """Counts equal commands first, and parses each only once: a long log repeats a few thousand."""
+
+    def __init__(self) -> None:
+        # By the command's hash, since its text would take four times the room of its Gemm.
+        self._parsed: dict[int, tuple[Gemm, ...] | str] = {}
+        self._continued: Piece | None = None
+
+    def read(self, piece: Piece, workload: Workload) -> None:
+        calls: dict[str, int] = {}
+        for line in self._join_continued(piece).lines_with(_MARK):
+            # Processes that share a stream now and then put two calls on one line.
+            before, *commands = line.split(_MARK)
+            for command in commands:
+                program = "rocblas" if before.endswith("rocblas") else "hipblaslt"
+                if before.endswith(program):
+                    key = f"{program}{_MARK}{command}"
+                    calls[key] = calls.get(key, 0) + (1 if before == program else uniq_count(before))
+                before = command
+        for command, count in calls.items():
+            gemms = self._gemms(command)
+            if isinstance(gemms, str):
+                piece.unread(workload, command, gemms, count)
+            else:
+                for gemm in gemms:
+                    workload.add(gemm, count)
+
+    def finish(self, workload: Workload) -> None:
+        if last := self._continued:
+            self._continued = None
+            self.read(Piece(last.path, last.first_line, last.text + "\n"), workload)
+
+    def _join_continued(self, piece: Piece) -> Piece:
+        """Join the lines that end in a backslash, and hold back a command that the next piece ends."""
+        if not self._continued and "\\" not in piece.text:
+            return piece
+        text = _CONTINUATION.sub(" ", (self._continued.text if self._continued else "") + piece.text)
+        self._continued = None
+        if piece.text.endswith("\\\n"):
+            text, _, rest = text.rpartition("\n")
+            self._continued = Piece(piece.path, piece.first_line, rest[:_MAX_CONTINUED])
+        return Piece(piece.path, piece.first_line, text)
+
+    def _gemms(self, command: str) -> tuple[Gemm, ...] | str:
+        known = self._parsed.get(hash(command))
+        if known is None:
+            if len(self._parsed) == _MAX_REMEMBERED:
+                self._parsed.clear()
+            try:
+                known = _parse_whole(_COLOUR.sub("", command))
+            except UnreadLine as why:
+                known = str(why)
+            self._parsed[hash(command)] = known
+        return known
+
+
+def _parse_whole(command: str) -> tuple[Gemm, ...]:
+    """Read a command, but let no default stand in for what was cut off its end."""
+    # The name of a program that follows on the same line.
+    call = parse_bench(command.removesuffix("hipblaslt").removesuffix("rocblas").removesuffix("./"))
+    if call is None:
+        if PROGRAM.match(command) and " -m " in command and " -f " not in command and " -k " in command:
+            raise UnreadLine("a bench line that names no GEMM function")
+        return ()
+    sizes = [name for name in "mnk" if name in call.flags]
+    names = list(call.flags)
+    if call.library == "hipblaslt":
+        logged = names[:1] == ["api_method"] or "stride_d" in names
+        ending = "compute_type"
+    else:
+        logged = "transB" in names and ("_ex" in call.function or "lda" in names)
+        ending = "compute_type" if call.function.endswith("_ex") else "ldc"
+    cut = logged and ending not in names and (ending == "ldc" or "precision" not in names)
+    if cut or 0 < len(sizes) < 3:
+        raise UnreadLine(f"a {call.library}-bench line that is cut short, or lacks -m, -n or -k")
+    # Without sizes it is a mention of the program, such as `hipblaslt-bench --help`.
+    return call.gemms if sizes else ()
