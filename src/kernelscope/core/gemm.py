@@ -37,6 +37,7 @@ class CublasCall(msgspec.Struct, frozen=True, kw_only=True):
     pointer_mode: Size = 0
     sm_count_target: Size = 0
     fast_accumulate: bool = False
+    out_of_place: bool = False
     workspace_bytes: Size = 0
     # The call uses what this struct cannot describe: pointer arrays, another layout, block scales.
     special: bool = False

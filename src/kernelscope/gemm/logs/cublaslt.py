@@ -110,6 +110,7 @@ def _parse(text: str, *, direct: bool) -> Gemm:
             # cuBLAS fills in the GPU's whole SM count where the program set none.
             sm_count_target=count(operation.get("smCountTarget", "0")) if direct else 0,
             fast_accumulate=operation.get("fastAccumulationFlag", "0") != "0",
+            out_of_place=call["beta"] != "0" and call.get("outOfPlace") == "1",
             workspace_bytes=count(call["workSpaceSizeInBytes"]) if direct else 0,
             special=bool(set(operation) - _OPERATION_KEYS or set().union(*layouts) - _LAYOUT_KEYS),
         ),
