@@ -1,42 +1,159 @@
-"""The kernels and dispatches of a capture."""
+"""The kernels and dispatches of any profile, and why they differ."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
 
 import msgspec
-import pyarrow.compute as pc
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath
-from kernelscope.profile.readers import open_capture
-from kernelscope.profile.summary import KernelSummary, summarise_kernels
+from kernelscope.core.targets import parse_arch
+from kernelscope.profile.analysis import Analysis
+from kernelscope.profile.findings import summarise
+from kernelscope.profile.metrics.catalog import Aggregation, catalog_for
+from kernelscope.profile.selection import Question
+from kernelscope.profile.study import Study, study_profile
+
+T = TypeVar("T", bound=str | int)
 
 
-class Analysis(msgspec.Struct, frozen=True, kw_only=True):
-    """What `analyze` found. `dispatches` lists those of the chosen kernel."""
+class ListedMetric(msgspec.Struct, frozen=True, kw_only=True):
+    """A row of a panel. `peak` is a formula too."""
 
-    dispatch_count: int
-    kernels: list[KernelSummary]
-    dispatches: list[dict[str, Any]]
-    partial: bool
-    dropped_records: int
-    notes: tuple[str, ...]
+    id: str
+    name: str
+    panel: str
+    title: str
+    unit: str
+    aggregation: Aggregation
+    formula: str
+    peak: str | None
 
 
-def analyze(path: StrPath, *, kernel: str | None = None) -> Analysis:
-    """Rank a capture's kernels by total time, or only those whose name holds `kernel`."""
-    capture = open_capture(path)
-    dispatches = capture.dispatches
-    if kernel:
-        dispatches = dispatches.filter(pc.match_substring(dispatches["kernel"].cast("string"), kernel))
-        if not len(dispatches):
-            raise InputError(
-                f"{path} has no kernel like {kernel!r}. List them with: kernelscope analyze {path}"
-            )
-    return Analysis(
-        dispatch_count=len(dispatches),
-        kernels=summarise_kernels(dispatches),
-        dispatches=dispatches.to_pylist() if kernel else [],
-        partial=capture.info.partial,
-        dropped_records=capture.info.dropped_records,
-        notes=capture.info.notes,
+class MetricList(msgspec.Struct, frozen=True, kw_only=True):
+    """All metrics of a target, and the terms that their formulas share."""
+
+    arch: str
+    metrics: list[ListedMetric]
+    terms: dict[str, str]
+
+
+def analyze(
+    path: StrPath,
+    *,
+    kernel: str | int | Sequence[str | int] | None = None,
+    dispatch: str | int | Sequence[str | int] | None = None,
+    gpu: int | Sequence[int] | None = None,
+    block: str | Sequence[str] | None = None,
+    normal_unit: str = "per_kernel",
+    arch: str | None = None,
+    specs: Mapping[str, float] | None = None,
+    baseline: StrPath | None = None,
+    html: StrPath | None = None,
+    csv: StrPath | None = None,
+    parquet: StrPath | None = None,
+    perfetto: StrPath | None = None,
+    tables: StrPath | None = None,
+) -> Analysis:
+    """Analyse a profile, compare it with `baseline` if given, and write the files that are named.
+
+    A `kernel` is a rank, a name or a pattern. A `dispatch` is an id, `10-20` or `> 100`. A `block` is a
+    panel or metric, as `17`, `17.1.2` or `l2_hit_rate`. `specs` override what the capture says of its GPU.
+    """
+    question = Question(
+        kernels=_several(kernel),
+        dispatches=_several(dispatch),
+        gpus=_several(gpu),
+        blocks=[str(one) for one in _several(block)],
+        normal_unit=normal_unit,
+        arch=parse_arch(arch) if arch else "",
+        specs=dict(specs or {}),
     )
+    inputs = [Path(one) for one in (path, baseline) if one is not None]
+    table_files = [Path(tables) / name for name in ("kernels.csv", "metrics.csv")] if tables else []
+    _check_outputs([Path(one) for one in (html, csv, parquet, perfetto, *table_files) if one], inputs)
+    if baseline is None:
+        study = study_profile(inputs[0], question)
+        analysis = summarise(study)
+    else:
+        study, analysis = _compare(inputs[1], inputs[0], question)
+    if csv or parquet or perfetto or tables:
+        from kernelscope.profile import export
+
+        for target, write in (
+            (csv, export.write_csv),
+            (parquet, export.write_parquet),
+            (perfetto, export.write_perfetto),
+        ):
+            if target:
+                write(study, Path(target))
+        if tables:
+            export.write_tables(analysis, Path(tables))
+    if html:
+        from kernelscope.profile.series import gather_series
+        from kernelscope.report.analysis_page import write_analysis_page
+
+        write_analysis_page(Path(html), analysis, gather_series(study))
+    return analysis
+
+
+def list_metrics(arch: str) -> MetricList:
+    """List the metrics of a target, with their ids and formulas."""
+    target = parse_arch(arch).partition(":")[0]
+    catalog = catalog_for(target)
+    rows = []
+    for panel in catalog.panels:
+        for id, name in panel.rows.items():
+            one = catalog.metrics[name][0]
+            rows.append(
+                ListedMetric(
+                    id=id,
+                    name=name,
+                    panel=panel.title,
+                    title=one.title,
+                    unit=one.unit,
+                    aggregation=one.aggregation,
+                    formula=one.formula,
+                    peak=one.peak or ("100" if one.unit == "%" else None),
+                )
+            )
+    return MetricList(arch=target, metrics=rows, terms=catalog.terms)
+
+
+def _several(values: T | Sequence[T] | None) -> list[T]:
+    if values is None:
+        return []
+    return list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+
+
+def _compare(baseline: Path, path: Path, question: Question) -> tuple[Study, Analysis]:
+    from kernelscope.profile.changes import compare_captures
+    from kernelscope.profile.names import display_name
+
+    before = study_profile(baseline, question)
+    # A rank is the baseline's: in the other capture, the same kernel may have another.
+    names = [
+        display_name(before.all_kernels[int(one)].name) if str(one).isdecimal() else one
+        for one in question.kernels
+    ]
+    after = study_profile(path, replace(question, kernels=names))
+    a, b = summarise(before), summarise(after)
+    notes = [*b.notes, *(f"{baseline}: {note}" for note in a.notes if note not in b.notes)]
+    return after, msgspec.structs.replace(b, comparison=compare_captures(a, b, before, after), notes=notes)
+
+
+def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    places = [output.resolve() for output in outputs]
+    for output, place in zip(outputs, places, strict=True):
+        if place.is_dir():
+            raise InputError(f"{output} is a folder. Name a file to write")
+        if places.count(place) > 1:
+            raise InputError(f"{output} is named for two outputs. Give each its own file")
+        for source in inputs:
+            # A workload is read whole, even when only its pmc_perf.csv is named.
+            home = source.resolve().parent if source.name.startswith("pmc_perf.csv") else source.resolve()
+            inside = home in place.parents and place.exists() and place.suffix != ".html"
+            if place == home or inside:
+                raise InputError(f"{output} would overwrite a file of the input {source}. Write it elsewhere")

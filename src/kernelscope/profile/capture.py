@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import atomic_path, check_replaceable
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.stored import StoredFormat
+from kernelscope.profile.arrays import Array, floats, integers
+from kernelscope.profile.counters import Counters, read_counters, write_counters
 
 MANIFEST = "capture.json"
 
@@ -41,6 +43,12 @@ DISPATCHES = pa.schema(
         "graph_node": pa.int64(),
         "gemm_call": pa.int64(),  # an id in GEMM_CALLS
         "code": _TEXT,  # the name of a file in the capture's code folder
+        # Only where it is not end less start: an average over replays, or a source with no clock.
+        "duration_ns": pa.float64(),
+        "work_items": pa.int64(),  # threads, where the source counts them: AMD's last block may be partial
+        "scalar_registers": pa.int32(),
+        "accumulator_registers": pa.int32(),
+        "scratch_bytes": pa.int64(),  # for each thread
     }
 )
 
@@ -65,6 +73,8 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     dropped_records: int = 0
     notes: tuple[str, ...] = ()
     gemms: tuple[Gemm, ...] = ()
+    # Facts about the GPU that metrics need, such as `cu_per_gpu` and `max_sclk` (in MHz).
+    specs: dict[str, float] = {}
 
 
 _FORMAT = StoredFormat("capture", 1, CaptureInfo)
@@ -79,6 +89,20 @@ class Capture:
     gemm_calls: pa.Table = field(default_factory=GEMM_CALLS.empty_table)
     # Code objects by the name that the `code` column gives them.
     code: Mapping[str, Path] = field(default_factory=dict)
+    counters: Counters = field(default_factory=Counters)
+
+
+def durations(dispatches: pa.Table) -> Array:
+    """Give each dispatch's nanoseconds, NaN where they are unknown."""
+    start, end = dispatches["start_ns"], dispatches["end_ns"]
+    result = (integers(end) - integers(start)).astype(np.float64)
+    if start.null_count or end.null_count:
+        result[np.isnan(floats(start) + floats(end))] = np.nan
+    if dispatches["duration_ns"].null_count < len(dispatches):
+        given = floats(dispatches["duration_ns"])
+        result = np.where(np.isnan(given), result, given)
+    result[result < 0] = np.nan
+    return result
 
 
 def make_table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
@@ -86,13 +110,17 @@ def make_table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
     rows = len(columns["id"])
     return pa.table(
         [
-            pa.array(columns[column.name]).cast(column.type)
+            _as_arrow(columns[column.name]).cast(column.type)
             if column.name in columns and rows
             else pa.nulls(rows, column.type)
             for column in schema
         ],
         schema=schema,
     )
+
+
+def _as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
 
 
 def is_capture(path: Path) -> bool:
@@ -102,28 +130,42 @@ def is_capture(path: Path) -> bool:
 
 def write_capture(capture: Capture, folder: Path) -> None:
     """Store a capture as a folder, in place of an earlier one."""
+    import pyarrow.parquet as pq
+
     check_replaceable(folder, MANIFEST, "capture")
     with atomic_path(folder) as draft:
         (draft / "code").mkdir(parents=True)
         _FORMAT.write(draft / MANIFEST, capture.info)
         pq.write_table(capture.dispatches, draft / "dispatches.parquet", compression="zstd")
         pq.write_table(capture.gemm_calls, draft / "gemm_calls.parquet", compression="zstd")
+        if capture.counters.replay:
+            write_counters(capture.counters, draft / "counters.parquet")
         for name, source in capture.code.items():
             shutil.copyfile(source, draft / "code" / name)
 
 
 def read_capture(folder: Path) -> Capture:
     """Open a capture folder."""
+    info = _FORMAT.read(folder / MANIFEST)
+    dispatches = _read_table(folder / "dispatches.parquet", DISPATCHES)
+    counters = folder / "counters.parquet"
     return Capture(
-        _FORMAT.read(folder / MANIFEST),
-        _read_table(folder / "dispatches.parquet", DISPATCHES),
+        info,
+        dispatches,
         _read_table(folder / "gemm_calls.parquet", GEMM_CALLS),
         {path.name: path for path in sorted(folder.glob("code/*"))},
+        read_counters(counters, len(dispatches)) if counters.exists() else Counters(),
     )
 
 
 def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
+    import pyarrow.parquet as pq
+
     try:
-        return pq.ParquetFile(path).read().select(schema.names).cast(schema).unify_dictionaries()
+        table = pq.ParquetFile(path).read()
+        for column in schema:
+            if column.name not in table.column_names and column.name not in ("id", "kernel"):
+                table = table.append_column(column, pa.nulls(len(table), column.type))
+        return table.select(schema.names).cast(schema).unify_dictionaries()
     except (OSError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None

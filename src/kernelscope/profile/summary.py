@@ -1,8 +1,11 @@
 """A capture's kernels, by total time."""
 
 import msgspec
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from kernelscope.profile.arrays import Array, text_codes
+from kernelscope.profile.capture import durations
 
 
 class KernelSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -13,12 +16,20 @@ class KernelSummary(msgspec.Struct, frozen=True, kw_only=True):
     total_ns: int
 
 
+def rank_kernels(dispatches: pa.Table) -> tuple[list[KernelSummary], Array]:
+    """Total the dispatches by kernel, costliest first, and give each dispatch its kernel's rank."""
+    codes, names = text_codes(dispatches["kernel"])
+    counts = np.bincount(codes, minlength=len(names))
+    totals = np.bincount(codes, np.nan_to_num(durations(dispatches)), len(names))
+    order = sorted(np.flatnonzero(counts).tolist(), key=lambda c: (-totals[c], -counts[c], names[c]))
+    rank_of_code = np.zeros(len(names), np.int64)
+    rank_of_code[order] = np.arange(len(order))
+    kernels = [
+        KernelSummary(name=names[c], dispatch_count=int(counts[c]), total_ns=round(totals[c])) for c in order
+    ]
+    return kernels, rank_of_code[codes]
+
+
 def summarise_kernels(dispatches: pa.Table) -> list[KernelSummary]:
     """Total the dispatches by kernel, costliest first."""
-    durations = pc.subtract(dispatches["end_ns"], dispatches["start_ns"]).fill_null(0)
-    table = pa.table({"name": dispatches["kernel"], "ns": durations})
-    rows = table.group_by("name").aggregate([("ns", "count"), ("ns", "sum")]).to_pylist()
-    kernels = [
-        KernelSummary(name=r["name"], dispatch_count=r["ns_count"], total_ns=r["ns_sum"]) for r in rows
-    ]
-    return sorted(kernels, key=lambda kernel: (-kernel.total_ns, kernel.name))
+    return rank_kernels(dispatches)[0]

@@ -1,6 +1,9 @@
 """Figures in the words that every table and page uses."""
 
-from kernelscope.core.comparison import Comparison
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # It imports scipy, which takes longer than most commands.
+    from kernelscope.core.comparison import Comparison
 
 UNKNOWN = "-"
 
@@ -36,6 +39,6 @@ def times(ratio: float | None) -> str:
     return UNKNOWN if ratio is None else f"{ratio:.2f}x"
 
 
-def interval(comparison: Comparison) -> str:
+def interval(comparison: "Comparison") -> str:
     """Write a comparison's interval."""
     return UNKNOWN if comparison.low is None else f"{comparison.low:.3f} to {comparison.high:.3f}"

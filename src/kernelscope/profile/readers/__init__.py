@@ -1,17 +1,75 @@
-"""Opens any profile as a Capture."""
+"""Opens any profile as a Capture. A file is recognised by its content, never by its name."""
 
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath
-from kernelscope.profile.capture import Capture, is_capture, read_capture
+from kernelscope.core.files import StrPath, open_bytes
+from kernelscope.profile.capture import MANIFEST, Capture, is_capture, read_capture
+from kernelscope.profile.readers.source import Expect, Source, expect_nothing
+
+# Modules of this package, tried in turn. Each has `read(source)`, which gives None for another format.
+_FOLDER_READERS = ("omniperf", "rocprof")
+_FILE_READERS = ("databases", "ncu_report", "kineto", "omniperf", "rocprof", "ncu_csv")
+
+# Files that people bring and that we cannot read, by their first bytes.
+_ADVICE = {
+    b"NVIDIA Tegra Profiler": "an Nsight Systems report. Convert it with: nsys export --type sqlite FILE",
+    b"\x7fELF": "a program or library, not a profile. Record it with: kernelscope record -o OUT -- PROGRAM",
+    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
+    b"PAR1": "a Parquet file. If it lies in a capture, give the capture's folder",
+}
+_FORMATS = (
+    "a kernelscope capture, an Omniperf workload, rocprof CSV, rocpd or RPD, Nsight Compute CSV or .ncu-rep, "
+    "Nsight Systems SQLite, or a PyTorch trace"
+)
 
 
 def open_capture(path: StrPath) -> Capture:
-    """Open a capture."""
-    place = Path(path)
-    if not place.exists():
-        raise InputError(f"{place} does not exist")
-    if not is_capture(place):
-        raise InputError(f"{place} is not a capture. Make one with: kernelscope record -o CAPTURE -- PROGRAM")
-    return read_capture(place)
+    """Open a capture of ours, or the output of another profiler."""
+    return read_profile(Path(path))
+
+
+def read_profile(path: Path, expect: Expect = expect_nothing) -> Capture:
+    """Open a profile. `expect` names the counters to be read along, which saves a pass over a large file."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.name == MANIFEST:
+        path = path.parent
+    if is_capture(path):
+        return read_capture(path)
+    source = Source(path, b"" if path.is_dir() else _first_bytes(path), expect)
+    for name in _FOLDER_READERS if path.is_dir() else _FILE_READERS:
+        read: Callable[[Source], Capture | None] = import_module(f"{__name__}.{name}").read
+        if capture := read(source):
+            if not len(capture.dispatches):
+                cause = " ".join(capture.info.notes) or (
+                    "No kernel ran, or the profiler's kernel or dispatch filter matched none"
+                )
+                raise InputError(f"{path} ({capture.info.source}) holds no dispatches. {cause}")
+            return capture
+    raise InputError(_refusal(source))
+
+
+def _first_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device. Save the profile to a file first")
+    with open_bytes(path) as stream:
+        start = stream.read(4096)
+    if len(start) < 4096 and not start.strip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe"):
+        raise InputError(f"{path} is empty. The profiler may have been stopped before it wrote anything")
+    return start
+
+
+def _refusal(source: Source) -> str:
+    if source.path.is_dir():
+        inside = sorted(entry.name for entry in source.path.iterdir())
+        if not inside:
+            return f"{source.path} is an empty folder, not a capture"
+        shown = ", ".join(inside[:5]) + (", ..." if len(inside) > 5 else "")
+        return f"{source.path} is not a capture or a profiler's folder: it holds {shown}. Give {_FORMATS}"
+    for magic, advice in _ADVICE.items():
+        if source.start.startswith(magic):
+            return f"{source.path} is {advice}"
+    return f"{source.path} is not a profile in a known format, or is cut off in its header. Give {_FORMATS}"

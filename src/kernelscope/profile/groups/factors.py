@@ -1,0 +1,172 @@
+"""What was recorded about a launch that might tell it from the others."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, stable_order
+from kernelscope.profile.capture import Capture
+from kernelscope.profile.names import display_name
+
+# In the order in which they are believed, where several fit.
+Cause = Literal[
+    "gemm_shape", "grid", "gpu", "stream", "process", "first_launch", "period", "previous_kernel", "drift"
+]
+
+_PERIOD_WINDOW = 8192
+_ORDINALS = "second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A level for each of some launches. `describe` puts a set of those launches into words."""
+
+    cause: Cause
+    levels: Array
+    describe: Callable[[Array], str]
+
+
+class Facts:
+    """The factors of one capture."""
+
+    def __init__(self, capture: Capture, order: Array, ranks: Array, names: list[str]) -> None:
+        """`order` lists the rows as they were launched, and `ranks` indexes `names` for each row."""
+        self._capture, self._order, self._ranks, self._names = capture, order, ranks, names
+        self._columns: dict[str, Array] = {}
+
+    def recorded(self, rows: Array) -> Iterator[Factor]:
+        """Give the factors that vary among these rows."""
+        shape = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
+        kinds: list[tuple[Cause, list[str], Callable[[int], str]]] = [
+            ("gemm_shape", ["gemm"], self._gemm),
+            ("grid", shape, self._grid),
+            ("gpu", ["device"], lambda row: f"GPU {self._column('device')[row]}"),
+            ("stream", ["stream"], lambda row: f"stream {self._column('stream')[row]}"),
+            ("process", ["process"], lambda row: f"process {self._column('process')[row]}"),
+            ("previous_kernel", ["previous"], self._previous),
+        ]
+        for cause, names, word in kinds:
+            columns = [column[rows] for name in names if len(column := self._column(name))]
+            if columns and (levels := row_codes(*columns)).any():
+                yield Factor(cause, levels, _lister(rows, levels, word))
+
+    def _column(self, name: str) -> Array:
+        """Give a column of integers, or none at all if the capture lacks it."""
+        if name not in self._columns:
+            table, calls = self._capture.dispatches, self._capture.gemm_calls
+            if name == "previous":
+                self._columns[name] = self._previous_ranks()
+            elif name == "gemm" and len(calls):
+                import pyarrow.compute as pc
+
+                self._columns[name] = integers(
+                    calls["gemm"].take(pc.index_in(table["gemm_call"], calls["id"]))
+                )
+            elif name == "gemm" or table[name].null_count == len(table):
+                self._columns[name] = np.empty(0, np.int64)
+            else:
+                self._columns[name] = integers(table[name])
+        return self._columns[name]
+
+    def _previous_ranks(self) -> Array:
+        device = row_codes(integers(self._capture.dispatches["device"]))
+        order = self._order[stable_order(device[self._order])]
+        previous = np.full(len(order), -1)
+        previous[order[1:]] = np.where(np.diff(device[order]) == 0, self._ranks[order[:-1]], -1)
+        return previous
+
+    def _previous(self, row: int) -> str:
+        rank = int(self._column("previous")[row])
+        if rank < 0:
+            return "first on the GPU"
+        name = display_name(self._names[rank]).removeprefix("void ").replace("(anonymous namespace)::", "")
+        return f"after {name.partition('(')[0].partition('<')[0][:50]} (kernel {rank})"
+
+    def _gemm(self, row: int) -> str:
+        index, gemms = int(self._column("gemm")[row]), self._capture.info.gemms
+        return f"GEMM {gemms[index].label}" if 0 <= index < len(gemms) else "no known GEMM"
+
+    def _grid(self, row: int) -> str:
+        def sizes(part: str) -> str:
+            known = [column[row] for axis in "xyz" if len(column := self._column(f"{part}_{axis}"))]
+            return "x".join(map(str, known)).removesuffix("x1").removesuffix("x1") or "?"
+
+        return f"grid of {sizes('grid')} blocks of {sizes('block')}"
+
+
+def _lister(rows: Array, levels: Array, word: Callable[[int], str]) -> Callable[[Array], str]:
+    def describe(chosen: Array) -> str:
+        counts = np.bincount(levels[chosen])
+        own = np.flatnonzero(2 * counts > np.bincount(levels)[: len(counts)])
+        words = [word(row) for row in rows[first_rows(levels)[own[np.argsort(-counts[own])][:3]]]]
+        return " or ".join(words) + (f" or {len(own) - 3} others" if len(own) > 3 else "")
+
+    return describe
+
+
+def first_launch(launches: Array) -> Factor | None:
+    """Give the factor of a cold start, if these launch numbers hold the first."""
+    if launches[0]:
+        return None
+
+    def describe(chosen: Array) -> str:
+        return "the first launch, which runs cold" if chosen[0] else "after the first launch"
+
+    return Factor("first_launch", (launches > 0).astype(np.int64), describe)
+
+
+def period(launches: Array, values: Array) -> Factor | None:
+    """Give the factor of the period that the values' autocorrelation suggests. It may well not fit."""
+    near = launches < launches[0] + _PERIOD_WINDOW
+    places = launches[near] - launches[0]
+    if len(places) < 6:
+        return None
+    series = np.zeros(places[-1] + 1)
+    series[places] = values[near] - values[near].mean()
+    spectrum = np.fft.rfft(series, 1 << (2 * len(series)).bit_length())
+    lags = np.fft.irfft(np.abs(spectrum) ** 2)[: len(series) // 2 + 1]
+    # Near lag 0, any smooth series agrees with itself.
+    lags[: max(int((lags < 0).argmax()), 2)] = 0
+    if not (lags > 0).any():
+        return None
+    length = int((lags >= 0.75 * lags.max()).argmax())
+    phases = launches % length
+
+    def describe(chosen: Array) -> str:
+        counts = np.bincount(phases, minlength=length)
+        own = np.flatnonzero(2 * np.bincount(phases[chosen], minlength=length) > counts)
+        every = f"every {_ordinal(length)} launch"
+        if len(own) == 1:
+            return f"{every}, from launch {own[0] + 1}"
+        if len(own) == np.count_nonzero(counts) - 1:
+            return f"all but {every}"
+        listed = ", ".join(str(phase + 1) for phase in own[:8]) + (", ..." if len(own) > 8 else "")
+        return f"launches {listed} of every {length}"
+
+    return Factor("period", phases, describe)
+
+
+def phase(launches: Array, values: Array) -> Factor:
+    """Give the factor of earlier and later, parted where the values change most."""
+    before = np.arange(1, len(values))
+    shift = np.cumsum(values - values.mean())[:-1] ** 2 / (before * (len(values) - before))
+    change = int(shift.argmax()) + 1
+    trend = float(np.corrcoef(launches, values)[0, 1]) ** 2 * len(values) * values.var()
+    steady = ", in a steady drift" if trend > shift.max() * len(values) else ", at a lasting change (drift)"
+    levels = (np.arange(len(values)) >= change).astype(np.int64)
+
+    def describe(chosen: Array) -> str:
+        own = launches[change:] if levels[chosen].mean() > 0.5 else launches[:change]
+        return f"launches {own[0] + 1} to {own[-1] + 1}{steady}"
+
+    return Factor("drift", levels, describe)
+
+
+def _ordinal(number: int) -> str:
+    words = _ORDINALS.split()
+    if number - 2 < len(words):
+        return words[number - 2]
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(number % 10 if number % 100 not in (11, 12, 13) else 0, "th")
+    return f"{number}{ending}"

@@ -1,0 +1,121 @@
+"""Nsight Compute's CSV: the details page (a row a metric) and the raw page (a column a metric)."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.stored import load_table
+from kernelscope.profile.capture import Capture
+from kernelscope.profile.readers.delimited import Header, find_header, read_rows
+from kernelscope.profile.readers.ncu_launches import Launch, ncu_capture, unit_scale
+from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
+from kernelscope.profile.readers.source import Source
+
+Row = dict[str, str]
+
+_WHOLE_NUMBERS = {"id": "id", "process id": "process", "stream": "stream", "device": "device"}
+_scale = cache(unit_scale)
+
+
+def read(source: Source) -> Capture | None:
+    """Read either page."""
+    header = find_header(source.path, "Kernel Name")
+    if header is None:
+        said = re.search(rb"==(?:ERROR|WARNING)== ([^\r\n]+)", source.start)
+        if said or b"==PROF==" in source.start:
+            cause = said[1].decode(errors="replace") if said else "Run ncu with --csv"
+            raise InputError(f"{source.path} is a log of Nsight Compute with no table in it. {cause}")
+        return None
+    if not header.find("ID"):
+        raise InputError(f"{source.path} has no ID column. Export each launch: leave out --print-summary")
+    return ncu_capture(_details(header) if header.find("Metric Name") else _raw(header))
+
+
+def _rows(header: Header, width: int) -> list[list[str]]:
+    """Keep the table's rows. Lines of the program and of the profiler may stand among them."""
+    position = header.names.index(header.find("ID") or "")
+    rows = []
+    for line, row in read_rows(header):
+        key = row[position].strip() if len(row) > position else "-"
+        if key.isdecimal() and 1 < len(row) < width:
+            raise InputError(f"{header.path} is truncated: line {line} has {len(row)} of {width} columns")
+        if len(row) >= width and (key.isdecimal() or not key):
+            rows.append([cell.strip() for cell in row])
+    return rows
+
+
+def _details(header: Header) -> list[Launch]:
+    names = [name.lower() for name in header.names]
+    if "metric value" not in names:
+        raise InputError(f"{header.path} is truncated: its header has no Metric Value")
+    rows = [dict(zip(names, row, strict=False)) for row in _rows(header, names.index("metric value") + 1)]
+    comma = uses_decimal_comma(row["metric value"] for row in rows)
+    launches: dict[tuple[str, str], Launch] = {}
+    for row in rows:
+        if row["id"] and row["metric name"]:
+            key, unit = (row["id"], row.get("process id", "")), row.get("metric unit", "")
+            if key not in launches:
+                launches[key] = _launch(row)
+            value = _value(row["metric value"], comma) * _scale(unit)
+            launches[key].metrics.setdefault(_metric_name(row["metric name"], unit), value)
+    _check_last(header, list(launches.values()))
+    return list(launches.values())
+
+
+def _check_last(header: Header, launches: Sequence[Launch]) -> None:
+    """A file cut between two lines shows only in its last launch having too few metrics."""
+    sizes = Counter(len(launch.metrics) for launch in launches[:-1])
+    if len(launches) > 2 and len(sizes) == 1 and len(launches[-1].metrics) < min(sizes) * 0.9:
+        raise InputError(
+            f"{header.path} is truncated: launch {launches[-1].columns['id']} has "
+            f"{len(launches[-1].metrics)} of {min(sizes)} metrics. Export it again, or remove that launch"
+        )
+
+
+def _raw(header: Header) -> list[Launch]:
+    rows = _rows(header, len(header.names))
+    position = header.names.index(header.find("ID") or "")
+    units = rows[0] if rows and not rows[0][position] else [""] * len(header.names)
+    rows = [row for row in rows if row[position]]
+    metrics = [(index, name, _scale(units[index])) for index, name in enumerate(header.names) if "__" in name]
+    comma = uses_decimal_comma(row[index] for row in rows for index, _, _ in metrics)
+    names = [name.lower() for name in header.names]
+    launches = []
+    for row in rows:
+        launch = _launch(dict(zip(names, row, strict=False)))
+        launch.metrics = {name: _value(row[index], comma) * scale for index, name, scale in metrics}
+        launches.append(launch)
+    return launches
+
+
+def _launch(row: Row) -> Launch:
+    columns: dict[str, int | str | None] = {"kernel": row["kernel name"]}
+    for theirs, ours in _WHOLE_NUMBERS.items():
+        if re.fullmatch(r"\d{1,18}", row.get(theirs, "")):
+            columns[ours] = int(row[theirs])
+    for part in ("grid", "block"):
+        sizes = re.findall(r"\d{1,10}", row.get(f"{part} size", ""))
+        if len(sizes) == 3:
+            columns.update({f"{part}_{axis}": int(size) for axis, size in zip("xyz", sizes, strict=True)})
+    version = re.fullmatch(r"(\d+)(?:[.,](\d))?", row.get("cc", ""))
+    arch = f"sm_{version[1]}{version[2] or 0}" if version else ""
+    return Launch(columns, gpu_name=row.get("device__attribute_display_name", ""), arch=arch)
+
+
+def _value(text: str, comma: bool) -> float:
+    # A metric with instances is written `total (first; second; ...)` or `total {count}`.
+    return parse_number(text.partition(" (")[0].partition(" {")[0], comma)
+
+
+@cache
+def _metric_name(label: str, unit: str) -> str:
+    """Find the metric behind a label of the details page. Two labels differ only in their unit."""
+    labels = _labels()
+    return labels.get(f"{label} [{unit}]") or labels.get(label, label)
+
+
+@cache
+def _labels() -> dict[str, str]:
+    return load_table("kernelscope.profile.readers", "ncu_labels.toml", dict[str, str])

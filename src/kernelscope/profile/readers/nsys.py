@@ -1,0 +1,73 @@
+"""The SQLite export of Nsight Systems. It also holds the process's variables, which we never read."""
+
+import numpy as np
+import pyarrow as pa
+
+from kernelscope.core.environment import Environment, Gpu
+from kernelscope.profile.arrays import integers
+from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table
+from kernelscope.profile.readers.sqlite import Database
+
+TABLES = {"StringIds"}
+
+_KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+_GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_COLUMNS = {
+    "start_ns": "start",
+    "end_ns": "end",
+    "device": "deviceId",
+    "stream": "streamId",
+    "process": "globalPid",
+    "registers": "registersPerThread",
+    "static": "staticSharedMemory",
+    "dynamic": "dynamicSharedMemory",
+    "scratch_bytes": "localMemoryPerThread",
+    "graph_node": "graphNodeId",
+    **{f"{part}_{axis}": f"{part}{axis.upper()}" for part in ("grid", "block") for axis in "xyz"},
+}
+
+
+def read_database(database: Database) -> Capture:
+    """Read the kernels. The file has no ids for them, so they are numbered by their start."""
+    environment = Environment(gpus=_gpus(database))
+    info = CaptureInfo(source="Nsight Systems", environment=environment, notes=_graph_notes(database))
+    if _KERNELS not in database.tables:
+        return Capture(info, DISPATCHES.empty_table())
+    name = "demangledName" if "demangledName" in database.columns(_KERNELS) else "shortName"
+    columns = database.select(_KERNELS, {**_COLUMNS, "kernel": name}, "ORDER BY start")
+    strings = database.records(f"SELECT id, value FROM StringIds WHERE id IN (SELECT {name} FROM {_KERNELS})")
+    texts = {row["id"]: row["value"] for row in strings}
+    used, codes = np.unique(integers(columns["kernel"]), return_inverse=True)
+    names = pa.array([texts.get(key, f"unnamed kernel {key}") for key in used.tolist()], pa.string())
+    columns["kernel"] = names.dictionary_encode().take(codes)
+    columns["id"] = np.arange(len(codes))
+    if "process" in columns:
+        columns["process"] = integers(columns["process"], 0) >> 24 & 0xFFFFFF
+    if "static" in columns and "dynamic" in columns:
+        columns["shared_bytes"] = integers(columns["static"], 0) + integers(columns["dynamic"], 0)
+    return Capture(info, make_table(DISPATCHES, columns))
+
+
+def _gpus(database: Database) -> tuple[Gpu, ...]:
+    if not database.columns("TARGET_INFO_GPU") >= {"name", "computeMajor", "computeMinor", "smCount"}:
+        return ()
+    return tuple(
+        Gpu(
+            name=row["name"],
+            arch=f"sm_{row['computeMajor']}{row['computeMinor']}",
+            compute_units=row["smCount"],
+        )
+        for row in database.records("SELECT * FROM TARGET_INFO_GPU")
+    )
+
+
+def _graph_notes(database: Database) -> tuple[str, ...]:
+    if _GRAPHS not in database.tables:
+        return ()
+    [graphs] = database.records(f'SELECT count(*) AS count, sum("end" - start) AS ns FROM {_GRAPHS}')
+    if not graphs["count"]:
+        return ()
+    return (
+        f"{graphs['count']:,} CUDA graph launches ({graphs['ns'] / 1e3:,.1f} us) were traced as wholes, so "
+        "their kernels are missing. Profile with: nsys profile --cuda-graph-trace=node",
+    )

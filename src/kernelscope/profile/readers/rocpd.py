@@ -1,0 +1,78 @@
+"""rocprofv3's SQLite output. Its tables' names carry a UUID, so we query its views."""
+
+import json
+from pathlib import Path
+
+from kernelscope.profile.capture import Capture
+from kernelscope.profile.readers.amd_specs import Hardware, describe_gpu
+from kernelscope.profile.readers.passes import Pass, join_passes
+from kernelscope.profile.readers.rocprof_tables import amd_dispatches, long_passes
+from kernelscope.profile.readers.sqlite import Database, open_database
+
+SOURCE = "rocpd"
+TABLES = {"kernels"}
+
+_COMMON = {
+    "id": "dispatch_id",
+    "process": "pid",
+    "start_ns": "start",
+    "end_ns": "end",
+    "scratch_bytes": "scratch_size",
+    "registers": "vgpr_count",
+    "accumulator_registers": "accum_vgpr_count",
+    "scalar_registers": "sgpr_count",
+}
+_KERNELS = {
+    **_COMMON,
+    "kernel": "name",
+    "device": "agent_abs_index",
+    "stream": "stream_id",
+    "shared_bytes": "lds_size",
+    **{f"items_{axis}": f"grid_{axis}" for axis in "xyz"},
+    **{f"block_{axis}": f"workgroup_{axis}" for axis in "xyz"},
+}
+_COUNTERS = {
+    **_COMMON,
+    "kernel": "kernel_name",
+    "work_items": "grid_size",
+    "block": "workgroup_size",
+    "shared_bytes": "lds_block_size",
+    "counter": "counter_name",
+    "value": "value",
+}
+
+
+def read_database(database: Database) -> Capture:
+    """Read the dispatches and whatever counters were collected."""
+    passes = _passes(database, SOURCE)
+    traced = passes[0] if len(passes[0].dispatches) else None
+    return _hardware(database).capture(SOURCE, *join_passes(passes if traced else passes[-1:], traced))
+
+
+def read_file(path: Path) -> tuple[list[Pass], Hardware]:
+    """Read one of the files of a run with several passes or processes."""
+    with open_database(path) as database:
+        return _passes(database, path.name), _hardware(database)
+
+
+def _passes(database: Database, label: str) -> list[Pass]:
+    passes = [Pass(label, amd_dispatches(database.select("kernels", _KERNELS, "ORDER BY dispatch_id")))]
+    if present := database.columns("counters_collection"):
+        device = "agent_abs_index" if "agent_abs_index" in present else "agent_id"
+        rows = database.select("counters_collection", {**_COUNTERS, "device": device})
+        if len(rows["kernel"]):
+            passes += long_passes(f"the counters of {label}", rows)
+    return passes
+
+
+def _hardware(database: Database) -> Hardware:
+    if "rocpd_info_agent" not in database.tables:
+        return Hardware()
+    used = {row["agent"] for row in database.records("SELECT DISTINCT agent_abs_index AS agent FROM kernels")}
+    gpus = [row for row in database.records("SELECT * FROM rocpd_info_agent") if row.get("type") == "GPU"]
+    for agent in sorted(gpus, key=lambda row: row.get("absolute_index") not in used):
+        try:
+            return describe_gpu({**json.loads(agent.get("extdata") or "{}"), **agent})
+        except (ValueError, TypeError):
+            return describe_gpu(agent)
+    return Hardware()

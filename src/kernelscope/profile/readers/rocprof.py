@@ -1,0 +1,94 @@
+"""The CSV output of rocprof v1, v2 and v3: one file, or the folder of a run with several passes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from kernelscope.core.errors import InputError
+from kernelscope.profile.arrays import integers
+from kernelscope.profile.capture import Capture
+from kernelscope.profile.readers.amd_specs import Hardware, read_agents
+from kernelscope.profile.readers.passes import Pass, concatenate, join_passes
+from kernelscope.profile.readers.rocprof_tables import find_table, read_table
+from kernelscope.profile.readers.source import Source
+
+_TABLE_FILE = re.compile(r"(.*)(kernel_trace|counter_collection)\.csv(\.gz)?|results.*\.csv(\.gz)?")
+_DEPTHS = ("*", "*/*", "*/*/*")
+
+
+def read(source: Source) -> Capture | None:
+    """Read a table of dispatches, or all of them in a folder."""
+    files = _files_in(source.path, _TABLE_FILE) if source.path.is_dir() else [source.path]
+
+    def expect(counters: Collection[str]) -> Collection[str]:
+        return source.expect("", counters)
+
+    tables = {file: read_table(header, expect) for file in files if (header := find_table(file))}
+    if not tables:
+        return _read_databases(source.path) if source.path.is_dir() else None
+    joined, notes = _join(tables)
+    notes += [f"{file} is empty or cut off, and is left out." for file in files if _is_lost(file, tables)]
+    agents = _agent_file(next(iter(tables)))
+    used = np.unique(integers(joined.dispatches["device"])).tolist()
+    return (read_agents(agents, used) if agents else Hardware()).capture("rocprof CSV", joined, notes)
+
+
+def _files_in(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    found = (path for depth in _DEPTHS for path in folder.glob(depth))
+    return sorted(path for path in found if pattern.fullmatch(path.name) and path.is_file())
+
+
+def _is_lost(file: Path, read: Collection[Path]) -> bool:
+    return file not in read and not file.name.startswith("results")
+
+
+def _read_databases(folder: Path) -> Capture | None:
+    from kernelscope.profile.readers import rocpd
+
+    files = _files_in(folder, re.compile(r".*results\.db(\.gz)?"))
+    if not files:
+        return None
+    found = {file: rocpd.read_file(file) for file in files}
+    joined, notes = _join({file: passes for file, (passes, _) in found.items()})
+    return found[files[0]][1].capture(rocpd.SOURCE, joined, notes)
+
+
+def _join(tables: dict[Path, list[Pass]]) -> tuple[Pass, list[str]]:
+    """Files with the same counters are processes of one replay. A plain trace has the best times."""
+    replays: dict[frozenset[str], list[Pass]] = defaultdict(list)
+    traces: dict[Path, list[Pass]] = defaultdict(list)
+    counted = set()
+    for file, passes in tables.items():
+        for one in passes:
+            if one.counters.replay:
+                replays[frozenset(one.counters.replay)].append(one)
+                counted.add(file.parent)
+            elif len(one.dispatches):
+                traces[file.parent].append(one)
+    passes = [concatenate(parts) for parts in replays.values()]
+    if not traces:
+        return join_passes(passes or next(iter(tables.values())))
+    uncounted = [folder for folder in traces if folder not in counted]
+    if len({folder.parent for folder in uncounted}) > 1:
+        raise InputError(f"there are traces of several runs. Give one of them, such as {uncounted[0]}")
+    chosen = [one for folder in uncounted or list(traces)[:1] for one in traces[folder]]
+    trace = concatenate([_in_launch_order(one) for one in chosen])
+    return join_passes([trace, *passes], trace)
+
+
+def _in_launch_order(trace: Pass) -> Pass:
+    """rocprofv3 writes a trace in the order in which kernels finish."""
+    return Pass(
+        trace.label, trace.dispatches.take(np.argsort(integers(trace.dispatches["id"]), kind="stable"))
+    )
+
+
+def _agent_file(table: Path) -> Path | None:
+    named = _TABLE_FILE.fullmatch(table.name)
+    if not named or named[1] is None:
+        return None
+    files = (table.with_name(f"{named[1]}agent_info.csv{suffix}") for suffix in ("", ".gz"))
+    return next((file for file in files if file.is_file()), None)

@@ -1,0 +1,22 @@
+"""What a reader is given."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+# From a target and the counters that a file has, those that the caller is going to ask for.
+Expect = Callable[[str, Collection[str]], Collection[str]]
+
+
+def expect_nothing(arch: str, counters: Collection[str]) -> Collection[str]:
+    """The Expect of a caller that does not know yet."""
+    return ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file with its first bytes, unpacked, or a folder."""
+
+    path: Path
+    start: bytes = b""
+    expect: Expect = expect_nothing

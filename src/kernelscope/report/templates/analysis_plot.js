@@ -1,0 +1,130 @@
+// Plots on a canvas. Each mark is drawn once a pixel, so a million of them cost little more than the loop.
+const PALETTE = ["#3b7dd8", "#e8833a", "#2fa36b", "#d1495b", "#8e6bd0", "#b59a1c", "#22a5b8", "#d667b0", "#7f8c3a", "#9a6b4f"];
+const colour = (index) => PALETTE[index % PALETTE.length];
+const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+
+function number(value) {
+  if (value === null || value === undefined || Number.isNaN(value)) return "-";
+  const small = value !== 0 && Math.abs(value) < 0.1;
+  const digits = small ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: Math.abs(value) >= 1000 ? 0 : 2 };
+  return value.toLocaleString("en-US", digits);
+}
+
+function time(ns, digits = 3) {
+  if (ns === null || Number.isNaN(ns)) return "-";
+  const [unit, scale] = [["s", 1e9], ["ms", 1e6], ["us", 1e3]].find(([, size]) => Math.abs(ns) >= size) ?? ["ns", 1];
+  return `${Number((ns / scale).toPrecision(digits))} ${unit}`;
+}
+
+function ticks({ low, high, log }, count) {
+  const found = [];
+  if (log) {
+    for (let power = Math.ceil(Math.log10(low)); 10 ** power <= high; power++) found.push(10 ** power);
+    return found;
+  }
+  const rough = (high - low) / count, decade = 10 ** Math.floor(Math.log10(rough));
+  const step = decade * [1, 2, 5, 10].find((factor) => factor * decade >= rough);
+  for (let at = Math.ceil(low / step); at * step <= high && found.length < 50; at++) found.push(at * step + 0);
+  return found;
+}
+
+// `paint(plot)` calls `frame`, then `mark` for each item. `describe(item)` gives the tip's text.
+class Plot {
+  constructor(canvas, { paint, describe, pick, zoomable = true }) {
+    Object.assign(this, { canvas, paint, range: null });
+    const tip = document.getElementById("tip");
+    let pressed = null;
+    canvas.onpointerdown = (event) => { pressed = event.offsetX; };
+    canvas.onpointerup = ({ offsetX, offsetY }) => {
+      const from = pressed;
+      pressed = null;
+      if (zoomable && from !== null && Math.abs(offsetX - from) > 5) {
+        const [low, high] = [from, offsetX].sort((a, b) => a - b).map((pixel) => this.valueAt(pixel));
+        if (high - low >= 2) this.range = { low, high };
+        this.draw();
+      } else if (this.itemAt(offsetX, offsetY) >= 0) pick?.(this.itemAt(offsetX, offsetY));
+    };
+    canvas.ondblclick = () => { this.range = null; this.draw(); };
+    canvas.onpointerleave = () => { tip.hidden = true; pressed = null; };
+    canvas.onpointermove = (event) => {
+      const item = this.itemAt(event.offsetX, event.offsetY);
+      const dragging = zoomable && pressed !== null;
+      tip.hidden = item < 0 && !dragging;
+      if (tip.hidden) return;
+      tip.textContent = dragging ? [pressed, event.offsetX].map((x) => this.x.label(this.valueAt(x))).join(" to ") : describe(item);
+      tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
+      tip.style.top = `${event.clientY + 14}px`;
+    };
+    addEventListener("resize", () => this.draw());
+  }
+
+  draw() { if (this.canvas.clientWidth) this.paint(this); }
+
+  frame(height, x, y, left = 84) {
+    const { canvas } = this, width = canvas.clientWidth, pen = canvas.getContext("2d");
+    x = { ...x, ...this.range };
+    canvas.style.height = `${height}px`;
+    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    const scale = ({ low, high, log }, from, to) => log
+      ? (value) => from + (to - from) * Math.log(value / low) / Math.log(high / low)
+      : (value) => from + (to - from) * (value - low) / (high - low);
+    const right = width - 30, bottom = height - 42;
+    Object.assign(this, { pen, x, width, height, left, right, items: new Int32Array(width * height).fill(-1) });
+    [this.toX, this.toY] = [scale(x, left, right), scale(y, bottom, 12)];
+    [pen.font, pen.textBaseline, pen.textAlign] = ["12px system-ui, sans-serif", "middle", "center"];
+    const [rule, faint] = [themed("--rule"), themed("--faint")];
+    const write = (text, ...place) => { pen.fillStyle = faint; pen.fillText(text, ...place); };
+    const line = (...box) => { pen.fillStyle = rule; pen.fillRect(...box); };
+    for (const at of ticks(x, width / 140).filter((value) => !x.whole || Number.isInteger(value))) {
+      line(this.toX(at), 12, 1, bottom - 12);
+      write(x.label(at), this.toX(at), bottom + 12);
+    }
+    write(x.title, (left + right) / 2, height - 12);
+    pen.textAlign = "right";
+    for (const at of y.ticks ?? ticks(y, 5)) {
+      line(left, this.toY(at), right - left, 1);
+      write(y.label(at), left - 8, this.toY(at), left - 10);
+    }
+    pen.beginPath();
+    pen.rect(left, 0, right - left + 4, bottom + 4);
+    pen.clip();
+  }
+
+  // Tells whether the pixel was free, and so whether the item needs drawing.
+  mark(item, x, y, length = 1) {
+    const row = (y | 0) * this.width, from = Math.max(x, this.left) | 0, to = Math.min(x + length, this.right + 1) | 0;
+    if (!(to > from) || this.items[row + to - 1] !== -1) return false;
+    this.items.fill(item, row + from, row + to);
+    return true;
+  }
+
+  itemAt(x, y) {
+    let best = -1, nearest = Infinity;
+    for (let dy = -10; dy <= 10 && this.items; dy++) {
+      for (let dx = -5; dx <= 5; dx++) {
+        const item = this.items[(Math.round(y) + dy) * this.width + Math.round(x) + dx];
+        if (item >= 0 && dx * dx + dy * dy < nearest) [best, nearest] = [item, dx * dx + dy * dy];
+      }
+    }
+    return best;
+  }
+
+  valueAt(pixel) { return this.x.low + (this.x.high - this.x.low) * (pixel - this.left) / (this.right - this.left); }
+
+  line(points, text, { dashed = false, align = "right" } = {}) {
+    const { pen } = this, places = points.map(([x, y]) => [this.toX(x), this.toY(y)]);
+    pen.strokeStyle = pen.fillStyle = themed("--faint");
+    pen.setLineDash(dashed ? [5, 4] : []);
+    pen.beginPath();
+    places.forEach((place) => pen.lineTo(...place));
+    pen.stroke();
+    const [x, y] = align === "right" ? places.at(-1) : places[0];
+    pen.save();
+    pen.translate(x, y);
+    pen.rotate(Math.atan2(places[1][1] - places[0][1], places[1][0] - places[0][0]));
+    pen.textAlign = align;
+    pen.fillText(text, align === "right" ? -4 : 16, y < 22 ? 9 : -8);
+    pen.restore();
+  }
+}
