@@ -14,6 +14,10 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     compute_units: int | None = None
     memory_bytes: int | None = None
 
+    def is_like(self, other: "Gpu") -> bool:
+        """Tell whether what is fast on one is fast on the other."""
+        return (self.name, self.compute_units) == (other.name, other.compute_units)
+
 
 class Library(msgspec.Struct, frozen=True, kw_only=True):
     """A library that a program loaded."""

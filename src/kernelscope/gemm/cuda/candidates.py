@@ -1,0 +1,32 @@
+"""What a source of candidates must provide."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from kernelscope.gemm.cuda.plan import Plan
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A way to run a Gemm. `name` is unique and the same in every run; `recipe` is for its source alone."""
+
+    source: str
+    name: str
+    plan: Plan
+    recipe: Hashable = None
+
+
+class Source(Protocol):
+    """The candidates of one kind for one Gemm. A source that does not suit the Gemm gives none."""
+
+    name: str
+
+    def essential(self) -> Iterable[Candidate]:
+        """Give the few candidates that are tried whatever the budget. This may wait for a compiler."""
+
+    def further(self) -> Iterable[Candidate]:
+        """Give any number of others, the most promising first."""
+
+    def near(self, candidate: Candidate) -> Iterable[Candidate]:
+        """Give the neighbours of one of this source's candidates that turned out fast."""

@@ -1,0 +1,102 @@
+"""The search's last rounds: a winner must be right, and must win again when timed afresh."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal, Protocol
+
+from kernelscope.core.comparison import compare
+from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.tuning import TunedGemm, Winner
+
+# "chained": calls follow each other directly, and only A, the weights, is cold.
+# "apart": another kernel runs between calls, and every operand is cold.
+Regime = Literal["chained", "apart"]
+
+_SEMIFINAL_ROUNDS = 5
+_FINAL_ROUNDS = 10
+_MOST_FINALS = 5
+_LEAST_GAIN = 1.01
+_MOST_LOSS_APART = 0.98
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """An output against the float64 reference. `flaw` names what disqualifies it outright."""
+
+    error: float
+    largest_error: float
+    flaw: str | None = None
+
+
+class Judge(Protocol):
+    """What the finals need of a GPU. None stands for cuBLAS's own choice."""
+
+    def interleave(
+        self, entrants: Sequence[Candidate | None], regime: Regime, rounds: int
+    ) -> list[list[float]]:
+        """Time the entrants in turns, and give each one's nanoseconds a call in each round."""
+
+    def check(self, entrant: Candidate | None) -> Accuracy:
+        """Run an entrant on poisoned output."""
+
+
+def find_fault(gemm: Gemm, accuracy: Accuracy, default: Accuracy) -> str | None:
+    """Say why a candidate's output is worse than cuBLAS's, if it is."""
+    # Rounding the output dominates a 16-bit error, and rounding twice raises it by 41%. A 32-bit error
+    # depends on the order of the sum, while a narrower type anywhere raises it a thousandfold.
+    narrow = gemm.d_type != "f32" or gemm.compute_type == "tf32"
+    allowed = default.error * 1.1 if narrow else default.error * 2 + 1e-7
+    if accuracy.flaw:
+        return accuracy.flaw
+    if not accuracy.error <= allowed or not accuracy.largest_error <= 4 * default.largest_error + 1e-6:
+        return f"it is less accurate ({accuracy.error:.1e} against {default.error:.1e})"
+    return None
+
+
+def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> TunedGemm:
+    """Order the finalists by a longer timing, and keep the first that passes every test."""
+    default_ns, *times = map(median, judge.interleave([None, *finalists], "chained", _SEMIFINAL_ROUNDS))
+    # Scratch memory is the program's loss, so 100 MiB must buy about half a percent.
+    ranked = sorted(
+        zip(times, finalists, strict=True), key=lambda f: f[0] * (1 + f[1].plan.scratch_bytes / 2e10)
+    )
+    hopeful = [candidate for ns, candidate in ranked if default_ns / ns >= _LEAST_GAIN]
+    note = "no candidate beat cuBLAS's choice"
+    default = judge.check(None) if hopeful else None
+    for candidate in _varied(hopeful):
+        assert default is not None
+        accuracy = judge.check(candidate)
+        if fault := find_fault(gemm, accuracy, default):
+            note = f"{candidate.name} was refused: {fault}"
+            continue
+        before, after = judge.interleave([None, candidate], "chained", _FINAL_ROUNDS)
+        speedup = compare(after, before, margin=0)
+        if speedup.verdict != "better" or speedup.ratio < _LEAST_GAIN:
+            note = "no gain held when it was timed again"
+            continue
+        apart = [median(ns) for ns in judge.interleave([None, candidate], "apart", _SEMIFINAL_ROUNDS)]
+        if apart[0] / apart[1] < _MOST_LOSS_APART:
+            note = "the gain turns into a loss between other kernels"
+            continue
+        winner = Winner(
+            source=candidate.source,
+            name=candidate.name,
+            time_ns=round(median(after), 1),
+            speedup=speedup,
+            error=accuracy.error,
+            default_error=default.error,
+            plan=candidate.plan,
+        )
+        return TunedGemm(gemm=gemm, default_ns=round(median(before), 1), winner=winner)
+    return TunedGemm(gemm=gemm, default_ns=round(default_ns, 1), note=note)
+
+
+def _varied(hopeful: Sequence[Candidate]) -> list[Candidate]:
+    """Keep the first few of each source, so that one source's flaw does not use up every final."""
+    return [
+        candidate
+        for place, candidate in enumerate(hopeful)
+        if sum(earlier.source == candidate.source for earlier in hopeful[:place]) < _MOST_FINALS
+    ]

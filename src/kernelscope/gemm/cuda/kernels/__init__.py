@@ -1,0 +1,1 @@
+"""The source of our own GPU kernels."""

@@ -1,0 +1,58 @@
+"""A plan: the launches that take the place of one GEMM call."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from kernelscope.core.gemm import Gemm, Size
+
+Base = Literal["a", "b", "c", "d", "bias", "scratch", "literal", "alpha", "beta"]
+# The call's value of that name, plus so many bytes.
+Argument = tuple[Base, Size]
+
+Digest = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+
+OPERANDS: tuple[Argument, ...] = (("a", 0), ("b", 0), ("c", 0), ("d", 0), ("bias", 0))
+
+
+class LibraryStep(msgspec.Struct, frozen=True, kw_only=True, tag="cublaslt"):
+    """A cuBLASLt call. Its arguments are A, B, C, D, the bias and the workspace."""
+
+    gemm: Gemm
+    # The bytes of a cublasLtMatmulAlgo_t, which hold for one version of the library.
+    algo: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{128}$")]
+    workspace_bytes: Size
+    arguments: Annotated[tuple[Argument, ...], msgspec.Meta(min_length=6, max_length=6)]
+
+
+class KernelStep(msgspec.Struct, frozen=True, kw_only=True, tag="kernel"):
+    """A launch of a kernel of ours. `code` is the SHA-256 of its cubin."""
+
+    code: Digest
+    name: Annotated[str, msgspec.Meta(pattern="^[A-Za-z0-9_]{1,63}$")]
+    grid: tuple[Size, Size, Size]
+    threads: Size
+    shared_bytes: Size = 0
+    # The kernel waits for its predecessor by itself, so it may start early.
+    overlaps: bool = False
+    arguments: Annotated[tuple[Argument, ...], msgspec.Meta(max_length=14)]
+
+
+Step = LibraryStep | KernelStep
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """Steps to run in order on the call's stream."""
+
+    steps: Annotated[tuple[Step, ...], msgspec.Meta(min_length=1)]
+    scratch_bytes: Size = 0
+
+    @property
+    def codes(self) -> set[str]:
+        """The cubins that the plan launches."""
+        return {step.code for step in self.steps if isinstance(step, KernelStep)}
+
+
+def literals(*values: int) -> tuple[Argument, ...]:
+    """Make arguments of plain numbers."""
+    return tuple(("literal", value) for value in values)

@@ -1,0 +1,76 @@
+"""The search's first round: times many candidates once each, and looks around the fastest."""
+
+import time
+from bisect import insort
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, zip_longest
+
+from kernelscope.gemm.cuda.candidates import Candidate, Source
+
+_EXPLORING_SHARE = 0.4
+_LEADERS = 12
+_NEIGHBOURS_PER_STRANGER = 4
+
+
+class Race:
+    """`measure` gives a candidate's nanoseconds, or None if it cannot run."""
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        measure: Callable[[Candidate], float | None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._sources = {source.name: source for source in sources}
+        self._measure, self._clock = measure, clock
+        self._neighbours: dict[str, Iterator[Candidate]] = {}
+        self.tried: set[str] = set()
+        self.standings: list[tuple[float, Candidate]] = []
+
+    def run(self, seconds: float) -> None:
+        """Explore while the compilers work, try the essential candidates, then search around the leaders."""
+        began = self._clock()
+        turns = zip_longest(*(source.further() for source in self._sources.values()))
+        strangers = (candidate for candidate in chain.from_iterable(turns) if candidate)
+        while self._clock() < began + seconds * _EXPLORING_SHARE and self._try_next(strangers):
+            pass
+        for source in self._sources.values():
+            essential = iter(source.essential())
+            while self._try_next(essential):
+                pass
+        # A slow compiler must not cost the leaders their whole turn.
+        deadline = max(began + seconds, self._clock() + seconds * 0.25)
+        turn = 0
+        while self._clock() < deadline:
+            turn += 1
+            stranger_first = turn % (_NEIGHBOURS_PER_STRANGER + 1) == 0
+            if not (
+                (stranger_first and self._try_next(strangers))
+                or self._try_neighbour()
+                or self._try_next(strangers)
+            ):
+                break
+
+    def finalists(self, count: int) -> list[Candidate]:
+        """List the fastest, and each source's best unless it is far behind: the sources fail in different ways."""
+        chosen = [candidate for _, candidate in self.standings[:count]]
+        for ns, candidate in self.standings:
+            if ns < 1.3 * self.standings[0][0] and all(candidate.source != other.source for other in chosen):
+                chosen.append(candidate)
+        return chosen
+
+    def _try_next(self, candidates: Iterator[Candidate]) -> bool:
+        candidate = next((c for c in candidates if c.name not in self.tried), None)
+        if candidate:
+            self.tried.add(candidate.name)
+            if ns := self._measure(candidate):
+                insort(self.standings, (ns, candidate), key=lambda standing: standing[0])
+        return candidate is not None
+
+    def _try_neighbour(self) -> bool:
+        for _, leader in self.standings[:_LEADERS]:
+            if leader.name not in self._neighbours:
+                self._neighbours[leader.name] = iter(self._sources[leader.source].near(leader))
+            if self._try_next(self._neighbours[leader.name]):
+                return True
+        return False

@@ -1,0 +1,8 @@
+"""Where candidates come from. A new source is one file, and a row here."""
+
+from kernelscope.gemm.cuda.sources.few_rows import FewRows
+from kernelscope.gemm.cuda.sources.library import Library
+from kernelscope.gemm.cuda.sources.rewrites import Rewrites
+from kernelscope.gemm.cuda.sources.tiled import Tiled
+
+SOURCES = (Library, Rewrites, FewRows, Tiled)

@@ -1,0 +1,132 @@
+"""Our tiled Triton kernel, for the misaligned problems on which cuBLAS falls back to old kernels."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from kernelscope.core.errors import is_installed
+from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.layout import Operand, ceil_div, matrices
+from kernelscope.gemm.cuda.plan import OPERANDS, KernelStep, Plan
+from kernelscope.gemm.cuda.sources.context import Context
+
+
+class Config(NamedTuple):
+    """A tile along m, n and k, the last for 16-bit types. `swapped` computes the transposed product."""
+
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+    swapped: bool
+
+
+_LARGE = (
+    Config(128, 128, 64, 4, 3, True),
+    Config(128, 128, 64, 8, 3, True),
+    Config(256, 128, 64, 8, 3, True),
+    Config(256, 128, 64, 8, 4, True),
+    Config(128, 256, 64, 8, 3, True),
+    Config(256, 64, 32, 4, 4, True),
+    Config(128, 128, 32, 4, 4, True),
+    Config(128, 128, 32, 8, 5, True),
+    Config(128, 64, 64, 4, 3, True),
+    Config(128, 128, 64, 4, 3, False),
+    Config(128, 128, 64, 8, 3, False),
+    Config(256, 128, 64, 8, 3, False),
+)
+_SMALL = (
+    Config(64, 64, 64, 4, 4, True),
+    Config(128, 64, 64, 4, 3, True),
+    Config(64, 32, 128, 4, 3, False),
+    Config(32, 32, 128, 4, 3, False),
+)
+_NARROW = (
+    Config(64, 16, 128, 4, 4, False),
+    Config(128, 16, 64, 4, 4, False),
+    Config(128, 16, 128, 4, 3, False),
+    Config(32, 16, 256, 4, 3, False),
+)
+
+
+class Tiled:
+    """Serves any layout, and is offered where some operand is misaligned."""
+
+    name = "tiled"
+
+    def __init__(self, gemm: Gemm, context: Context) -> None:
+        self._gemm, self._context = gemm, context
+        self._builds = {c: context.compiler.submit("tiled.py", self._constants(c)) for c in self._configs()}
+
+    def essential(self) -> Iterator[Candidate]:
+        gemm = self._gemm
+        for config, build in self._builds.items():
+            if error := build.exception():
+                self._context.warn(f"Triton cannot compile a kernel: {str(error).strip()[-200:]}")
+                continue
+            compiled = build.result()
+            if compiled.shared_bytes > self._context.shared_limit:
+                continue
+            a, b, *rest = OPERANDS
+            step = KernelStep(
+                code=compiled.code,
+                name="tiled",
+                grid=(ceil_div(gemm.m, config.m) * ceil_div(gemm.n, config.n), gemm.batch, 1),
+                threads=32 * config.warps,
+                shared_bytes=compiled.shared_bytes,
+                # Triton adds two pointers to scratch memory, which this kernel leaves unused.
+                arguments=(*((b, a) if config.swapped else (a, b)), *rest, ("alpha", 0), ("beta", 0)),
+            )
+            name = (
+                f"tiled kernel {config.m}x{config.n}x{config.k}, {config.warps} warps, {config.stages} stages"
+            )
+            yield Candidate(self.name, name + ", transposed" * config.swapped, Plan((step,)))
+
+    def further(self) -> Iterator[Candidate]:
+        return iter(())
+
+    def near(self, candidate: Candidate) -> Iterator[Candidate]:
+        return iter(())
+
+    def _configs(self) -> tuple[Config, ...]:
+        gemm = self._gemm
+        if not self._context.suits_own_kernels(gemm) or not is_installed("triton"):
+            return ()
+        stored = matrices(gemm)
+        # Offsets within a tile are 32-bit.
+        if all(x.aligned for x in stored.values()) or max(x.ld for x in stored.values()) >= 1 << 22:
+            return ()
+        if gemm.n <= 16:
+            return _NARROW
+        fills_gpu = gemm.m * gemm.n * gemm.batch >= 128 * 128 * self._context.sm_count
+        # Misaligned loads go element by element, and plain f32 has no tensor cores: large tiles would spill.
+        fast_loads = (
+            stored["a"].aligned and stored["b"].aligned and not gemm.a_type == gemm.compute_type == "f32"
+        )
+        return _LARGE if fills_gpu and fast_loads else _SMALL
+
+    def _constants(self, config: Config) -> dict[str, Any]:
+        gemm, stored = self._gemm, matrices(self._gemm)
+        stored.setdefault("bias", stored["d"])
+        names: tuple[Operand, ...] = (
+            ("b", "a", "c", "d", "bias") if config.swapped else ("a", "b", "c", "d", "bias")
+        )
+        down, across = "nm" if config.swapped else "mn"
+        axes = (down + "k", "k" + across, *[down + across] * 3)
+        return {
+            "SIZE": (getattr(gemm, down), getattr(gemm, across), gemm.k),
+            "TILE": (getattr(config, down), getattr(config, across), config.k * 2 // stored["a"].unit),
+            **{
+                constant: (*map(stored[name].step, pair), stored[name].stride)
+                for constant, name, pair in zip(("A", "B", "C", "D", "BIAS"), names, axes, strict=True)
+            },
+            "HAS_BETA": not gemm.beta_zero,
+            "HAS_BIAS": bool(gemm.bias_type),
+            "TF32": gemm.compute_type == "tf32",
+            "GROUP": 16,
+            "types": [stored[name].dtype for name in names],
+            "aligned": [stored[name].alignment == 16 for name in names],
+            "warps": config.warps,
+            "stages": config.stages,
+        }

@@ -1,0 +1,154 @@
+"""Runs the search in a worker process, because a kernel that faults or hangs takes its process along."""
+
+import logging
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.gemm import Gemm
+from kernelscope.core.programs import start
+from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Report, Running, Setup, Timed, Warned
+from kernelscope.gemm.cuda.tuning import TunedGemm
+
+_log = logging.getLogger(__name__)
+
+_WORKER = (sys.executable, "-m", "kernelscope.gemm.cuda.worker")
+# Loading libraries from a cold disk and compiling are slow, and no candidate's fault.
+_QUIET_SECONDS = 600
+_MOST_FAULTS = 8
+_REPORTS: msgspec.json.Decoder[Report] = msgspec.json.Decoder(Report)
+
+
+class _Lost(Exception):
+    """The worker died or fell silent."""
+
+
+class Supervisor:
+    """Starts a worker as needed, journals its timings, and bans the candidate that it was lost on."""
+
+    def __init__(self, setup: Setup, worker: Sequence[str] = _WORKER, hang_seconds: float = 20) -> None:
+        self.setup = setup
+        self._command, self._hang_seconds = worker, hang_seconds
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._stderr: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self._unread = b""
+        self._version = 0
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        self._stderr.close()
+
+    def library_version(self) -> int:
+        """Give the version of the cuBLASLt that the worker loads."""
+        self._start()
+        return self._version
+
+    def search(self, gemm: Gemm, seconds: float, journal: Path) -> TunedGemm:
+        """Tune one Gemm, reusing the times that `journal` holds from an interrupted search."""
+        known = _read_journal(journal)
+        journal.parent.mkdir(exist_ok=True)
+        began = time.monotonic()
+        with journal.open("ab", buffering=0) as lines:
+
+            def note(timed: Timed) -> None:
+                known[timed.name] = timed.ns
+                lines.write(b"\n" + msgspec.json.encode([timed.name, timed.ns]))
+
+            for _ in range(_MOST_FAULTS):
+                self._start()
+                running = None
+                try:
+                    self._send(
+                        Job(gemm=gemm, seconds=max(began + seconds - time.monotonic(), 0), known=known)
+                    )
+                    # Even at 1 TFLOP/s, which no GPU falls below, a candidate finishes within this.
+                    patience = self._hang_seconds + 10 * gemm.flops / 1e12
+                    while True:
+                        report = self._receive(patience if running else _QUIET_SECONDS)
+                        if isinstance(report, Finished):
+                            return msgspec.structs.replace(
+                                report.tuned, seconds=round(time.monotonic() - began, 2)
+                            )
+                        if isinstance(report, Timed):
+                            note(report)
+                        elif isinstance(report, Warned):
+                            _log.warning(f"{gemm.label}: {report.message}")
+                        running = report.name if isinstance(report, Running) else None
+                except _Lost as why:
+                    self._stop()
+                    culprit = f"the candidate {running}" if running else "the search"
+                    _log.warning(f"{gemm.label}: {culprit} {why}")
+                    if not running:
+                        return TunedGemm(gemm=gemm, note=f"the search {why}", settled=False)
+                    note(Timed(running, None))
+        return TunedGemm(gemm=gemm, note=f"{_MOST_FAULTS} candidates faulted or hung", settled=False)
+
+    def _start(self) -> None:
+        if self._worker:
+            return
+        self._stderr.seek(0)
+        self._stderr.truncate()
+        pipe = subprocess.PIPE
+        self._worker = start(self._command, stdin=pipe, stdout=pipe, stderr=self._stderr, new_session=True)
+        try:
+            self._send(self.setup)
+            ready = self._receive(_QUIET_SECONDS)
+        except _Lost as why:
+            raise KernelscopeError(f"the tuner could not start: it {why}") from None
+        self._version = ready.library_version if isinstance(ready, Ready) else 0
+
+    def _stop(self) -> None:
+        if self._worker:
+            # The group holds the worker's compilers too.
+            with suppress(ProcessLookupError):
+                os.killpg(self._worker.pid, signal.SIGKILL)
+            with suppress(BrokenPipeError), self._worker:
+                pass
+        self._worker, self._unread = None, b""
+
+    def _send(self, message: Setup | Job) -> None:
+        assert self._worker
+        assert self._worker.stdin
+        # A worker that is gone shows at the next read.
+        with suppress(BrokenPipeError):
+            self._worker.stdin.write(msgspec.json.encode(message) + b"\n")
+            self._worker.stdin.flush()
+
+    def _receive(self, patience: float) -> Report:
+        assert self._worker
+        assert self._worker.stdout
+        while b"\n" not in self._unread:
+            if not select.select([self._worker.stdout], [], [], patience)[0]:
+                raise _Lost(f"hung for {patience:.0f} s")
+            more = os.read(self._worker.stdout.fileno(), 1 << 16)
+            if not more:
+                self._stderr.seek(0)
+                said = self._stderr.read().decode(errors="replace").strip().splitlines()
+                raise _Lost(f"failed: {said[-1]}" if said else "crashed")
+            self._unread += more
+        line, _, self._unread = self._unread.partition(b"\n")
+        return _REPORTS.decode(line)
+
+
+def _read_journal(path: Path) -> dict[str, float | None]:
+    known = {}
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        # A kill can cut a line short. That candidate is simply timed again.
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            name, ns = msgspec.json.decode(line, type=tuple[str, float | None])
+            known[name] = ns
+    return known

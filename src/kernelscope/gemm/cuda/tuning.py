@@ -1,0 +1,131 @@
+"""The stored tuning: a folder with tuning.json and the cubins that its winners launch."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kernelscope.core.comparison import Comparison
+from kernelscope.core.environment import Gpu
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import open_bytes, write_atomic
+from kernelscope.core.gemm import CublasCall, Gemm
+from kernelscope.core.stored import StoredFormat
+from kernelscope.gemm.cuda.plan import Plan
+
+MANIFEST = "tuning.json"
+
+
+class Winner(msgspec.Struct, frozen=True, kw_only=True):
+    """A plan that was right, and faster than cuBLAS's choice when both were timed afresh."""
+
+    source: str
+    name: str
+    time_ns: float
+    speedup: Comparison
+    # Norms of the difference from a float64 reference, relative to the reference's.
+    error: float
+    default_error: float
+    plan: Plan
+
+
+class TunedGemm(msgspec.Struct, frozen=True, kw_only=True):
+    """What the search found for one Gemm. Without a winner, `note` says why."""
+
+    gemm: Gemm
+    default_ns: float | None = None
+    candidates: int = 0
+    seconds: float = 0
+    winner: Winner | None = None
+    note: str = ""
+    # False where the search has yet to run, so that the next one takes it up.
+    settled: bool = True
+
+
+class Tuning(msgspec.Struct, frozen=True, kw_only=True):
+    """Results for one kind of GPU and one version of cuBLASLt."""
+
+    gpu: Gpu
+    library_version: int
+    gemms: tuple[TunedGemm, ...] = ()
+
+    @property
+    def plans(self) -> list[tuple[Gemm, Plan]]:
+        """Each Gemm that has a winner, with its plan."""
+        return [(tuned.gemm, tuned.winner.plan) for tuned in self.gemms if tuned.winner]
+
+    def result_for(self, gemm: Gemm) -> TunedGemm | None:
+        """Find what was found for a call."""
+        wanted = problem_of(gemm)
+        return next((tuned for tuned in self.gemms if problem_of(tuned.gemm) == wanted), None)
+
+
+def problem_of(gemm: Gemm) -> Gemm:
+    """Set a call's workspace aside: calls that differ only in that share a winner."""
+    call = msgspec.structs.replace(gemm.cublas or CublasCall(), workspace_bytes=0)
+    return msgspec.structs.replace(gemm, cublas=call)
+
+
+class _Plain(msgspec.Struct):
+    """tuning.json as it is written, so that checksums outlive fields that are added to the types."""
+
+    gpu: dict[str, Any]
+    library_version: int
+    gemms: list[dict[str, Any]]
+
+
+_TYPED = StoredFormat("tuning", 1, Tuning)
+_PLAIN = StoredFormat("tuning", 1, _Plain)
+
+
+def write_tuning(tuning: Tuning, folder: Path, read_code: Callable[[str], bytes] | None = None) -> None:
+    """Store a tuning. `read_code` supplies the cubins that the folder does not hold yet."""
+    for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:
+        if read_code and not _code_path(folder, digest).exists():
+            write_atomic(_code_path(folder, digest), read_code(digest))
+    plain = msgspec.json.decode(msgspec.json.encode(tuning), type=_Plain)
+    for tuned in plain.gemms:
+        if tuned["winner"]:
+            tuned["winner"]["checksum"] = _checksum(plain, tuned)
+    _PLAIN.write(folder / MANIFEST, plain)
+
+
+def read_tuning(folder: Path) -> Tuning:
+    """Open a tuning, and refuse one that is not as it was written: a changed plan computes wrong results."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        problem = f"is not a tuning: it holds no {MANIFEST}" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {problem}. Make one with: kernelscope gemm tune CAPTURE -o TUNING")
+    tuning, plain = _TYPED.read(path), _PLAIN.read(path)
+    for tuned, written in zip(tuning.gemms, plain.gemms, strict=True):
+        if tuned.winner and written["winner"].get("checksum") != _checksum(plain, written):
+            raise InputError(
+                f"{path} is a damaged tuning: the winner of {tuned.gemm.label} was changed. Tune again"
+            )
+    for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:
+        stored_code(folder, digest)
+    return tuning
+
+
+def stored_code(folder: Path, digest: str) -> bytes:
+    """Read one of a tuning's cubins."""
+    path = _code_path(folder, digest)
+    if path.is_file():
+        with open_bytes(path) as stream:
+            code = stream.read()
+        if hashlib.sha256(code).hexdigest() == digest:
+            return code
+    raise InputError(
+        f"{folder} is a damaged tuning: {path.relative_to(folder)} is missing or changed. Tune again"
+    )
+
+
+def _code_path(folder: Path, digest: str) -> Path:
+    return folder / "kernels" / f"{digest}.cubin"
+
+
+def _checksum(tuning: _Plain, tuned: dict[str, Any]) -> str:
+    parts = [tuning.library_version, tuned["gemm"], tuned["winner"]["plan"]]
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]

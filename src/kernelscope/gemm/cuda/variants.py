@@ -1,0 +1,186 @@
+"""cuBLASLt's variants for one Gemm: what it suggests, what it has, and what it accepts."""
+
+import ctypes
+from contextlib import ExitStack
+from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from kernelscope.core.gemm import CublasCall, Gemm
+from kernelscope.gemm.cuda.cublas import Cublas
+from kernelscope.gemm.cuda.executor import Executor, Operands
+from kernelscope.gemm.cuda.layout import matrices
+from kernelscope.gemm.cuda.wire import COMPUTE_CODES, TYPE_CODES
+
+# Partial sums that wait in the compute type, and are added in a fixed order.
+EXACT_REDUCTION = 2
+
+_CAN_SPLIT, _REDUCTIONS, _CAN_SWIZZLE, _TILES, _MOST_CUSTOM, _STAGES, _NUMERICS, _ALIGNMENT_A = (
+    0,
+    1,
+    2,
+    6,
+    7,
+    13,
+    15,
+    16,
+)
+_PREFER_WORKSPACE, _PREFER_REDUCTIONS, _PREFER_ALIGNMENT_A = 1, 3, 5
+_ACCUMULATES_F16, _READS_F16, _READS_BF16, _READS_TF32 = 1 << 8, 1 << 16, 2 << 16, 4 << 16
+
+
+class Variant(NamedTuple):
+    """An algorithm's configuration, in the order of cublasLtMatmulAlgoConfigAttributes_t."""
+
+    algo: int
+    tile: int = 0
+    split: int = 1
+    reduction: int = 0
+    swizzle: int = 0
+    custom: int = 0
+    stages: int = 0
+    inner_shape: int = 0
+    cluster: int = 0
+
+
+class Accepted(NamedTuple):
+    """A variant that can run the Gemm, as the library's own bytes."""
+
+    variant: Variant
+    algo: bytes
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class Family:
+    """What one algorithm offers."""
+
+    algo: int
+    tiles: tuple[int, ...]
+    stages: tuple[int, ...]
+    most_custom: int
+    can_swizzle: bool
+    can_split: bool
+
+
+class _Result(ctypes.Structure):
+    _fields_ = (("algo", c_uint64 * 8), ("workspace", c_size_t), ("state", c_int), ("rest", c_int * 5))
+
+
+def _width(attribute: int) -> int:
+    return 2 if attribute >= Variant._fields.index("inner_shape") else 4
+
+
+class Variants:
+    """Asks the library about one Gemm. `lifetime` frees its descriptors."""
+
+    def __init__(self, gemm: Gemm, cublas: Cublas, executor: Executor, lifetime: ExitStack) -> None:
+        self._gemm, self._lt, self._handle = gemm, cublas.lt, cublas.handle
+        # The library looks only at these pointers' alignment.
+        pointers = Operands(bias=256 + (gemm.cublas or CublasCall()).alignment[4], scale_a=256, scale_b=256)
+        self._descriptors = lifetime.enter_context(executor.descriptors(gemm, pointers))
+        stored = matrices(gemm)
+        self._alignments = [x.alignment for x in (stored["a"], stored["b"], stored["c"], stored["d"])]
+        scale = "f16" if gemm.compute_type == "f16" else "f32"
+        types = (scale, gemm.a_type, gemm.b_type, gemm.c_type, gemm.d_type)
+        self._types = [COMPUTE_CODES[gemm.compute_type], *(TYPE_CODES[name] for name in types)]
+
+    def suggestions(self, workspace_bytes: int, *, exact: bool = True) -> list[Accepted]:
+        """Give the library's own choices, best first. Unless `exact`, they may add partial sums in 16 bits."""
+        preference = c_void_p()
+        self._lt.cublasLtMatmulPreferenceCreate(byref(preference))
+        settings: dict[int, c_uint64 | c_uint32] = {_PREFER_WORKSPACE: c_uint64(workspace_bytes)}
+        settings |= {
+            _PREFER_ALIGNMENT_A + x: c_uint32(alignment) for x, alignment in enumerate(self._alignments)
+        }
+        if exact:
+            settings[_PREFER_REDUCTIONS] = c_uint32(EXACT_REDUCTION)
+        for attribute, value in settings.items():
+            self._lt.cublasLtMatmulPreferenceSetAttribute(
+                preference, attribute, byref(value), c_size_t(ctypes.sizeof(value))
+            )
+        results, count = (_Result * 16)(), c_int()
+        self._lt.cublasLtMatmulAlgoGetHeuristic(
+            self._handle, *self._descriptors, preference, 16, results, byref(count)
+        )
+        self._lt.cublasLtMatmulPreferenceDestroy(preference)
+        return [
+            Accepted(self._read(result.algo), bytes(result.algo), result.workspace)
+            for result in results[: count.value]
+            if not result.state and (not exact or self._keeps_precision(result.algo))
+        ]
+
+    @cached_property
+    def families(self) -> dict[int, Family]:
+        """List the algorithms for these types that keep the precision."""
+        ids, count = (c_int * 256)(), c_int()
+        self._lt.cublasLtMatmulAlgoGetIds(self._handle, *self._types, len(ids), ids, byref(count))
+        found = {}
+        for number in ids[: count.value]:
+            algo = self._start(number)
+            if algo is not None and self._keeps_precision(algo):
+                found[number] = Family(
+                    algo=number,
+                    tiles=self._capabilities(algo, _TILES) or (0,),
+                    stages=self._capabilities(algo, _STAGES) or (0,),
+                    most_custom=self._capability(algo, _MOST_CUSTOM),
+                    can_swizzle=bool(self._capability(algo, _CAN_SWIZZLE)),
+                    can_split=bool(
+                        self._capability(algo, _CAN_SPLIT)
+                        and self._capability(algo, _REDUCTIONS) & EXACT_REDUCTION
+                    ),
+                )
+        return found
+
+    def check(self, variant: Variant) -> Accepted | None:
+        """Ask whether a variant can run the Gemm."""
+        algo = self._start(variant.algo)
+        if algo is None:
+            return None
+        for attribute, value in enumerate(variant[1:], 1):
+            size = c_size_t(_width(attribute))
+            if value and self._lt.cublasLtMatmulAlgoConfigSetAttribute(
+                algo, attribute, byref(c_uint32(value)), size
+            ):
+                return None
+        result = _Result()
+        if self._lt.cublasLtMatmulAlgoCheck(self._handle, *self._descriptors, algo, byref(result)):
+            return None
+        # The check sees no pointers.
+        if any(self._capability(algo, _ALIGNMENT_A + x) > have for x, have in enumerate(self._alignments)):
+            return None
+        return Accepted(variant, bytes(algo), result.workspace)
+
+    def _start(self, number: int) -> "ctypes.Array[c_uint64] | None":
+        algo = (c_uint64 * 8)()
+        return None if self._lt.cublasLtMatmulAlgoInit(self._handle, *self._types, number, algo) else algo
+
+    def _read(self, algo: object) -> Variant:
+        values = []
+        for attribute in range(len(Variant._fields)):
+            value, size = c_int(), c_size_t(_width(attribute))
+            self._lt.cublasLtMatmulAlgoConfigGetAttribute(
+                algo, attribute, byref(value), size, byref(c_size_t())
+            )
+            values.append(value.value)
+        return Variant(*values)
+
+    def _capability(self, algo: object, attribute: int) -> int:
+        value, size = c_uint64(), c_size_t(8 if attribute == _NUMERICS else 4)
+        self._lt.cublasLtMatmulAlgoCapGetAttribute(algo, attribute, byref(value), size, byref(c_size_t()))
+        return value.value
+
+    def _capabilities(self, algo: object, attribute: int) -> tuple[int, ...]:
+        size = c_size_t()
+        self._lt.cublasLtMatmulAlgoCapGetAttribute(algo, attribute, None, c_size_t(0), byref(size))
+        values = (c_uint32 * (size.value // 4))()
+        if size.value:
+            self._lt.cublasLtMatmulAlgoCapGetAttribute(algo, attribute, values, size, byref(c_size_t()))
+        return tuple(values)
+
+    def _keeps_precision(self, algo: object) -> bool:
+        forbidden = 0 if self._gemm.compute_type == "f16" else _ACCUMULATES_F16
+        if self._gemm.a_type == "f32":
+            forbidden |= _READS_F16 | _READS_BF16 | (0 if self._gemm.compute_type == "tf32" else _READS_TF32)
+        return not self._capability(algo, _NUMERICS) & forbidden

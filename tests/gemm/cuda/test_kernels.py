@@ -1,0 +1,43 @@
+"""Our kernels compile with no GPU. tests/gpu checks what they compute."""
+
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from kernelscope.binary.cubin import kernel_names
+from kernelscope.core.gemm import dense_gemm
+from kernelscope.gemm.cuda.compiler import Compiler, cached_code
+from kernelscope.gemm.cuda.sources.context import Context
+from kernelscope.gemm.cuda.sources.few_rows import FewRows
+from kernelscope.gemm.cuda.sources.tiled import Tiled
+
+
+@pytest.fixture(scope="module")
+def context():
+    with closing(Compiler("sm_90")) as compiler:
+        yield Context(compiler, None, pytest.fail, sm_count=132, shared_limit=227 << 10, scratch_limit=0)
+
+
+@pytest.mark.parametrize(
+    ("source", "gemm"),
+    [
+        (FewRows, replace(dense_gemm(1001, 2, 1032, "f16", "TN", 3), bias_type="f16", beta_zero=False)),
+        (
+            Tiled,
+            replace(
+                dense_gemm(301, 9, 517, "f32", "TT"), compute_type="tf32", bias_type="f32", beta_zero=False
+            ),
+        ),
+    ],
+)
+def test_each_candidate_launches_a_kernel_that_its_cubin_holds(context, source, gemm):
+    steps = [step for candidate in source(gemm, context).essential() for step in candidate.plan.steps]
+    assert len(steps) >= 4
+    assert all(step.name in kernel_names(cached_code(step.code)) for step in steps)
+
+
+def test_sources_decline_what_they_cannot_compute(context):
+    assert not list(FewRows(dense_gemm(1024, 1, 1027, "bf16", "TN"), context).essential())
+    assert not list(FewRows(dense_gemm(1024, 1, 1024, "bf16", "NN"), context).essential())
+    assert not list(Tiled(replace(dense_gemm(1023, 64, 64, "bf16"), activation="gelu"), context).essential())
