@@ -70,6 +70,13 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def whole_number(text: str) -> int:
+    """Parse a count that may be 0."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
 def seconds(text: str) -> float:
     """Parse a time such as `90`, `90s` or `2m`."""
     scale = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])

@@ -1,0 +1,48 @@
+"""Run an unmodified program with a tuning's winners."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.environment import nvidia_gpus
+from kernelscope.core.files import StrPath
+from kernelscope.core.programs import Stream
+from kernelscope.gemm.cuda.tuning import MANIFEST, read_tuning
+from kernelscope.launch.program import check_program, run_program
+from kernelscope.launch.tuned import Routing, router
+
+_log = logging.getLogger(__name__)
+
+
+class Applied(msgspec.Struct, frozen=True, kw_only=True):
+    """How a tuned run ended, and what was rerouted in it."""
+
+    exit_code: int
+    routing: Routing
+
+
+def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdout: Stream = None) -> Applied:
+    """Run a program with its exactly matching GEMM calls sent to the winners.
+
+    With `verify`, each winner's first live call is compared with cuBLAS's result, and a winner that differs
+    is dropped for the rest of the run. `stdout` takes the program's standard output.
+    """
+    check_program(command)
+    folder = Path(tuning).parent if Path(tuning).name == MANIFEST else Path(tuning)
+    winners = read_tuning(folder)
+    gpus = nvidia_gpus()
+    if not any(gpu.is_like(winners.gpu) for gpu in gpus):
+        here = f"the {gpus[0].name}" if gpus else "no NVIDIA GPU"
+        _log.warning(
+            f"the tuning was made for the {winners.gpu.name} and this machine has {here}, so it changes nothing"
+        )
+        ending = run_program(command, {}, stdout=stdout)
+        return Applied(exit_code=ending.shell_code, routing=Routing(mismatched=True))
+    with router(winners, folder, verify=verify) as routes:
+        ending = run_program(command, routes.variables, stdout=stdout)
+        routing = routes.routing()
+    for warning in routing.warnings():
+        _log.warning(warning)
+    return Applied(exit_code=ending.shell_code, routing=routing)

@@ -1,0 +1,31 @@
+"""`kernelscope apply`."""
+
+import sys
+from argparse import Namespace
+
+from kernelscope.cli.parsing import Subcommands, add_command, print_json
+
+
+def register(commands: Subcommands) -> None:
+    parser = add_command(
+        commands, "apply", "run an unmodified program with a tuning", run, takes_program=True
+    )
+    parser.usage = "%(prog)s TUNING [options] -- PROGRAM [ARGUMENT ...]"
+    parser.add_argument("tuning", metavar="TUNING", help="what `gemm tune` or `optimize` wrote")
+    parser.add_argument(
+        "--verify",
+        action="store_true",
+        help="compare each winner's first live call with cuBLAS's result, and drop a winner that differs",
+    )
+
+
+def run(args: Namespace) -> int:
+    from kernelscope.api.apply import apply
+    from kernelscope.report.tuning import print_routing
+
+    applied = apply(args.tuning, args.program, verify=args.verify, stdout=sys.stderr if args.json else None)
+    if args.json:
+        print_json(applied)
+    else:
+        print_routing(applied.routing)
+    return applied.exit_code

@@ -1,0 +1,50 @@
+"""`kernelscope gemm tune`."""
+
+from argparse import ArgumentParser, Namespace
+
+from kernelscope.cli.parsing import Subcommands, add_command, print_json, seconds, whole_number
+
+
+def register(commands: Subcommands) -> None:
+    parser = add_command(commands, "tune", "search this GPU for faster ways to run a program's GEMMs", run)
+    parser.add_argument("logs", nargs="+", metavar="LOG", help="a capture or a library's log")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="TUNING", help="the tuning to write or resume"
+    )
+    add_limits(parser)
+    parser.add_argument(
+        "--library", help="the libcublasLt to tune against (default: the one that was recorded)"
+    )
+
+
+def add_limits(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--budget", type=seconds, metavar="TIME", help="time to search (default: 6s a GEMM, at most 10m)"
+    )
+    parser.add_argument(
+        "--scratch",
+        type=whole_number,
+        default=256,
+        metavar="MIB",
+        help="the most GPU memory that a winner may use (default: %(default)s)",
+    )
+
+
+def run(args: Namespace) -> None:
+    from kernelscope.api.gemm_tune import tune_gemms
+    from kernelscope.report.terminal import show_progress
+    from kernelscope.report.tuning import print_tuning
+
+    with show_progress() as progress:
+        tuning = tune_gemms(
+            *args.logs,
+            output=args.output,
+            budget=args.budget,
+            scratch_mib=args.scratch,
+            library=args.library,
+            progress=progress,
+        )
+    if args.json:
+        print_json(tuning)
+    else:
+        print_tuning(tuning, args.output)

@@ -1,0 +1,113 @@
+"""Joins the spools of a program's processes into one Capture."""
+
+import hashlib
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from kernelscope.binary.cubin import kernel_names
+from kernelscope.core.errors import InputError
+from kernelscope.core.gemm import Gemm
+from kernelscope.launch.spool import Column, Spool
+from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, Capture, CaptureInfo, make_table
+
+T = TypeVar("T")
+
+
+def assemble(spools: Sequence[Spool], info: CaptureInfo) -> Capture:
+    """Number kernels, GEMMs, calls, GPUs and code across processes, and order the dispatches by start."""
+    kernels: dict[str, int] = {}
+    gemms: dict[Gemm, int] = {}
+    codes: dict[str, int] = {}
+    code_files: dict[str, Path] = {}
+    devices = {
+        identity: gpu
+        for spool in spools
+        for ordinal, (identity, gpu) in spool.events.devices.items()
+        if ordinal in spool.dispatches["device"]
+    }
+    device_numbers = {identity: number for number, identity in enumerate(devices)}
+    parts: dict[str, list[Column]] = defaultdict(list)
+    calls: dict[str, list[Column]] = defaultdict(list)
+    call_count = 0
+    for spool in spools:
+        own, events = dict(spool.dispatches), spool.events
+        own["code"] = _find_code(spool, codes, code_files)
+        own["kernel"] = _renumber(own["kernel"], events.kernels, kernels)
+        identities = {ordinal: identity for ordinal, (identity, _) in events.devices.items()}
+        own["device"] = _renumber(own["device"], identities, device_numbers)
+        own["gemm_call"] = np.where(own["gemm_call"] < 0, -1, own["gemm_call"] + call_count)
+        own["process"] = np.full(len(own["kernel"]), spool.pid)
+        for name, column in own.items():
+            parts[name].append(column)
+        calls["gemm"].append(_renumber(spool.call_gemms, events.gemms, gemms))
+        calls["process"].append(np.full(len(spool.call_gemms), spool.pid))
+        call_count += len(spool.call_gemms)
+
+    libraries = {library: None for spool in spools for library in spool.events.libraries.values()}
+    environment = msgspec.structs.replace(
+        info.environment, gpus=tuple(devices.values()) or info.environment.gpus, libraries=tuple(libraries)
+    )
+    call_columns = {"id": np.arange(call_count)} | {
+        name: np.concatenate(part) for name, part in calls.items()
+    }
+    return Capture(
+        msgspec.structs.replace(info, environment=environment, gemms=tuple(gemms)),
+        _dispatch_table(
+            {name: np.concatenate(part) for name, part in parts.items()}, list(kernels), list(codes)
+        ),
+        make_table(GEMM_CALLS, call_columns),
+        code_files,
+    )
+
+
+def _renumber(local: Column, meanings: dict[int, T], shared: dict[T, int]) -> Column:
+    """Turn one process's numbers into those of `shared`, which grows. What has no meaning becomes -1."""
+    distinct, index = np.unique(local, return_inverse=True)
+    numbers = [
+        shared.setdefault(meanings[n], len(shared)) if n in meanings else -1 for n in distinct.tolist()
+    ]
+    return np.array(numbers, np.int64)[index]
+
+
+def _find_code(spool: Spool, codes: dict[str, int], files: dict[str, Path]) -> Column:
+    ran = set(spool.events.kernels.values())
+    holders: dict[str, list[int]] = defaultdict(list)
+    for path in sorted(spool.folder.glob("*.cubin"), key=lambda path: int(path.stem)):
+        try:
+            for name in ran.intersection(kernel_names(path.read_bytes())):
+                holders[name].append(int(path.stem))
+        except InputError:
+            continue  # A kill cut it short. Its kernels count as having no code.
+    pairs = spool.dispatches["kernel"] << 32 | spool.dispatches["module"]
+    names: dict[int, str] = {}
+    chosen = {}
+    for pair in np.unique(pairs).tolist():
+        if modules := holders.get(spool.events.kernels[pair >> 32]):
+            module = modules[max(bisect_right(modules, pair & 0xFFFFFFFF) - 1, 0)]
+            if module not in names:
+                path = spool.folder / f"{module}.cubin"
+                names[module] = hashlib.sha256(path.read_bytes()).hexdigest()[:16] + ".cubin"
+                files[names[module]] = path
+            chosen[pair] = names[module]
+    return _renumber(pairs, chosen, codes)
+
+
+def _dispatch_table(columns: dict[str, Column], kernels: list[str], codes: list[str]) -> pa.Table:
+    if not kernels:
+        return DISPATCHES.empty_table()
+    order = np.argsort(columns["start_ns"], kind="stable")
+    origin = columns["start_ns"].min()
+    columns["start_ns"] -= origin
+    columns["end_ns"] -= origin
+    columns["graph_node"][columns["graph_node"] == 0] = -1
+    arrays = {name: pa.array(column[order], mask=column[order] < 0) for name, column in columns.items()}
+    for name, texts in (("kernel", kernels), ("code", codes)):
+        arrays[name] = pa.DictionaryArray.from_arrays(arrays[name], pa.array(texts, pa.string()))
+    return make_table(DISPATCHES, {"id": np.arange(len(order)), **arrays})

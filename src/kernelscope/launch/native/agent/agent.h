@@ -1,0 +1,67 @@
+/* The agent lives inside the recorded program and writes a spool, which launch/spool.py reads. */
+#pragma once
+#include "../driver.h"
+#include "../key.h"
+
+/* ---- spool.c: a folder for each process */
+
+/* Files of int64 rows, but for EVENTS, which holds lines of tab-separated text. */
+enum stream { EVENTS, LAUNCHES, NODES, DISPATCHES, STREAMS };
+
+int open_spool(const char *parent);
+void spool_row(enum stream, const void *row, size_t bytes);
+void spool_event(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void spool_module(int64_t number, const void *code, size_t bytes);
+/* Returns 0 if all that was ever spooled has reached the disk. */
+int flush_spool(void);
+
+/* ---- map.c: a thread-safe map from non-zero keys to non-zero values */
+
+struct map {
+    uint64_t (*slots)[2];
+    size_t capacity, count;
+};
+
+uint64_t map_get(struct map *, uint64_t key);
+void map_set(struct map *, uint64_t key, uint64_t value);
+/* Numbers distinct byte strings from 1, and tells whether this one is new. */
+int64_t intern(struct map *, const void *data, size_t bytes, int *is_new);
+
+/* ---- machine.c */
+
+void describe_devices(void);
+void describe_libraries(void);
+
+/* ---- activity.c: the dispatches */
+
+#define CUPTI_FUNCTIONS(X)                                                      \
+    X(cuptiActivityDisable, int)                                                \
+    X(cuptiActivityEnable, int)                                                 \
+    X(cuptiActivityFlushAll, uint32_t)                                          \
+    X(cuptiActivityGetNextRecord, uint8_t *, size_t, struct KS_CUpti_ActivityKernel9 **) \
+    X(cuptiActivityGetNumDroppedRecords, void *, uint32_t, size_t *)            \
+    X(cuptiActivityRegisterCallbacks, void *, void *)                           \
+    X(cuptiEnableCallback, uint32_t, void *, int, uint32_t)                     \
+    X(cuptiGetGraphNodeId, void *, uint64_t *)                                  \
+    X(cuptiGetResultString, int, const char **)                                 \
+    X(cuptiSubscribe, void **, void *, void *)
+
+extern struct cupti {
+    CUPTI_FUNCTIONS(DECLARE_FUNCTION)
+} cupti;
+
+/* --skip and --duration choose launches by the clock, and dispatches by their launches' correlation ids. */
+extern struct window {
+    int64_t opens_ns, closes_ns; /* 0 where unbounded */
+    uint32_t first_launch, last_launch, last_dispatch;
+} window;
+
+int64_t now_ns(void);
+int start_activity(void);
+
+/* ---- launches.c: what caused each dispatch */
+
+int subscribe(void);
+void call_begins(const struct key *);
+void call_ends(void);
+void stop_launches(void);

@@ -1,0 +1,142 @@
+/* Notes, for each launch and each graph node, the GEMM call that made it and the module that it runs.
+ *
+ * A dispatch finds its launch by correlation id, or its node by node id. Modules are numbered as they load;
+ * a kernel's code lies in the newest module up to the noted number that defines its name.
+ */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "agent.h"
+
+#define DRIVER(name) KS_CUPTI_DRIVER_TRACE_CBID_##name
+
+static int stopped;
+static int64_t module_count;
+/* Both by handle: the module's number for a CUmodule, and for a kernel that of the newest it can be in. */
+static struct map modules, functions;
+
+static __thread struct {
+    int64_t call, gemm; /* 0 outside a GEMM call */
+    int64_t loaded;     /* the module that the present driver call has loaded */
+    int launching;
+    uint64_t node; /* the graph node that the present launch was captured as */
+} here;
+
+void call_begins(const struct key *key) {
+    static struct map gemms;
+    static int64_t call_count;
+    int is_new;
+    here.call = __atomic_add_fetch(&call_count, 1, __ATOMIC_RELAXED);
+    here.gemm = intern(&gemms, key, sizeof *key, &is_new);
+    if (!is_new || stopped) return;
+    char text[sizeof *key * 3], *end = text;
+    for (const int64_t *word = (const int64_t *)key; word < (const int64_t *)(key + 1); word++)
+        end += sprintf(end, "\t%lld", (long long)*word);
+    spool_event("gemm\t%lld%s", (long long)here.gemm, text);
+    if (here.gemm == 1) describe_libraries();
+}
+
+void call_ends(void) { here.call = here.gemm = 0; }
+
+void stop_launches(void) { stopped = 1; }
+
+static int admit(uint32_t correlation) {
+    if (!window.opens_ns && !window.closes_ns) return 1;
+    int64_t now = now_ns();
+    if (now < window.opens_ns || (window.closes_ns && now >= window.closes_ns)) return 0;
+    uint32_t none = 0, last = window.last_launch;
+    __atomic_compare_exchange_n(&window.first_launch, &none, correlation, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    while (last < correlation &&
+           !__atomic_compare_exchange_n(&window.last_launch, &last, correlation, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+    return 1;
+}
+
+static void launched(uint32_t correlation, const void *function) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, describe_devices);
+    int64_t module = (int64_t)map_get(&functions, (uintptr_t)function);
+    if (!module) map_set(&functions, (uintptr_t)function, (uint64_t)(module = module_count));
+    if (here.node) {
+        int64_t row[] = {(int64_t)here.node, 0, here.call, here.gemm, module};
+        spool_row(NODES, row, sizeof row);
+    } else if (admit(correlation)) {
+        int64_t row[] = {correlation, !function, here.call, here.gemm, module};
+        spool_row(LAUNCHES, row, sizeof row);
+    }
+}
+
+static void driver_called(uint32_t id, const struct KS_CUpti_CallbackData *call) {
+    if ((here.launching = call->callbackSite == KS_CUPTI_API_ENTER)) {
+        here.node = 0;
+        here.loaded = 0;
+        return;
+    }
+    if (*(const int *)call->functionReturnValue) return;
+    /* The parameters that we need are all pointers, and come first. */
+    void *const *parameters = call->functionParams;
+    switch (id) {
+    case DRIVER(cuModuleLoad):
+    case DRIVER(cuModuleLoadData):
+    case DRIVER(cuModuleLoadDataEx):
+    case DRIVER(cuModuleLoadFatBinary):
+        map_set(&modules, *(uintptr_t *)parameters[0], (uint64_t)here.loaded);
+        break;
+    case DRIVER(cuModuleGetFunction):
+        if (here.loaded) map_set(&modules, (uintptr_t)parameters[1], (uint64_t)here.loaded);
+        map_set(&functions, *(uintptr_t *)parameters[0], map_get(&modules, (uintptr_t)parameters[1]));
+        break;
+    case DRIVER(cuGraphLaunch):
+    case DRIVER(cuGraphLaunch_ptsz): launched(call->correlationId, NULL); break;
+    case DRIVER(cuLaunchKernelEx):
+    case DRIVER(cuLaunchKernelEx_ptsz): launched(call->correlationId, parameters[1]); break;
+    default: launched(call->correlationId, parameters[0]);
+    }
+}
+
+static void resource_changed(uint32_t id, const void *descriptor) {
+    if (id == KS_CUPTI_CBID_RESOURCE_MODULE_LOADED) {
+        const struct KS_CUpti_ModuleResourceData *module = descriptor;
+        here.loaded = __atomic_add_fetch(&module_count, 1, __ATOMIC_RELAXED);
+        if (module->pCubin && !getenv("KERNELSCOPE_NO_CODE")) spool_module(here.loaded, module->pCubin, module->cubinSize);
+        return;
+    }
+    const struct KS_CUpti_GraphData *graph = descriptor;
+    uint64_t node = 0, original = 0;
+    if (cupti.cuptiGetGraphNodeId(graph->node, &node)) return;
+    if (id == KS_CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) {
+        if (here.launching) here.node = node;
+    } else if (!cupti.cuptiGetGraphNodeId(graph->originalNode, &original) && node != original) {
+        /* Instantiating a graph clones its nodes, and dispatches carry the clones' ids. */
+        int64_t row[] = {(int64_t)node, (int64_t)original, 0, 0, 0};
+        spool_row(NODES, row, sizeof row);
+    }
+}
+
+static void callback(void *unused, int domain, uint32_t id, const void *data) {
+    (void)unused;
+    if (stopped) return;
+    if (domain == KS_CUPTI_CB_DOMAIN_DRIVER_API) driver_called(id, data);
+    else resource_changed(id, ((const struct KS_CUpti_ResourceData *)data)->resourceDescriptor);
+}
+
+int subscribe(void) {
+    static const uint32_t driver_calls[] = {
+        DRIVER(cuModuleLoad), DRIVER(cuModuleLoadData), DRIVER(cuModuleLoadDataEx), DRIVER(cuModuleLoadFatBinary),
+        DRIVER(cuModuleGetFunction), DRIVER(cuLaunchKernel), DRIVER(cuLaunchKernel_ptsz), DRIVER(cuLaunchKernelEx),
+        DRIVER(cuLaunchKernelEx_ptsz), DRIVER(cuLaunchCooperativeKernel), DRIVER(cuLaunchCooperativeKernel_ptsz),
+        DRIVER(cuGraphLaunch), DRIVER(cuGraphLaunch_ptsz),
+    };
+    static const uint32_t resources[] = {
+        KS_CUPTI_CBID_RESOURCE_MODULE_LOADED,
+        KS_CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+        KS_CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED,
+    };
+    void *subscriber;
+    int result = cupti.cuptiSubscribe(&subscriber, callback, NULL);
+    for (size_t i = 0; i < sizeof driver_calls / sizeof *driver_calls && !result; i++)
+        result = cupti.cuptiEnableCallback(1, subscriber, KS_CUPTI_CB_DOMAIN_DRIVER_API, driver_calls[i]);
+    for (size_t i = 0; i < sizeof resources / sizeof *resources && !result; i++)
+        result = cupti.cuptiEnableCallback(1, subscriber, KS_CUPTI_CB_DOMAIN_RESOURCE, resources[i]);
+    return result;
+}

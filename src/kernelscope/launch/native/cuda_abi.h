@@ -1,0 +1,163 @@
+/* The few parts of the driver's, cuBLAS's and CUPTI's interfaces that we use.
+ *
+ * They are declared here, and bound at run time, so that building needs no CUDA headers and the result
+ * fits whichever CUDA 12 or 13 the program loads. tests/launch/test_abi.py holds each against NVIDIA's.
+ */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    KS_CUDA_R_32F = 0,
+    KS_CUDA_R_64F = 1,
+    KS_CUDA_R_16F = 2,
+    KS_CUDA_C_32F = 4,
+    KS_CUDA_C_64F = 5,
+    KS_CUDA_R_32I = 10,
+    KS_CUDA_R_16BF = 14,
+
+    KS_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+    KS_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+    KS_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+    KS_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    KS_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+    KS_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    KS_CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
+    KS_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+    KS_CU_GRAPH_USER_OBJECT_MOVE = 1,
+    KS_CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+    KS_CU_MEM_LOCATION_TYPE_DEVICE = 1,
+    KS_CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES = 3,
+    KS_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
+
+    KS_CUBLAS_STATUS_NOT_INITIALIZED = 1,
+    KS_CUBLAS_STATUS_EXECUTION_FAILED = 13,
+    KS_CUBLAS_TENSOR_OP_MATH = 1,
+    KS_CUBLAS_TF32_TENSOR_OP_MATH = 3,
+    KS_CUBLAS_COMPUTE_16F = 64,
+    KS_CUBLAS_COMPUTE_32F = 68,
+    KS_CUBLAS_COMPUTE_64F = 70,
+    KS_CUBLAS_COMPUTE_32I = 72,
+    KS_CUBLAS_COMPUTE_32F_FAST_TF32 = 77,
+
+    KS_CUBLASLT_EPILOGUE_DEFAULT = 1,
+    KS_CUBLASLT_EPILOGUE_BIAS = 4,
+    KS_CUBLASLT_MATRIX_LAYOUT_TYPE = 0,
+    KS_CUBLASLT_MATRIX_LAYOUT_ORDER = 1,
+    KS_CUBLASLT_MATRIX_LAYOUT_ROWS = 2,
+    KS_CUBLASLT_MATRIX_LAYOUT_COLS = 3,
+    KS_CUBLASLT_MATRIX_LAYOUT_LD = 4,
+    KS_CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT = 5,
+    KS_CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET = 6,
+    KS_CUBLASLT_MATRIX_LAYOUT_PLANE_OFFSET = 7,
+    KS_CUBLASLT_MATRIX_LAYOUT_BATCH_MODE = 8,
+    KS_CUBLASLT_MATMUL_DESC_COMPUTE_TYPE = 0,
+    KS_CUBLASLT_MATMUL_DESC_SCALE_TYPE = 1,
+    KS_CUBLASLT_MATMUL_DESC_POINTER_MODE = 2,
+    KS_CUBLASLT_MATMUL_DESC_TRANSA = 3,
+    KS_CUBLASLT_MATMUL_DESC_TRANSB = 4,
+    KS_CUBLASLT_MATMUL_DESC_TRANSC = 5,
+    KS_CUBLASLT_MATMUL_DESC_FILL_MODE = 6,
+    KS_CUBLASLT_MATMUL_DESC_EPILOGUE = 7,
+    KS_CUBLASLT_MATMUL_DESC_BIAS_POINTER = 8,
+    KS_CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE = 10,
+    KS_CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET = 15,
+    KS_CUBLASLT_MATMUL_DESC_A_SCALE_POINTER = 17,
+    KS_CUBLASLT_MATMUL_DESC_B_SCALE_POINTER = 18,
+    KS_CUBLASLT_MATMUL_DESC_C_SCALE_POINTER = 19,
+    KS_CUBLASLT_MATMUL_DESC_D_SCALE_POINTER = 20,
+    KS_CUBLASLT_MATMUL_DESC_AMAX_D_POINTER = 21,
+    KS_CUBLASLT_MATMUL_DESC_FAST_ACCUM = 25,
+    KS_CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE = 26,
+    KS_CUBLASLT_MATMUL_DESC_A_SCALE_MODE = 31,
+    KS_CUBLASLT_MATMUL_DESC_B_SCALE_MODE = 32,
+    KS_CUBLASLT_MATMUL_DESC_D_OUT_SCALE_POINTER = 36,
+    KS_CUBLAS_FILL_MODE_FULL = 2,
+
+    KS_CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED = 39,
+    KS_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL = 10,
+    KS_CUPTI_ACTIVITY_FLAG_FLUSH_FORCED = 1,
+    KS_CUPTI_API_ENTER = 0,
+    KS_CUPTI_CB_DOMAIN_DRIVER_API = 1,
+    KS_CUPTI_CB_DOMAIN_RESOURCE = 3,
+    KS_CUPTI_CBID_RESOURCE_MODULE_LOADED = 6,
+    KS_CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED = 13,
+    KS_CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED = 20,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuModuleLoad = 18,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuModuleLoadData = 19,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuModuleLoadDataEx = 20,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuModuleLoadFatBinary = 21,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuModuleGetFunction = 23,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel = 307,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel_ptsz = 442,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel = 477,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel_ptsz = 478,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch = 514,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch_ptsz = 515,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx = 652,
+    KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz = 653,
+};
+
+/* Each struct is the start of NVIDIA's of the same name. Members named `_...` are not used. */
+
+struct KS_CUlaunchAttribute {
+    int id;
+    int _pad;
+    int value[16];
+};
+
+struct KS_CUlaunchConfig {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void *hStream;
+    struct KS_CUlaunchAttribute *attrs;
+    unsigned numAttrs;
+};
+
+struct KS_CUmemPoolProps {
+    int allocType, handleTypes;
+    int location[2];
+    char _rest[72];
+};
+
+/* Later versions of this record only add members at its end. */
+struct KS_CUpti_ActivityKernel9 {
+    uint32_t kind;
+    uint16_t _cache;
+    uint16_t registersPerThread;
+    uint32_t _partitioned[2];
+    uint64_t start, end, completed;
+    uint32_t deviceId, contextId, streamId;
+    int32_t gridX, gridY, gridZ, blockX, blockY, blockZ, staticSharedMemory, dynamicSharedMemory;
+    uint32_t _local[2];
+    uint32_t correlationId;
+    int64_t gridId;
+    const char *name;
+    uint64_t _between[4];
+    uint64_t graphNodeId;
+};
+
+struct KS_CUpti_CallbackData {
+    int callbackSite;
+    const char *functionName;
+    const void *functionParams;
+    void *functionReturnValue;
+    const char *symbolName;
+    void *context;
+    uint32_t contextUid;
+    uint64_t *correlationData;
+    uint32_t correlationId;
+};
+
+struct KS_CUpti_ResourceData {
+    void *context, *resourceHandle, *resourceDescriptor;
+};
+
+struct KS_CUpti_ModuleResourceData {
+    uint32_t moduleId;
+    size_t cubinSize;
+    const char *pCubin;
+};
+
+struct KS_CUpti_GraphData {
+    void *graph, *originalGraph, *node, *originalNode;
+};

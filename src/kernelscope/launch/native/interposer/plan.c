@@ -1,0 +1,101 @@
+/* Runs a plan's steps. The tuner times and checks its candidates through this same code. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "interposer.h"
+
+/* A CUkernel belongs to no context, so one serves every device. Entries are never removed. */
+struct kernel {
+    struct kernel *next;
+    int64_t code_id;
+    void *handle;
+    uint64_t prepared_devices;
+};
+
+static void *find_kernel(const struct table *table, const struct step *step) {
+    static struct kernel *kernels;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const struct driver *cu = driver();
+    int device;
+    if (cu->cuCtxGetDevice(&device) || device >= MAX_DEVICES) return NULL;
+
+    pthread_mutex_lock(&lock);
+    struct kernel *kernel = kernels;
+    while (kernel && kernel->code_id != step->code_id) kernel = kernel->next;
+    void *library, *handle = NULL;
+    if (!kernel && !cu->cuLibraryLoadData(&library, (const char *)table + step->code_offset, 0, 0, 0, 0, 0, 0) &&
+        !cu->cuLibraryGetKernel(&handle, library, step->name) && (kernel = malloc(sizeof *kernel))) {
+        *kernel = (struct kernel){kernels, step->code_id, handle, 0};
+        kernels = kernel;
+    }
+    if (kernel && !(kernel->prepared_devices >> device & 1)) {
+        cu->cuKernelSetAttribute(KS_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)step->shared_bytes,
+                                 kernel->handle, device);
+        kernel->prepared_devices |= 1ull << device;
+    }
+    pthread_mutex_unlock(&lock);
+    return kernel ? kernel->handle : NULL;
+}
+
+static int launch(const struct table *table, const struct step *step, uint64_t *values, void *stream) {
+    void *kernel = find_kernel(table, step), *parameters[MAX_ARGUMENTS];
+    for (int i = 0; i < MAX_ARGUMENTS; i++) parameters[i] = &values[i];
+    struct KS_CUlaunchAttribute overlap = {.id = KS_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
+    struct KS_CUlaunchConfig config = {
+        (unsigned)step->grid[0], (unsigned)step->grid[1], (unsigned)step->grid[2], (unsigned)step->threads, 1, 1,
+        (unsigned)step->shared_bytes, stream, &overlap, step->overlaps != 0,
+    };
+    int failed = !kernel || driver()->cuLaunchKernelEx(&config, kernel, parameters, NULL);
+    return failed ? KS_CUBLAS_STATUS_EXECUTION_FAILED : 0;
+}
+
+static int multiply(const struct blas *lt, const struct step *step, const uint64_t *values, struct operands on) {
+    for (enum operand x = A; x < OPERANDS; x++) on.pointer[x] = (char *)values[x];
+    struct descriptors made;
+    int status = make_descriptors(lt, &step->key, &on, &made);
+    if (!status)
+        status = lt->cublasLtMatmul(on.handle, made.operation, on.alpha, on.pointer[A], made.layout[A],
+                                    on.pointer[B], made.layout[B], on.beta, on.pointer[C], made.layout[C],
+                                    on.pointer[D], made.layout[D], step->algo, (void *)values[OPERANDS],
+                                    (size_t)step->key.workspace, on.stream);
+    free_descriptors(lt, &made);
+    return status;
+}
+
+int run_plan(const struct blas *lt, const struct table *table, const struct winner *winner,
+             const struct operands *operands, char *scratch, int *wrote) {
+    uint64_t bases[BETA + 1] = {[SCRATCH] = (uintptr_t)scratch};
+    for (enum operand x = A; x < OPERANDS; x++) bases[x] = (uintptr_t)operands->pointer[x];
+    float alpha = scalar(&winner->key, operands->alpha), beta = scalar(&winner->key, operands->beta);
+    memcpy(&bases[ALPHA], &alpha, sizeof alpha);
+    memcpy(&bases[BETA], &beta, sizeof beta);
+
+    const struct step *steps = (const void *)((const char *)table + winner->steps_offset);
+    for (const struct step *step = steps; step < steps + winner->step_count; step++) {
+        uint64_t values[MAX_ARGUMENTS] = {0};
+        for (int i = 0; i < step->argument_count; i++)
+            values[i] = bases[step->arguments[i][0]] + (uint64_t)step->arguments[i][1];
+        *wrote = step > steps;
+        int status = step->code_offset ? launch(table, step, values, operands->stream)
+                                       : multiply(lt, step, values, *operands);
+        if (status) return status;
+    }
+    return 0;
+}
+
+/* For the tuner: runs the first winner of a table, with the operands' workspace as its scratch. */
+EXPORT int ks_run_plan(int major, const struct table *table, const struct operands *operands) {
+    const struct blas *lt = blas(major, 0);
+    int wrote;
+    if (!lt || !driver()) return KS_CUBLAS_STATUS_NOT_INITIALIZED;
+    return run_plan(lt, table, table->winners, operands, operands->workspace, &wrote);
+}
+
+EXPORT int ks_make_descriptors(int major, const struct key *key, const struct operands *operands,
+                               struct descriptors *made) {
+    const struct blas *lt = blas(major, 0);
+    return lt ? make_descriptors(lt, key, operands, made) : KS_CUBLAS_STATUS_NOT_INITIALIZED;
+}
+
+EXPORT void ks_free_descriptors(int major, struct descriptors *made) { free_descriptors(blas(major, 0), made); }

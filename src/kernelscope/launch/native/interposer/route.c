@@ -1,0 +1,167 @@
+/* Decides what happens to a call. Whatever is in doubt goes to cuBLAS untouched. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "interposer.h"
+
+#define TABLE_MAGIC 0x31454c4241545f4b
+#define COUNT(counter) __atomic_fetch_add(&(counter), 1, __ATOMIC_RELAXED)
+
+const struct observer *observer;
+static struct table *table;
+/* cuBLAS serves some calls through its own public functions. Only the outermost is the program's. */
+static __thread int depth;
+
+EXPORT void ks_observe(const struct observer *agent) { observer = agent; }
+
+static void open_table(void) {
+    const char *path = getenv("KERNELSCOPE_TABLE");
+    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    struct stat status;
+    if (file < 0) return;
+    if (!fstat(file, &status) && (size_t)status.st_size >= sizeof *table) {
+        struct table *mapped = mmap(NULL, (size_t)status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        if (mapped != MAP_FAILED && mapped->magic == TABLE_MAGIC) table = mapped;
+    }
+    close(file);
+}
+
+/* The first winner of this m and n, if there is one. */
+static struct winner *first_of_size(const struct key *key) {
+    struct winner *low = table->winners, *end = low + table->winner_count, *high = end;
+    while (low < high) {
+        struct winner *middle = low + (high - low) / 2;
+        if (middle->key.m < key->m || (middle->key.m == key->m && middle->key.n < key->n)) low = middle + 1;
+        else high = middle;
+    }
+    return low < end && low->key.m == key->m && low->key.n == key->n ? low : NULL;
+}
+
+static struct winner *exact_match(struct winner *winner, const struct key *key) {
+    for (; winner < table->winners + table->winner_count && winner->key.m == key->m; winner++)
+        if (!memcmp(&winner->key, key, KEY_MATCH_BYTES)) return winner;
+    return NULL;
+}
+
+static int library_fits(const struct blas *lt) {
+    if (lt->version == table->library_version) return 1;
+    if (!COUNT(table->mismatched))
+        fprintf(stderr,
+                "warning: the tuning was made for cuBLASLt version %lld and this program loads %lld, "
+                "so it changes nothing. Tune again with: kernelscope optimize\n",
+                (long long)table->library_version, (long long)lt->version);
+    return 0;
+}
+
+static int device_fits(void) {
+    static int verdicts[MAX_DEVICES];
+    const struct driver *cu = driver();
+    int device, sm_count = 0;
+    if (!cu || cu->cuCtxGetDevice(&device) || device >= MAX_DEVICES) return 0;
+    int verdict = __atomic_load_n(&verdicts[device], __ATOMIC_RELAXED);
+    if (verdict) return verdict > 0;
+    char name[sizeof table->gpu] = "";
+    cu->cuDeviceGetName(name, sizeof name, device);
+    cu->cuDeviceGetAttribute(&sm_count, KS_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    int fits = sm_count == table->sm_count && !strncmp(name, table->gpu, sizeof name);
+    __atomic_store_n(&verdicts[device], fits ? 1 : -1, __ATOMIC_RELAXED);
+    if (!fits && !COUNT(table->mismatched))
+        fprintf(stderr, "warning: the tuning was made for the %s, so it changes nothing on GPU %d, the %s\n",
+                table->gpu, device, name);
+    return fits;
+}
+
+/* Tells whether the call is over: done, or failed past the point where cuBLAS could redo it. */
+static int run_winner(struct call *call, struct winner *winner, const struct operands *operands,
+                      const struct capture *capture) {
+    size_t needed = (size_t)winner->scratch_bytes;
+    int borrows = needed > (size_t)call->key.workspace || (needed && (uintptr_t)operands->workspace % 256);
+    char *scratch = borrows ? borrow_scratch(needed, operands->stream, capture) : operands->workspace;
+    if (borrows && !scratch) {
+        COUNT(winner->declined);
+        return 0;
+    }
+    int wrote = 0;
+    call->status = run_plan(call->blas, table, winner, operands, scratch, &wrote);
+    if (borrows) return_scratch(scratch, operands->stream, capture);
+    if (!call->status) return 1;
+    __atomic_store_n(&winner->state, FAILED, __ATOMIC_RELAXED);
+    return wrote && !call->key.beta_zero && !call->key.out_of_place;
+}
+
+static void start_trial(struct call *call, struct winner *winner, const struct capture *capture) {
+    /* A captured call does not run now, so there is nothing to compare. */
+    if (capture->active || !(call->trial = clone_output(call))) {
+        COUNT(winner->declined);
+        return;
+    }
+    struct operands operands = call->operands;
+    if (operands.pointer[C] == operands.pointer[D]) operands.pointer[C] = call->trial;
+    operands.pointer[D] = call->trial;
+    if (run_winner(call, winner, &operands, capture) && !call->status) call->on_trial = winner;
+}
+
+static int reroute(struct call *call, struct winner *winner) {
+    int64_t state = __atomic_load_n(&winner->state, __ATOMIC_RELAXED);
+    if (state == DIFFERED || state == FAILED) return 0;
+    const struct driver *cu = driver();
+    /* Loading code and allocating are safe during a capture, but the default mode forbids them. */
+    int mode = KS_CU_STREAM_CAPTURE_MODE_RELAXED, status = 0, served = 0;
+    cu->cuThreadExchangeStreamCaptureMode(&mode);
+    struct capture capture = {0};
+    if (!cu->cuStreamGetCaptureInfo_v2(call->operands.stream, &status, &capture.id, &capture.graph, NULL, NULL) &&
+        status <= KS_CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        capture.active = status;
+        if (table->verify && state == UNCHECKED) start_trial(call, winner, &capture);
+        else if ((served = run_winner(call, winner, &call->operands, &capture))) COUNT(winner->rerouted);
+    }
+    cu->cuThreadExchangeStreamCaptureMode(&mode);
+    return served;
+}
+
+int begin_call(struct call *call) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (depth++) return 0;
+    pthread_once(&once, open_table);
+    const struct observer *agent = observer;
+    if (!table && !agent) return 0;
+    if (!call->operands.handle || (call->key.direct && !(call->operation && call->layout[D]))) return 0;
+    if (!(call->blas = blas(call->major, !call->key.direct))) return 0;
+
+    if (call->key.direct) read_lt_size(call);
+    struct winner *winner = NULL;
+    if (table) {
+        COUNT(table->calls);
+        if (library_fits(call->blas)) winner = first_of_size(&call->key);
+    }
+    if (!winner && !agent) return 0;
+    complete_key(call);
+    if ((call->observed = agent != NULL)) agent->call_begins(&call->key);
+    return winner && (winner = exact_match(winner, &call->key)) && device_fits() && reroute(call, winner);
+}
+
+int end_call(struct call *call) {
+    if (call->observed) observer->call_ends();
+    if (call->trial) {
+        int mode = KS_CU_STREAM_CAPTURE_MODE_RELAXED;
+        driver()->cuThreadExchangeStreamCaptureMode(&mode);
+        if (call->on_trial && !call->status) {
+            int64_t verdict = compare_outputs(call, call->trial), unchecked = UNCHECKED;
+            /* Another thread's or process's objection must stand. */
+            if (verdict == DIFFERED) __atomic_store_n(&call->on_trial->state, DIFFERED, __ATOMIC_RELAXED);
+            else __atomic_compare_exchange_n(&call->on_trial->state, &unchecked, verdict, 0, __ATOMIC_RELAXED,
+                                             __ATOMIC_RELAXED);
+        }
+        driver()->cuStreamSynchronize(call->operands.stream);
+        free_clone(call->trial);
+        driver()->cuThreadExchangeStreamCaptureMode(&mode);
+    }
+    depth--;
+    return call->status;
+}

@@ -1,0 +1,33 @@
+"""What `optimize` found, as stored in optimize.json."""
+
+import msgspec
+
+from kernelscope.core.comparison import Comparison
+from kernelscope.core.stored import StoredFormat
+from kernelscope.launch.trial import Measure
+from kernelscope.launch.tuned import Routing
+
+MANIFEST = "optimize.json"
+
+
+class Optimization(msgspec.Struct, frozen=True, kw_only=True):
+    """`speedup` is the program's own metric's if there is one, else the GPU time's.
+
+    With no winner there is nothing to compare: the measures are None, and `speedup` is exactly 1.
+    """
+
+    speedup: Comparison = Comparison(1, 1, 1, "same")
+    gpu_time: Measure | None = None
+    wall_time: Measure | None = None
+    metric: Measure | None = None
+    # Of the last tuned run.
+    routing: Routing = Routing()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def measures(self) -> list[Measure]:
+        """The figures that were compared, the one behind `speedup` first."""
+        return [measure for measure in (self.metric, self.gpu_time, self.wall_time) if measure]
+
+
+FORMAT = StoredFormat("optimization", 1, Optimization)

@@ -1,0 +1,128 @@
+"""Reads what the agent left of one process, and ties each dispatch to its GEMM call and its code."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelscope.core.environment import Gpu, Library
+from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.libraries import version_text
+from kernelscope.gemm.cuda.wire import decode_key
+
+Column = NDArray[np.int64]
+
+_DISPATCH_COLUMNS = (
+    *("kernel", "start_ns", "end_ns", "device", "stream", "grid_x", "grid_y", "grid_z"),
+    *("block_x", "block_y", "block_z", "registers", "shared_bytes", "graph_node", "correlation"),
+)
+# A launch's row and a node's row both end in these.
+_CALL, _GEMM, _MODULE = 2, 3, 4
+
+
+@dataclass
+class Events:
+    """A process's lines of text. Names and GEMMs are keyed by the agent's numbers."""
+
+    kernels: dict[int, str] = field(default_factory=dict)
+    gemms: dict[int, Gemm] = field(default_factory=dict)
+    # By the process's own ordinal: the GPU's identity and its description.
+    devices: dict[int, tuple[str, Gpu]] = field(default_factory=dict)
+    libraries: dict[str, Library] = field(default_factory=dict)
+    dropped: int = 0
+    # One-word events such as `end`, each with its detail.
+    marks: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Spool:
+    """One process's dispatches. Their `gemm_call` indexes `call_gemms`, or is -1."""
+
+    folder: Path
+    pid: int
+    events: Events
+    dispatches: dict[str, Column]
+    call_gemms: Column
+    dropped: int
+
+
+def read_events(folder: Path) -> Events:
+    """Read a process's events, less a last line that a kill cut short."""
+    events = Events()
+    for line in _content(folder / "events").decode(errors="replace").split("\n")[:-1]:
+        kind, *fields = line.split("\t")
+        if kind == "kernel":
+            events.kernels[int(fields[0])] = "\t".join(fields[1:])
+        elif kind == "gemm":
+            events.gemms[int(fields[0])] = decode_key([int(word) for word in fields[1:]])
+        elif kind == "device":
+            ordinal, identity, arch, sm_count, memory, name = fields
+            gpu = Gpu(name=name, arch=arch, compute_units=int(sm_count), memory_bytes=int(memory))
+            events.devices[int(ordinal)] = identity, gpu
+        elif kind == "library":
+            name, number = fields[0], int(fields[1])
+            version = version_text(number) if number >= 10000 else str(number)
+            events.libraries[name] = Library(name=name, version=version, path=str(Path(fields[2]).absolute()))
+        elif kind == "dropped":
+            events.dropped += int(fields[0])
+        else:
+            events.marks[kind] = " ".join(fields)
+    return events
+
+
+def read_spool(folder: Path) -> Spool:
+    """Read a process's folder. Dispatches gain `gemm_call` and `module`, the newest that may hold their code."""
+    events = read_events(folder)
+    rows = _rows(folder / "dispatches", len(_DISPATCH_COLUMNS))
+    finished = (rows[:, 1] > 0) & (rows[:, 2] >= rows[:, 1]) & np.isin(rows[:, 0], list(events.kernels))
+    columns = dict(zip(_DISPATCH_COLUMNS, rows[finished].T, strict=True))
+    correlation, node = columns.pop("correlation"), columns["graph_node"]
+
+    launches = _rows(folder / "launches", 5)
+    launches = launches[launches[:, 1] == 0]
+    causes = _launch_of(launches, correlation)
+    causes[node != 0] = _captured_launch_of(_rows(folder / "nodes", 5), node[node != 0])
+    columns["module"] = causes[:, _MODULE]
+
+    # A captured call runs once for each replay, and a replay is one correlation id.
+    runs = np.concatenate([np.where(node != 0, correlation, 0), np.zeros(len(launches), np.int64)])
+    calls = np.concatenate([causes, launches])
+    made = np.isin(calls[:, _GEMM], list(events.gemms))
+    _, first, number = np.unique(
+        runs[made] << 32 | calls[made, _CALL], return_index=True, return_inverse=True
+    )
+    call_of = np.full(len(calls), -1)
+    call_of[made] = number
+    columns["gemm_call"] = call_of[: len(causes)]
+
+    unreported = int((~np.isin(launches[:, 0], rows[:, -1])).sum())
+    dropped = max(events.dropped, unreported) + int((~finished).sum())
+    pid = int(folder.name.partition("-")[0])
+    return Spool(folder, pid, events, columns, calls[made, _GEMM][first], dropped)
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
+
+
+def _rows(path: Path, width: int) -> Column:
+    content = _content(path)
+    return np.frombuffer(content, np.int64, len(content) // (8 * width) * width).reshape(-1, width)
+
+
+def _launch_of(launches: Column, correlation: Column) -> Column:
+    ordered = np.concatenate([launches[np.argsort(launches[:, 0])], np.zeros((1, 5), np.int64)])
+    found: Column = ordered[np.searchsorted(ordered[:-1, 0], correlation)]
+    found[found[:, 0] != correlation] = 0
+    return found
+
+
+def _captured_launch_of(nodes: Column, node: Column) -> Column:
+    origins: dict[int, list[int]] = {}
+    nothing = [0] * 5
+    for row in nodes.tolist():
+        origins[row[0]] = origins.get(row[1], nothing) if row[1] else row
+    distinct, index = np.unique(node, return_inverse=True)
+    found = np.array([origins.get(one, nothing) for one in distinct.tolist()], np.int64).reshape(-1, 5)
+    return found[index]

@@ -1,0 +1,169 @@
+"""Runs a program with and without a tuning, in turns, and compares the runs."""
+
+import math
+import re
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.comparison import Better, Comparison, compare
+from kernelscope.core.environment import Environment
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.files import open_text
+from kernelscope.core.programs import describe_exit
+from kernelscope.gemm.cuda.tuning import read_tuning
+from kernelscope.launch.cupti import recorder
+from kernelscope.launch.program import run_program
+from kernelscope.launch.tuned import Routing, router
+from kernelscope.profile.busy import busy_time
+from kernelscope.profile.capture import write_capture
+
+_RATE = re.compile(r"/\s*s(ec(ond)?)?\b|per sec|throughput|flop|\b[fqt]ps\b", re.IGNORECASE)
+_TIME = re.compile(r"(\b|\d)([munµ]?s|sec(onds?)?)\b|time|latency|elapsed|took", re.IGNORECASE)
+
+
+class Measure(msgspec.Struct, frozen=True, kw_only=True):
+    """One figure from each run. `speedup` is above 1 where the tuned runs are better."""
+
+    name: str
+    better: Better
+    before: list[float]
+    after: list[float]
+    speedup: Comparison
+
+
+def measure(name: str, before: Sequence[float], after: Sequence[float], better: Better = "lower") -> Measure:
+    """Compare runs that were taken in pairs."""
+    speedup = compare(before, after) if better == "higher" else compare(after, before)
+    return Measure(name=name, better=better, before=list(before), after=list(after), speedup=speedup)
+
+
+class Metric:
+    """A figure that the program prints: the first group, or the whole, of a pattern's last match."""
+
+    def __init__(self, pattern: str) -> None:
+        try:
+            self._pattern = re.compile(pattern)
+        except re.error as error:
+            raise InputError(f"--metric {pattern!r} is not a regular expression: {error}") from None
+
+    def read(self, log: Path) -> float:
+        """Find the figure in a run's output."""
+        text = self._match(log)[min(self._pattern.groups, 1)] or ""
+        try:
+            value = float(text.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", text) else text)
+        except ValueError:
+            value = math.nan
+        if not 0 < value < math.inf:
+            raise InputError(
+                f"--metric finds {text!r} in {log}, which is not a positive number. Put it in a group"
+            )
+        return value
+
+    def direction(self, log: Path) -> Better:
+        """Tell a rate from a time by the words around the figure."""
+        match = self._match(log)
+        for text in (match[0], " ".join([match[0], *match.string[match.end() :].split()[:1]]), match.string):
+            rate, time = _RATE.search(text), _TIME.search(_RATE.sub(" ", text))
+            if bool(rate) != bool(time):
+                return "higher" if rate else "lower"
+        raise InputError(
+            f"is more or less better in {match.string.strip()!r}? Say so with --better higher or lower"
+        )
+
+    def _match(self, log: Path) -> re.Match[str]:
+        last = None
+        with open_text(log) as lines:
+            for line in lines:
+                last = [last, *self._pattern.finditer(line)][-1]
+        if not last:
+            raise InputError(
+                f"--metric {self._pattern.pattern!r} matches nothing that the program printed. See {log}"
+            )
+        return last
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one run took. `troubles` are the reasons to doubt its GPU time."""
+
+    log: Path
+    wall_ns: int
+    gpu_ns: int
+    gemm_calls: int
+    stopped: bool
+    troubles: tuple[str, ...]
+    routing: Routing
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A program, and the part of each of its runs that counts. Their output goes to files in `logs`."""
+
+    command: Sequence[str]
+    machine: Environment
+    logs: Path
+    skip: float = 0
+    duration: float | None = None
+
+    def run(
+        self, name: str, *, tuning: Path | None = None, verify: bool = False, keep: Path | None = None
+    ) -> Run:
+        """Run the program once, recorded. `keep` is where to store the capture."""
+        log = self.logs / f"{name}.log"
+        with ExitStack() as stack:
+            recording = stack.enter_context(
+                recorder(log, skip=self.skip, duration=self.duration, code=bool(keep))
+            )
+            routes = (
+                stack.enter_context(router(read_tuning(tuning), tuning, verify=verify)) if tuning else None
+            )
+            output = stack.enter_context(log.open("wb"))
+            ending = run_program(
+                self.command,
+                {**recording.variables, **(routes.variables if routes else {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                should_stop=None if self.duration is None else recording.is_over,
+            )
+            capture = recording.capture(self.command, ending, self.machine)
+            if keep:
+                write_capture(capture, keep)
+            routing = routes.routing() if routes else Routing()
+        if ending.interrupted:
+            raise KeyboardInterrupt
+        if ending.shell_code:
+            said = "".join(f"\n  {line}" for line in _last_lines(log))
+            raise KernelscopeError(f"the program {describe_exit(ending.code)}. Its output is in {log}{said}")
+        if not len(capture.dispatches):
+            raise KernelscopeError(f"nothing was recorded: {'; '.join(capture.info.notes)}")
+        doubtful = capture.info.partial or capture.info.dropped_records
+        return Run(
+            log=log,
+            wall_ns=ending.wall_ns,
+            gpu_ns=busy_time(capture.dispatches),
+            gemm_calls=len(capture.gemm_calls),
+            stopped=ending.stopped,
+            troubles=capture.info.notes if doubtful else (),
+            routing=routing,
+        )
+
+
+def _last_lines(log: Path) -> list[str]:
+    with log.open("rb") as stream:
+        stream.seek(max(log.stat().st_size - 2000, 0))
+        return stream.read().decode(errors="replace").splitlines()[-5:]
+
+
+def compare_gpu_time(before: Sequence[Run], after: Sequence[Run]) -> Measure:
+    """Compare the time that the GPUs were busy, for each GEMM call where the runs did unequal work."""
+    counts = {run.gemm_calls for run in (*before, *after)}
+    if len(counts) == 1 or 0 in counts:
+        return measure("GPU time", [run.gpu_ns for run in before], [run.gpu_ns for run in after])
+    each = [[run.gpu_ns / run.gemm_calls for run in runs] for runs in (before, after)]
+    return measure("GPU time per GEMM call", each[0], each[1])

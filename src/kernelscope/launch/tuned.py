@@ -1,0 +1,90 @@
+"""Hands a tuning to the interposer, and reads back what it did."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.tuning import Tuning, stored_code
+from kernelscope.gemm.cuda.wire import WinnerState, decode_counts, encode_key, encode_table
+from kernelscope.launch.build import preload_variables
+
+
+class WinnerUse(msgspec.Struct, frozen=True, kw_only=True):
+    """What became of one winner. `declined` calls matched it, and went to cuBLAS all the same."""
+
+    gemm: Gemm
+    state: WinnerState
+    rerouted: int
+    declined: int
+
+
+class Routing(msgspec.Struct, frozen=True, kw_only=True):
+    """How many of a program's GEMM calls went to winners. `mismatched`: another GPU or library was met."""
+
+    calls: int = 0
+    rerouted: int = 0
+    mismatched: bool = False
+    winners: tuple[WinnerUse, ...] = ()
+
+    def warnings(self) -> Iterator[str]:
+        """Say what did not go as the tuning meant."""
+        for use in self.winners:
+            if use.state == "differed":
+                yield f"the winner of {use.gemm.label} was dropped: its result differed from cuBLAS's"
+            elif use.state == "failed":
+                yield f"the winner of {use.gemm.label} was dropped: it could not be launched"
+            elif use.declined:
+                yield (
+                    f"{use.declined:,} calls of {use.gemm.label} went to cuBLAS: scratch memory ran out, "
+                    "or they were captured into a graph before any could be verified"
+                )
+        if (
+            self.mismatched
+            or self.rerouted
+            or any(u.declined or u.state != "unchecked" for u in self.winners)
+        ):
+            return
+        if not self.calls:
+            yield (
+                "no call was rerouted: no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one "
+                "that the program reaches through dlsym, cannot be interposed"
+            )
+        else:
+            yield f"no call was rerouted: none of the program's {self.calls:,} GEMM calls has a winner in the tuning"
+
+
+class Router:
+    """One run's table of winners, which all the program's processes map and count in."""
+
+    def __init__(self, path: Path, tuning: Tuning) -> None:
+        self._path, self._tuning = path, tuning
+        self.variables = {**preload_variables(), "KERNELSCOPE_TABLE": str(path)}
+
+    def routing(self) -> Routing:
+        """Read the counters."""
+        counts = decode_counts(self._path.read_bytes())
+        uses = []
+        for gemm, _ in self._tuning.plans:
+            own = counts.winners[encode_key(gemm)]
+            uses.append(WinnerUse(gemm=gemm, state=own.state, rerouted=own.rerouted, declined=own.declined))
+        rerouted = sum(use.rerouted for use in uses)
+        return Routing(
+            calls=counts.calls, rerouted=rerouted, mismatched=counts.mismatched, winners=tuple(uses)
+        )
+
+
+@contextmanager
+def router(tuning: Tuning, folder: Path, *, verify: bool = False) -> Iterator[Router]:
+    """Prepare one tuned run with the tuning that was read from `folder`."""
+    table = encode_table(
+        tuning.plans, partial(stored_code, folder), tuning.gpu, tuning.library_version, verify=verify
+    )
+    with tempfile.NamedTemporaryFile(prefix="kernelscope-table-") as file:
+        file.write(table)
+        file.flush()
+        yield Router(Path(file.name), tuning)

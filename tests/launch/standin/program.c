@@ -1,0 +1,70 @@
+/* A user's program, scripted by its arguments. Each product prints whether its result is right. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int cuInit(unsigned), cuptiActivityRegisterCallbacks(void *, void *);
+int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *, float *, int);
+int cublasLtMatmulDescCreate(void **, int, int), cublasLtMatrixLayoutCreate(void **, int, int64_t, int64_t, int64_t);
+int cublasLtMatmul(void *, void *, float *, float *, void *, float *, void *, float *, float *, void *, float *, void *,
+                   void *, void *, size_t, void *);
+void standin_launch(const char *), standin_capture(int), standin_replay(void);
+const char *standin_load(const char *, const char *);
+
+static int math_mode, offset, direct;
+static float beta;
+
+static void product(int n, float fill) {
+    float a[256] __attribute__((aligned(16))), b[256] __attribute__((aligned(16))), c[256] __attribute__((aligned(16)));
+    float alpha = 2;
+    for (int i = 0; i < 256; i++) a[i] = fill, b[i] = 1, c[i] = 5;
+    if (direct) {
+        void *operation, *layout;
+        cublasLtMatmulDescCreate(&operation, 68, 0);
+        cublasLtMatrixLayoutCreate(&layout, 0, n, n, n);
+        cublasLtMatmul(&math_mode, operation, &alpha, a + offset, layout, b, layout, &beta, c, layout, c, layout, 0, 0, 0, 0);
+    } else cublasSgemm_v2(&math_mode, 0, 0, n, n, n, &alpha, a + offset, n, b, n, &beta, c, n);
+    int right = 1;
+    for (int i = 0; i < n * n; i++) right &= c[i] == 2 * n * fill + 5 * beta;
+    puts(right ? "right" : "wrong");
+}
+
+static void *many_products(void *fill) {
+    for (int i = 0; i < 25; i++) product(8, (uintptr_t)fill);
+    return NULL;
+}
+
+int main(int count, char **words) {
+    const char *functions[8];
+    int loaded = 0;
+    cuInit(0);
+    for (char **word = words + 1; *word; word++) {
+#define ON(name) if (!strcmp(*word, name))
+        ON("launch") standin_launch(*++word);
+        else ON("load") functions[loaded++] = standin_load(word[1], word[2]), word += 2;
+        else ON("call") standin_launch(functions[atoi(*++word)]);
+        else ON("gemm") product(atoi(*++word), 3);
+        else ON("beta") beta = 1;
+        else ON("tf32") math_mode = 3;
+        else ON("offset") offset = 1;
+        else ON("direct") direct = 1;
+        else ON("capture") standin_capture(1);
+        else ON("end") standin_capture(0);
+        else ON("replay") standin_replay();
+        else ON("profile") cuptiActivityRegisterCallbacks(NULL, NULL);
+        else ON("sleep") usleep(1000 * atoi(*++word));
+        else ON("serve") for (;;) standin_launch("request"), usleep(1000);
+        else ON("raise") raise(atoi(*++word));
+        else ON("exit") exit(atoi(*++word));
+        else ON("_exit") _exit(0);
+        else ON("threads") {
+            pthread_t threads[4];
+            for (uintptr_t i = 0; i < 4; i++) pthread_create(&threads[i], NULL, many_products, (void *)i);
+            for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+        } else abort();
+    }
+}

@@ -1,0 +1,37 @@
+"""Tunings for the stand-in cuBLAS of tests/launch."""
+
+import msgspec
+
+from kernelscope.core.comparison import Comparison
+from kernelscope.core.environment import Gpu
+from kernelscope.core.gemm import CublasCall, dense_gemm
+from kernelscope.gemm.cuda.plan import OPERANDS, LibraryStep, Plan
+from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning, Winner, write_tuning
+
+RIGHT, WRONG, FAILS = 1, 2, 3
+GPU = Gpu(name="Stand-in", arch="sm_90", compute_units=132)
+
+
+def tuned_with(gemm, plan):
+    speedup = Comparison(4, 3.9, 4.1, "better")
+    winner = Winner(
+        source="test", name="<b>", time_ns=1000, speedup=speedup, error=0, default_error=0, plan=plan
+    )
+    return TunedGemm(gemm=gemm, default_ns=4000, winner=winner)
+
+
+def library_tuning(folder, algo=RIGHT, scratch=0, beta_zero=True):
+    """Write a tuning whose winners are for 8x8x8 and, so that the table must be searched, for other sizes."""
+    gemms = []
+    for size in (9, 8, 2, 30):
+        gemm = msgspec.structs.replace(
+            dense_gemm(size, size, size, "f32"), beta_zero=beta_zero, cublas=CublasCall()
+        )
+        arguments = (*OPERANDS, ("scratch", 0))
+        step = LibraryStep(
+            gemm=gemm, algo=f"{algo:02x}".ljust(128, "0"), workspace_bytes=scratch, arguments=arguments
+        )
+        gemms.append(tuned_with(gemm, Plan((step,), scratch)))
+    tuning = Tuning(gpu=GPU, library_version=130100, gemms=tuple(gemms))
+    write_tuning(tuning, folder)
+    return tuning
