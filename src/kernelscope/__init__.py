@@ -11,15 +11,25 @@ __all__ = [
     "InputError",
     "KernelscopeError",
     "analyze",
+    "apply",
+    "demo",
     "doctor",
     "list_gemms",
     "open_capture",
+    "optimize",
+    "record",
+    "tune_gemms",
 ]
 
 if TYPE_CHECKING:
     from kernelscope.api.analyze import analyze
+    from kernelscope.api.apply import apply
+    from kernelscope.api.demo import demo
     from kernelscope.api.doctor import doctor
     from kernelscope.api.gemm_list import list_gemms
+    from kernelscope.api.gemm_tune import tune_gemms
+    from kernelscope.api.optimize import optimize
+    from kernelscope.api.record import record
     from kernelscope.core.comparison import Comparison
     from kernelscope.core.errors import InputError, KernelscopeError
     from kernelscope.core.gemm import Gemm
@@ -34,9 +44,14 @@ else:
         "InputError": "core.errors",
         "KernelscopeError": "core.errors",
         "analyze": "api.analyze",
+        "apply": "api.apply",
+        "demo": "api.demo",
         "doctor": "api.doctor",
         "list_gemms": "api.gemm_list",
         "open_capture": "profile.readers",
+        "optimize": "api.optimize",
+        "record": "api.record",
+        "tune_gemms": "api.gemm_tune",
     }
 
     def __getattr__(name: str) -> object:

@@ -15,9 +15,14 @@ from kernelscope.core.errors import InputError, KernelscopeError
 # Modules of this package, in the order of the help. Each has `register(commands)`.
 # `gemm_list` is the command `gemm list`: its first word names a group.
 COMMANDS = (
+    "optimize",
+    "demo",
     "doctor",
+    "record",
     "analyze",
+    "apply",
     "gemm_list",
+    "gemm_tune",
 )
 GROUPS = {
     "gemm": "list and tune matrix products",

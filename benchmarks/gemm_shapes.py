@@ -1,0 +1,95 @@
+"""Times the bf16 linear layers of nvidia_shapes.csv from PyTorch, with cuBLAS's choice and through `apply`.
+
+A time is the median of CUDA-graph replays of 40 calls on random data, with the weights rotated through more
+memory than the L2 holds. Needs an NVIDIA GPU and PyTorch. It resumes from FOLDER.
+
+    python benchmarks/gemm_shapes.py FOLDER [--budget SECONDS]
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+from pathlib import Path
+from statistics import geometric_mean, median
+
+from turns import KERNELSCOPE, Rival, serve, take_turns
+
+CALLS = 40
+with (Path(__file__).parent / "nvidia_shapes.csv").open() as file:
+    SHAPES = [
+        (row["class"], [int(row[size]) for size in ("rows", "out_features", "in_features")])
+        for row in csv.DictReader(file)
+    ]
+
+
+def be_pytorch():
+    import torch
+
+    held = {}
+
+    def prepare(rows, outputs, inputs):
+        held.clear()
+        torch.manual_seed(0)
+        copies = -(-3 * torch.cuda.get_device_properties(0).L2_cache_size // (2 * outputs * inputs))
+        weights = [
+            torch.randn(outputs, inputs, device="cuda", dtype=torch.bfloat16) for _ in range(max(copies, 2))
+        ]
+        x = torch.randn(rows, inputs, device="cuda", dtype=torch.bfloat16)
+        torch.nn.functional.linear(x, weights[0])
+        # Small weights need several graphs to get through all their copies.
+        graphs = [torch.cuda.CUDAGraph() for _ in range(-(-len(weights) // CALLS))]
+        for number, graph in enumerate(graphs):
+            with torch.cuda.graph(graph):
+                for call in range(number * CALLS, (number + 1) * CALLS):
+                    y = None
+                    y = torch.nn.functional.linear(x, weights[call % len(weights)])
+            graph.replay()
+        held.update(graphs=graphs, operands=(x, weights, y))
+        wanted = x.double() @ weights[call % len(weights)].double().T
+        return float((y - wanted).norm() / wanted.norm())
+
+    def time():
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(7)]
+        for number, event in enumerate(events):
+            held["graphs"][number % len(held["graphs"])].replay()
+            event.record()
+        torch.cuda.synchronize()
+        return median(map(torch.cuda.Event.elapsed_time, events, events[1:])) * 1e3 / CALLS
+
+    serve(prepare=prepare, time=time)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--budget", default=str(6 * len(SHAPES)))
+    args = parser.parse_args()
+    capture, tuning = args.folder / "capture", args.folder / "tuning"
+    pytorch = [sys.executable, __file__, "--serve"]
+    default = Rival(pytorch)
+    if not capture.exists():
+        recorded = Rival([*KERNELSCOPE, "record", "-o", capture, "--", *pytorch])
+        for _, shape in SHAPES:
+            recorded.ask("prepare", *shape)
+        recorded.close()
+    subprocess.run([*KERNELSCOPE, "gemm", "tune", capture, "-o", tuning, "--budget", args.budget], check=True)
+    rivals = [default, Rival([*KERNELSCOPE, "apply", tuning, "--", *pytorch])]
+    gains = {}
+    print(f"{'class':8} {'rows x out x in':>20} {'cuBLAS us':>10} {'apply us':>10} {'speed-up':>8}  errors")
+    for kind, shape in SHAPES:
+        errors = [rival.ask("prepare", *shape) for rival in rivals]
+        before, after = map(median, take_turns(rivals, ["time"], 6))
+        gains.setdefault(kind, []).append(before / after)
+        size = " x ".join(map(str, shape))
+        print(
+            f"{kind:8} {size:>20} {before:10.1f} {after:10.1f} {before / after:8.3f}  {errors[0]:.2e} {errors[1]:.2e}"
+        )
+    for rival in rivals:
+        rival.close()
+    for kind, ratios in gains.items():
+        print(f"{kind}: geometric mean {geometric_mean(ratios):.3f}, least {min(ratios):.3f}")
+
+
+if __name__ == "__main__":
+    be_pytorch() if "--serve" in sys.argv else main()

@@ -1,0 +1,148 @@
+"""The main job: record a program, tune its GEMMs, run it with and without the tuning, and report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.api.gemm_tune import tune_gemms
+from kernelscope.core.comparison import Better
+from kernelscope.core.errors import InputError, require_extra
+from kernelscope.core.files import StrPath, check_replaceable
+from kernelscope.core.progress import Progress, silent
+from kernelscope.gemm.cuda import tuning as stored_tuning
+from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
+from kernelscope.gemm.inputs import add_capture
+from kernelscope.gemm.ranking import rank
+from kernelscope.gemm.workload import Workload
+from kernelscope.launch.cupti import require_nvidia_gpu
+from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization
+from kernelscope.launch.program import check_program
+from kernelscope.launch.trial import Metric, Run, Trial, compare_gpu_time, measure
+from kernelscope.profile import capture as stored_capture
+from kernelscope.profile.summary import summarise_kernels
+from kernelscope.report.optimization import write_optimization_page
+
+
+def optimize(
+    command: Sequence[str],
+    output: StrPath = "kernelscope-out",
+    *,
+    runs: int = 5,
+    metric: str | None = None,
+    better: Better | None = None,
+    budget: float | None = None,
+    scratch_mib: int = 256,
+    skip: float = 0,
+    duration: float | None = None,
+    progress: Progress = silent,
+) -> Optimization:
+    """Make a program's GEMMs faster and measure the gain. Writes report.html, tuning/ and capture/ to `output`.
+
+    The program runs up to 2 + 2 x `runs` times. `metric` is a regular expression for a figure that it prints.
+    """
+    folder = Path(output)
+    check_program(command)
+    if runs < 2:
+        raise InputError("--runs must be at least 2: one pair of runs gives no interval")
+    figure = Metric(metric) if metric else None
+    check_replaceable(folder / "capture", stored_capture.MANIFEST, "capture")
+    check_replaceable(folder / "tuning", stored_tuning.MANIFEST, "tuning")
+    trial = Trial(command, require_nvidia_gpu("optimize"), folder / "runs", skip, duration)
+    require_extra("nvidia", "cuda.bindings", "optimize")
+
+    progress(
+        f"The program will run up to {2 + 2 * runs} times: once to record, once to verify, and {runs} times each "
+        f"with and without the tuning (--runs). Its side effects repeat. Its output goes to {trial.logs}."
+    )
+    progress("Recording")
+    first = trial.run("record", keep=folder / "capture")
+    if figure:
+        figure.read(first.log)
+        better = better or figure.direction(first.log)
+    notes = list(first.troubles)
+    if first.gemm_calls:
+        tuning = tune_gemms(
+            folder / "capture",
+            output=folder / "tuning",
+            budget=budget,
+            scratch_mib=scratch_mib,
+            progress=progress,
+        )
+    else:
+        notes.append(
+            "no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one reached through dlsym, is hidden"
+        )
+        tuning = Tuning(gpu=trial.machine.gpus[0], library_version=0)
+        if not (folder / "tuning" / stored_tuning.MANIFEST).exists():
+            write_tuning(tuning, folder / "tuning")
+    if tuning.plans:
+        progress("Verifying the winners on the program's own data")
+        tuning = _verify(trial, tuning, folder / "tuning", notes)
+    result = (
+        _compare(trial, folder / "tuning", runs, figure, better, progress) if tuning.plans else Optimization()
+    )
+    result = msgspec.structs.replace(result, notes=tuple(dict.fromkeys([*notes, *result.notes])))
+    FORMAT.write(folder / MANIFEST, result)
+    write_report(folder, folder / "report.html")
+    return result
+
+
+def write_report(folder: Path, page: Path, notice: str = "") -> None:
+    """Make the page of an `optimize` folder."""
+    capture = stored_capture.read_capture(folder / "capture")
+    workload = Workload()
+    add_capture(capture, workload)
+    result, tuning = FORMAT.read(folder / MANIFEST), read_tuning(folder / "tuning")
+    write_optimization_page(
+        page, result, capture, summarise_kernels(capture.dispatches), rank(workload), tuning, notice
+    )
+
+
+def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tuning:
+    routing = trial.run("verify", tuning=folder, verify=True).routing
+    notes += routing.warnings()
+    reasons = {
+        "differed": "its winner differed from cuBLAS on live data",
+        "failed": "its winner did not launch",
+    }
+    dropped = {use.gemm: reasons[use.state] for use in routing.winners if use.state in reasons}
+    kept = (
+        msgspec.structs.replace(tuned, winner=None, note=dropped[tuned.gemm])
+        if tuned.gemm in dropped
+        else tuned
+        for tuned in tuning.gemms
+    )
+    tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
+    write_tuning(tuning, folder)
+    return tuning
+
+
+def _compare(
+    trial: Trial, tuning: Path, runs: int, figure: Metric | None, better: Better | None, progress: Progress
+) -> Optimization:
+    before: list[Run] = []
+    after: list[Run] = []
+    for pair in range(runs):
+        # Taking turns at going first cancels what a run leaves to the next, such as a warm card.
+        for tuned in (False, True) if pair % 2 == 0 else (True, False):
+            progress(f"Comparing, pair {pair + 1} of {runs}", len(before) + len(after), 2 * runs)
+            name = f"{pair + 1}-{'after' if tuned else 'before'}"
+            (after if tuned else before).append(trial.run(name, tuning=tuning if tuned else None))
+    gpu_time, wall_time, metric = compare_gpu_time(before, after), None, None
+    if not any(run.stopped for run in before + after):
+        wall_time = measure("wall time", [run.wall_ns for run in before], [run.wall_ns for run in after])
+    if figure and better:
+        values = [[figure.read(run.log) for run in side] for side in (before, after)]
+        metric = measure("the program's metric", values[0], values[1], better)
+    return Optimization(
+        speedup=(metric or gpu_time).speedup,
+        gpu_time=gpu_time,
+        wall_time=wall_time,
+        metric=metric,
+        routing=after[-1].routing,
+        notes=(
+            *(trouble for run in before + after for trouble in run.troubles),
+            *after[-1].routing.warnings(),
+        ),
+    )

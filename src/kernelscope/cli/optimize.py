@@ -1,0 +1,56 @@
+"""`kernelscope optimize`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from kernelscope.cli.gemm_tune import add_limits
+from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json
+from kernelscope.cli.record import add_window
+
+
+def register(commands: Subcommands) -> None:
+    summary = "make an unmodified program's GEMMs faster, and measure the gain"
+    parser = add_command(commands, "optimize", summary, run, takes_program=True)
+    parser.usage = "%(prog)s [options] -- PROGRAM [ARGUMENT ...]"
+    parser.add_argument(
+        "-o", "--output", default="kernelscope-out", metavar="DIR", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--runs",
+        type=positive_int,
+        default=5,
+        metavar="N",
+        help="timed runs on each side (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--metric", metavar="REGEX", help="a figure that the program prints, as in '([0-9.]+) ms'"
+    )
+    parser.add_argument(
+        "--better", choices=["higher", "lower"], help="of the metric (default: from its unit)"
+    )
+    add_limits(parser)
+    add_window(parser)
+
+
+def run(args: Namespace) -> None:
+    from kernelscope.api.optimize import optimize
+    from kernelscope.report.optimization import print_optimization
+    from kernelscope.report.terminal import show_progress
+
+    with show_progress() as progress:
+        result = optimize(
+            args.program,
+            args.output,
+            runs=args.runs,
+            metric=args.metric,
+            better=args.better,
+            budget=args.budget,
+            scratch_mib=args.scratch,
+            skip=args.skip,
+            duration=args.duration,
+            progress=progress,
+        )
+    if args.json:
+        print_json(result)
+    else:
+        print_optimization(result, Path(args.output), args.program)

@@ -1,0 +1,132 @@
+"""Every source's candidates, held against the float64 reference on a GPU."""
+
+import sys
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from kernelscope.core.environment import nvidia_gpus
+from kernelscope.core.gemm import CublasCall, dense_gemm
+from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.finals import find_fault
+from kernelscope.gemm.cuda.libraries import find_cuda_library
+from kernelscope.gemm.cuda.messages import Setup
+from kernelscope.gemm.cuda.plan import Plan
+from kernelscope.gemm.cuda.sources import SOURCES
+from kernelscope.gemm.cuda.sources.library import library_plan
+from kernelscope.gemm.cuda.supervisor import Supervisor
+from kernelscope.gemm.cuda.worker import Worker
+from kernelscope.launch.build import native_library
+
+pytestmark = pytest.mark.gpu
+
+DIRECT = CublasCall(api="cublaslt", workspace_bytes=1 << 20)
+RAGGED = {"cublaslt", "rewrite", "tiled"}
+FEW = {"cublaslt", "few-rows"}
+CASES = {
+    "TN bf16": (dense_gemm(5001, 520, 256, "bf16", "TN"), RAGGED),
+    "NN f16 beta": (replace(dense_gemm(333, 257, 1031, "f16", "NN"), beta_zero=False), RAGGED),
+    "NT f32 batch": (dense_gemm(131, 77, 259, "f32", "NT", 5), RAGGED),
+    "TT tf32": (replace(dense_gemm(301, 203, 517, "f32", "TT"), compute_type="tf32"), RAGGED),
+    "bias": (replace(dense_gemm(1003, 9, 512, "bf16", "TN"), bias_type="bf16", cublas=DIRECT), RAGGED | FEW),
+    "offset pointers": (
+        replace(
+            dense_gemm(256, 128, 512, "bf16", "TN"),
+            ldc=300,
+            ldd=300,
+            cublas=CublasCall(alignment=(2, 4, 8, 8, 16)),
+        ),
+        RAGGED,
+    ),
+    "out of place": (
+        replace(
+            dense_gemm(515, 300, 128, "f16", "NT"),
+            beta_zero=False,
+            ldc=520,
+            cublas=replace(DIRECT, out_of_place=True),
+        ),
+        RAGGED,
+    ),
+    "one row": (dense_gemm(1000, 1, 2056, "bf16", "TN"), FEW),
+    "few rows f32": (replace(dense_gemm(512, 3, 1028, "f32", "TN", 2), beta_zero=False), FEW),
+    "few rows f16": (dense_gemm(520, 21, 1000, "f16", "TN"), FEW),
+    "gelu": (
+        replace(dense_gemm(512, 256, 128, "bf16", "TN"), bias_type="bf16", activation="gelu", cublas=DIRECT),
+        {"cublaslt"},
+    ),
+    "fp8": (
+        replace(
+            dense_gemm(512, 256, 1024, "bf16", "TN"),
+            **{
+                "a_type": "f8e4m3",
+                "b_type": "f8e5m2",
+                "scale_a": "scalar",
+                "scale_b": "scalar",
+                "cublas": DIRECT,
+            },
+        ),
+        {"cublaslt"},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def setup():
+    library, interposer = str(find_cuda_library("cublasLt")), str(native_library("interposer"))
+    return Setup(
+        device=0, gpu=nvidia_gpus()[0], library=library, interposer=interposer, scratch_limit=4 << 20
+    )
+
+
+@pytest.fixture(scope="module")
+def worker(setup):
+    with ExitStack() as lifetime:
+        yield Worker(setup, lifetime, lambda report: None)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_candidates_are_as_accurate_as_cublas(worker, case):
+    gemm, wanted = CASES[case]
+    with ExitStack() as lifetime:
+        context = worker.context(lifetime)
+        sources = [make(gemm, context) for make in SOURCES]
+        bench = worker.bench(gemm, context, lifetime)
+        default = bench.check(None)
+        assert not default.flaw
+        assert 0 < default.error < {"bf16": 4e-3, "f16": 6e-4, "f32": 5e-4}[gemm.d_type]
+        candidates = [c for source in sources for c in (*source.essential(), *islice(source.further(), 10))]
+        ran = [candidate for candidate in candidates if bench.first_time(candidate)]
+        faults = {candidate.name: find_fault(gemm, bench.check(candidate), default) for candidate in ran}
+        assert not {name: fault for name, fault in faults.items() if fault}
+        assert {candidate.source for candidate in ran} >= wanted
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ([{"n": 255}], "not all written"),
+        ([{"ldc": 536, "ldd": 536, "n": 8}, {}], "outside its output"),
+        ([{"k": 1016}], "accurate"),
+    ],
+)
+def test_the_check_catches_wrong_plans(worker, changes, message):
+    gemm = replace(dense_gemm(512, 256, 1024, "bf16", "NN"), ldc=528, ldd=528)
+    with ExitStack() as lifetime:
+        context = worker.context(lifetime)
+        bench = worker.bench(gemm, context, lifetime)
+        others = [replace(gemm, **change) for change in changes]
+        steps = [library_plan(other, context.variants(other).suggestions(0)[0]).steps[0] for other in others]
+        wrong = Candidate("test", "wrong", Plan(tuple(steps)))
+        assert message in find_fault(gemm, bench.check(wrong), bench.check(None))
+
+
+def test_the_search_survives_a_fault_and_a_hang(setup, tmp_path, caplog):
+    command = [sys.executable, str(Path(__file__).parent / "troubled_worker.py")]
+    with Supervisor(setup, command, hang_seconds=2) as supervisor:
+        tuned = supervisor.search(dense_gemm(3001, 512, 512, "bf16", "TN"), 1, tmp_path / "journal")
+    assert "the candidate faults failed" in caplog.text
+    assert "the candidate spins hung" in caplog.text
+    assert tuned.winner
