@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from kernelscope import __version__
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import atomic_path, cache_folder
 from kernelscope.profile.readers.delimited import Header, Kind, read_columns
 
+# Raise this when a file's cells come to be parsed in another way.
+_LAYOUT = 1
 MIN_BYTES = 4 << 20
 MAX_CACHE_BYTES = 4 << 30
 
@@ -27,7 +28,7 @@ class ColumnCache:
         self._folder: Path | None = None
         stat = header.path.stat()
         if stat.st_size >= MIN_BYTES:
-            key = (__version__, str(header.path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            key = (_LAYOUT, str(header.path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
             # The cache only saves time: a full disk or a damaged entry must not stop the analysis.
             with contextlib.suppress(KernelscopeError, OSError, pa.ArrowException):
                 self._folder = cache_folder("profiles") / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
