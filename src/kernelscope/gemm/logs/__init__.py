@@ -15,13 +15,13 @@ from kernelscope.gemm.logs.format import LogFormat, Piece
 from kernelscope.gemm.logs.tunableop import TunableOpLog
 from kernelscope.gemm.workload import Workload
 
-# The last two look, when they finish, at what the others found.
+# A line goes to the first format that takes it. The last two finish by looking at what the others found.
 FORMATS: tuple[Callable[[], LogFormat], ...] = (
+    BenchLog,
     CublasLtLog,
     CublasLog,
-    BenchLog,
-    ResultsLog,
     TunableOpLog,
+    ResultsLog,
     ProfileLog,
     TraceLog,
 )

@@ -26,9 +26,8 @@ class ProfileLog:
         self._calls: Counter[Gemm] = Counter()
 
     def read(self, piece: Piece, workload: Workload) -> None:
-        # TunableOp can append the map to a row of its own.
-        maps = (line[line.find("{") :] for line in piece.lines_with(_MARK) if "TunableOp_" not in line)
-        for text, lines in Counter(maps).items():
+        for line, lines in piece.take(_MARK).items():
+            text = line[max(line.find("{"), 0) :]
             counted = _CALL_COUNT.search(text, max(text.rfind("call_count"), 0))
             try:
                 calls = whole_number("call_count", counted[1]) if counted else 1
@@ -47,7 +46,11 @@ class ProfileLog:
 @lru_cache(maxsize=1 << 15)
 def _parse(text: str) -> tuple[Gemm, ...]:
     named = _FUNCTION.search(text)
-    if not named or not (named[2] == "matmul" or ROCBLAS_GEMM.fullmatch(named[2])):
+    if (
+        not named
+        or not text.startswith("{")
+        or not (named[2] == "matmul" or ROCBLAS_GEMM.fullmatch(named[2]))
+    ):
         return ()
     fields: dict[str, list[str]] = {"precision": [named[1]]} if named[1] else {}
     for name, value, switch in _PAIR.findall(text):

@@ -8,7 +8,8 @@ from kernelscope.gemm.logs.format import Piece, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _MARK = "-bench"
-_CONTINUATION = re.compile(r"\\\n")
+# Processes that share a stream now and then put two calls on one line.
+_NEXT_CALL = re.compile(r"(?:\./)?(?=(?:hipblaslt|rocblas)-bench)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MAX_REMEMBERED = 1 << 18
 _MAX_CONTINUED = 1 << 16
@@ -23,16 +24,15 @@ class BenchLog:
         self._continued: Piece | None = None
 
     def read(self, piece: Piece, workload: Workload) -> None:
+        if self._continued or "\\" in piece.text:
+            self._join_continued(piece)
         calls: dict[str, int] = {}
-        for line in self._join_continued(piece).lines_with(_MARK):
-            # Processes that share a stream now and then put two calls on one line.
-            before, *commands = line.split(_MARK)
-            for command in commands:
-                program = "rocblas" if before.endswith("rocblas") else "hipblaslt"
-                if before.endswith(program):
-                    key = f"{program}{_MARK}{command}"
-                    calls[key] = calls.get(key, 0) + (1 if before == program else uniq_count(before))
-                before = command
+        for line, repeats in piece.take(_MARK).items():
+            start = line.find("hipblaslt-bench")
+            if start < 0 and (start := line.find("rocblas-bench")) < 0:
+                continue
+            command = line[start:]
+            calls[command] = calls.get(command, 0) + repeats * (uniq_count(line[:start]) if start else 1)
         for command, count in calls.items():
             gemms = self._gemms(command)
             if isinstance(gemms, str):
@@ -44,18 +44,16 @@ class BenchLog:
     def finish(self, workload: Workload) -> None:
         if last := self._continued:
             self._continued = None
-            self.read(Piece(last.path, last.first_line, last.text + "\n"), workload)
+            self.read(last, workload)
 
-    def _join_continued(self, piece: Piece) -> Piece:
+    def _join_continued(self, piece: Piece) -> None:
         """Join the lines that end in a backslash, and hold back a command that the next piece ends."""
-        if not self._continued and "\\" not in piece.text:
-            return piece
-        text = _CONTINUATION.sub(" ", (self._continued.text if self._continued else "") + piece.text)
+        unfinished = piece.text.endswith("\\\n")
+        piece.text = (self._continued.text if self._continued else "") + piece.text.replace("\\\n", " ")
         self._continued = None
-        if piece.text.endswith("\\\n"):
-            text, _, rest = text.rpartition("\n")
+        if unfinished:
+            piece.text, _, rest = piece.text.rpartition("\n")
             self._continued = Piece(piece.path, piece.first_line, rest[:_MAX_CONTINUED])
-        return Piece(piece.path, piece.first_line, text)
 
     def _gemms(self, command: str) -> tuple[Gemm, ...] | str:
         known = self._parsed.get(hash(command))
@@ -63,7 +61,9 @@ class BenchLog:
             if len(self._parsed) == _MAX_REMEMBERED:
                 self._parsed.clear()
             try:
-                known = _parse_whole(_COLOUR.sub("", command))
+                plain = _COLOUR.sub("", command)
+                parts = _NEXT_CALL.split(plain) if plain.count(_MARK) > 1 else [plain]
+                known = tuple(gemm for part in parts for gemm in _parse_whole(part))
             except UnreadLine as why:
                 known = str(why)
             self._parsed[hash(command)] = known
@@ -72,8 +72,7 @@ class BenchLog:
 
 def _parse_whole(command: str) -> tuple[Gemm, ...]:
     """Read a command, but let no default stand in for what was cut off its end."""
-    # The name of a program that follows on the same line.
-    call = parse_bench(command.removesuffix("hipblaslt").removesuffix("rocblas").removesuffix("./"))
+    call = parse_bench(command)
     if call is None:
         if PROGRAM.match(command) and " -m " in command and " -f " not in command and " -k " in command:
             raise UnreadLine("a bench line that names no GEMM function")

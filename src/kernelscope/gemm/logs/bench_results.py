@@ -1,8 +1,10 @@
 """The CSV rows that hipblaslt-bench prints, and that it writes to a tuning (override) file."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 from itertools import takewhile
+from typing import NamedTuple
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.logs.amd_fields import gemms_from, nanoseconds
@@ -32,36 +34,35 @@ _TUNING_COLUMNS = tuple(
 )
 
 
-class ResultRows:
-    """Names each row's cells after the header above it. The columns differ from version to version."""
+class Header(NamedTuple):
+    """Names the cells of the rows below it. The columns differ from version to version."""
 
-    def __init__(self) -> None:
-        self.columns: tuple[str, ...] = ()
-        self.separator = ","
-        # The header began with `[1]:` or higher: its row times a kernel that the library would not choose.
-        self.later_candidate = False
-
-    def feed(self, line: str) -> dict[str, str] | None:
-        """Take a line. If it is a row, give its cells by column name."""
-        if "transA" in line and (header := _HEADER.search(line)):
-            self.separator = header[1]
-            self.columns = _columns(header[0], self.separator)
-            self.later_candidate = bool(_LATER_CANDIDATE.search(line[: header.start()]))
-            return None
-        row = _ROW.search(line) if line.count(self.separator) > 5 and "rocblas_" not in line else None
-        if not row:
-            return None
-        cells = _cells(row[0], self.separator)
-        for columns in (self.columns, _TUNING_COLUMNS):
-            if len(cells) == len(columns):
-                return dict(zip(columns, cells, strict=True))
-        expected = f"its header has {len(self.columns)}" if self.columns else "no header stands above it"
-        raise UnreadLine(f"a row of bench results with {len(cells)} cells, and {expected}")
+    columns: tuple[str, ...] = ()
+    separator: str = ","
+    # It began with `[1]:` or higher: its row times a kernel that the library would not choose.
+    later_candidate: bool = False
 
 
-@lru_cache(maxsize=64)
-def _columns(header: str, separator: str) -> tuple[str, ...]:
-    return tuple(_SYNONYMS.get(name, name) for name in _cells(header, separator))
+@lru_cache(maxsize=256)
+def parse_header(line: str) -> Header | None:
+    """Read a line if it is a header."""
+    if not (header := _HEADER.search(line)):
+        return None
+    columns = tuple(_SYNONYMS.get(name, name) for name in _cells(header[0], header[1]))
+    return Header(columns, header[1], bool(_LATER_CANDIDATE.search(line[: header.start()])))
+
+
+def parse_row(line: str, header: Header) -> dict[str, str] | None:
+    """Give a line's cells by column name, if it is a row."""
+    row = _ROW.search(line) if line.count(header.separator) > 5 and "rocblas_" not in line else None
+    if not row:
+        return None
+    cells = _cells(row[0], header.separator)
+    for columns in (header.columns, _TUNING_COLUMNS):
+        if len(cells) == len(columns):
+            return dict(zip(columns, cells, strict=True))
+    expected = f"its header has {len(header.columns)}" if header.columns else "no header stands above it"
+    raise UnreadLine(f"a row of bench results with {len(cells)} cells, and {expected}")
 
 
 def _cells(text: str, separator: str) -> list[str]:
@@ -75,21 +76,25 @@ class ResultsLog:
     """Counts each row as one call, with its time."""
 
     def __init__(self) -> None:
-        self._rows = ResultRows()
+        self._header = Header()
 
     def read(self, piece: Piece, workload: Workload) -> None:
-        if not (self._rows.columns or _HEADER.search(piece.text) or _BARE_ROW.search(piece.text)):
+        if not (self._header.columns or _HEADER.search(piece.text) or _BARE_ROW.search(piece.text)):
             return
-        for line in piece.lines:
-            if self._rows.separator not in line and "transA" not in line:
-                continue
+        rows: Counter[tuple[str, Header]] = Counter()
+        for line in piece.text.split("\n"):
+            if "transA" in line:
+                self._header = parse_header(line) or self._header
+            elif self._header.separator in line:
+                rows[line, self._header] += 1
+        for (line, header), count in rows.items():
             try:
-                if row := self._rows.feed(line):
-                    ns = None if self._rows.later_candidate else nanoseconds(row.get("us", ""), 1e3)
-                    workload.add(row_gemm(row), 1, ns)
+                if row := parse_row(line, header):
+                    ns = None if header.later_candidate else nanoseconds(row.get("us", ""), 1e3)
+                    workload.add(row_gemm(row), count, ns and ns * count)
                     workload.arch = workload.arch or row.get("gcnArchName", "").partition(":")[0]
             except UnreadLine as why:
-                piece.unread(workload, line, why)
+                piece.unread(workload, line, why, count)
 
     def finish(self, workload: Workload) -> None:
         pass

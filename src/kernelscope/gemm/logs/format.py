@@ -1,6 +1,6 @@
 """What a log format must provide, and what it is given."""
 
-from functools import cached_property
+from collections import Counter
 from pathlib import Path
 from typing import Protocol
 
@@ -15,21 +15,24 @@ class Piece:
     """Some whole lines of a log. Formats take a piece at a time: a call for each line costs too much."""
 
     def __init__(self, path: Path, first_line: int, text: str) -> None:
-        self.path, self.first_line, self.text = path, first_line, text
+        self.path, self.first_line, self._whole = path, first_line, text
+        # The lines that no format has taken yet. Each search of a gigabyte costs half a second.
+        self.text = text
 
-    @cached_property
-    def lines(self) -> list[str]:
-        """All of the piece's lines."""
-        return self.text.split("\n")
-
-    def lines_with(self, mark: str) -> list[str]:
-        """List the lines that hold `mark`."""
-        return [line for line in self.lines if mark in line] if mark in self.text else []
+    def take(self, mark: str) -> Counter[str]:
+        """Remove the lines that hold `mark`, and count how often each occurs."""
+        if mark not in self.text:
+            return Counter()
+        lines = self.text.split("\n")
+        self.text = "\n".join([line for line in lines if mark not in line])
+        return Counter([line for line in lines if mark in line])
 
     def place(self, part: str) -> str:
-        """Name the first line that ends with `part`, or at which `part` begins."""
-        at = self.text.find(part + "\n")
-        before = self.text.count("\n", 0, at if at >= 0 else max(self.text.find(part), 0))
+        """Name the first line that ends with `part`, or else at which its first line begins."""
+        at = self._whole.find(part + "\n")
+        if at < 0:
+            at = max(self._whole.find(part[:60].partition("\n")[0]), 0)
+        before = self._whole.count("\n", 0, at)
         return f"{self.path}:{self.first_line + before}"
 
     def unread(self, workload: Workload, part: str, why: object, lines: int = 1) -> None:

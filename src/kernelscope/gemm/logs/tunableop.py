@@ -1,7 +1,6 @@
 """The CSV files of PyTorch's TunableOp, tuned or untuned. They have no call counts: a row is one call."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 
 from kernelscope.core.gemm import Gemm
@@ -39,10 +38,10 @@ class TunableOpLog:
     """Reads `op,signature[,solution,milliseconds]`."""
 
     def read(self, piece: Piece, workload: Workload) -> None:
-        lines = piece.lines_with(_MARK)
+        lines = piece.take(_MARK)
         if lines and not workload.arch and (arch := _ARCH.search(piece.text)):
             workload.arch = arch[1]
-        for line, count in Counter(lines).items():
+        for line, count in lines.items():
             if row := _ROW.search(line):
                 cells = [cell.strip('" ') for cell in row[4].split(row[3])]
                 ns = nanoseconds(cells[2], 1e6) if len(cells) > 2 else None
