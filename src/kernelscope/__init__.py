@@ -15,10 +15,12 @@ __all__ = [
     "demo",
     "doctor",
     "list_gemms",
+    "merge_logic",
     "open_capture",
     "optimize",
     "record",
     "tune_gemms",
+    "tune_tensile",
 ]
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from kernelscope.api.demo import demo
     from kernelscope.api.doctor import doctor
     from kernelscope.api.gemm_list import list_gemms
+    from kernelscope.api.gemm_merge import merge_logic
+    from kernelscope.api.gemm_tensile import tune_tensile
     from kernelscope.api.gemm_tune import tune_gemms
     from kernelscope.api.optimize import optimize
     from kernelscope.api.record import record
@@ -48,10 +52,12 @@ else:
         "demo": "api.demo",
         "doctor": "api.doctor",
         "list_gemms": "api.gemm_list",
+        "merge_logic": "api.gemm_merge",
         "open_capture": "profile.readers",
         "optimize": "api.optimize",
         "record": "api.record",
         "tune_gemms": "api.gemm_tune",
+        "tune_tensile": "api.gemm_tensile",
     }
 
     def __getattr__(name: str) -> object:

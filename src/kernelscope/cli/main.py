@@ -23,6 +23,8 @@ COMMANDS = (
     "apply",
     "gemm_list",
     "gemm_tune",
+    "gemm_tensile",
+    "gemm_merge",
 )
 GROUPS = {
     "gemm": "list and tune matrix products",

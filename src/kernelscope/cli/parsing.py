@@ -77,6 +77,13 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def truth(text: str) -> bool:
+    """Parse the value of a switch, such as `True` or `0`."""
+    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither True nor False")
+    return text.lower() in ("true", "yes", "on", "1")
+
+
 def seconds(text: str) -> float:
     """Parse a time such as `90`, `90s` or `2m`."""
     scale = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])

@@ -1,0 +1,44 @@
+"""`kernelscope gemm merge`."""
+
+from argparse import Namespace
+
+from kernelscope.cli.parsing import Subcommands, add_command, print_json, truth
+
+
+def register(commands: Subcommands) -> None:
+    parser = add_command(commands, "merge", "merge tuned Tensile logic files into a library's", run)
+    add = parser.add_argument
+    add("base", metavar="BASE", help="the library's logic folder, such as .../gfx942/Equality")
+    add("incremental", metavar="INCREMENTAL", help="Tensile's 3_LibraryLogic, a folder above it, or one file")
+    add("output", metavar="OUT", help="where to write the merged library; may be BASE")
+    add("--dry-run", action="store_true", help="show what would change, and write nothing")
+    add(
+        "--force-merge",
+        type=lambda text: None if text.lower() == "none" else truth(text),
+        metavar="BOOL",
+        help="false: replace a known size only by a higher efficiency (default: always replace)",
+    )
+    add("--no-eff", action="store_true", help="store an efficiency of 0.0 for the sizes taken over")
+    add("--notrim", action="store_true", help="keep the leading dimensions of eight-number sizes")
+    add("--add-solution-tags", action="store_true", help="let a size have a solution with and without MFMA")
+    add("-v", "--verbosity", type=int, choices=range(3), default=1, help="0: files, 1: changed sizes, 2: all")
+
+
+def run(args: Namespace) -> None:
+    from kernelscope.api.gemm_merge import merge_logic
+    from kernelscope.report.tensile import print_merge
+
+    result = merge_logic(
+        args.base,
+        args.incremental,
+        args.output,
+        force_merge=args.force_merge,
+        no_eff=args.no_eff,
+        trim=not args.notrim,
+        add_solution_tags=args.add_solution_tags,
+        dry_run=args.dry_run,
+    )
+    if args.json:
+        print_json(result)
+    else:
+        print_merge(result, args.verbosity)

@@ -1,0 +1,38 @@
+"""The AMD GPUs of this machine, and how to give a program just one of them."""
+
+import os
+import re
+from pathlib import Path
+
+from kernelscope.core.environment import Gpu
+from kernelscope.core.errors import InputError
+from kernelscope.core.programs import find_program, run
+
+
+def rocm_folder() -> Path:
+    """Give the folder of ROCm's programs."""
+    return Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / "bin"
+
+
+def amd_gpus() -> list[Gpu]:
+    """List the GPUs that rocminfo reports."""
+    program = find_program("rocminfo") or find_program("rocminfo", rocm_folder())
+    if not program:
+        return []
+    gpus = []
+    for agent in re.split(r"(?m)^Agent \d+", run([program], timeout=60, check=False).stdout):
+        fields = dict(reversed(re.findall(r"(?m)^ +(Name|Marketing Name|Compute Unit): +(.*?) *$", agent)))
+        if fields.get("Name", "").startswith("gfx") and fields.get("Compute Unit", "").isdecimal():
+            name = fields.get("Marketing Name") or fields["Name"]
+            gpus.append(Gpu(name=name, arch=fields["Name"], compute_units=int(fields["Compute Unit"])))
+    return gpus
+
+
+def benchmark_variables(gpu: int) -> dict[str, str]:
+    """Give the variables under which a benchmark runs on the `gpu`th of the GPUs that we may use."""
+    allowed = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed and gpu >= len(allowed.split(",")):
+        raise InputError(f"GPU number {gpu + 1} is asked for, and the visible devices are only {allowed}")
+    device = allowed.split(",")[gpu].strip() if allowed else str(gpu)
+    # Kernel arguments in device memory shorten each launch, so that the kernel is what gets timed.
+    return {"HIP_VISIBLE_DEVICES": device, "HIP_FORCE_DEV_KERNARG": "1"}

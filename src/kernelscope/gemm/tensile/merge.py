@@ -1,0 +1,172 @@
+"""Merges folders of logic files. Nothing is written until all has merged, and then in one step."""
+
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from filelock import FileLock
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import atomic_path, cache_folder, open_bytes, write_atomic
+from kernelscope.gemm.tensile.logic import Header, Logic, logic_files, read_header, read_logic
+from kernelscope.gemm.tensile.merge_tables import Policy, SizeChange, merge_tables
+from kernelscope.gemm.tensile.pairing import check_belongs, partner, plain_name
+
+RESULTS_FOLDER = "3_LibraryLogic"
+
+
+class FileChange(msgspec.Struct, frozen=True, kw_only=True):
+    """What an incremental file did to the library's file `name`, which now has the counts given."""
+
+    incremental: Path
+    name: str
+    action: Literal["merged", "copied", "unchanged"]
+    sizes: list[SizeChange]
+    size_count: int
+    solution_count: int
+
+
+class MergeResult(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a merge changed, or with `dry_run` would change."""
+
+    output: Path
+    dry_run: bool
+    files: list[FileChange]
+
+
+def incremental_files(path: Path) -> list[Path]:
+    """List the logic files of a folder, or of all Tensile's result folders below it. One file will do too."""
+    if not path.is_dir():
+        return [path]
+    found = logic_files(path) or [
+        file for folder in sorted(path.rglob(RESULTS_FOLDER)) for file in logic_files(folder)
+    ]
+    if not found:
+        raise InputError(f"{path} has no logic files. Name the {RESULTS_FOLDER} folder that Tensile wrote")
+    return found
+
+
+def merge_folder(
+    base: Path,
+    incrementals: Sequence[Path],
+    output: Path,
+    policy: Policy,
+    *,
+    force: bool | None,
+    dry_run: bool,
+) -> MergeResult:
+    """Write to `output` the library `base` with the incremental files merged in. `output` may be `base`."""
+    if not base.is_dir():
+        raise InputError(f"{base} is not a folder. BASE is a folder of logic files, such as gfx942/Equality")
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is not a folder. Choose another OUT")
+    in_place = output.resolve() == base.resolve()
+    if not in_place and any(path.parent.resolve() == output.resolve() for path in incrementals):
+        raise InputError(f"{output} holds the incremental files, which are never changed. Choose another OUT")
+    # Two merges into one folder would each undo the other's.
+    with FileLock(cache_folder("locks") / hashlib.sha256(bytes(output.resolve())).hexdigest()[:32]):
+        library = _Library(base)
+        changes = [
+            # As in AMD's tool, only the files of gfx908 are not forced unless the user says so.
+            library.add(path, replace(policy, force="arcturus" not in path.name if force is None else force))
+            for path in incrementals
+        ]
+        if not dry_run:
+            _write(output, library.contents(all_files=not in_place))
+    return MergeResult(output=output, dry_run=dry_run, files=changes)
+
+
+class _Library:
+    """A folder's logic files, and what has been merged into them so far."""
+
+    def __init__(self, folder: Path) -> None:
+        paths = logic_files(folder)
+        if not paths and (inner := next(folder.rglob("*.yaml"), None)):
+            raise InputError(f"{folder} has no logic files of its own. Name a folder such as {inner.parent}")
+        self._headers = [header for path in paths if (header := read_header(path))]
+        self._sources = {path.name.removesuffix(".gz"): path for path in paths}
+        self._loaded: dict[Path, Logic] = {}
+        self._changed: dict[str, Logic] = {}
+        self._copied: set[str] = set()
+
+    def add(self, path: Path, policy: Policy) -> FileChange:
+        incremental = read_logic(path)
+        check_belongs(incremental.header, self._headers)
+        found = partner(incremental.header, self._headers)
+        action: Literal["merged", "copied", "unchanged"]
+        if found:
+            logic, name = self._load(found), plain_name(found)
+            if not incremental.rows and incremental.solutions and incremental.solutions != logic.solutions:
+                raise InputError(
+                    f"{path} has solutions but no table of sizes, so it cannot be merged by size"
+                )
+            sizes = merge_tables(logic, incremental, policy)
+            action = "merged" if any(size.action in ("added", "replaced") for size in sizes) else "unchanged"
+            if action == "merged":
+                self._changed[name] = logic
+        else:
+            logic, name, action = incremental, plain_name(incremental.header), "copied"
+            if name in self._sources:
+                raise InputError(f"{self._sources[name]} is in the way of {path}, and is not a logic file")
+            sizes = merge_tables(Logic(logic.header, logic.document, [], []), read_logic(path), policy)
+            self._headers.append(logic.header)
+            self._sources[name], self._loaded[path] = path, logic
+            self._copied.add(name)
+        return FileChange(
+            incremental=path,
+            name=name,
+            action=action,
+            sizes=sizes,
+            size_count=len(logic.rows),
+            solution_count=len(logic.solutions),
+        )
+
+    def _load(self, header: Header) -> Logic:
+        if header.path not in self._loaded:
+            self._loaded[header.path] = read_logic(header.path)
+        return self._loaded[header.path]
+
+    def contents(self, *, all_files: bool) -> dict[str, str | Path]:
+        """Give each file to write: its new text, or the file to copy."""
+        copies = {name: path for name, path in self._sources.items() if all_files or name in self._copied}
+        return copies | {name: logic.text() for name, logic in self._changed.items()}
+
+
+def _write(output: Path, contents: dict[str, str | Path]) -> None:
+    output = output.resolve()
+    # What a killed merge left behind holds logic files, which a library build could pick up.
+    for stale in output.parent.glob(f".{output.name}.????????.tmp"):
+        shutil.rmtree(stale, ignore_errors=True)
+    if len(contents) <= 1:
+        for name, content in contents.items():
+            write_atomic(output / name, _bytes(content))
+        return
+    standing_in_it = output.is_dir() and Path.cwd().is_relative_to(output)
+    with atomic_path(output) as draft:
+        if output.is_dir():
+            shutil.copytree(output, draft, symlinks=True, copy_function=_link)
+        for name, content in contents.items():
+            (draft / name).unlink(missing_ok=True)
+            write_atomic(draft / name, _bytes(content))
+    if standing_in_it:
+        logging.getLogger(__name__).warning(f"{output} was replaced as a whole. Enter it again: cd {output}")
+
+
+def _bytes(content: str | Path) -> bytes:
+    if isinstance(content, str):
+        return content.encode()
+    with open_bytes(content) as stream:
+        return stream.read()
+
+
+def _link(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy2(source, destination)

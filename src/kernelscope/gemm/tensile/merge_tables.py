@@ -1,0 +1,142 @@
+"""Merges the sizes of one logic file into another of the same problem type."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from kernelscope.gemm.tensile.logic import Logic, Row, Solution
+
+# These say where a solution stands in its file, not what it is.
+_PLACE = ("SolutionIndex", "SolutionNameMin", "ProblemType")
+_STAGGER_DETAILS = ("StaggerUMapping", "StaggerUStride", "_staggerStrideShift")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The choices that AMD's merge.py offers."""
+
+    # Replace a known size even by a solution with a lower efficiency.
+    force: bool = True
+    no_efficiency: bool = False
+    trim: bool = True
+    # Let a size have one solution with an MFMA and one without.
+    solution_tags: bool = False
+
+
+class SizeChange(msgspec.Struct, frozen=True):
+    """What happened to an incremental size. `kept` means that the base's entry was at least as efficient."""
+
+    size: tuple[int, ...]
+    action: Literal["added", "replaced", "kept", "same"]
+    old_efficiency: float | None
+    new_efficiency: float
+    kernel: str
+
+
+def merge_tables(base: Logic, incremental: Logic, policy: Policy) -> list[SizeChange]:
+    """Change `base` in place. If no size is added or replaced, it stays exactly as it was."""
+    theirs, ours = _by_size(incremental, policy), _by_size(base, policy)
+    known = {
+        _identity(solution): position for position, solution in reversed(list(enumerate(base.solutions)))
+    }
+    changes, taken, own = [], {}, list(base.solutions)
+    for key, rows in theirs.items():
+        old = ours.get(key, [])
+        new = rows[-1] if policy.force else max(rows, key=lambda row: row.efficiency)
+        stored = 0.0 if policy.no_efficiency else new.efficiency
+        before = max((row.efficiency for row in old), default=None)
+        action: Literal["added", "replaced", "kept", "same"]
+        if before is None:
+            action = "added"
+        elif _entries(base, old, zeroed=False) == _entries(incremental, rows, zeroed=policy.no_efficiency):
+            action = "same"
+        else:
+            action = "replaced" if policy.force or new.efficiency > before else "kept"
+        solution = incremental.solutions[new.position]
+        if action in ("added", "replaced"):
+            position = known.setdefault(_identity(solution), len(base.solutions))
+            if position == len(base.solutions):
+                base.solutions.append(_adopted(solution, base))
+            taken[key] = Row(key[1], position, stored)
+        changes.append(SizeChange(key[1], action, before, new.efficiency, _describe(solution)))
+    if taken:
+        _rewrite_rows(base, ours, taken, policy)
+        _drop_unknown_keys(base, own, incremental)
+        _tidy_solutions(base)
+    return changes
+
+
+_Key = tuple[bool, tuple[int, ...]]
+
+
+def _key(logic: Logic, row: Row, policy: Policy) -> _Key:
+    tag = policy.solution_tags and bool(logic.solutions[row.position].get("MatrixInstruction"))
+    return tag, row.size[:-4] if policy.trim and len(row.size) >= 8 else row.size
+
+
+def _by_size(logic: Logic, policy: Policy) -> dict[_Key, list[Row]]:
+    rows: dict[_Key, list[Row]] = {}
+    for row in logic.rows:
+        rows.setdefault(_key(logic, row, policy), []).append(row)
+    return rows
+
+
+def _entries(logic: Logic, rows: Iterable[Row], *, zeroed: bool) -> list[tuple[bytes, float]]:
+    return [(_identity(logic.solutions[row.position]), 0.0 if zeroed else row.efficiency) for row in rows]
+
+
+def _identity(solution: Solution) -> bytes:
+    plain = {str(name): value for name, value in _normalised(solution).items() if name not in _PLACE}
+    # Tensile writes one setting as `true` here and as 1 there.
+    numbers = {name: float(value) if isinstance(value, int) else value for name, value in plain.items()}
+    return msgspec.json.encode(numbers, order="sorted", enc_hook=str)
+
+
+def _normalised(solution: Solution) -> Solution:
+    return solution | dict.fromkeys(_STAGGER_DETAILS, 0) if solution.get("StaggerU") == 0 else solution
+
+
+def _adopted(solution: Solution, base: Logic) -> Solution:
+    """Repeat the problem type in a solution only if the base's own solutions do, as those of ROCm 6.4."""
+    if base.is_mapping or (base.solutions and "ProblemType" not in base.solutions[0]):
+        return {name: value for name, value in solution.items() if name != "ProblemType"}
+    return {"ProblemType": base.header.problem_type, **solution} if base.solutions else dict(solution)
+
+
+def _rewrite_rows(base: Logic, ours: dict[_Key, list[Row]], taken: dict[_Key, Row], policy: Policy) -> None:
+    rows, waiting = [], dict(taken)
+    for row in base.rows:
+        key = _key(base, row, policy)
+        if key in waiting:
+            rows.append(waiting.pop(key))
+        elif key not in taken:
+            # Entries that differ only in their leading dimensions keep them, so that none is lost.
+            rows.append(row._replace(size=key[1]) if len(ours[key]) == 1 else row)
+    base.rows = rows + list(waiting.values())
+
+
+def _drop_unknown_keys(base: Logic, own: list[Solution], incremental: Logic) -> None:
+    """Remove the problem type's keys that the Tensile which wrote the new solutions no longer has."""
+    if base.is_mapping == incremental.is_mapping and base.header.version <= incremental.header.version:
+        obsolete = base.header.problem_type.keys() - incremental.header.problem_type.keys()
+        for problem_type in [base.header.problem_type, *(each.get("ProblemType") for each in own)]:
+            if isinstance(problem_type, dict):
+                for name in obsolete:
+                    problem_type.pop(name, None)
+
+
+def _tidy_solutions(base: Logic) -> None:
+    used = (
+        range(len(base.solutions)) if base.has_other_tables else sorted({row.position for row in base.rows})
+    )
+    moved = {old: new for new, old in enumerate(used)}
+    base.solutions = [_normalised(base.solutions[old]) | {"SolutionIndex": new} for old, new in moved.items()]
+    base.rows = [row._replace(position=moved[row.position]) for row in base.rows]
+
+
+def _describe(solution: Solution) -> str:
+    tile = "x".join(str(solution.get(name, "?")) for name in ("MacroTile0", "MacroTile1", "DepthU"))
+    split = "Stream-K" if solution.get("StreamK") else f"GSU {solution.get('GlobalSplitU', 1)}"
+    return str(solution.get("CustomKernelName") or f"MT{tile} {split}")

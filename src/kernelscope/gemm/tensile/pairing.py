@@ -1,0 +1,107 @@
+"""Finds the base file that an incremental file belongs in. Names come last: they change with the version."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from kernelscope.core.errors import InputError
+from kernelscope.gemm.tensile.logic import Header
+from kernelscope.gemm.tensile.target import architectures
+
+# What sets problem types apart, with the value that holds in a version that lacks the key.
+_TRAITS: dict[str, Any] = {
+    **dict.fromkeys(("OperationType", "DataType", "DestDataType", "ComputeDataType")),
+    **dict.fromkeys(("UseBeta", "StridedBatched", "SupportUserArgs"), True),
+    **dict.fromkeys(("TransposeA", "TransposeB", "ComplexConjugateA", "ComplexConjugateB"), 0),
+    **dict.fromkeys(("Batched", "GroupedGemm", "Sparse", "HighPrecisionAccumulate", "F32XdlMathOp"), 0),
+    **dict.fromkeys(("UseBias", "UseE", "Gradient", "UseScaleCD", "UseScaleAlphaVec", "OutputAmaxD"), 0),
+    **dict.fromkeys(("SwizzleTensorA", "SwizzleTensorB", "MXBlockA", "MXBlockB", "StochasticRounding"), 0),
+    **dict.fromkeys(("UseGateResidual", "FusedGemmA2A", "UseInitialStridesAB", "UseInitialStridesCD"), 0),
+    "ActivationType": "none",
+}
+
+
+def traits(header: Header) -> dict[str, Any]:
+    """Give the parts of a problem type that decide which calls its solutions can serve."""
+    given = header.problem_type
+    found = {name: given.get(name, default) for name, default in _TRAITS.items()}
+    for name in ("DataTypeA", "DataTypeB", "MacDataTypeA", "MacDataTypeB"):
+        found[name] = given.get(name, found["DataType"])
+    if found["DataType"] in (13, 14, 17, 18):
+        # A mixed 8-bit type names both operands, and versions differ in how they repeat it.
+        found |= dict.fromkeys(("DataTypeA", "DataTypeB", "MacDataTypeA", "MacDataTypeB"))
+    scale = given.get("UseScaleAB") or ""
+    found["UseScaleAB"] = "Scalar" if scale is True else scale
+    found["BiasSrc"] = found["UseBias"] and given.get("BiasSrc", "D")
+    found["BiasDataTypeList"] = found["UseBias"] and sorted(map(str, given.get("BiasDataTypeList") or ()))
+    found["DataTypeE"] = found["UseE"] and given.get("DataTypeE", found["DestDataType"])
+    return found
+
+
+def check_belongs(incremental: Header, library: Sequence[Header]) -> None:
+    """Refuse a file for another GPU or kind of table than the library's."""
+    same_arch = [header for header in library if header.arch == incremental.arch]
+    same_gpu = [header for header in same_arch if _same_cus(header, incremental)]
+    counted = [header for header in same_arch if header.cus]
+    if library and (
+        not same_gpu or (counted and not any(_same_cus(header, incremental) for header in counted))
+    ):
+        other = (counted or library)[0]
+        raise InputError(
+            f"{incremental.path} is for {_gpu(incremental)}, and {other.path} is for {_gpu(other)}. "
+            "Architectures cannot be mixed: merge into the logic folder of the GPU that was tuned"
+        )
+    if same_gpu and all(header.library_type != incremental.library_type for header in same_gpu):
+        raise InputError(
+            f"{incremental.path} has a {incremental.library_type} table, and {same_gpu[0].path} has a "
+            f"{same_gpu[0].library_type} one. Merge into the {incremental.library_type} folder"
+        )
+
+
+def partner(incremental: Header, library: Sequence[Header]) -> Header | None:
+    """Find the library's file of the same GPU, table and problem type. None if the file is new to it."""
+    wanted = traits(incremental)
+    alike = [
+        header
+        for header in library
+        if header.arch == incremental.arch
+        and _same_cus(header, incremental)
+        and header.library_type == incremental.library_type
+        and traits(header) == wanted
+    ]
+    name = plain_name(incremental)
+    if alike:
+        found = min(alike, key=lambda header: (plain_name(header) != name, header.cus != incremental.cus))
+        _warn_of_differences(found, incremental)
+        return found
+    for header in library:
+        if plain_name(header) == name:
+            theirs = traits(header) | {"the GPU": _gpu(header), "LibraryType": header.library_type}
+            ours = wanted | {"the GPU": _gpu(incremental), "LibraryType": incremental.library_type}
+            differences = [f"{key} ({theirs[key]}, {ours[key]})" for key in ours if theirs[key] != ours[key]]
+            raise InputError(
+                f"{header.path} and {incremental.path} share a name but differ in {', '.join(differences)}. "
+                "If both belong in this library, rename the second"
+            )
+    return None
+
+
+def plain_name(header: Header) -> str:
+    """Give the name that a file has in a library, where nothing is gzipped."""
+    return header.path.name.removesuffix(".gz")
+
+
+def _same_cus(first: Header, second: Header) -> bool:
+    return not first.cus or not second.cus or first.cus == second.cus
+
+
+def _gpu(header: Header) -> str:
+    return f"{header.arch} with {header.cus} CUs" if header.cus else header.arch
+
+
+def _warn_of_differences(base: Header, incremental: Header) -> None:
+    warn, facts = logging.getLogger(__name__).warning, architectures().get(base.arch)
+    if not base.cus and incremental.cus and facts and incremental.cus != facts.full_cus:
+        warn(f"{base.path} serves every {base.arch}, and gets sizes tuned on {incremental.cus} CUs")
+    if base.version.partition(".")[0] != incremental.version.partition(".")[0]:
+        warn(f"{base.path} is of Tensile {base.version}, and gets solutions of {incremental.version}")

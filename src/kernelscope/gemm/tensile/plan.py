@@ -1,0 +1,127 @@
+"""Which shapes to tune, in which groups, and on which GPU."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelscope.core.gemm import Gemm
+from kernelscope.core.progress import Progress
+from kernelscope.gemm.ranking import RankedGemm, floor_ns
+from kernelscope.gemm.tensile.config import Group
+from kernelscope.gemm.tensile.groups import GroupMaker
+from kernelscope.gemm.tensile.problem import Problem, Size, Untunable, problem_of
+from kernelscope.gemm.tensile.target import Target
+from kernelscope.gemm.tensile.template import FLOPS_PER_TIMING, Template
+
+# The estimate of tuning time. Only the CPU second of a kernel was measured: the rest are assumptions.
+_GROUP_SECONDS = 30
+_KERNEL_SECONDS = 1 / 16
+_LAUNCH_SECONDS = 5e-6
+_OVER_ROOFLINE = 2
+_CHECK_SECONDS = 5e-3
+
+
+@dataclass
+class Wanted:
+    """A shape to tune, with the calls that it stands for."""
+
+    problem: Problem
+    size: Size
+    gemm: Gemm
+    calls: int = 0
+    total_ns: float = 0
+
+
+class Job(NamedTuple):
+    """A group, with its shapes and the time that Tensile may take over it."""
+
+    group: Group
+    shapes: list[Wanted]
+    seconds: float
+
+
+def wanted_shapes(rows: Sequence[RankedGemm], target: Target) -> tuple[list[Wanted], dict[Gemm, str]]:
+    """Pool the GEMMs that share a table entry, costliest first. Also say why the others cannot be tuned."""
+    shapes: dict[tuple[Problem, Size], Wanted] = {}
+    skipped = {}
+    for row in rows:
+        gemm = row.gemm
+        try:
+            problem = problem_of(gemm, target)
+        except Untunable as why:
+            skipped[gemm] = str(why)
+            continue
+        size = Size(gemm.m, gemm.n, gemm.batch, gemm.k)
+        # One kernel serves all the bias types on its list.
+        listed = problem._replace(bias_type=problem.bias_type and problem.bias_types[0])
+        problem = listed if listed.bias_types == problem.bias_types else problem
+        shape = shapes.setdefault((problem, size), Wanted(problem, size, gemm))
+        shape.calls += row.calls
+        shape.total_ns += row.total_ns
+    return sorted(shapes.values(), key=lambda shape: -shape.total_ns), skipped
+
+
+class Planner:
+    """Makes jobs, and deals them out to GPUs."""
+
+    def __init__(self, maker: GroupMaker, target: Target, template: Template) -> None:
+        self._maker, self._device, self._settings = maker, target.device, template.global_parameters
+
+    def ranked(
+        self, shapes: Sequence[Wanted], gpus: int, progress: Progress, *, grid: bool
+    ) -> list[list[Job]]:
+        """Give each shape its own candidates. In a grid, shapes that differ only a little in k share them."""
+        sets = defaultdict(list)
+        for shape in shapes:
+            band = (max(shape.size.k - 1, 127).bit_length() - 5) // 3
+            sets[shape.problem, shape.size._replace(k=band) if grid else shape.size].append(shape)
+        jobs = []
+        for done, together in enumerate(sets.values()):
+            progress("choosing candidates", done, len(sets))
+            if group := self._maker.ranked(together[0].problem, [shape.size for shape in together]):
+                jobs.append(self._job(group, together))
+        return [[jobs[index] for index in hand] for hand in deal([job.seconds for job in jobs], gpus)]
+
+    def exhaustive(self, shapes: Sequence[Wanted], gpus: int, progress: Progress) -> list[list[Job]]:
+        """Pool the space of all the shapes of one type on one GPU, as AMD's generator does."""
+        alone = []
+        for done, shape in enumerate(shapes if gpus > 1 else ()):
+            progress("weighing shapes", done, len(shapes))
+            alone.append(self._job(self._maker.exhaustive(shape.problem, [shape.size]), [shape]).seconds)
+        hands = []
+        for hand in deal(alone or [1] * len(shapes), gpus):
+            by_type = defaultdict(list)
+            for index in hand:
+                by_type[shapes[index].problem].append(shapes[index])
+            hands.append(
+                [
+                    self._job(self._maker.exhaustive(problem, [shape.size for shape in its]), its)
+                    for problem, its in by_type.items()
+                ]
+            )
+        return hands
+
+    def _job(self, group: Group, shapes: list[Wanted]) -> Job:
+        settings = self._settings
+        sleep = settings.get("SleepPercent")
+        pause = 1 + (sleep if isinstance(sleep, int) else 300) / 100
+        each = 0.0
+        for shape in shapes:
+            repeats = max(settings["EnqueuesPerSync"], FLOPS_PER_TIMING // shape.gemm.flops)
+            launches = settings["NumWarmups"] + min(repeats, settings["MaxEnqueuesPerSync"]) * pause
+            call = _OVER_ROOFLINE * floor_ns(shape.gemm, self._device) / 1e9 + _LAUNCH_SECONDS
+            each += launches * call + _CHECK_SECONDS
+        return Job(group, shapes, _GROUP_SECONDS + group.kernels * _KERNEL_SECONDS + group.candidates * each)
+
+
+def deal(costs: Sequence[float], hands: int) -> list[list[int]]:
+    """Deal indices out, the costliest first and each to the lightest hand. A hand keeps the given order."""
+    loads = [(0.0, hand) for hand in range(min(hands, len(costs)))]
+    dealt: list[list[int]] = [[] for _ in loads]
+    for index in sorted(range(len(costs)), key=lambda index: -costs[index]):
+        load, hand = loads[0]
+        heapq.heapreplace(loads, (load + costs[index], hand))
+        dealt[hand].append(index)
+    return [sorted(hand) for hand in dealt]

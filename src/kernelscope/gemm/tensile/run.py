@@ -1,0 +1,181 @@
+"""Runs Tensile on each group by itself, so that a failure or an interruption costs one group and no more."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from kernelscope.core import programs
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import write_atomic
+from kernelscope.core.progress import Progress
+from kernelscope.gemm.amd_gpus import benchmark_variables
+from kernelscope.gemm.tensile.checkout import Checkout
+from kernelscope.gemm.tensile.config import LibraryType, config_text
+from kernelscope.gemm.tensile.logic import logic_files, read_logic
+from kernelscope.gemm.tensile.merge import RESULTS_FOLDER
+from kernelscope.gemm.tensile.plan import Job
+from kernelscope.gemm.tensile.target import Target
+from kernelscope.gemm.tensile.template import Template
+
+_POLL_SECONDS = 0.05
+_DONE = "done"
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """A group that Tensile did not tune."""
+
+    shapes: list[str]
+    why: str
+    log: Path
+
+
+@dataclass
+class Outcome:
+    """The logic files of all finished groups. `resumed` counts those that an earlier run finished."""
+
+    logic_files: list[Path]
+    failures: list[Failure]
+    resumed: int
+
+
+@contextlib.contextmanager
+def _ending_as_interrupt() -> Iterator[None]:
+    """Take a scheduler's SIGTERM or a closed terminal like Ctrl-C, so that no Tensile is left running."""
+    in_main = threading.current_thread() is threading.main_thread()
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@dataclass
+class Runner:
+    """`settings` names all that shaped the search, so that only like work is resumed."""
+
+    checkout: Checkout
+    folder: Path
+    target: Target
+    template: Template
+    library_type: LibraryType
+    settings: str
+    gpus: int
+
+    def run(self, jobs: Sequence[Job], progress: Progress) -> Outcome:
+        """Run the jobs that are not done yet, the longest first, each on the next free GPU."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        waiting = deque(job for job in sorted(jobs, key=lambda job: -job.seconds) if not self._done(job))
+        resumed = len(jobs) - len(waiting)
+        try:
+            with FileLock(self.folder / "lock", timeout=0), _ending_as_interrupt():
+                failures = self._work_off(waiting, len(jobs), progress)
+        except Timeout:
+            raise InputError(
+                f"another run is using {self.folder}. Wait for it, or choose another -o"
+            ) from None
+        files = [path for job in jobs if self._done(job) for path in self._results(job)]
+        return Outcome(files, failures, resumed)
+
+    def _work_off(self, waiting: deque[Job], total: int, progress: Progress) -> list[Failure]:
+        variables = [benchmark_variables(gpu) for gpu in range(self.gpus)]
+        running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
+        failures = []
+        try:
+            while waiting or running:
+                finished = total - len(waiting) - len(running)
+                progress(f"tuning: {finished} of {total} groups done", finished, total)
+                # Tensile 6.4 builds its client on its first run. The others wait, and then share it.
+                alone = self.checkout.version == "6.4" and not self._client.is_file()
+                for gpu in range(1 if alone else self.gpus):
+                    if waiting and gpu not in running:
+                        job = waiting.popleft()
+                        running[gpu] = job, self._start(job, variables[gpu])
+                time.sleep(_POLL_SECONDS)
+                for gpu, (job, process) in list(running.items()):
+                    if process.poll() is not None:
+                        del running[gpu]
+                        if failure := self._finish(job, process.returncode):
+                            failures.append(failure)
+        finally:
+            for _, process in running.values():
+                # Tensile's compilers and client are in its process group.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        return failures
+
+    @property
+    def _client(self) -> Path:
+        return self.folder / "client/client/tensile_client"
+
+    def _home(self, job: Job) -> Path:
+        group = job.group
+        identity = repr(
+            (group.problem, group.sizes, self.target, self.template, self.library_type, self.settings)
+        )
+        name = "x".join(map(str, group.sizes[0]))
+        return self.folder / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+
+    def _results(self, job: Job) -> list[Path]:
+        folder = self._home(job) / RESULTS_FOLDER
+        return logic_files(folder) if folder.is_dir() else []
+
+    def _done(self, job: Job) -> bool:
+        return (self._home(job) / _DONE).is_file() and bool(self._results(job))
+
+    def _start(self, job: Job, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+        home = self._home(job)
+        shutil.rmtree(home, ignore_errors=True)
+        # A candidate that fails its check cannot win, and should not cost the group its other candidates.
+        shared = {"ExitOnFails": 0, "CpuThreads": max(1, (os.cpu_count() or 1) // self.gpus)}
+        template = replace(self.template, global_parameters=shared | self.template.global_parameters)
+        write_atomic(home / "config.yaml", config_text([job.group], template, self.target, self.library_type))
+        command = [*self.checkout.tensile, str(home / "config.yaml"), str(home)]
+        if self.checkout.version == "6.4" and self._client.is_file():
+            command += ["--prebuilt-client", str(self._client)]
+        elif self.checkout.version == "6.4":
+            command += ["--client-build-path", str(self.folder / "client")]
+        with (home / "tensile.log").open("wb") as log:
+            return programs.start(
+                command,
+                env=variables,
+                cwd=self.checkout.root / "tensilelite",
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                new_session=True,
+            )
+
+    def _finish(self, job: Job, code: int) -> Failure | None:
+        home = self._home(job)
+        why = f"Tensile {programs.describe_exit(code)}" if code else self._fault_in_results(job)
+        if not why:
+            write_atomic(home / _DONE, "")
+            return None
+        with (home / "tensile.log").open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+            last = log.read().decode(errors="replace").strip().rpartition("\n")[2][-200:]
+        labels = [shape.gemm.label for shape in job.shapes]
+        return Failure(labels, f"{why}: {last}" if last else why, home / "tensile.log")
+
+    def _fault_in_results(self, job: Job) -> str | None:
+        try:
+            rows = [row for path in self._results(job) for row in read_logic(path).rows]
+        except InputError as error:
+            return str(error)
+        return None if rows else "Tensile found no winner"

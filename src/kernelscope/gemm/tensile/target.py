@@ -1,0 +1,103 @@
+"""The GPU and the Tensile version that a config is written for."""
+
+import logging
+import os
+from functools import cache
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.stored import load_table
+from kernelscope.core.targets import Device, device_for, devices, find_device, parse_arch
+from kernelscope.gemm.amd_gpus import amd_gpus
+
+Mfma = tuple[int, int, int, int]
+# The Tensile of ROCm 6.4, or that of ROCm 7 and later.
+Version = Literal["6.4", "current"]
+
+# Tensile stops at any other WorkGroupMappingXCC.
+_XCC_COUNTS = (1, 2, 4, 8, 16, 32)
+_MAX_CUS = 1024
+
+
+class Architecture(msgspec.Struct, frozen=True):
+    """A table of architectures.toml."""
+
+    schedule: str
+    device_names: list[str]
+    lds_bytes: int
+    full_cus: int
+    instructions: dict[str, list[Mfma]]
+    rare_instructions: dict[str, list[Mfma]]
+    cus_per_xcc: tuple[int, ...] = ()
+    stream_k: bool = False
+
+
+@cache
+def architectures() -> dict[str, Architecture]:
+    """Describe each target that can be tuned for."""
+    return load_table("kernelscope.gemm.tensile", "architectures.toml", dict[str, Architecture])
+
+
+class Target(NamedTuple):
+    """One GPU, or one partition of it."""
+
+    arch: str
+    cus: int
+    xccs: int = 1
+    version: Version = "current"
+
+    @property
+    def facts(self) -> Architecture:
+        """What all GPUs of this architecture share."""
+        return architectures()[self.arch]
+
+    @property
+    def device(self) -> Device:
+        """The known device that is most like this one."""
+        alike = [device for device in devices() if device.arch == self.arch]
+        return min(alike, key=lambda device: abs(device.compute_units - self.cus))
+
+
+def choose_target(arch: str | None, cus: int | None, version: Version, logged_arch: str = "") -> Target:
+    """Take the GPU from the arguments, else from GPU_TARGET and CU, else from this machine or the log."""
+    named = arch or os.environ.get("GPU_TARGET")
+    device = find_device(named) if named else None
+    cus = cus or (device.compute_units if arch and device else count_from_environment("CU"))
+    present = [] if named and (cus or device) else amd_gpus()
+    named = named or (present[0].arch if present else logged_arch)
+    if not named:
+        raise InputError("rocminfo shows no AMD GPU here. Name the target: --arch gfx90a, gfx942 or gfx950")
+    gfx = parse_arch(named).partition(":")[0]
+    if gfx not in architectures():
+        raise InputError(f"{gfx} cannot be tuned for. The targets are {', '.join(architectures())}")
+    if gfx == "gfx950" and version == "6.4":
+        raise InputError("the Tensile of ROCm 6.4 has no gfx950. Use --tensile-version current")
+    found = (gpu.compute_units for gpu in present if gpu.arch == gfx)
+    cus = cus or (device.compute_units if device else next(found, None))
+    if not cus:
+        usual = device_for(gfx)
+        cus = usual.compute_units
+        logging.getLogger(__name__).warning(f"assuming the {usual.name}'s {cus} CUs. Name yours with --cus")
+    if not 0 < cus <= _MAX_CUS:
+        raise InputError(f"no GPU has {cus} CUs. Give the count that rocminfo shows")
+    return Target(gfx, cus, _xccs(architectures()[gfx], cus), version)
+
+
+def count_from_environment(name: str) -> int | None:
+    """Read one of the variables that AMD's generator takes."""
+    text = os.environ.get(name, "").strip()
+    if text and not (text.isdecimal() and len(text) < 9 and int(text)):
+        raise InputError(f"the variable {name} is {text!r}, not a whole number above 0. Correct or unset it")
+    return int(text) if text else None
+
+
+def _xccs(facts: Architecture, cus: int) -> int:
+    if not facts.cus_per_xcc:
+        return 1
+    given = count_from_environment("XCC")
+    count = given or next((cus // size for size in facts.cus_per_xcc if cus % size == 0), 1)
+    if given and given not in _XCC_COUNTS:
+        logging.getLogger(__name__).warning(f"Tensile cannot map work groups onto XCC={given}: using 1")
+    return count if count in _XCC_COUNTS else 1
