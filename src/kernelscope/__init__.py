@@ -9,34 +9,44 @@ __all__ = [
     "Comparison",
     "Gemm",
     "InputError",
+    "Kernel",
     "KernelscopeError",
     "analyze",
     "apply",
+    "asm",
     "demo",
+    "diff_asm",
     "doctor",
+    "extract_code",
     "list_gemms",
+    "list_kernels",
     "merge_logic",
     "open_capture",
     "optimize",
     "record",
     "tune_gemms",
     "tune_tensile",
+    "which",
 ]
 
 if TYPE_CHECKING:
     from kernelscope.api.analyze import analyze
     from kernelscope.api.apply import apply
+    from kernelscope.api.asm import asm, diff_asm
     from kernelscope.api.demo import demo
     from kernelscope.api.doctor import doctor
     from kernelscope.api.gemm_list import list_gemms
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.api.gemm_tensile import tune_tensile
     from kernelscope.api.gemm_tune import tune_gemms
+    from kernelscope.api.kernels import extract_code, list_kernels
     from kernelscope.api.optimize import optimize
     from kernelscope.api.record import record
+    from kernelscope.api.which import which
     from kernelscope.core.comparison import Comparison
     from kernelscope.core.errors import InputError, KernelscopeError
     from kernelscope.core.gemm import Gemm
+    from kernelscope.core.kernel import Kernel
     from kernelscope.profile.capture import Capture
     from kernelscope.profile.readers import open_capture
 else:
@@ -46,18 +56,24 @@ else:
         "Comparison": "core.comparison",
         "Gemm": "core.gemm",
         "InputError": "core.errors",
+        "Kernel": "core.kernel",
         "KernelscopeError": "core.errors",
         "analyze": "api.analyze",
         "apply": "api.apply",
+        "asm": "api.asm",
         "demo": "api.demo",
+        "diff_asm": "api.asm",
         "doctor": "api.doctor",
+        "extract_code": "api.kernels",
         "list_gemms": "api.gemm_list",
+        "list_kernels": "api.kernels",
         "merge_logic": "api.gemm_merge",
         "open_capture": "profile.readers",
         "optimize": "api.optimize",
         "record": "api.record",
         "tune_gemms": "api.gemm_tune",
         "tune_tensile": "api.gemm_tensile",
+        "which": "api.which",
     }
 
     def __getattr__(name: str) -> object:

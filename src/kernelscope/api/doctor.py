@@ -1,7 +1,12 @@
 """What is installed, what each missing part would enable, and how to get it."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
 import msgspec
 
+from kernelscope.binary import nvdisasm
+from kernelscope.binary.disassembly import llvm
 from kernelscope.core.environment import Environment, this_machine
 from kernelscope.core.errors import install_hint, is_installed
 from kernelscope.core.programs import find_program
@@ -34,6 +39,13 @@ def doctor() -> Checkup:
         _program("cc", "record, gemm tune, apply, optimize", "Install gcc or clang"),
         _module("cuda.bindings", "gemm tune, optimize", "nvidia"),
         _module("triton", "tiled kernels for misaligned GEMMs", "nvidia"),
+        _first("nvdisasm", nvdisasm.find_all_nvdisasm(), "asm for NVIDIA", nvdisasm.ADVICE),
+        _first(
+            "AMD disassembler",
+            [llvm.find_llvm_library(), *llvm.find_llvm_objdumps()],
+            "asm for AMD",
+            llvm.ADVICE,
+        ),
     ]
     return Checkup(machine, parts)
 
@@ -41,6 +53,10 @@ def doctor() -> Checkup:
 def _program(name: str, enables: str, how_to_get: str) -> Part:
     path = find_program(name)
     return Part(name, str(path) if path else None, enables, how_to_get)
+
+
+def _first(name: str, candidates: Iterable[Path | None], enables: str, how_to_get: str) -> Part:
+    return Part(name, next((str(path) for path in candidates if path), None), enables, how_to_get)
 
 
 def _module(name: str, enables: str, extra: str) -> Part:

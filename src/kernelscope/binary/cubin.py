@@ -1,11 +1,26 @@
 """NVIDIA's code objects."""
 
+import re
+import struct
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
 from kernelscope.binary import elf
 from kernelscope.binary.data import Bytes, cut
 from kernelscope.binary.elf import Elf, Table
+from kernelscope.binary.entry import Entry
 from kernelscope.core.errors import InputError
 
 _ENTRY = 0x10  # in a symbol's st_other
+_INFO, _SHARED, _COMPATIBILITY = 0x70000000, 0x7000000A, 0x70000086  # section types
+_MAX_THREADS, _EXACT_THREADS, _STACK, _REGISTERS = 0x05, 0x10, 0x12, 0x2F  # attributes in an info section
+_ONE_CHIP = 0x09  # an attribute in the compatibility section
+_TOOL_NOTE = 2000
+_ATTRIBUTE = struct.Struct("<BBH")
+_PAIR = struct.Struct("<II")
+_PAIR_RECORD = 0x00080004  # the header of an attribute that holds a pair, less its kind
 
 
 def kernel_names(data: Bytes) -> list[str]:
@@ -16,10 +31,7 @@ def kernel_names(data: Bytes) -> list[str]:
 def kernel_span(data: Bytes, name: str) -> slice:
     """Tell where in a cubin a kernel's instructions lie."""
     cubin = open_cubin(data)
-    names, _, symbols = _entries(cubin)
-    if name not in names:
-        raise InputError(f"the cubin has no kernel {name}")
-    section = cubin.section(int(symbols[names.index(name)]["section"]))
+    section = cubin.section(find_kernel(cubin, name)[1])
     start = int(section["offset"])
     return slice(start, start + len(cut(cubin.data, start, int(section["size"]), f"the code of {name}")))
 
@@ -30,6 +42,88 @@ def open_cubin(data: Bytes) -> Elf:
     if cubin.machine != elf.CUDA:
         raise InputError(f"this ELF file is no cubin: its machine is {cubin.machine}")
     return cubin
+
+
+def find_kernel(cubin: Elf, name: str) -> tuple[int, int]:
+    """Return a kernel's index in the symbol table, and the index of its section."""
+    names, indices, symbols = _entries(cubin)
+    if name not in names:
+        raise InputError(f"the cubin has no kernel {name}")
+    at = names.index(name)
+    return indices[at], int(symbols[at]["section"])
+
+
+def target(cubin: Elf) -> str:
+    """Name a cubin's target."""
+    if cubin.abi_version < 8:
+        return f"sm_{cubin.flags & 0xFF}" + ("a" if cubin.flags & 0x800 else "")
+    arch = f"sm_{cubin.flags >> 8 & 0xFF}"
+    marks = (found for index in cubin.of_type(_COMPATIBILITY) for found in _attributes(cubin.contents(index)))
+    if cubin.flags & 8 or any(kind == _ONE_CHIP and value[0] for kind, value in marks if value):
+        return arch + "a"
+    # Only the recorded command line of ptxas tells a family's target.
+    family = re.compile(rf"-arch {arch}f\b".encode())
+    return arch + "f" * any(family.search(note) for note in cubin.notes(_TOOL_NOTE))
+
+
+def entries(cubin: Elf) -> list[Entry]:
+    """List the kernels, with the resources that cuobjdump would report."""
+    names, indices, symbols = _entries(cubin)
+    if not names:
+        return []
+    kinds, owners, sizes = cubin.sections["type"], cubin.sections["info"], cubin.sections["size"]
+    is_shared = (kinds == _SHARED) | (kinds == elf.NOBITS)
+    shared = dict(zip(owners[is_shared].tolist(), sizes[is_shared].tolist(), strict=True))
+    tables = [cubin.contents(index) for index in ((kinds == _INFO) & (owners == 0)).nonzero()[0][:1]]
+    registers, stack = _by_symbol(tables[0]) if tables else ({}, {})
+    homes = symbols["section"].tolist()
+    cubin.section(max(homes))
+    code = zip(homes, sizes[homes].tolist(), (owners[homes] >> 24).tolist(), strict=True)
+    return [
+        Entry(
+            name,
+            0,
+            size,
+            registers.get(index, in_header or None),
+            shared.get(home, 0),
+            # All ones stand for a depth that recursion leaves open.
+            None if stack.get(index) == 0xFFFFFFFF else stack.get(index, 0),
+            32,
+        )
+        for name, index, (home, size, in_header) in zip(names, indices, code, strict=True)
+    ]
+
+
+def thread_limit(cubin: Elf, name: str) -> int | None:
+    """Return the block size that a kernel was compiled for, if it names one."""
+    home = find_kernel(cubin, name)[1]
+    for index in ((cubin.sections["type"] == _INFO) & (cubin.sections["info"] == home)).nonzero()[0]:
+        for attribute, value in _attributes(cubin.contents(index)):
+            if attribute in (_MAX_THREADS, _EXACT_THREADS) and len(value) == 12:
+                return int(prod(struct.unpack("<III", value))) or None
+    return None
+
+
+def _by_symbol(info: memoryview) -> tuple[dict[int, int], dict[int, int]]:
+    """Read each function's registers and stack."""
+    rows = np.frombuffer(info, "<u4", len(info) // 12 * 3).reshape(-1, 3)
+    if not (rows[:, 0] & 0xFFFF00FF == _PAIR_RECORD).all():
+        pairs = [(kind << 8, *_PAIR.unpack(value)) for kind, value in _attributes(info) if len(value) == 8]
+        rows = np.array(pairs, "<u4").reshape(-1, 3)
+    kinds = rows[:, 0] >> 8 & 0xFF
+    return dict(rows[kinds == _REGISTERS, 1:].tolist()), dict(rows[kinds == _STACK, 1:].tolist())
+
+
+def _attributes(data: memoryview) -> Iterator[tuple[int, memoryview]]:
+    at, end = 0, len(data) - _ATTRIBUTE.size
+    while at <= end:
+        form, attribute, size = _ATTRIBUTE.unpack_from(data, at)
+        at += 4
+        if form == 4:  # the others hold their value in place of a size
+            yield attribute, data[at : at + size]
+            at += size
+        else:
+            yield attribute, data[at - 2 : at]
 
 
 def _entries(cubin: Elf) -> tuple[list[str], list[int], Table]:

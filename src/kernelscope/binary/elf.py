@@ -12,7 +12,7 @@ from kernelscope.core.errors import InputError
 
 MAGIC = b"\x7fELF"
 CUDA, AMDGPU = 190, 224  # machines
-PROGBITS, SYMTAB, NOTE, NOBITS, DYNSYM = 1, 2, 7, 8, 11  # section types
+PROGBITS, SYMTAB, STRTAB, NOTE, NOBITS, DYNSYM = 1, 2, 3, 7, 8, 11  # section types
 EXECUTABLE = 4  # a section flag
 FUNCTION = 2  # a symbol type
 
@@ -34,6 +34,11 @@ _ESCAPE = 0xFFFF
 _MAX_NAME = 1 << 20
 
 Table = NDArray[Any]
+
+
+def machine_of(data: memoryview) -> int | None:
+    """Tell which machine an ELF file is for, or None if the data is no ELF file."""
+    return int.from_bytes(data[18:20], "little") if data[:4] == MAGIC else None
 
 
 class Strings:
@@ -58,8 +63,11 @@ class Elf:
     def __init__(self, data: Bytes) -> None:
         self.data = memoryview(data)
         header = fields(_HEADER, self.data, 0, "the ELF header")
-        magic, bits, order, self.abi_version, self.type, self.machine = header[:6]
-        _, segments_at, sections_at, self.flags, segment_size, segments, count, self._names_index = header[6:]
+        magic, bits, order, _, _, _ = header[:6]
+        self.abi_version: int = header[3]
+        self.machine: int = header[5]
+        self.flags: int = header[9]
+        _, segments_at, sections_at, _, segment_size, segments, count, self._names_index = header[6:]
         if (magic, bits, order) != (MAGIC, 2, 1):
             raise InputError("this is no little-endian 64-bit ELF file")
         if sections_at and (not count or self._names_index == _ESCAPE):
@@ -76,7 +84,7 @@ class Elf:
 
     def extent(self) -> int:
         """Return the length of the file, for one that lies amid other data."""
-        stored = self.sections[np.isin(self.sections["type"], (PROGBITS, SYMTAB, NOTE, DYNSYM, 3))]
+        stored = self.sections[np.isin(self.sections["type"], (PROGBITS, SYMTAB, STRTAB, NOTE, DYNSYM))]
         end = max(self._tables_end, int((stored["offset"] + stored["size"]).max(initial=0)))
         return len(cut(self.data, 0, end, "an ELF file"))
 
@@ -119,6 +127,8 @@ class Elf:
             while at + _NOTE.size <= len(notes):
                 owner_size, size, found = _NOTE.unpack_from(notes, at)
                 start = at + _NOTE.size + (owner_size + 3 & ~3)
+                if start + size > len(notes):
+                    cut(notes, start, size, "an ELF note")
                 if found == kind:
-                    yield cut(notes, start, size, "an ELF note")
+                    yield notes[start : start + size]
                 at = start + (size + 3 & ~3)

@@ -4,9 +4,11 @@ import argparse
 import math
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from kernelscope.core.errors import InputError
+from kernelscope.core.progress import Progress, silent
 
 if TYPE_CHECKING:
     Subcommands: TypeAlias = argparse._SubParsersAction["Parser"]
@@ -61,6 +63,30 @@ def print_json(result: object) -> None:
     import msgspec
 
     print(msgspec.json.format(msgspec.json.encode(result, enc_hook=str).decode(), indent=1))
+
+
+def print_json_rows(key: str, rows: Sequence[object], **others: object) -> None:
+    """Print an object whose list under `key` may be very long: a row a line, with no copy of the whole."""
+    import msgspec
+
+    encoder, write = msgspec.json.Encoder(enc_hook=str), sys.stdout.buffer.write
+    sys.stdout.flush()
+    write(encoder.encode({**others, key: []})[:-2] + b"\n")
+    for at in range(0, len(rows), 100):
+        write(
+            b",\n".join(map(encoder.encode, rows[at : at + 100]))
+            + (b",\n" if at + 100 < len(rows) else b"\n")
+        )
+    write(b"]}\n")
+
+
+def progress_on_terminal() -> AbstractContextManager[Progress]:
+    """Show progress only to a person. A script is spared the lines, and the time that rich takes to load."""
+    if not sys.stderr.isatty():
+        return nullcontext(silent)
+    from kernelscope.report.terminal import show_progress
+
+    return show_progress()
 
 
 def positive_int(text: str) -> int:

@@ -8,6 +8,16 @@ import msgspec
 from kernelscope.core.errors import InputError
 from kernelscope.core.stored import load_table
 
+# The processors that each of AMD's generic targets covers.
+_GENERIC = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx94[012]|gfx950",
+    "gfx10-1-generic": "gfx101.",
+    "gfx10-3-generic": "gfx103.",
+    "gfx11-generic": "gfx11[05].",
+    "gfx12-generic": "gfx120.",
+}
+
 
 class Device(msgspec.Struct, frozen=True):
     """A row of devices.toml."""
@@ -65,6 +75,22 @@ def parse_arch(text: str) -> str:
     if device := find_device(spelled):
         return device.arch
     raise InputError(f"{text!r} is no GPU target. Write it like sm_90, SM89, gfx942 or MI300X")
+
+
+def runs_on(built_for: str, wanted: str) -> bool:
+    """Tell whether code for one target answers a request for another, as sm_90a does for sm_90."""
+    processor, *features = built_for.split(":")
+    wanted_processor, *wanted_features = wanted.split(":")
+    if any(ours[:-1] == theirs[:-1] and ours != theirs for ours in features for theirs in wanted_features):
+        return False
+    if processor == wanted_processor:
+        return True
+    if processor in _GENERIC:
+        return re.fullmatch(_GENERIC[processor], wanted_processor) is not None
+    if processor.startswith("gfx") or processor[-1] not in "af":
+        return False
+    in_family = processor[-1] == "f" and processor[:-2] == wanted[:-1] and processor[-2] <= wanted[-1] <= "9"
+    return processor[:-1] == wanted or in_family
 
 
 def _words(text: str) -> str:

@@ -1,0 +1,91 @@
+"""One kernel's assembly, and how two kernels differ."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kernelscope.api.kernels import as_paths, looks_like_capture
+from kernelscope.binary.catalog import Catalog, best_matches
+from kernelscope.binary.choice import choose, only_name
+from kernelscope.binary.difference import Difference, compare_listings
+from kernelscope.binary.listing import Listing, make_listing
+from kernelscope.binary.occupancy import Launch
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import StrPath
+from kernelscope.core.kernel import Kernel
+from kernelscope.core.progress import Progress, silent
+from kernelscope.core.targets import parse_arch
+
+
+def asm(
+    source: StrPath | Kernel,
+    kernel: str | None = None,
+    *,
+    arch: str | None = None,
+    dispatch: int | None = None,
+    library: StrPath | Sequence[StrPath] = (),
+    pick: int | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> Listing:
+    """Disassemble a Kernel, or the kernel of that name or dispatch id in a file, folder or capture.
+
+    `library` is where to look for a profile's kernels by name. `pick` takes one of several matches,
+    counted from 1. `threads` is the block size for the occupancy.
+    """
+    if arch:
+        parse_arch(arch)
+    libraries = as_paths(library)
+    launch = Launch()
+    if isinstance(source, Kernel):
+        found = source
+    elif dispatch is not None or libraries or looks_like_capture(Path(source)):
+        found, launch = _from_capture(Path(source), kernel, arch, dispatch, libraries, pick, progress)
+    else:
+        found = choose(Catalog([Path(source)], progress).named(kernel, arch), arch, pick)
+    return make_listing(found, replace(launch, threads=threads or launch.threads))
+
+
+def diff_asm(a: Listing, b: Listing) -> Difference:
+    """Compare two listings with addresses and register numbers set aside."""
+    return compare_listings(a, b)
+
+
+def _from_capture(
+    path: Path,
+    name: str | None,
+    arch: str | None,
+    number: int | None,
+    libraries: list[Path],
+    pick: int | None,
+    progress: Progress,
+) -> tuple[Kernel, Launch]:
+    from kernelscope.profile import code
+    from kernelscope.profile.readers import open_capture
+
+    capture = open_capture(path)
+    if number is not None:
+        dispatch = code.dispatch_by_id(capture, number, path)
+        if name and not best_matches(name, [dispatch.kernel]):
+            raise InputError(f"dispatch {number} ran {dispatch.kernel!r}, not {name!r}. Give either -d or -k")
+    else:
+        names = best_matches(name, code.kernel_names(capture))
+        if not names:
+            raise InputError(
+                f"no kernel like {name!r} ran in {path}. List them with: kernelscope analyze {path}"
+            )
+        dispatch, pick = (
+            code.first_dispatch(capture, only_name(names, pick)),
+            pick if len(names) == 1 else None,
+        )
+    if dispatch.code:
+        return choose(Catalog([dispatch.code]).named(dispatch.kernel, whole=True), None), dispatch.launch
+    if not libraries:
+        raise InputError(
+            f"{path} does not hold the code of dispatch {dispatch.id}. Name the library, program or folder "
+            "that has its kernel with --library"
+        )
+    gpu = next(iter(capture.info.environment.gpus), None)
+    arch = arch or (gpu.arch if gpu else None)
+    matches = Catalog(libraries, progress).named(dispatch.kernel, arch, whole=True)
+    return choose(matches, arch, pick, gpu.compute_units if gpu else None), dispatch.launch

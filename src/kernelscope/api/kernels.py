@@ -1,0 +1,82 @@
+"""The kernels that a file, a folder or a capture holds."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from kernelscope.binary.catalog import Catalog
+from kernelscope.binary.place import read_place
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import StrPath, write_atomic
+from kernelscope.core.kernel import Kernel
+from kernelscope.core.progress import Progress, silent
+from kernelscope.core.targets import parse_arch
+
+
+def list_kernels(
+    *paths: StrPath, name: str | None = None, arch: str | None = None, progress: Progress = silent
+) -> list[Kernel]:
+    """List the kernels for `arch` whose name, mangled or not, holds `name`. Of a capture, those that ran.
+
+    Finding none is an error, which says why.
+    """
+    if arch:
+        parse_arch(arch)
+    catalog = open_catalog([Path(path) for path in paths], progress)
+    kernels = catalog.kernels(name, arch)
+    if not kernels:
+        raise InputError(catalog.why_none(name, arch))
+    return kernels
+
+
+def extract_code(kernel: Kernel, output: StrPath) -> Path:
+    """Write the code object that holds a kernel to a file, or into a folder that exists. Returns the file."""
+    source, path = Path(kernel.file), Path(output)
+    data = read_place(source, kernel.place)
+    if path.is_dir():
+        suffix = "hsaco" if kernel.is_amd else "ptx" if kernel.is_ptx else "cubin"
+        # Of all that the binary says, only the target gets into the name, and only as plain characters.
+        target = re.sub(r"[^\w+-]", "_", kernel.arch, flags=re.ASCII)[:40]
+        path /= f"{source.name[:150]}.{target}.{hashlib.sha256(data).hexdigest()[:8]}.{suffix}"
+    refuse_to_overwrite(path, source)
+    write_atomic(path, bytes(data).rstrip(b"\0") if kernel.is_ptx else bytes(data))
+    return path
+
+
+def refuse_to_overwrite(output: Path, *inputs: StrPath) -> None:
+    """Stop where an output would replace an input."""
+    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is an input. Choose another output")
+
+
+def as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
+    """Take one path or several."""
+    return [Path(given)] if isinstance(given, str | PathLike) else [Path(path) for path in given]
+
+
+def looks_like_capture(path: Path) -> bool:
+    """Tell a capture from a binary without loading pyarrow, which takes longer than a cached search."""
+    return (path / "capture.json").is_file()
+
+
+def open_catalog(paths: list[Path], progress: Progress = silent) -> Catalog:
+    """Index files, folders and captures."""
+    if not paths:
+        raise InputError("name a file, a folder or a capture")
+    ran: dict[Path, set[str]] = {}
+    for path in filter(looks_like_capture, paths):
+        from kernelscope.profile.code import kernels_by_code
+        from kernelscope.profile.readers import open_capture
+
+        code = kernels_by_code(open_capture(path))
+        if not code:
+            raise InputError(
+                f"{path} holds no code. To find a kernel in the library that it came from, run: "
+                f"kernelscope asm {path} -d ID --library PATH"
+            )
+        ran |= code
+    return Catalog(
+        [*(path for path in paths if not looks_like_capture(path)), *ran], progress, only=ran, where=paths
+    )

@@ -1,0 +1,121 @@
+"""The kernel and file behind each GEMM call."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelscope.api.kernels import as_paths
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import StrPath, open_text
+from kernelscope.core.targets import devices, find_device, parse_arch
+from kernelscope.gemm.call import Calls
+from kernelscope.gemm.tensile.selection import installed
+from kernelscope.gemm.tensile.selection.answers import Answerer
+from kernelscope.gemm.tensile.selection.library import Library
+from kernelscope.gemm.tensile.selection.problem import Machine
+from kernelscope.gemm.tensile.selection.trace import Sighting, Trace, is_gemm_kernel, read_trace
+
+_MAX_LINE = 1 << 20
+
+
+def which(
+    log: StrPath | None = None,
+    *,
+    line: str | None = None,
+    index: int | None = None,
+    library: StrPath | Sequence[StrPath] = (),
+    arch: str | None = None,
+    cus: int | None = None,
+    workspace: int | None = None,
+) -> Calls:
+    """Explain the calls of a log or capture, those of a pasted `line`, or a solution `index`.
+
+    `library` is the folder of a rocBLAS or hipBLASLt, or a prefix above it. That, `arch` and `cus` (compute
+    units) are looked up in the log and on this machine where they are left out. `workspace` is in bytes.
+    """
+    if [log, line, index].count(None) != 2:
+        raise InputError("give one of: a log, a capture, --index N, or a bench line after `--`")
+    if index is not None:
+        trace = Trace([Sighting(index=index)])
+    elif line is not None:
+        trace = _read_line(line)
+    elif (path := Path(log or "")).is_dir():
+        from kernelscope.gemm.captured_calls import captured_calls
+        from kernelscope.profile.code import kernel_names
+        from kernelscope.profile.readers import open_capture
+
+        capture = open_capture(path)
+        gpu = next(iter(capture.info.environment.gpus), None)
+        arch, cus = arch or (gpu.arch if gpu else None), cus or (gpu.compute_units if gpu else None)
+        if len(capture.gemm_calls):
+            return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured_calls(capture))
+        trace = Trace(
+            [
+                Sighting(kernel=name.removesuffix(".kd"))
+                for name in kernel_names(capture)
+                if is_gemm_kernel(name)
+            ]
+        )
+        if not trace.calls:
+            raise InputError(f"{path} holds no GEMM call. List its kernels with: kernelscope analyze {path}")
+    else:
+        trace = _read_log(path)
+    named = [found for path in as_paths(library) for found in installed.libraries_at(path)]
+    libraries = named or installed.installed_libraries(dict.fromkeys(path.parent for path in trace.loaded))
+    machine = _machine(arch, cus, trace, libraries)
+    answerer = Answerer(libraries, machine, list(trace.loaded), workspace)
+    calls = [answerer.answer(seen) for seen in trace.calls]
+    return Calls(
+        arch=machine.arch, compute_units=machine.compute_units, libraries=answerer.folders_read, calls=calls
+    )
+
+
+def _read_line(line: str) -> Trace:
+    trace = read_trace(line.replace("\\\n", " ").splitlines())
+    if not trace.calls:
+        raise InputError(f"{line[:100]!r} is no GEMM call of rocblas-bench (-f gemm...) or hipblaslt-bench")
+    if trace.calls[0].unread:
+        raise InputError(f"cannot read the bench line: {trace.calls[0].unread.partition(': ')[2]}")
+    return trace
+
+
+def _read_log(path: Path) -> Trace:
+    with open_text(path) as stream:
+        trace = read_trace(iter(lambda: stream.readline(_MAX_LINE), ""))
+    if not trace.calls:
+        raise InputError(
+            f"{path} names no GEMM call or kernel. Make such a log with ROCBLAS_LAYER=2, "
+            "HIPBLASLT_LOG_MASK=32, TENSILE_DB=0x8000 or AMD_LOG_LEVEL=3. For NVIDIA, give a capture from: "
+            "kernelscope record"
+        )
+    if all(call.unread for call in trace.calls):
+        raise InputError(f"{path} has no bench line that can be read: {trace.calls[0].unread}")
+    return trace
+
+
+def _machine(spelled: str | None, cus: int | None, trace: Trace, libraries: list[Library]) -> Machine:
+    """Take the GPU from the user, else the log, else this machine, else the library."""
+    here = installed.local_gpu()
+    targets = sorted({target for library in libraries for target in library.targets()})
+    arch = parse_arch(spelled) if spelled else trace.arch() or (here.arch if here else None)
+    if not arch and len(targets) != 1:
+        if not libraries:
+            raise InputError(
+                "no rocBLAS or hipBLASLt was found. Name its folder with --library, and the GPU with --arch"
+            )
+        raise InputError(
+            f"no AMD GPU was found. Name one with --arch, such as MI250X or one of: {', '.join(targets)}"
+        )
+    machine = Machine(arch or targets[0], None)
+    if not machine.arch.startswith("gfx"):
+        raise InputError(
+            "NVIDIA's libraries choose at run time. Give a capture: kernelscope record -o CAPTURE -- PROGRAM"
+        )
+    device = find_device(spelled or "") or find_device(trace.device or "")
+    known = (
+        cus
+        or (device.compute_units if device and device.arch == machine.processor else None)
+        or trace.compute_units()
+        or (here.compute_units if here and here.processor == machine.processor else None)
+    )
+    usual = next((device.compute_units for device in devices() if device.arch == machine.processor), None)
+    return Machine(machine.arch, known or usual, units_assumed=not known)

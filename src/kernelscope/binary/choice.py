@@ -1,0 +1,67 @@
+"""Settles on one kernel where a name fits several."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelscope.binary.demangle import demangle
+from kernelscope.core.errors import InputError
+from kernelscope.core.kernel import Kernel
+from kernelscope.core.targets import parse_arch
+
+_SHOWN = 12
+_TUNED_FOR = re.compile(r"_CU(\d+)_")
+
+
+def choose(
+    found: Sequence[Kernel], arch: str | None, pick: int | None = None, compute_units: int | None = None
+) -> Kernel:
+    """Take the likeliest kernel. Copies of it for one GPU are no reason to ask; other names or GPUs are."""
+    wanted = parse_arch(arch) if arch else None
+
+    def unlikeliness(kernel: Kernel) -> tuple[int, ...]:
+        tuned = _TUNED_FOR.search(Path(kernel.file).name)
+        for_others = 1 if not tuned else 0 if int(tuned[1]) == compute_units else 2
+        return "generic" in kernel.arch, "xnack+" in kernel.arch, kernel.arch != wanted, for_others
+
+    if not all(kernel.is_ptx for kernel in found):
+        found = [kernel for kernel in found if not kernel.is_ptx]
+    names = list(dict.fromkeys(kernel.name for kernel in found))
+    if len(names) > 1:
+        name, pick = only_name(names, pick), None
+        found = [kernel for kernel in found if kernel.name == name]
+    targets = sorted({kernel.arch.partition(":")[0] for kernel in found})
+    if len(targets) > 1 and not arch:
+        raise InputError(f"the kernel is built for several targets. Choose with --arch: {', '.join(targets)}")
+    copies = sorted(found, key=unlikeliness)
+    if len(copies) > 1 and pick is None:
+        menu = _menu([f"{kernel.arch}  {Path(kernel.file).name}  {kernel.place}" for kernel in copies])
+        logging.getLogger(__name__).warning(
+            "this is the first of %d copies. For another, give its whole name and --pick:%s",
+            len(copies),
+            menu,
+        )
+    return copies[_index(pick or 1, len(copies))]
+
+
+def only_name(names: Sequence[str], pick: int | None) -> str:
+    """Return the one name, or the one picked, or list them."""
+    if len(names) == 1:
+        return names[0]
+    if pick is None:
+        menu = _menu([demangle(name) for name in names])
+        raise InputError(f"{len(names):,} kernels match. Give more of the name with -k, or use --pick:{menu}")
+    return names[_index(pick, len(names))]
+
+
+def _index(pick: int, count: int) -> int:
+    if not 0 < pick <= count:
+        raise InputError(f"there is no match number {pick}: the last is {count}")
+    return pick - 1
+
+
+def _menu(lines: Sequence[str]) -> str:
+    shown = (line if line.isprintable() else ascii(line) for line in lines[:_SHOWN])
+    more = f"\n      and {len(lines) - _SHOWN:,} more" if len(lines) > _SHOWN else ""
+    return "".join(f"\n  {number:2}  {line}" for number, line in enumerate(shown, 1)) + more

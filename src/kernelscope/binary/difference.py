@@ -1,0 +1,91 @@
+"""How two listings differ, once addresses and register numbers are set aside."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from kernelscope.binary.disassembly.instruction import Instruction
+from kernelscope.binary.listing import Listing
+from kernelscope.core.errors import InputError
+
+# The alignment keeps a bit for each pair of instructions.
+_MAX_PAIRS = 1 << 32
+_REGISTER = re.compile(r"(?<![\w.])(v|s|a|acc|ttmp|U?R|U?P|B|SB|%[a-z]+|\$L__BB\d+_)\d+\b")
+_REGISTER_RANGE = re.compile(r"\b(v|s|a|acc|ttmp)\[(\d+):(\d+)\]")
+
+
+class Step(msgspec.Struct, frozen=True, gc=False):
+    """One line of a diff. `a` and `b` index the instructions of the two listings."""
+
+    change: Literal["same", "removed", "added"]
+    a: int | None
+    b: int | None
+
+
+class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    """The shortest edit that turns listing `a` into listing `b`."""
+
+    a: Listing
+    b: Listing
+    same: int
+    removed: int
+    added: int
+    steps: list[Step]
+
+
+def compare_listings(a: Listing, b: Listing) -> Difference:
+    """Align two kernels instruction by instruction."""
+    steps = align(_shapes(a.instructions), _shapes(b.instructions))
+    same = sum(step.change == "same" for step in steps)
+    return Difference(
+        a=a, b=b, same=same, removed=len(a.instructions) - same, added=len(b.instructions) - same, steps=steps
+    )
+
+
+def _shapes(instructions: Sequence[Instruction]) -> list[str]:
+    """Spell each instruction without what a mere shift in the code or in register allocation would change."""
+    returns = {f"{i.address + 16:#x}" for i in instructions if i.opcode.startswith("CALL")}
+    shapes, since_getpc = [], 3
+    for instruction in instructions:
+        head, _, last = instruction.text.rpartition(" ")
+        since_getpc = 0 if instruction.text.startswith("s_getpc") else since_getpc + 1
+        is_address = (
+            instruction.target is not None
+            or (since_getpc < 3 and head.startswith(("s_add_u32", "s_addc_u32", "s_add_co")))
+            or (last in returns and instruction.opcode == "MOV")
+        )
+        text = (head if is_address else instruction.text).replace(".reuse", "")
+        text = _REGISTER_RANGE.sub(lambda span: f"{span[1]}[{int(span[3]) - int(span[2]) + 1}]", text)
+        shapes.append(_REGISTER.sub(r"\1", text))
+    return shapes
+
+
+def align(a: Sequence[str], b: Sequence[str]) -> list[Step]:
+    """Keep a longest common subsequence. difflib takes minutes on unrolled code, and finds a shorter one."""
+    if len(a) * len(b) > _MAX_PAIRS:
+        raise InputError(
+            f"kernels of {len(a):,} and {len(b):,} instructions are too long to compare (65,536 each)"
+        )
+    where: dict[str, int] = {}
+    for at, line in enumerate(b):
+        where[line] = where.get(line, 0) | 1 << at
+    # Hyyro's bit vectors: bit j of row i is clear where b[j] lengthens the subsequence shared with a[:i].
+    ones = (1 << len(b)) - 1
+    rows = [ones]
+    for line in a:
+        matched = rows[-1] & where.get(line, 0)
+        rows.append(((rows[-1] + matched) | (rows[-1] - matched)) & ones)
+    steps, i, j = [], len(a), len(b)
+    while i or j:
+        if i and j and a[i - 1] == b[j - 1]:
+            i, j = i - 1, j - 1
+            steps.append(Step("same", i, j))
+        elif j and rows[i] >> (j - 1) & 1:
+            j -= 1
+            steps.append(Step("added", None, j))
+        else:
+            i -= 1
+            steps.append(Step("removed", i, None))
+    return steps[::-1]

@@ -1,0 +1,102 @@
+"""The index of one file's kernels, kept in the cache for as long as the file stays the same."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+import zstandard
+
+from kernelscope.binary import amdgpu, cubin, elf, ptx
+from kernelscope.binary.containers import Search, is_known
+from kernelscope.binary.containers.kpack import Reference
+from kernelscope.binary.entry import Entry
+from kernelscope.binary.place import Part, map_file
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.files import cache_folder, write_atomic
+
+# Raise this whenever a reader would index some file differently.
+_VERSION = 1
+# Less code than this is read as quickly as its index.
+_WORTH_CACHING = 1 << 20
+
+
+class CodeObject(msgspec.Struct, array_like=True, gc=False):
+    """A cubin, an AMD code object or a PTX text."""
+
+    arch: str
+    container: str
+    place: str
+    member: str
+    size: int
+    entries: list[Entry]
+
+
+class FileIndex(msgspec.Struct, array_like=True):
+    """The code objects of a file, and its references to code kept elsewhere."""
+
+    objects: list[CodeObject]
+    references: list[Reference]
+
+
+def index_file(path: Path, *, only_known: bool = False) -> FileIndex:
+    """Index a file. With `only_known`, one in an unknown format is taken as empty rather than searched."""
+    data = map_file(path)
+    if only_known and not is_known(data):
+        return FileIndex([], [])
+    status = path.stat()
+    stamp = f"{_VERSION} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n".encode()
+    name = hashlib.sha256(os.fsencode(path.absolute())).hexdigest()[:32]
+    index = _recall(name, stamp)
+    if index is None:
+        try:
+            index = index_bytes(data)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        if max(len(data), sum(code.size for code in index.objects)) >= _WORTH_CACHING:
+            _remember(name, stamp, index)
+    return index
+
+
+def index_bytes(data: memoryview) -> FileIndex:
+    """Index a file's bytes."""
+    objects = []
+
+    def take(part: Part) -> None:
+        arch, entries = _read(part)
+        objects.append(
+            CodeObject(arch, ", ".join(part.container), part.place, part.member, len(part.data), entries)
+        )
+
+    search = Search(take)
+    search.file(Part(data))
+    return FileIndex(objects, search.references)
+
+
+def _read(part: Part) -> tuple[str, list[Entry]]:
+    machine = elf.machine_of(part.data)
+    if machine is None:
+        return ptx.target(part.data), ptx.entries(part.data)
+    code = elf.Elf(part.data)
+    if machine == elf.CUDA:
+        stated = part.arch if part.arch and part.arch.startswith("sm_") else None
+        return stated or cubin.target(code), cubin.entries(code)
+    return amdgpu.target(code), amdgpu.entries(code)
+
+
+def _recall(name: str, stamp: bytes) -> FileIndex | None:
+    try:
+        stored = (cache_folder("kernels") / name).read_bytes()
+        if stored.startswith(stamp):
+            return msgspec.msgpack.decode(zstandard.decompress(stored[len(stamp) :]), type=FileIndex)
+    except (OSError, KernelscopeError, zstandard.ZstdError, msgspec.DecodeError, MemoryError):
+        pass
+    return None
+
+
+def _remember(name: str, stamp: bytes, index: FileIndex) -> None:
+    packed = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgspec.msgpack.encode(index))
+    # A full or read-only cache costs only time.
+    with contextlib.suppress(KernelscopeError):
+        write_atomic(cache_folder("kernels") / name, stamp + packed)

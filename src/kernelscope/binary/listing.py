@@ -1,0 +1,147 @@
+"""One kernel's assembly, with its summary."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.binary.disassembly import disassemble
+from kernelscope.binary.disassembly.instruction import Instruction
+from kernelscope.binary.elf import Elf
+from kernelscope.binary.loops import find_loops
+from kernelscope.binary.occupancy import Launch, Occupancy, occupancy
+from kernelscope.binary.place import read_place
+from kernelscope.core.errors import InputError
+from kernelscope.core.kernel import Kernel
+from kernelscope.core.stored import load_table
+
+MATRIX = "matrix"
+_LOCAL = "local memory"
+# A binary names these files, so nothing but source code is read and shown.
+_SOURCE_SUFFIXES = {".c", ".cc", ".cl", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".inl", ".py"}
+_MAX_SOURCE_BYTES = 1 << 23
+
+
+class Loop(msgspec.Struct, frozen=True, kw_only=True):
+    """A loop. Its counts include the loops within it, and an outermost one has depth 1."""
+
+    label: str
+    address: int
+    last_address: int
+    depth: int
+    instructions: int
+    mix: dict[str, int]
+    matrix_instructions: dict[str, int]
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """Counts of instructions in the code, not of those that run."""
+
+    mix: dict[str, int]
+    matrix_instructions: dict[str, int]
+    loops: list[Loop]
+    # Loads and stores of a thread's own memory, where spilled registers and indexed arrays go.
+    local_memory_instructions: int
+    occupancy: Occupancy | None
+
+
+class Listing(msgspec.Struct, frozen=True, kw_only=True):
+    """A kernel's whole assembly. `sources` has the text of each `file:line` that is on this machine."""
+
+    kernel: Kernel
+    disassembler: str
+    passed_over: list[str]
+    summary: Summary | None
+    instructions: list[Instruction]
+    sources: dict[str, str]
+
+
+def make_listing(kernel: Kernel, launch: Launch) -> Listing:
+    """Disassemble a kernel and sum it up. PTX gets no summary: it is not what runs."""
+    data = read_place(Path(kernel.file), kernel.place)
+    try:
+        found = disassemble(kernel, data)
+        fits = None if kernel.is_ptx else occupancy(kernel, Elf(data), launch)
+    except InputError as error:
+        raise InputError(f"{kernel.file}: {error}") from None
+    return Listing(
+        kernel=kernel,
+        disassembler=found.disassembler,
+        passed_over=found.passed_over,
+        summary=None if kernel.is_ptx else summarise(found.instructions, kernel, fits),
+        instructions=found.instructions,
+        sources=_source_texts({i.source for i in found.instructions if i.source}),
+    )
+
+
+def summarise(instructions: Sequence[Instruction], kernel: Kernel, fits: Occupancy | None = None) -> Summary:
+    """Count instructions by kind, in the whole kernel and in each loop."""
+    opcodes = [instruction.opcode for instruction in instructions]
+    kinds = [kind_of(opcode, kernel.is_amd) for opcode in opcodes]
+    if kernel.is_amd and kernel.stack_bytes:
+        # Before gfx940, scratch memory is reached through the buffer that s[0:3] describes.
+        for at, instruction in enumerate(instructions):
+            if instruction.text.startswith("buffer_") and ", s[0:3], " in instruction.text:
+                kinds[at] = _LOCAL
+
+    def counts(indices: Sequence[int]) -> tuple[dict[str, int], dict[str, int]]:
+        matrix = Counter(opcodes[at] for at in indices if kinds[at] == MATRIX)
+        return dict(Counter(kinds[at] for at in indices).most_common()), dict(matrix.most_common())
+
+    bodies, loops = find_loops(instructions), []
+    for head, body in bodies.items():
+        members = sorted(body)
+        mix, matrix = counts(members)
+        loop = Loop(
+            label=instructions[head].label or f"{instructions[head].address:#x}",
+            address=instructions[head].address,
+            last_address=instructions[members[-1]].address,
+            depth=sum(head in other for other in bodies.values()),
+            instructions=len(body),
+            mix=mix,
+            matrix_instructions=matrix,
+        )
+        loops.append(loop)
+    mix, matrix = counts(range(len(instructions)))
+    return Summary(
+        mix=mix,
+        matrix_instructions=matrix,
+        loops=loops,
+        local_memory_instructions=mix.get(_LOCAL, 0),
+        occupancy=fits,
+    )
+
+
+@cache
+def kind_of(opcode: str, amd: bool) -> str:
+    """Name the kind of an instruction, as opcodes.toml does."""
+    patterns = _patterns()["amd" if amd else "nvidia"]
+    return next((kind for kind, pattern in patterns.items() if re.match(pattern, opcode)), "other")
+
+
+@cache
+def _patterns() -> dict[str, dict[str, str]]:
+    return load_table("kernelscope.binary", "opcodes.toml", dict[str, dict[str, str]])
+
+
+def _source_texts(places: set[str]) -> dict[str, str]:
+    texts, files = {}, {}
+    for place in sorted(places):
+        name, _, number = place.rpartition(":")
+        if name not in files:
+            files[name] = _source_lines(Path(name))
+        if 0 < int(number) <= len(files[name]):
+            texts[place] = files[name][int(number) - 1].strip()
+    return texts
+
+
+def _source_lines(path: Path) -> list[str]:
+    try:
+        if path.suffix in _SOURCE_SUFFIXES and path.is_file() and path.stat().st_size <= _MAX_SOURCE_BYTES:
+            return path.read_text("utf-8-sig", errors="replace").split("\n")
+    except (OSError, ValueError):
+        pass
+    return []

@@ -1,0 +1,1 @@
+"""Which solution an installed rocBLAS or hipBLASLt picks for a problem, read from its library files."""

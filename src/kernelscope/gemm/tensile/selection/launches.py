@@ -1,0 +1,127 @@
+"""What a chosen solution launches: its grid, the work lost to padding, and its helper kernels."""
+
+import re
+from math import prod
+
+import msgspec
+
+from kernelscope.gemm.tensile.selection.problem import TYPES, Machine, Problem
+from kernelscope.gemm.tensile.selection.schema import Solution
+
+_MATRIX_STEP = re.compile(r"_MI\d+x\d+x([1-9]\d{0,3})x\d+")
+
+
+class Tiling(msgspec.Struct, frozen=True, kw_only=True):
+    """How a kernel covers a problem. Sizes are m, n, k. What is settled only at run time is None."""
+
+    tile: tuple[int, int]
+    splits_of_k: int | None
+    workgroups: int | None
+    workgroup_size: int
+    padded: tuple[int, int, int]
+    padded_flops: int
+    # The share of `padded_flops` that is spent on padding.
+    wasted: float
+
+
+def splits(solution: Solution) -> int | None:
+    """Into how many parts k is split."""
+    stated = solution.size_mapping.global_split_u
+    return None if stated < 0 else max(stated, 1)
+
+
+def workspace_bytes(solution: Solution, problem: Problem) -> int:
+    """How much workspace the parts of a split k need."""
+    m, n, batch, _ = problem.sizes
+    once = m * n * batch * solution.size_mapping.workspace_size_per_elem_c
+    if solution.size_mapping.stream_k:
+        return 0
+    parts = splits(solution) or 1
+    # rocBLAS's figure has the number of parts in it already.
+    return once * parts * (parts > 1) if problem.hipblaslt else once
+
+
+def tiling(solution: Solution, problem: Problem) -> Tiling:
+    """Round the problem up to whole tiles, and k to whole matrix instructions."""
+    mapping, (m, n, batch, k) = solution.size_mapping, problem.sizes
+    named = _MATRIX_STEP.search(solution.kernel)
+    k_step = (
+        mapping.matrix_instruction[2]
+        if len(mapping.matrix_instruction) > 2
+        else int(named[1])
+        if named
+        else 1
+    )
+    steps = (*mapping.macro_tile[:2], max(k_step, 1))
+    counts = [-(-size // step) for size, step in zip((m, n, k), steps, strict=True)]
+    padded = (counts[0] * steps[0], counts[1] * steps[1], counts[2] * steps[2])
+    parts = splits(solution)
+    fixed_grid = parts and not mapping.stream_k and not mapping.persistent_kernel
+    return Tiling(
+        tile=mapping.macro_tile[:2],
+        splits_of_k=parts,
+        workgroups=counts[0] * counts[1] * batch * (parts or 1) if fixed_grid else None,
+        workgroup_size=prod(mapping.work_group),
+        padded=padded,
+        padded_flops=msgspec.structs.replace(problem.gemm, m=padded[0], n=padded[1], k=padded[2]).flops,
+        wasted=1 - m * n * k / prod(padded) if prod(padded) else 0,
+    )
+
+
+def helpers(solution: Solution, problem: Problem, machine: Machine) -> dict[str, list[str]]:
+    """Name the kernels that run `before` and `after`. Each has a list of spellings, the newest first."""
+    mapping, parts = solution.size_mapping, splits(solution) or 1
+    if mapping.stream_k or (problem.hipblaslt and (parts == 1 or mapping.global_accumulation == 3)):
+        return {}
+    output = f"Cijk_{_letters(problem.gemm.d_type)}" + "_GB" * (not solution.problem_type.strided_batched)
+    found = {}
+    if parts > 1 and mapping.global_accumulation != 2:
+        found["before"] = [output + "_GA" * bool(mapping.global_accumulation)]
+    if mapping.global_accumulation and problem.hipblaslt:
+        found["after"] = [_hipblaslt_sum(solution, problem, parts)]
+    elif mapping.global_accumulation:
+        variant = _rocblas_variant(problem, machine, parts if mapping.global_accumulation == 2 else 1)
+        found["after"] = [f"{output}_PostGSU{variant}", f"{output}_PostGSU"]
+    return found
+
+
+def _rocblas_variant(problem: Problem, machine: Machine, parts: int) -> str:
+    """Name the unrolling, vector width and threads per element of the kernel that adds the parts."""
+    if problem.accumulator not in ("f32", "f64"):
+        return ""
+    elements, threads = prod(problem.sizes[:3]), 256 * (machine.compute_units or 0)
+    width = 2 if elements > 2 * threads and problem.gemm.m % 2 == 0 else 1
+    sharing = max(1, min(4, parts // 32)) if parts & (parts - 1) == 0 else 1
+    while sharing > 1 and elements * sharing // width > threads:
+        sharing //= 2
+    if sharing == 2 and problem.accumulator == "f32":
+        sharing = 1
+    unroll = 16 * sharing
+    unrolled = f"{parts % unroll or unroll}" + f"_mod{unroll}" * (parts > unroll) if parts > 1 else ""
+    return unrolled + "_VW2" * (width == 2) + f"_R{sharing}" * (sharing > 1)
+
+
+def _hipblaslt_sum(solution: Solution, problem: Problem, parts: int) -> str:
+    built, gemm = solution.problem_type, problem.gemm
+    partial = {"i8": "I", "i32": "I", "f64": "D"}.get(gemm.a_type, "S")
+    width = 1
+    if prod(problem.sizes[:3]) > 2048:
+        width = 4 if gemm.m % 4 == 0 and gemm.a_type != "f64" else 2 if gemm.m % 2 == 0 else 1
+    words = {
+        f"Cijk_{partial}{_letters(gemm.d_type)}": True,
+        "GG": built.grouped_gemm,
+        f"Bias{_letters(gemm.bias_type or problem.accumulator)}": built.use_bias and not built.use_gradient,
+        ("Grad" if built.use_gradient else "Aux")
+        + _letters(problem.extras.aux_type or gemm.d_type): built.use_e,
+        ("A" if built.activation_type == "All" else "HA") + partial: built.activation_type != "None",
+        "ScaleABVec" if built.use_scale_ab == "Vector" else "ScaleAB": built.use_scale_ab,
+        "ScaleCD": built.use_scale_cd,
+        "ScaleAlphaVec": built.use_scale_alpha_vec,
+        f"PostGSU{min(1 << (parts - 1).bit_length(), solution.size_mapping.global_split_u_pgr)}": True,
+        f"VW{width}": True,
+    }
+    return "_".join(word for word, present in words.items() if present)
+
+
+def _letters(kind: str) -> str:
+    return TYPES.get(kind, ("", "?"))[1]

@@ -1,0 +1,115 @@
+"""What we read of a Tensile library file (`.dat`, msgpack). Raw parts are decoded when they are reached."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Raw
+
+_Positive = Annotated[int, msgspec.Meta(ge=1, lt=1 << 31)]
+_Triple = tuple[_Positive, _Positive, _Positive]
+
+
+class Predicate(msgspec.Struct, gc=False):
+    """A test of the problem or the GPU, or the name of a property of the problem."""
+
+    type: str
+    index: int = 0
+    value: Any = None
+
+
+class Row(msgspec.Struct):
+    """A branch, taken if its predicate holds."""
+
+    predicate: Predicate
+    library: Raw
+
+
+class TableRow(msgspec.Struct, gc=False):
+    """A size that was tuned. The oldest files name its solution through a node, in `value`."""
+
+    key: tuple[int, ...]
+    index: int = -1
+    speed: float = 0
+    value: Predicate | None = None
+
+
+class Node(msgspec.Struct):
+    """A node of the selection logic. Its type says which fields count."""
+
+    type: str
+    rows: list[Row] = []
+    property: Predicate | None = None
+    map: dict[str, Raw] = {}
+    properties: list[Predicate] = []
+    distance: Any = None
+    table: Raw = Raw()
+    use_kd_tree: bool = msgspec.field(default=False, name="useKdTree")
+    value: Any = None
+    index: int = -1
+
+
+class SizeMapping(msgspec.Struct, rename="camel"):
+    """How a solution divides a problem."""
+
+    work_group: _Triple
+    macro_tile: _Triple
+    depth_u: int = 1
+    matrix_instruction: list[int] = []
+    # Into how many parts k is split. -1 leaves it to the run.
+    global_split_u: int = 1
+    global_split_u_pgr: int = msgspec.field(default=16, name="globalSplitUPGR")
+    # How the parts are added: 0 by atomics in D, 1 in one buffer, 2 from several, 3 by the kernel itself.
+    global_accumulation: int = 0
+    workspace_size_per_elem_c: int = 0
+    stream_k: int = 0
+    stream_k_atomic: int = 0
+    persistent_kernel: int = 0
+    source_kernel: bool = False
+
+
+class ProblemType(msgspec.Struct, rename="camel"):
+    """What a solution was built for, as far as it names the helper kernels."""
+
+    strided_batched: bool = True
+    grouped_gemm: bool = False
+    use_bias: Any = 0
+    use_e: bool = False
+    use_gradient: bool = False
+    activation_type: str = "None"
+    use_scale_ab: Any = msgspec.field(default="", name="useScaleAB")
+    use_scale_cd: bool = msgspec.field(default=False, name="useScaleCD")
+    use_scale_alpha_vec: Any = 0
+
+
+class Solution(msgspec.Struct, rename="camel"):
+    """A kernel with its launch settings and the problems that it accepts."""
+
+    index: int
+    name: str
+    size_mapping: SizeMapping
+    kernel_name: str = ""
+    library_logic_index: int | None = None
+    problem_type: ProblemType = msgspec.field(default_factory=ProblemType)
+    hardware_predicate: Predicate | None = None
+    problem_predicate: Predicate | None = None
+    task_predicate: Predicate | None = None
+
+    @property
+    def kernel(self) -> str:
+        """The kernel's symbol. In hipBLASLt, several solutions share one."""
+        return self.kernel_name or self.name
+
+
+class Heading(msgspec.Struct, rename="camel", gc=False):
+    """Just enough of a solution to find it."""
+
+    index: int
+    name: str = ""
+    kernel_name: str = ""
+
+
+class Contents(msgspec.Struct):
+    """A whole file."""
+
+    solutions: list[Raw]
+    library: Raw

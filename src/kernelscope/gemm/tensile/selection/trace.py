@@ -1,0 +1,131 @@
+"""A log's GEMM calls in order: bench lines, and the kernels that TENSILE_DB or AMD_LOG_LEVEL name."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+
+from kernelscope.gemm.logs.bench import BenchCall, parse_bench
+from kernelscope.gemm.logs.format import UnreadLine
+
+_EVENT = re.compile(
+    r"(?P<source>Running kernel:|ShaderName ?:|--kernel name:|(?:^|[\]:] )Kernel(?= \S+\s*$))"
+    r"\s*(?P<kernel>\S+)"
+    r"|loaded code object (?P<file>\S.*\S)"
+    r"|--Solution index:\s*(?P<index>\d{1,18})"
+    r"|index of winning solution: (?P<logic_index>\d{1,18})"
+    r"|Device ID \d+ : (?P<device>.*)"
+)
+_MAIN_KERNEL = re.compile(r"^(?:Custom_)?Cijk_A[a-z]{3}C?_B|_MT\d+x\d+x\d+")
+_BUILT_FOR = re.compile(r"_ISA(\d[0-9a-f]{2,3})_")
+
+
+@dataclass
+class Sighting:
+    """What a log says of one call."""
+
+    bench: BenchCall | None = None
+    # Why a line that looks like a bench line could not be read.
+    unread: str | None = None
+    kernel: str | None = None
+    index: int | None = None
+    logic_index: int | None = None
+    before: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+    # The kinds of line that have named the kernel. One call gives each kind once.
+    sources: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Trace:
+    """A log's calls, and what it tells of the machine."""
+
+    calls: list[Sighting] = field(default_factory=list)
+    loaded: dict[Path, None] = field(default_factory=dict)
+    device: str | None = None
+
+    def arch(self) -> str | None:
+        """Name the target, where the log gives it away."""
+        texts = [self.device or "", *(path.name.replace("-xnack", ":xnack") for path in self.loaded)]
+        for text in texts:
+            if found := re.search(r"gfx\d[0-9a-f]{2,3}(:(sramecc|xnack)[+-])*", text):
+                return found[0]
+        built = (_BUILT_FOR.search(call.kernel or "") for call in self.calls)
+        return next((f"gfx{found[1]}" for found in built if found and found[1] != "000"), None)
+
+    def compute_units(self) -> int | None:
+        """Give the number of compute units, where the library loaded a file that is only for that many."""
+        counts = (re.search(r"_CU(\d{1,4})_", path.name) for path in self.loaded)
+        return next((int(found[1]) for found in counts if found), None)
+
+
+def is_gemm_kernel(name: str) -> bool:
+    """Tell whether a name is that of a Tensile kernel, helpers aside."""
+    return _MAIN_KERNEL.search(name) is not None
+
+
+def read_trace(lines: Iterable[str]) -> Trace:
+    """Read a log. Lines of other kinds are passed over."""
+    trace, waiting = Trace(), Sighting()
+    parse = lru_cache(maxsize=1 << 16)(parse_bench)
+    for number, line in enumerate(lines, 1):
+        if "-bench" in line:
+            try:
+                trace.calls += [Sighting(bench)] if (bench := parse(line)) else []
+            except UnreadLine as why:
+                trace.calls.append(Sighting(unread=f"line {number}: {why}"))
+        elif not (event := _EVENT.search(line)):
+            continue
+        elif event["kernel"]:
+            waiting = _add_kernel(
+                trace.calls, waiting, event["kernel"].removesuffix(".kd"), event["source"][-6:]
+            )
+        elif event["file"]:
+            trace.loaded[Path(event["file"].replace("\0", ""))] = None
+        elif event["index"]:
+            trace.calls.append(Sighting(index=int(event["index"])))
+        elif event["logic_index"]:
+            waiting.logic_index = int(event["logic_index"])
+        else:
+            trace.device = event["device"]
+    trace.calls = _paired(trace.calls)
+    return trace
+
+
+def _add_kernel(calls: list[Sighting], waiting: Sighting, name: str, source: str) -> Sighting:
+    """Note a launch. `waiting` holds what came before its kernel was named, and the next such is returned."""
+    last = calls[-1] if calls and not calls[-1].bench and not calls[-1].unread else None
+    if not is_gemm_kernel(name):
+        if "_PostGSU" in name and last:
+            last.after += [name] if name not in last.after else []
+        elif name.startswith("Cijk_"):
+            announced = last and last.sources and source not in last.sources
+            home = last if last and announced else waiting
+            home.before += [name] if name not in home.before else []
+        return waiting
+    if last and last.kernel in (None, name) and source not in last.sources:
+        last.kernel = name
+        last.sources.add(source)
+        return waiting
+    waiting.kernel, waiting.sources = name, {source}
+    calls.append(waiting)
+    return Sighting()
+
+
+def _paired(calls: list[Sighting]) -> list[Sighting]:
+    """Join each bench line with the kernel after it. Two streams in one file may come in whole blocks."""
+    joined: list[Sighting] = []
+    asked: list[Sighting] = []
+    for is_question, run in groupby(calls, lambda call: bool(call.bench or call.unread)):
+        group = list(run)
+        if is_question:
+            asked = group
+            continue
+        answered = asked if len(asked) == len(group) else asked[-1:]
+        for question, answer in zip(answered, group, strict=False):
+            answer.bench = question.bench
+        joined += asked[: len(asked) - len(answered)] + group
+        asked = []
+    return joined + asked

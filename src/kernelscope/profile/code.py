@@ -1,0 +1,69 @@
+"""Which code a capture's dispatches ran."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernelscope.binary.occupancy import Launch
+from kernelscope.core.errors import InputError
+from kernelscope.profile.capture import Capture
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One dispatch. `code` is None where the capture does not hold its code object."""
+
+    id: int
+    kernel: str
+    code: Path | None
+    launch: Launch
+    grid: tuple[int, ...] | None
+
+
+def kernels_by_code(capture: Capture) -> dict[Path, set[str]]:
+    """Map each code object to the names of its kernels that ran."""
+    names = pa.table({column: capture.dispatches[column].cast("string") for column in ("code", "kernel")})
+    ran: dict[Path, set[str]] = {}
+    for row in names.group_by(["code", "kernel"], use_threads=False).aggregate([]).to_pylist():
+        if row["code"] in capture.code:
+            ran.setdefault(capture.code[row["code"]], set()).add(row["kernel"])
+    return ran
+
+
+def kernel_names(capture: Capture) -> list[str]:
+    """List the distinct kernels that ran."""
+    return [name for name in pc.unique(capture.dispatches["kernel"].cast("string")).to_pylist() if name]
+
+
+def dispatch_by_id(capture: Capture, number: int, where: Path) -> Dispatch:
+    """Find a dispatch, or say which there are."""
+    ids = capture.dispatches["id"]
+    at = pc.index(ids, number).as_py() if 0 <= number < 1 << 63 else -1
+    if at < 0:
+        known = f"its ids are {pc.min(ids).as_py()}-{pc.max(ids).as_py()}" if len(ids) else "it has none"
+        raise InputError(
+            f"{where} has no dispatch {number} ({known}). List them with: kernelscope analyze {where}"
+        )
+    return dispatches_at(capture, [at])[0]
+
+
+def first_dispatch(capture: Capture, kernel: str) -> Dispatch:
+    """Return the first dispatch of a kernel that ran."""
+    return dispatches_at(capture, [pc.index(capture.dispatches["kernel"].cast("string"), kernel).as_py()])[0]
+
+
+def dispatches_at(capture: Capture, rows: list[int]) -> list[Dispatch]:
+    """Return the dispatches in some rows of the table."""
+    return [
+        _dispatch(capture, row) for row in capture.dispatches.take(pa.array(rows, pa.int64())).to_pylist()
+    ]
+
+
+def _dispatch(capture: Capture, row: dict[str, Any]) -> Dispatch:
+    threads = row["block_x"] and row["block_x"] * (row["block_y"] or 1) * (row["block_z"] or 1)
+    grid = (row["grid_x"], row["grid_y"] or 1, row["grid_z"] or 1) if row["grid_x"] else None
+    launch = Launch(threads, row["shared_bytes"])
+    return Dispatch(row["id"], row["kernel"] or "", capture.code.get(row["code"]), launch, grid)

@@ -1,0 +1,188 @@
+"""A kernel's listing, and the difference of two, on a terminal and as JSON."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from kernelscope.binary.difference import Difference, Step
+from kernelscope.binary.disassembly.instruction import Instruction
+from kernelscope.binary.listing import MATRIX, Listing, Loop, Summary, kind_of
+from kernelscope.binary.occupancy import Occupancy
+from kernelscope.core.kernel import Kernel
+from kernelscope.report.lines import Line, columns, print_lines
+
+_CONTEXT = 3
+_LOOPS_SHOWN = 12
+
+
+def listing_json(listing: Listing) -> dict[str, Any]:
+    """Give the kernel's fields beside the listing's, in one object."""
+    whole: dict[str, Any] = msgspec.to_builtins(listing)
+    return {**whole.pop("kernel"), **whole}
+
+
+def difference_json(difference: Difference) -> dict[str, Any]:
+    """Give the first kernel's listing, with the other and the edit under `diff`."""
+    counts = {"same": difference.same, "removed": difference.removed, "added": difference.added}
+    diff = {**counts, "other": listing_json(difference.b), "steps": difference.steps}
+    return {**listing_json(difference.a), "diff": diff}
+
+
+def print_listing(listing: Listing, *, lines: bool = True) -> None:
+    """Print the summary, then the code."""
+    head: list[Line] = [(listing.kernel.label, "bold")]
+    head += [(f"{title:<13}{text}", "") for title, text in facts(listing)]
+    if listing.summary and listing.summary.loops:
+        head += [("", ""), *_loop_table(listing.summary.loops)]
+    print_lines([*head, ("", ""), *_code(listing)] if lines else head)
+
+
+def facts(listing: Listing) -> list[tuple[str, str]]:
+    """Put the summary into titled sentences."""
+    kernel, summary = listing.kernel, listing.summary
+    found = [("symbol", kernel.name)] if kernel.demangled else []
+    found.append(("file", f"{kernel.file} ({kernel.container})" if kernel.container else kernel.file))
+    found.append(("target", kernel.arch))
+    if summary:
+        found += [
+            ("decoded by", listing.disassembler),
+            *(("passed over", reason) for reason in listing.passed_over),
+            ("resources", _resources(kernel)),
+            ("instructions", f"{len(listing.instructions):,}: {counted(summary.mix)}"),
+            ("matrix", counted(summary.matrix_instructions) or "none"),
+            ("spills", _spills(kernel, summary)),
+            ("occupancy", _occupancy(summary.occupancy)),
+        ]
+    return found
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    """Write counts as `20 matrix, 3 branch`."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def labelled(instructions: Sequence[Instruction]) -> list[tuple[str, str]]:
+    """Split each instruction into its text and the label that takes its last operand's place, if one does."""
+    labels = {instruction.address: instruction.label or "" for instruction in instructions}
+    return [
+        (i.text, "") if i.target is None else (i.text.rpartition(" ")[0] + " ", labels[i.target])
+        for i in instructions
+    ]
+
+
+def main_loops(loops: Sequence[Loop]) -> list[Loop]:
+    """Choose the loops worth a row: those with most matrix work, then the longest."""
+    ranked = sorted(loops, key=lambda loop: (-loop.mix.get(MATRIX, 0), -loop.instructions))
+    return sorted(ranked[:_LOOPS_SHOWN], key=lambda loop: loop.address)
+
+
+def _resources(kernel: Kernel) -> str:
+    amounts = {
+        "VGPRs" if kernel.is_amd else "registers": kernel.registers,
+        "of them AGPRs": kernel.accumulator_registers or None,
+        "SGPRs": kernel.scalar_registers,
+        "bytes of LDS" if kernel.is_amd else "bytes of static shared memory": kernel.shared_bytes,
+    }
+    return counted({name: amount for name, amount in amounts.items() if amount is not None}) or "not recorded"
+
+
+def _spills(kernel: Kernel, summary: Summary) -> str:
+    amounts = {
+        "registers spilled": kernel.spills,
+        "bytes of scratch" if kernel.is_amd else "bytes of stack": kernel.stack_bytes,
+        "loads and stores of local memory": summary.local_memory_instructions,
+    }
+    return counted({name: amount for name, amount in amounts.items() if amount}) or "none"
+
+
+def _occupancy(fit: Occupancy | None) -> str:
+    if fit is None:
+        return "unknown: we lack this target's limits"
+    waves, blocks = ("warps", "blocks") if fit.unit == "SM" else ("waves", "workgroups")
+    text = (
+        f"{fit.waves / fit.max_waves:.0%}: {fit.waves} of {fit.max_waves} {waves} per {fit.unit} "
+        f"({blocks}: {fit.blocks} of {fit.threads} threads)"
+    )
+    if fit.limited_by:
+        amounts = {"registers": f" ({fit.registers})", "LDS": f" ({fit.shared_bytes:,} bytes)"}
+        amounts["shared memory"] = amounts["LDS"]
+        text += f", limited by {' and '.join(name + amounts.get(name, '') for name in fit.limited_by)}"
+    return text + (f". Assumes {' and '.join(fit.assumptions)}" if fit.assumptions else "")
+
+
+def _loop_table(loops: Sequence[Loop]) -> list[Line]:
+    shown = main_loops(loops)
+    rows = [
+        (
+            "  " * (loop.depth - 1) + loop.label,
+            f"{loop.address:#x}",
+            f"{loop.instructions:,}",
+            counted({**loop.matrix_instructions, **{k: n for k, n in loop.mix.items() if k != MATRIX}}),
+        )
+        for loop in shown
+    ]
+    more = [(f"and {len(loops) - len(shown)} smaller loops", "dim")] if len(shown) < len(loops) else []
+    return [*columns(["loop", ">at", ">instructions", "of which"], rows), *more]
+
+
+def _code(listing: Listing) -> Iterator[Line]:
+    loops = {loop.address: loop for loop in listing.summary.loops} if listing.summary else {}
+    source = None
+    for instruction, (text, label) in zip(listing.instructions, labelled(listing.instructions), strict=True):
+        loop = loops.get(instruction.address)
+        if instruction.label:
+            yield f"{instruction.label}:" + (f"  // loop of {loop.instructions:,}" if loop else ""), "cyan"
+        if instruction.source and instruction.source != source:
+            source = instruction.source
+            yield f"  // {source}  {listing.sources.get(source, '')}".rstrip(), "dim"
+        is_matrix = kind_of(instruction.opcode, listing.kernel.is_amd) == MATRIX
+        yield f"  {instruction.address:06x}  {text}{label}", "green" if is_matrix else ""
+
+
+def print_difference(difference: Difference, *, lines: bool = True) -> None:
+    """Print both summaries where they differ, then the changed instructions with a little context."""
+    out: list[Line] = [(f"- {difference.a.kernel.label}", "red"), (f"+ {difference.b.kernel.label}", "green")]
+    for title, a, b in paired_facts(difference):
+        out += (
+            [(f"  {title:<13}{a}", "")]
+            if a == b
+            else [(f"- {title:<13}{a}", "red"), (f"+ {title:<13}{b}", "green")]
+        )
+    out += [("", ""), (verdict(difference), "bold")]
+    sides = difference.a.instructions, difference.b.instructions
+    texts = [["".join(parts) for parts in labelled(side)] for side in sides]
+    for hunk in hunks(difference.steps) if lines else ():
+        out.append(("...", "dim"))
+        for step in hunk:
+            side, at = (0, step.a) if step.a is not None else (1, step.b or 0)
+            mark, style = {"same": (" ", ""), "removed": ("-", "red"), "added": ("+", "green")}[step.change]
+            out.append((f"{mark} {sides[side][at].address:06x}  {texts[side][at]}", style))
+    print_lines(out)
+
+
+def paired_facts(difference: Difference) -> list[tuple[str, str, str]]:
+    """Put the two summaries side by side."""
+    a, b = dict(facts(difference.a)), dict(facts(difference.b))
+    return [(title, a.get(title, "-"), b.get(title, "-")) for title in a | b if title != "symbol"]
+
+
+def verdict(difference: Difference) -> str:
+    """Sum a difference up."""
+    if not difference.removed and not difference.added:
+        return f"All {difference.same:,} instructions are the same, addresses and register numbers aside."
+    counts = {"the same": difference.same, "removed": difference.removed, "added": difference.added}
+    return f"Instructions: {counted(counts)}."
+
+
+def hunks(steps: Sequence[Step]) -> list[list[Step]]:
+    """Group the changes, each with the unchanged steps around it."""
+    groups: list[list[Step]] = []
+    end = -1
+    for at, step in enumerate(steps):
+        if step.change != "same":
+            if at - _CONTEXT > end or not groups:
+                groups.append([])
+            groups[-1] += steps[max(at - _CONTEXT, end, 0) : at + _CONTEXT + 1]
+            end = at + _CONTEXT + 1
+    return groups

@@ -1,0 +1,63 @@
+"""A kernel's listing, or the difference of two, as a page."""
+
+from collections import defaultdict
+from itertools import groupby, zip_longest
+from pathlib import Path
+
+from kernelscope.binary.difference import Difference
+from kernelscope.binary.listing import Listing, kind_of
+from kernelscope.report import assembly
+from kernelscope.report.page import write_page
+
+# An address and an instruction's text.
+_Cell = tuple[int, str] | None
+
+
+def write_assembly_page(path: Path, result: Listing | Difference) -> None:
+    """Write one file that opens offline."""
+    if isinstance(result, Difference):
+        facts, verdict = assembly.paired_facts(result), assembly.verdict(result)
+        write_page(
+            path,
+            "assembly_diff.html",
+            difference=result,
+            facts=facts,
+            verdict=verdict,
+            hunks=_side_by_side(result),
+        )
+        return
+    jumps_to: dict[int, list[int]] = defaultdict(list)
+    for instruction in result.instructions:
+        if instruction.target is not None:
+            jumps_to[instruction.target].append(instruction.address)
+    loops = result.summary.loops if result.summary else []
+    kinds = [kind_of(instruction.opcode, result.kernel.is_amd) for instruction in result.instructions]
+    write_page(
+        path,
+        "assembly.html",
+        listing=result,
+        facts=assembly.facts(result),
+        loops=assembly.main_loops(loops),
+        loop_at={loop.address: loop for loop in loops},
+        rows=zip(result.instructions, assembly.labelled(result.instructions), kinds, strict=True),
+        jumps_to=jumps_to,
+        counted=assembly.counted,
+    )
+
+
+def _side_by_side(difference: Difference) -> list[list[tuple[bool, _Cell, _Cell]]]:
+    """Give each hunk's rows: whether the row changed, and its two sides."""
+    a, b = (
+        [(i.address, "".join(parts)) for i, parts in zip(side, assembly.labelled(side), strict=True)]
+        for side in (difference.a.instructions, difference.b.instructions)
+    )
+    hunks = []
+    for hunk in assembly.hunks(difference.steps):
+        rows: list[tuple[bool, _Cell, _Cell]] = []
+        for changed, run in groupby(hunk, lambda step: step.change != "same"):
+            steps = list(run)
+            left = [a[step.a] for step in steps if step.a is not None]
+            right = [b[step.b] for step in steps if step.b is not None]
+            rows += [(changed, ours, theirs) for ours, theirs in zip_longest(left, right)]
+        hunks.append(rows)
+    return hunks
