@@ -25,6 +25,7 @@ __all__ = [
     "optimize",
     "record",
     "tune_gemms",
+    "tune_hipblaslt",
     "tune_tensile",
     "which",
 ]
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.api.gemm_tensile import tune_tensile
     from kernelscope.api.gemm_tune import tune_gemms
+    from kernelscope.api.gemm_tune_amd import tune_hipblaslt
     from kernelscope.api.kernels import extract_code, list_kernels
     from kernelscope.api.optimize import optimize
     from kernelscope.api.record import record
@@ -72,6 +74,7 @@ else:
         "optimize": "api.optimize",
         "record": "api.record",
         "tune_gemms": "api.gemm_tune",
+        "tune_hipblaslt": "api.gemm_tune_amd",
         "tune_tensile": "api.gemm_tensile",
         "which": "api.which",
     }

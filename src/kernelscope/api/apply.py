@@ -10,6 +10,7 @@ from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
 from kernelscope.gemm.cuda.tuning import MANIFEST, read_tuning
+from kernelscope.gemm.hipblaslt.override import is_override, override_variables
 from kernelscope.launch.program import check_program, run_program
 from kernelscope.launch.tuned import Routing, router
 
@@ -27,9 +28,16 @@ def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdo
     """Run a program with its exactly matching GEMM calls sent to the winners.
 
     With `verify`, each winner's first live call is compared with cuBLAS's result, and a winner that differs
-    is dropped for the rest of the run. `stdout` takes the program's standard output.
+    is dropped for the rest of the run. `stdout` takes the program's standard output. On AMD, `tuning` may
+    also be an override file, and hipBLASLt does the routing, so no calls are counted.
     """
     check_program(command)
+    if is_override(Path(tuning)):
+        if verify:
+            _log.warning("--verify does nothing on AMD, where every winner is one of hipBLASLt's own kernels")
+        variables = override_variables(Path(tuning))
+        ending = run_program(command, variables, stdout=stdout)
+        return Applied(exit_code=ending.shell_code, routing=Routing(mismatched=not variables))
     folder = Path(tuning).parent if Path(tuning).name == MANIFEST else Path(tuning)
     winners = read_tuning(folder)
     gpus = nvidia_gpus()

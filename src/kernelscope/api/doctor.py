@@ -10,6 +10,7 @@ from kernelscope.binary.disassembly import llvm
 from kernelscope.core.environment import Environment, this_machine
 from kernelscope.core.errors import install_hint, is_installed
 from kernelscope.core.programs import find_program
+from kernelscope.gemm.hipblaslt.bench import find_bench
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -39,6 +40,12 @@ def doctor() -> Checkup:
         _program("cc", "record, gemm tune, apply, optimize", "Install gcc or clang"),
         _module("cuda.bindings", "gemm tune, optimize", "nvidia"),
         _module("triton", "tiled kernels for misaligned GEMMs", "nvidia"),
+        Part(
+            "hipblaslt-bench",
+            str(find_bench() or "") or None,
+            "gemm tune on AMD",
+            "Install hipBLASLt's clients",
+        ),
         _first("nvdisasm", nvdisasm.find_all_nvdisasm(), "asm for NVIDIA", nvdisasm.ADVICE),
         _first(
             "AMD disassembler",

@@ -15,6 +15,7 @@ def register(commands: Subcommands) -> None:
     parser.add_argument(
         "--library", help="the libcublasLt to tune against (default: the one that was recorded)"
     )
+    parser.add_argument("--bench", help="on AMD, the hipblaslt-bench to drive (default: ROCm's)")
 
 
 def add_limits(parser: ArgumentParser) -> None:
@@ -31,6 +32,27 @@ def add_limits(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from kernelscope.api.gemm_tune_amd import is_amd_machine
+
+    (_run_on_amd if args.bench or is_amd_machine() else _run_on_nvidia)(args)
+
+
+def _run_on_amd(args: Namespace) -> None:
+    from kernelscope.api.gemm_tune_amd import tune_hipblaslt
+    from kernelscope.report.hipblaslt_tuning import print_hipblaslt_tuning
+    from kernelscope.report.terminal import show_progress
+
+    with show_progress() as progress:
+        tuning = tune_hipblaslt(
+            *args.logs, output=args.output, budget=args.budget, bench=args.bench, progress=progress
+        )
+    if args.json:
+        print_json(tuning)
+    else:
+        print_hipblaslt_tuning(tuning, args.output)
+
+
+def _run_on_nvidia(args: Namespace) -> None:
     from kernelscope.api.gemm_tune import tune_gemms
     from kernelscope.report.terminal import show_progress
     from kernelscope.report.tuning import print_tuning

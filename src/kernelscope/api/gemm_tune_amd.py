@@ -1,0 +1,46 @@
+"""Search hipBLASLt's own kernels for faster ways to run a program's GEMMs."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from kernelscope.core.environment import nvidia_gpus
+from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.files import StrPath, check_replaceable
+from kernelscope.core.progress import Progress, silent
+from kernelscope.gemm.amd_gpus import amd_gpus
+from kernelscope.gemm.hipblaslt.bench import Bench, find_bench
+from kernelscope.gemm.hipblaslt.tuner import tune
+from kernelscope.gemm.hipblaslt.tuning import MANIFEST, HipblasltTuning
+from kernelscope.gemm.inputs import read_workload
+from kernelscope.gemm.ranking import rank
+
+
+def tune_hipblaslt(
+    *paths: StrPath,
+    output: StrPath,
+    budget: float | None = None,
+    bench: StrPath | None = None,
+    progress: Progress = silent,
+) -> HipblasltTuning:
+    """Tune the GEMMs of logs into the folder `output`, or go on with the tuning that is there.
+
+    No further GEMM is begun after `budget` seconds. `bench` is hipblaslt-bench, by default ROCm's.
+    """
+    workload = read_workload([Path(path) for path in paths])
+    if workload.unread_count:
+        logging.getLogger(__name__).warning(workload.describe_unread())
+    check_replaceable(Path(output), MANIFEST, "tuning for AMD")
+    program = Path(bench).absolute() if bench else find_bench()
+    if not program:
+        raise KernelscopeError(
+            "gemm tune on AMD needs hipblaslt-bench, which is neither on the PATH nor in ROCm's folder. "
+            "Install hipBLASLt's clients, or name it with --bench"
+        )
+    with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
+        return tune(rank(workload).gemms, Bench(program, Path(scratch)), Path(output), budget, progress)
+
+
+def is_amd_machine() -> bool:
+    """Tell whether `gemm tune` should go by hipblaslt-bench here."""
+    return not nvidia_gpus() and bool(find_bench() or amd_gpus())

@@ -1,0 +1,46 @@
+"""Prepares an override file for a program: ours, or one that hipblaslt-bench wrote."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import cache_folder, open_text, write_atomic
+from kernelscope.gemm.amd_gpus import amd_gpus
+from kernelscope.gemm.hipblaslt.tuning import MANIFEST, OVERRIDE_VARIABLE, VERSION_PREFIX, read_tuning
+
+_MAX_CHARACTERS = 1 << 26
+
+
+def is_override(path: Path) -> bool:
+    """Tell whether a path is an AMD tuning of ours, or an override file."""
+    if not path.is_file():
+        return (path / MANIFEST).is_file()
+    with open_text(path) as stream:
+        return path.name == MANIFEST or stream.read(len(VERSION_PREFIX)) == VERSION_PREFIX
+
+
+def override_variables(path: Path) -> dict[str, str]:
+    """Give the variable that makes hipBLASLt use a tuning, or none where its indices mean other kernels."""
+    warn = logging.getLogger(__name__).warning
+    if path.is_dir() or path.name == MANIFEST:
+        tuning = read_tuning(path if path.is_dir() else path.parent)
+        text, gpus = tuning.override_text, amd_gpus()
+        if (
+            gpus
+            and tuning.cus
+            and not any((g.arch, g.compute_units) == (tuning.arch, tuning.cus) for g in gpus)
+        ):
+            warn(
+                f"the tuning is for {tuning.arch} with {tuning.cus} CUs, not the {gpus[0].name}: it is not used"
+            )
+            return {}
+    else:
+        with open_text(path) as stream:
+            text = stream.read(_MAX_CHARACTERS)
+        if len(text) == _MAX_CHARACTERS:
+            raise InputError(f"{path} is larger than 64 MiB, the limit for an override file")
+    # hipBLASLt ignores a file with CRLF or a byte-order mark without a word, so it gets a clean copy.
+    copy = cache_folder("overrides") / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
+    write_atomic(copy, text)
+    return {OVERRIDE_VARIABLE: str(copy)}

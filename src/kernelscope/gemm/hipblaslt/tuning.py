@@ -1,0 +1,57 @@
+"""The stored tuning for AMD: a folder with hipblaslt.json and the override file that hipBLASLt reads."""
+
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.comparison import Comparison
+from kernelscope.core.files import write_atomic
+from kernelscope.core.gemm import Gemm
+from kernelscope.core.stored import StoredFormat
+
+MANIFEST = "hipblaslt.json"
+OVERRIDE_FILE = "override.txt"
+OVERRIDE_VARIABLE = "HIPBLASLT_TUNING_OVERRIDE_FILE"
+VERSION_PREFIX = "Git Version: "
+
+
+class Choice(msgspec.Struct, frozen=True, kw_only=True):
+    """What the search found for one Gemm. `lines` go into the override file; without any, `note` says why."""
+
+    gemm: Gemm
+    solution_index: int | None = None
+    default_ns: float | None = None
+    time_ns: float | None = None
+    speedup: Comparison | None = None
+    lines: str = ""
+    note: str = ""
+    # False where the search failed or has yet to run, so that the next one takes it up.
+    settled: bool = True
+
+
+class HipblasltTuning(msgspec.Struct, frozen=True, kw_only=True):
+    """Results, the costliest first. Solution indices hold for one build of hipBLASLt on one kind of GPU."""
+
+    library_version: str = ""
+    arch: str = ""
+    cus: int | None = None
+    gemms: tuple[Choice, ...] = ()
+
+    @property
+    def override_text(self) -> str:
+        """The override file. Of rows that differ only in bias, scales or strides, hipBLASLt prefers the last."""
+        return f"{VERSION_PREFIX}{self.library_version}\n" + "".join(c.lines for c in reversed(self.gemms))
+
+
+_FORMAT = StoredFormat("hipblaslt-tuning", 1, HipblasltTuning)
+
+
+def write_tuning(tuning: HipblasltTuning, folder: Path) -> None:
+    """Store a tuning. The manifest comes first, since the override file can be made from it."""
+    _FORMAT.write(folder / MANIFEST, tuning)
+    write_atomic(folder / OVERRIDE_FILE, tuning.override_text)
+
+
+def read_tuning(folder: Path) -> HipblasltTuning:
+    """Open a tuning."""
+    return _FORMAT.read(folder / MANIFEST)
