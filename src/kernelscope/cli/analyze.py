@@ -1,7 +1,9 @@
 """`kernelscope analyze`."""
 
 import math
+import os
 import re
+import sys
 from argparse import ArgumentTypeError, Namespace
 
 from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json
@@ -75,6 +77,9 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
+    # Nothing here multiplies matrices, and each of numpy's threads would spin for a while at its import.
+    if "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kernelscope.api.analyze import analyze, list_metrics
 
     if args.list_metrics:
@@ -128,8 +133,6 @@ def run(args: Namespace) -> None:
 
 
 def _finish(args: Namespace, notes: list[str]) -> None:
-    import sys
-
     from kernelscope.report.terminal import say
 
     sys.stdout.flush()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -72,12 +73,16 @@ def study_profile(path: Path, question: Question) -> Study:
     if question.normal_unit not in NORMAL_UNITS:
         raise InputError(f"{question.normal_unit!r} is no normal unit. Use one of: {', '.join(NORMAL_UNITS)}")
 
-    def expect(arch: str, counters: Collection[str]) -> list[str]:
-        catalog = catalog_for(target_of(question.arch or arch, counters))
+    @cache
+    def inputs(target: str) -> set[str]:
+        catalog = catalog_for(target)
         panels = [p for p in select_panels(catalog, question.blocks) if not p.id.startswith("18.")]
         names = catalog.inputs_of([*SIGNAL_METRICS, *(name for p in panels for name in p.rows.values())])
-        names |= {"SQ_WAVES", "GRBM_GUI_ACTIVE"}
-        return [found for name in names if "[" not in name for found in counters_named(name, counters)]
+        return {"SQ_WAVES", "GRBM_GUI_ACTIVE", *(name for name in names if "[" not in name)}
+
+    def expect(arch: str, counters: Collection[str]) -> list[str]:
+        names = inputs(target_of(question.arch or arch, counters))
+        return [found for name in names for found in counters_named(name, counters)]
 
     capture = read_profile(path, expect)
     if not len(capture.dispatches) and (question.kernels or question.dispatches or question.gpus):

@@ -5,9 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich import box, progress
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from kernelscope.core.progress import Progress
@@ -33,6 +31,14 @@ def say(sentence: str, style: str = "", *, stderr: bool = False) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, stderr: bool = False) -> None:
     """Print a table. A heading that starts with `>` marks a column of figures, which never wraps."""
+    rows, screen = list(rows), console(stderr=stderr)
+    if lines := _simple_lines(headings, rows, screen.width if screen.encoding.startswith("utf") else 0):
+        screen.print(plain(lines[0], "bold"), soft_wrap=True)
+        screen.file.write("\n".join(lines[1:]) + "\n")
+        return
+    from rich import box
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         figures = heading.startswith(">")
@@ -44,7 +50,21 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, st
         )
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    console(stderr=stderr).print(table)
+    screen.print(table)
+
+
+def _simple_lines(headings: Sequence[str], rows: Sequence[Sequence[object]], room: int) -> list[str] | None:
+    """Lay out a table that needs no style and no wrapping. rich takes a second for 3,000 cells."""
+    if any(len(row) != len(headings) or any(isinstance(cell, Text) for cell in row) for row in rows):
+        return None
+    cells = [[heading.removeprefix(">") for heading in headings], *([*map(str, row)] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    whole, text = sum(widths) + 3 * (len(widths) - 1), "".join(map("".join, cells))
+    if whole > room or not (text.isascii() and text.isprintable()):
+        return None
+    sides = [str.rjust if heading.startswith(">") else str.ljust for heading in headings]
+    lines = ["   ".join(side(c, w) for side, c, w in zip(sides, row, widths, strict=True)) for row in cells]
+    return [lines[0], "\u2500" * whole, *lines[1:]]
 
 
 def shorten(text: str, width: int) -> str:
@@ -55,6 +75,8 @@ def shorten(text: str, width: int) -> str:
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     """Show progress on stderr: a bar while a total is known on a terminal, else a line for each new step."""
+    from rich import progress
+
     screen = console(stderr=True)
     bar = progress.Progress(
         progress.BarColumn(),

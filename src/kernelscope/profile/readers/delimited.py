@@ -3,7 +3,8 @@
 import codecs
 import csv
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +13,13 @@ import pyarrow.csv as arrow_csv
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_bytes, open_text, sniff_encoding
+from kernelscope.profile.readers.narrow import keep_columns
 from kernelscope.profile.readers.numbers import NO_VALUE, plain_number, uses_decimal_comma
 
 # An `exact` column is int64 where its values allow: timestamps pass the 53 bits of a float.
 Kind = Literal["text", "float", "exact"]
 
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 1 << 20
 # A program's own output may stand before the header.
 _MAX_PREAMBLE = 16 << 20
 _ARROW_TYPES = {"text": pa.dictionary(pa.int32(), pa.binary()), "float": pa.float64(), "exact": pa.int64()}
@@ -79,7 +81,18 @@ def read_records(header: Header) -> list[dict[str, str]]:
 
 def read_columns(header: Header, kinds: Mapping[str, Kind]) -> pa.Table:
     """Read some columns. Of two with one name, the first counts."""
-    parts = [_read_block(header, block, kinds) for block in _blocks(header)]
+    width = len(header.names)
+    places = sorted({width - 1, *map(header.names.index, kinds)})
+    narrow = replace(header, names=tuple(header.names[place] for place in places))
+    parts = []
+    for blocks in _batches(_blocks(header), 8):
+        cut = [keep_columns(b, header.delimiter, width, places) for b in blocks] if 8 * len(places) < width else []
+        regular = bool(cut) and None not in cut
+        block = b"".join(filter(None, cut) if regular else blocks)
+        try:
+            parts.append(_read_block(narrow if regular else header, block, kinds))
+        except pa.ArrowInvalid as error:
+            raise InputError(_describe_damage(header, error)) from None
     columns = {}
     for name, kind in kinds.items():
         chunks = [chunk for part in parts for chunk in part[name].chunks]
@@ -91,6 +104,11 @@ def read_columns(header: Header, kinds: Mapping[str, Kind]) -> pa.Table:
             same = [chunk if chunk.type == common else chunk.cast(common, safe=False) for chunk in chunks]
             columns[name] = pa.chunked_array(same, common).combine_chunks()
     return pa.table(columns)
+
+
+def _batches(blocks: Iterator[bytes], size: int) -> Iterator[list[bytes]]:
+    while batch := list(islice(blocks, size)):
+        yield batch
 
 
 def _blocks(header: Header) -> Iterator[bytes]:
@@ -119,10 +137,7 @@ def _read_block(header: Header, block: bytes, kinds: Mapping[str, Kind]) -> pa.T
             return _parse(header, block, {name: _ARROW_TYPES[kind] for name, kind in kinds.items()})
         except pa.ArrowInvalid:
             pass
-    try:
-        table = _parse(header, block, dict.fromkeys(kinds, _ARROW_TYPES["text"]))
-    except pa.ArrowInvalid as error:
-        raise InputError(_describe_damage(header, error)) from None
+    table = _parse(header, block, dict.fromkeys(kinds, _ARROW_TYPES["text"]))
     numeric = {name: _decode(table[name]) for name, kind in kinds.items() if kind != "text"}
     texts = {name: column.dictionary.to_pylist() for name, column in numeric.items()}
     comma = uses_decimal_comma(

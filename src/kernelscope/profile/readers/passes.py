@@ -74,6 +74,9 @@ def match_rows(base: Pass, other: Pass) -> Array:
         return found
 
     kernel = np.concatenate([kernels(ours), kernels(theirs)])
+    keys = ["id", "device", "work_items"]
+    if np.array_equal(kernel[: len(ours)], kernel[len(ours) :]) and ours.select(keys) == theirs.select(keys):
+        return np.arange(len(ours))
     if not theirs["start_ns"].null_count:
         # Two files of one run need no guessing, even where a filter left launches out of one.
         found = lookup(row_codes(kernel, both("id"), both("start_ns")))

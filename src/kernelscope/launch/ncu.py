@@ -1,0 +1,119 @@
+"""Records hardware counters on NVIDIA by running the program under Nsight Compute."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.environment import Environment
+from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.programs import Stream, describe_exit, find_program
+from kernelscope.launch.counter_request import CounterRequest
+from kernelscope.launch.program import run_program
+from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
+from kernelscope.profile.readers.ncu_report import convert_report
+
+# Sections, not metrics: each section knows its metrics' names on every GPU.
+_SECTIONS = (
+    "SpeedOfLight",
+    "SpeedOfLight_RooflineChart",
+    "SpeedOfLight_HierarchicalTensorRooflineChart",
+    "ComputeWorkloadAnalysis",
+    "MemoryWorkloadAnalysis",
+    "MemoryWorkloadAnalysis_Tables",
+    "SchedulerStats",
+    "WarpStateStats",
+    "InstructionStats",
+    "LaunchStats",
+    "Occupancy",
+)
+# The denominators that pooling needs, which sections leave out. All GPUs since Volta have them.
+_WEIGHTS = (
+    "lts__t_sectors.sum",
+    "lts__t_sectors_lookup_hit.sum",
+    "lts__t_sectors_lookup_miss.sum",
+    "lts__t_sectors_op_read.sum",
+    "lts__t_sectors_op_write.sum",
+    "lts__cycles_elapsed.sum",
+    "l1tex__t_sectors.sum",
+    "l1tex__cycles_active.avg",
+    "dram__bytes_read.sum",
+    "dram__bytes_write.sum",
+    "dram__cycles_elapsed.sum",
+    "sm__cycles_elapsed.sum",
+    "smsp__cycles_active.avg",
+    "smsp__cycles_elapsed.avg",
+)
+_ADVICE = {
+    "ERR_NVGPUCTRPERM": "Run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0",
+    "driver resource was unavailable": "Stop whatever else reads the counters, such as DCGM",
+}
+_REPLAY_NOTE = (
+    "Nsight Compute ran each launch alone, replaying it as often as its counters needed and emptying the "
+    "caches each time. For the times of a normal run, and the GEMM calls, record without --counters."
+)
+
+
+def find_ncu() -> Path | None:
+    """Look for `ncu` on the PATH, then where CUDA installs it."""
+    homes = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"]
+    homes += sorted(Path("/opt/nvidia/nsight-compute").glob("*"), reverse=True)
+    return find_program("ncu") or find_program("ncu", *homes)
+
+
+def ncu_options(request: CounterRequest) -> list[str]:
+    """Say what to collect."""
+    # Locking the clocks needs more rights than reading counters, and a killed run leaves them locked.
+    options = ["--target-processes", "all", "--clock-control", "none"]
+    metrics = [name for name in request.names if name != "full"]
+    if "full" in request.names:
+        options += ["--set", "full"]
+    elif not metrics:
+        options += [word for section in _SECTIONS for word in ("--section", section)]
+    if "full" in request.names or not metrics:
+        metrics += _WEIGHTS
+    options += ["--metrics", ",".join(dict.fromkeys(["gpu__time_duration.sum", *metrics]))]
+    if request.kernel:
+        options += ["--kernel-name-base", "demangled", "--kernel-name", f"regex:{request.kernel}"]
+    if request.launch_count:
+        options += ["--launch-count", str(request.launch_count)]
+    return options
+
+
+def record_counters(
+    command: Sequence[str], request: CounterRequest, machine: Environment, stdout: Stream = None
+) -> Capture:
+    """Run a program under Nsight Compute."""
+    ncu = find_ncu()
+    if ncu is None:
+        raise KernelscopeError("--counters needs Nsight Compute. Install it, and put ncu on the PATH")
+    with tempfile.TemporaryDirectory(prefix="kernelscope-ncu-") as name:
+        scratch = Path(name)
+        files = ["--export", str(scratch / "report"), "--log-file", str(scratch / "log")]
+        ending = run_program([str(ncu), *ncu_options(request), *files, *command], {}, stdout=stdout)
+        log = (scratch / "log").read_text(errors="replace") if (scratch / "log").exists() else ""
+        errors = [line for line in re.findall("==ERROR== (.*)", log) if "application returned" not in line]
+        advice = [text for sign, text in _ADVICE.items() if sign in log]
+        report = next(scratch.glob("report.ncu-rep*"), None)
+        capture = convert_report(ncu, report, "mangled") if report else None
+    if capture is None or not capture.counters.replay:
+        if errors or (ending.code and "application returned" not in log and not ending.interrupted):
+            said = " ".join(dict.fromkeys([*errors, *advice])) or f"it {describe_exit(ending.code)}"
+            raise KernelscopeError(f"Nsight Compute collected no counters: {said}")
+        notes = ("No launch was profiled: the program ran no kernel, or none that --kernel matches.",)
+        capture = Capture(CaptureInfo(source="Nsight Compute", notes=notes), DISPATCHES.empty_table())
+    else:
+        notes = (_REPLAY_NOTE,)
+    info = msgspec.structs.replace(
+        capture.info,
+        command=tuple(command),
+        exit_code=ending.shell_code,
+        environment=msgspec.structs.replace(machine, gpus=capture.info.environment.gpus or machine.gpus),
+        partial=bool(errors) or ending.code < 0 or ending.interrupted,
+        notes=(*notes, *(f"Nsight Compute: {error}" for error in dict.fromkeys(errors))),
+    )
+    return replace(capture, info=info)

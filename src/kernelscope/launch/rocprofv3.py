@@ -1,0 +1,137 @@
+"""Records on AMD with rocprofv3: one run for the trace and the GEMM logs, and one for each set of counters."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from kernelscope.core import programs
+from kernelscope.core.environment import this_machine
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.progress import Progress, silent
+from kernelscope.gemm.logs import read_log
+from kernelscope.gemm.workload import Workload
+from kernelscope.launch.counter_passes import plan_passes, wanted_counters
+from kernelscope.launch.counter_request import CounterRequest
+from kernelscope.launch.program import run_program
+from kernelscope.profile.arrays import text_codes
+from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, Capture, CaptureInfo, make_table
+from kernelscope.profile.counters import Counters
+from kernelscope.profile.names import bare_name
+from kernelscope.profile.readers import open_capture
+
+
+def find_rocprofv3() -> Path | None:
+    """Look for rocprofv3 on the PATH, then in ROCm."""
+    home = Path(os.environ.get("ROCM_PATH", "/opt/rocm")) / "bin"
+    return programs.find_program("rocprofv3") or programs.find_program("rocprofv3", home)
+
+
+def record_amd(
+    tool: Path,
+    command: Sequence[str],
+    request: CounterRequest | None,
+    stdout: programs.Stream = None,
+    progress: Progress = silent,
+) -> Capture:
+    """Run a program under rocprofv3, as often as the counters need."""
+    with tempfile.TemporaryDirectory(prefix="kernelscope-rocprofv3-") as name:
+        runs, logs = Path(name) / "runs", Path(name) / "logs"
+        logs.mkdir()
+
+        def under(options: Sequence[str], folder: str) -> list[str]:
+            files = ["--output-format", "csv", "--output-directory", str(runs / folder), "--output-file", "%pid%"]
+            return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
+
+        ending = run_program(under(["--kernel-trace"], "trace"), _log_variables(logs), stdout=stdout)
+        notes, partial = [], ending.code < 0 or ending.interrupted
+        if not any(runs.glob("trace/**/*kernel_trace.csv")):
+            if ending.code:
+                raise KernelscopeError(f"rocprofv3 wrote no trace, and {programs.describe_exit(ending.code)}")
+            capture = Capture(CaptureInfo(source="", notes=("The program ran no kernel.",)), DISPATCHES.empty_table())
+        else:
+            capture = open_capture(runs)
+        if request and len(capture.dispatches) and (ending.code or partial):
+            notes.append("The program failed or was stopped, so it was not run again for the counters.")
+        elif request and len(capture.dispatches):
+            passes = _plan(tool, capture, request)
+            for number, counters in enumerate(passes, 1):
+                progress(f"collecting counters: pass {number} of {len(passes)}")
+                folder = f"pass{number:03}"
+                again = run_program(under(["--pmc", *counters, *_filters(request)], folder), {}, stdout=stdout)
+                if again.code or again.interrupted:
+                    for file in (runs / folder).glob("**/*.csv"):
+                        file.unlink()
+                    how = programs.describe_exit(again.code)
+                    notes.append(f"Pass {number} of {len(passes)} {how}, so it and later ones are missing.")
+                    partial = True
+                    break
+            capture = open_capture(runs)
+        workload = Workload()
+        for log in sorted(logs.iterdir()):
+            read_log(log, workload)
+        # The files go with this folder.
+        values = capture.counters.read(list(capture.counters.replay))
+    info = msgspec.structs.replace(
+        capture.info,
+        source="rocprofv3",
+        command=tuple(command),
+        exit_code=ending.shell_code,
+        environment=msgspec.structs.replace(this_machine(), gpus=capture.info.environment.gpus),
+        partial=partial,
+        notes=(*capture.info.notes, *notes, *([workload.describe_unread()] if workload.unread_count else [])),
+        gemms=tuple(workload.gemms),
+    )
+    # The logs do not say which dispatches a call caused.
+    calls = np.repeat(np.arange(len(workload.gemms)), [usage.calls for usage in workload.gemms.values()])
+    return replace(
+        capture,
+        info=info,
+        dispatches=_with_symbol_names(capture.dispatches),
+        gemm_calls=make_table(GEMM_CALLS, {"id": np.arange(len(calls)), "gemm": calls}),
+        counters=Counters(capture.counters.replay, lambda names: {name: values[name] for name in names}),
+    )
+
+
+def _log_variables(folder: Path) -> dict[str, str]:
+    """Have both libraries log each call as a line for their bench programs. hipBLASLt puts the pid for %i."""
+    return {
+        "HIPBLASLT_LOG_MASK": "32",
+        "HIPBLASLT_LOG_FILE": str(folder / "hipblaslt_%i.log"),
+        "ROCBLAS_LAYER": "2",
+        "ROCBLAS_LOG_BENCH_PATH": str(folder / "rocblas.log"),
+    }
+
+
+def _plan(tool: Path, trace: Capture, request: CounterRequest) -> list[list[str]]:
+    gpus = trace.info.environment.gpus
+    if not gpus:
+        raise KernelscopeError("rocprofv3 did not name the GPU, so its counters are unknown. Update ROCm")
+    # Some versions print the list, and some write it into the working folder.
+    with tempfile.TemporaryDirectory() as name:
+        listing = programs.run([tool, "--list-avail"], cwd=Path(name), check=False).stdout
+        listing += "".join(f.read_text(errors="replace") for f in Path(name).rglob("*") if f.is_file())
+    words = set(re.findall(r"\w+", listing))
+    passes = plan_passes(wanted_counters(gpus[0].arch, request.names, words if "SQ_WAVES" in words else ()))
+    if not passes:
+        raise InputError(f"{gpus[0].arch} has no counters for {', '.join(request.names) or 'our metrics'}")
+    return passes
+
+
+def _filters(request: CounterRequest) -> list[str]:
+    options = [f"--kernel-include-regex={request.kernel}"] if request.kernel else []
+    return options + (["--kernel-iteration-range", f"[1-{request.launch_count}]"] if request.launch_count else [])
+
+
+def _with_symbol_names(dispatches: pa.Table) -> pa.Table:
+    if not len(dispatches):
+        return dispatches
+    codes, names = text_codes(dispatches["kernel"])
+    column = pa.array([bare_name(name) for name in names]).dictionary_encode().take(codes)
+    return dispatches.set_column(dispatches.schema.get_field_index("kernel"), "kernel", column)
