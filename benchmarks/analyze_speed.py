@@ -87,6 +87,11 @@ def main() -> None:
         scratch = Path(name)
         os.environ["KERNELSCOPE_CACHE"] = str(scratch / "cache")
         small = repeat_workload(args.workload, scratch / "small", 300)
+        # pip compiles what it installs, and a development environment may not have.
+        os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        for warm_up in ([*ours, args.workload], *([[*args.peer, "analyze", "--help"]] if args.peer else [])):
+            subprocess.run(warm_up, capture_output=True, check=True)
         measure("full report, 300 dispatches", *ours, small)
         if args.peer:
             measure("  rocprof-compute", *args.peer, "analyze", "-p", small)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
+    "Analysis",
     "Capture",
     "Comparison",
     "Gemm",
@@ -20,6 +21,7 @@ __all__ = [
     "extract_code",
     "list_gemms",
     "list_kernels",
+    "list_metrics",
     "merge_logic",
     "open_capture",
     "optimize",
@@ -31,7 +33,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from kernelscope.api.analyze import analyze
+    from kernelscope.api.analyze import analyze, list_metrics
     from kernelscope.api.apply import apply
     from kernelscope.api.asm import asm, diff_asm
     from kernelscope.api.demo import demo
@@ -49,11 +51,13 @@ if TYPE_CHECKING:
     from kernelscope.core.errors import InputError, KernelscopeError
     from kernelscope.core.gemm import Gemm
     from kernelscope.core.kernel import Kernel
+    from kernelscope.profile.analysis import Analysis
     from kernelscope.profile.capture import Capture
     from kernelscope.profile.readers import open_capture
 else:
     # Names load on first use, so that `kernelscope --help` does not wait for pyarrow and scipy.
     _HOMES = {
+        "Analysis": "profile.analysis",
         "Capture": "profile.capture",
         "Comparison": "core.comparison",
         "Gemm": "core.gemm",
@@ -70,6 +74,7 @@ else:
         "list_gemms": "api.gemm_list",
         "list_kernels": "api.kernels",
         "merge_logic": "api.gemm_merge",
+        "list_metrics": "api.analyze",
         "open_capture": "profile.readers",
         "optimize": "api.optimize",
         "record": "api.record",

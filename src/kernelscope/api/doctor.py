@@ -38,6 +38,9 @@ def doctor() -> Checkup:
             "NVIDIA GPU", gpus, "record, gemm tune, apply, optimize", "Install NVIDIA's driver, 580 or later"
         ),
         _program("cc", "record, gemm tune, apply, optimize", "Install gcc or clang"),
+        _program("ncu", "record --counters on NVIDIA", "Install Nsight Compute"),
+        _program("rocprofv3", "record on AMD", "Install ROCm 6.3 or later"),
+        _module("ncu_report", "analyze of .ncu-rep files without ncu", "nvidia"),
         _module("cuda.bindings", "gemm tune, optimize", "nvidia"),
         _module("triton", "tiled kernels for misaligned GEMMs", "nvidia"),
         Part(

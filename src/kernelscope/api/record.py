@@ -4,10 +4,16 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelscope.core.environment import nvidia_gpus
+from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, check_replaceable
 from kernelscope.core.programs import Stream
+from kernelscope.core.progress import Progress, silent
+from kernelscope.launch.counter_request import CounterRequest
 from kernelscope.launch.cupti import recorder, require_nvidia_gpu
+from kernelscope.launch.ncu import record_counters
 from kernelscope.launch.program import check_program, run_program
+from kernelscope.launch.rocprofv3 import find_rocprofv3, record_amd
 from kernelscope.profile.capture import MANIFEST, Capture, read_capture, write_capture
 
 
@@ -18,17 +24,37 @@ def record(
     skip: float = 0,
     duration: float | None = None,
     keep_running: bool = False,
+    counters: bool | Sequence[str] = False,
+    kernel: str | None = None,
+    launch_count: int | None = None,
     stdout: Stream = None,
+    progress: Progress = silent,
 ) -> Capture:
     """Run a program, and store what it ran on its GPUs in the folder `output`.
 
     Recording starts `skip` seconds after the program does. After `duration` more, the capture is written
     and the program is stopped, unless `keep_running`. `stdout` takes the program's standard output.
+
+    `counters` collects the usual hardware counters or the named ones, for the kernels that match the
+    regular expression `kernel` and for at most `launch_count` launches.
     """
     folder = Path(output)
     check_program(command)
     check_replaceable(folder, MANIFEST, "capture")
-    machine = require_nvidia_gpu("record")
+    names = () if isinstance(counters, bool) else (counters,) if isinstance(counters, str) else counters
+    request = CounterRequest(tuple(names), kernel, launch_count) if counters else None
+    if not request and (kernel or launch_count):
+        raise InputError("--kernel and --launch-count choose where counters are collected. Add --counters")
+    rocprofv3 = None if nvidia_gpus() else find_rocprofv3()
+    if (request or rocprofv3) and (skip or duration is not None):
+        raise InputError("--skip and --duration work only on NVIDIA, and without --counters")
+    if rocprofv3:
+        write_capture(record_amd(rocprofv3, command, request, stdout, progress), folder)
+        return _reopen(folder)
+    machine = require_nvidia_gpu("without ROCm's rocprofv3, record")
+    if request:
+        write_capture(record_counters(command, request, machine, stdout), folder)
+        return _reopen(folder)
     with recorder(folder, skip=skip, duration=duration) as recording:
         saved = False
 
@@ -43,6 +69,10 @@ def record(
 
         ending = run_program(command, recording.variables, stdout=stdout, should_stop=should_stop)
         write_capture(recording.capture(command, ending, machine), folder)
+    return _reopen(folder)
+
+
+def _reopen(folder: Path) -> Capture:
     capture = read_capture(folder)
     for note in capture.info.notes:
         logging.getLogger(__name__).warning(note)

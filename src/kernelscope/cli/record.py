@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from kernelscope.cli.parsing import Subcommands, add_command, print_json, seconds
+from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, seconds
 
 
 def register(commands: Subcommands) -> None:
@@ -13,6 +13,16 @@ def register(commands: Subcommands) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="CAPTURE", help="the folder to write")
     add_window(parser)
     parser.add_argument("--keep-running", action="store_true", help="let the program run on after --duration")
+    parser.add_argument(
+        "--counters",
+        nargs="*",
+        metavar="NAME",
+        help="collect hardware counters: the usual ones, or these counters, panels (AMD) or `full`",
+    )
+    parser.add_argument("-k", "--kernel", metavar="REGEX", help="collect counters only for these kernels")
+    parser.add_argument(
+        "--launch-count", type=positive_int, metavar="N", help="and only for N launches (AMD: of each kernel)"
+    )
 
 
 def add_window(parser: ArgumentParser) -> None:
@@ -32,7 +42,11 @@ def run(args: Namespace) -> int:
         skip=args.skip,
         duration=args.duration,
         keep_running=args.keep_running,
+        counters=args.counters is not None and (",".join(args.counters).replace(",", " ").split() or True),
+        kernel=args.kernel,
+        launch_count=args.launch_count,
         stdout=sys.stderr if args.json else None,
+        progress=lambda doing, done=0, total=None: print(doing, file=sys.stderr),
     )
     if args.json:
         print_json(recording_json(capture, args.output))

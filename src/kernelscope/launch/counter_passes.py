@@ -58,7 +58,7 @@ def wanted_counters(arch: str, names: Sequence[str], available: Collection[str])
 
 
 def plan_passes(sets: Sequence[frozenset[str]]) -> list[list[str]]:
-    """Put each counter in one pass. Those of one metric share a pass where they fit, earlier metrics first."""
+    """Put each counter in one pass. Those of one metric share a pass where they fit."""
     passes: list[list[str]] = []
     placed: set[str] = set()
     for wanted in sets:

@@ -1,4 +1,4 @@
-"""Records on AMD with rocprofv3: one run for the trace and the GEMM logs, and one for each set of counters."""
+"""Records on AMD with rocprofv3: a run for the trace and the GEMM logs, and one for each counter set."""
 
 import os
 import re
@@ -46,7 +46,14 @@ def record_amd(
         logs.mkdir()
 
         def under(options: Sequence[str], folder: str) -> list[str]:
-            files = ["--output-format", "csv", "--output-directory", str(runs / folder), "--output-file", "%pid%"]
+            files = [
+                "--output-format",
+                "csv",
+                "--output-directory",
+                str(runs / folder),
+                "--output-file",
+                "%pid%",
+            ]
             return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
 
         ending = run_program(under(["--kernel-trace"], "trace"), _log_variables(logs), stdout=stdout)
@@ -54,7 +61,9 @@ def record_amd(
         if not any(runs.glob("trace/**/*kernel_trace.csv")):
             if ending.code:
                 raise KernelscopeError(f"rocprofv3 wrote no trace, and {programs.describe_exit(ending.code)}")
-            capture = Capture(CaptureInfo(source="", notes=("The program ran no kernel.",)), DISPATCHES.empty_table())
+            capture = Capture(
+                CaptureInfo(source="", notes=("The program ran no kernel.",)), DISPATCHES.empty_table()
+            )
         else:
             capture = open_capture(runs)
         if request and len(capture.dispatches) and (ending.code or partial):
@@ -64,7 +73,9 @@ def record_amd(
             for number, counters in enumerate(passes, 1):
                 progress(f"collecting counters: pass {number} of {len(passes)}")
                 folder = f"pass{number:03}"
-                again = run_program(under(["--pmc", *counters, *_filters(request)], folder), {}, stdout=stdout)
+                again = run_program(
+                    under(["--pmc", *counters, *_filters(request)], folder), {}, stdout=stdout
+                )
                 if again.code or again.interrupted:
                     for file in (runs / folder).glob("**/*.csv"):
                         file.unlink()
@@ -100,7 +111,7 @@ def record_amd(
 
 
 def _log_variables(folder: Path) -> dict[str, str]:
-    """Have both libraries log each call as a line for their bench programs. hipBLASLt puts the pid for %i."""
+    """Have both libraries log each call as a bench command line. hipBLASLt puts the pid for %i."""
     return {
         "HIPBLASLT_LOG_MASK": "32",
         "HIPBLASLT_LOG_FILE": str(folder / "hipblaslt_%i.log"),
@@ -126,7 +137,9 @@ def _plan(tool: Path, trace: Capture, request: CounterRequest) -> list[list[str]
 
 def _filters(request: CounterRequest) -> list[str]:
     options = [f"--kernel-include-regex={request.kernel}"] if request.kernel else []
-    return options + (["--kernel-iteration-range", f"[1-{request.launch_count}]"] if request.launch_count else [])
+    return options + (
+        ["--kernel-iteration-range", f"[1-{request.launch_count}]"] if request.launch_count else []
+    )
 
 
 def _with_symbol_names(dispatches: pa.Table) -> pa.Table:

@@ -18,6 +18,8 @@ MAX_GROUPS = 8
 
 # Launches of another shape do other work, so a few of them are evidence enough.
 _SHAPES = ("gemm_shape", "grid")
+# Two or three stray launches can always be read as a period.
+_FEWEST_REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,16 @@ class _Search:
         return list(self._facts.recorded(self._rows))
 
     def split(self, signals: Sequence[Signal]) -> list[Part] | None:
-        """Look for a valley in any signal, and failing that for a factor that accounts for its spread."""
+        """Look for a cold start, then for a valley in any signal, then for a factor that accounts for its spread."""
         varying = []
         for signal in signals:
             values = signal.at(self._rows)
             if values is not None and np.ptp(values) >= signal.material:
                 varying.append((signal, values))
+        first = self._part.launches == 0
+        for signal, values in varying if first[0] else ():
+            if _is_cold(values, max(signal.material, 1.5 * signal.tick(self._rows))):
+                return self._halves(signal, first, self._fitting(first))
         for signal, values in varying:
             if halves := self._split_at_valley(signal, values):
                 return halves
@@ -99,10 +105,7 @@ class _Search:
         drifted = any("drift" in trait.causes for trait in self._part.traits)
         found: list[tuple[float, Array, Factor]] = []
         for factor in self._factors(values):
-            if factor.cause == "first_launch":
-                if _is_cold(values, material):
-                    found.append((1, factor.levels == 0, factor))
-            elif not (drifted and factor.cause == "drift") and (best := _best_cut(factor, values, material)):
+            if not (drifted and factor.cause == "drift") and (best := _best_cut(factor, values, material)):
                 found.append((*best, factor))
         if not found:
             return None
@@ -135,7 +138,7 @@ def _mistakes(factor: Factor, high: Array) -> int | None:
     counts, highs = np.bincount(factor.levels), np.bincount(factor.levels, high)
     mistakes = int(np.minimum(highs, counts - highs).sum())
     fewer = min(int(high.sum()), int((~high).sum()))
-    if mistakes > fewer // 5:
+    if mistakes > fewer // 5 or (factor.cause == "period" and fewer < _FEWEST_REPEATS):
         return None
     if factor.cause == "first_launch" or (factor.cause in _SHAPES and not mistakes):
         return mistakes
@@ -177,7 +180,8 @@ def _best_cut(factor: Factor, values: Array, material: float) -> tuple[float, Ar
     choices = 0.7 * len(used) + (math.log(size) if factor.cause in ("period", "drift") else 0)
     # One stray value explains much variance too, so each side needs several launches.
     fewer = min(below[cut], size - below[cut])
-    proven = evidence >= 6 + choices and fewer >= 3 and 2 * len(used) <= size
+    least = 2 * _FEWEST_REPEATS if factor.cause in ("period", "drift") else 3
+    proven = evidence >= 6 + choices and fewer >= least and 2 * len(used) <= size
     if not proven and factor.cause in _SHAPES:
         explained = (sums[used] ** 2 / counts[used]).sum() / variance
         proven = explained > 0.95 and differences[cut] >= 3 * material

@@ -1,7 +1,9 @@
 """The value of each metric for each dispatch of one capture."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, takewhile
 
 import numpy as np
@@ -153,8 +155,17 @@ class Evaluator:
             return None if column.null_count == len(column) else Bound(lambda inputs: floats(column))
         found = counters_named(name, self._capture.counters.replay)
         if found and name.endswith("[]"):
-            return Bound(lambda inputs: np.stack([inputs[one] for one in found]), frozenset(found))
+            return Bound(lambda inputs: self._stack([inputs[one] for one in found]), frozenset(found))
         return Bound(lambda inputs: inputs[found[0]], frozenset(found)) if found else None
+
+    def _stack(self, channels: list[Array]) -> Array:
+        """A capture may have more channels of one counter than of another."""
+        return np.stack(channels + [np.full(len(self.durations), np.nan)] * (self._channels - len(channels)))
+
+    @cached_property
+    def _channels(self) -> int:
+        numbers = (re.search(r"\[(\d{1,4})\]$", name) for name in self._capture.counters.replay)
+        return 1 + max(int(number[1]) for number in numbers if number)
 
 
 def _nominal_peaks(capture: Capture) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -22,6 +23,7 @@ Kind = Literal["text", "float", "exact"]
 _BLOCK_BYTES = 1 << 20
 # A program's own output may stand before the header.
 _MAX_PREAMBLE = 16 << 20
+_BLANK_LINE = re.compile(rb'^[,;|" \t\x1a]+\r?$', re.MULTILINE)
 _ARROW_TYPES = {"text": pa.dictionary(pa.int32(), pa.binary()), "float": pa.float64(), "exact": pa.int64()}
 
 csv.field_size_limit(max(csv.field_size_limit(), _MAX_PREAMBLE))
@@ -86,7 +88,11 @@ def read_columns(header: Header, kinds: Mapping[str, Kind]) -> pa.Table:
     narrow = replace(header, names=tuple(header.names[place] for place in places))
     parts = []
     for blocks in _batches(_blocks(header), 8):
-        cut = [keep_columns(b, header.delimiter, width, places) for b in blocks] if 8 * len(places) < width else []
+        cut = (
+            [keep_columns(b, header.delimiter, width, places) for b in blocks]
+            if 8 * len(places) < width
+            else []
+        )
         regular = bool(cut) and None not in cut
         block = b"".join(filter(None, cut) if regular else blocks)
         try:
@@ -137,6 +143,7 @@ def _read_block(header: Header, block: bytes, kinds: Mapping[str, Kind]) -> pa.T
             return _parse(header, block, {name: _ARROW_TYPES[kind] for name, kind in kinds.items()})
         except pa.ArrowInvalid:
             pass
+    block = _BLANK_LINE.sub(b"", block)
     table = _parse(header, block, dict.fromkeys(kinds, _ARROW_TYPES["text"]))
     numeric = {name: _decode(table[name]) for name, kind in kinds.items() if kind != "text"}
     texts = {name: column.dictionary.to_pylist() for name, column in numeric.items()}
@@ -150,13 +157,10 @@ def _read_block(header: Header, block: bytes, kinds: Mapping[str, Kind]) -> pa.T
 
 
 def _parse(header: Header, block: bytes, types: Mapping[str, pa.DataType]) -> pa.Table:
-    def judge(row: arrow_csv.InvalidRow) -> str:
-        return "error" if row.text.strip(f'{header.delimiter}" \t\x1a') else "skip"
-
     return arrow_csv.read_csv(
         pa.BufferReader(block),
         arrow_csv.ReadOptions(column_names=header.names, use_threads=False, block_size=len(block) + 1),
-        arrow_csv.ParseOptions(delimiter=header.delimiter, invalid_row_handler=judge),
+        arrow_csv.ParseOptions(delimiter=header.delimiter),
         arrow_csv.ConvertOptions(include_columns=list(types), column_types=types, null_values=NO_VALUE),
     )
 

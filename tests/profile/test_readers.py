@@ -1,0 +1,207 @@
+import csv
+import gzip
+import io
+import json
+import sqlite3
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from profiles import launch, long_rows, trace, workload, write_rows
+
+from kernelscope import InputError, analyze, open_capture
+from kernelscope.profile.metrics.formula import bind, constant
+from kernelscope.profile.readers import column_cache
+from kernelscope.profile.readers.narrow import keep_columns
+from kernelscope.profile.readers.ncu_launches import unit_scale
+from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
+
+NAME = "void f<1, 2>(int, char*)"
+ROWS = [launch(id, NAME, ns=1001, TCC_HIT_sum=1500.5, TCC_MISS_sum=499.5) for id in (1, 2)]
+SAVINGS = {
+    "crlf and a mark": lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "carriage returns": lambda text: text.replace("\n", "\r").encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "title and blank lines": lambda text: f"My run, Monday\n\n{text}\n\n,,,\n".encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+    "header again": lambda text: (text + text.partition("\n")[0]).encode(),
+    "german": lambda text: "\n".join(
+        ";".join(cell.replace(".5", ",5") for cell in row) for row in csv.reader(io.StringIO(text))
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("rows", [ROWS, long_rows(ROWS)], ids=["wide", "long"])
+def test_files_as_people_save_them(tmp_path, rows, saving):
+    path = write_rows(tmp_path / "anything", rows)
+    path.write_bytes(SAVINGS[saving](path.read_text()))
+    [kernel] = analyze(path).kernels
+    assert (kernel.name, kernel.total_ns, kernel.metrics["l2_hit_rate"].pooled) == (
+        NAME,
+        2002,
+        pytest.approx(75.025),
+    )
+
+
+def test_rocprof_v1(tmp_path):
+    row = {"Index": 4, "KernelName": "k.kd", "gpu-id": 1, "grd": 1000, "wgr": 256, "L2CacheHit": 40}
+    analysis = analyze(write_rows(tmp_path / "r.csv", [row | {"BeginNs": 5, "EndNs": 25, "DurationNs": 20}]))
+    metrics = analysis.kernels[0].metrics
+    assert (analysis.dispatches[0].id, analysis.total_ns, analysis.kernels[0].display_name) == (4, 20, "k")
+    assert (metrics["grid_blocks"].mean, metrics["grid_threads"].mean) == (4, 1000)
+    assert (metrics["l2_hit_rate"].pooled, metrics["l2_hit_rate"].mean) == (None, 40)
+
+
+def test_long_files_of_each_pass_with_launches_in_another_order(tmp_path):
+    hits = [launch(1, grid=256, TCC_HIT_sum=1), launch(2, grid=512, TCC_HIT_sum=9)]
+    misses = [launch(1, grid=512, run=1, ns=2000, TCC_MISS_sum=1), launch(2, grid=256, run=1, TCC_MISS_sum=3)]
+    folder = workload(
+        tmp_path / "w", results_pmc_perf_0=long_rows(hits), results_pmc_perf_1=long_rows(misses)
+    )
+    second = folder / "results_pmc_perf_1.csv"
+    second.with_suffix(".csv.gz").write_bytes(gzip.compress(second.read_bytes()))
+    second.unlink()
+    for path in (folder, tmp_path, workload(tmp_path / "x/y/z", pmc_perf=long_rows(hits + misses))):
+        [kernel] = analyze(path, dispatch=2).kernels
+        assert (kernel.metrics["l2_hit_rate"].pooled, kernel.total_ns) == (90, 1500)
+
+
+def test_instances_of_a_counter_add_up(tmp_path):
+    rows = long_rows([launch(1, TCC_HIT=1, TCC_MISS=2)]) + long_rows([launch(1, TCC_HIT=5, TCC_MISS=0)])
+    assert analyze(write_rows(tmp_path / "c.csv", rows)).kernels[0].metrics["l2_hit_rate"].pooled == 75
+
+
+def test_rocpd(tmp_path):
+    specs = json.dumps({"cu_count": 304, "num_xcc": 8})
+    database = sqlite3.connect(tmp_path / "1_results.db")
+    database.executescript(f"""
+        CREATE VIEW rocpd_info_agent AS
+            SELECT 'GPU' type, 2 absolute_index, 'gfx942' name, 'MI300X' product_name, '{specs}' extdata;
+        CREATE TABLE d (dispatch_id, start, "end");
+        INSERT INTO d VALUES (2, 50, 80), (1, 10, 30);
+        CREATE VIEW kernels AS SELECT *, 'k' name, 9 pid, 2 agent_abs_index, 3 stream_id, 512 grid_x, 2 grid_y,
+            1 grid_z, 256 workgroup_x, 1 workgroup_y, 1 workgroup_z FROM d;
+        CREATE TABLE c (counter_name, value);
+        INSERT INTO c VALUES ('TCC_HIT_sum', 3.0), ('TCC_MISS_sum', 1.0), ('GRBM_GUI_ACTIVE', 80.0);
+        CREATE VIEW counters_collection AS SELECT *, 'k' kernel_name, 9 pid, 2 agent_abs_index, 1024 grid_size,
+            256 workgroup_size FROM d, c WHERE dispatch_id = 2;
+    """)
+    database.close()
+    for path in (tmp_path / "1_results.db", tmp_path):
+        analysis = analyze(path, dispatch=2)
+        metrics = analysis.kernels[0].metrics
+        assert (analysis.gpus[0].arch, analysis.total_ns, analysis.dispatches[0].stream) == ("gfx942", 30, 3)
+        assert [metrics[name].pooled for name in ("l2_hit_rate", "elapsed_cycles", "grid_blocks")] == [
+            75,
+            10,
+            4,
+        ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"name,age\nAda,36\n", "not a profile in a known format"),
+        (b"\x89PNG\0\0" * 9, "not a profile in a known format"),
+        (b"\x7fELF", "a program or library"),
+        (b'{"a": 1}', "not a PyTorch trace"),
+        (b'{"traceEvents": [{"ph": "X"', "truncated"),
+        (b'{"traceEvents": []}', "holds no dispatches"),
+        (b"SQLite format 3\0" + b"x" * 200, "truncated or damaged SQLite"),
+        (b"NVR\0\2\0\0\0", "truncated or damaged Nsight Compute report"),
+        (b"==ERROR== ERR_NVGPUCTRPERM\n", "ERR_NVGPUCTRPERM"),
+        (b"Dispatch_ID,Kernel_Name,Grid_Size\n1,k,4\n2,k", "truncated: line 3 has 2 of 3"),
+        (b"Dispatch_ID,Kernel_Name,Grid_Size\n1,k,many\n", "column Grid_Size holds 'many'"),
+        (b'"ID","Kernel Name","Metric Name","Metric Value"\n"0","k","Duration","12', "truncated"),
+        (gzip.compress(b"Dispatch_ID,Kernel_Name\n1,k\n")[:-9], "truncated gzip"),
+    ],
+)
+def test_a_bad_file_is_named_for_what_it_is(tmp_path, cli, content, message):
+    (tmp_path / "f").write_bytes(content)
+    outcome = cli("analyze", tmp_path / "f", "--json")
+    assert (outcome.code, outcome.out) == (2, "")
+    assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ncu/sm75_cudnn_details.csv",
+        "rocprofv3/llama_decode_fetch_counter_collection.csv",
+        "rpd/matmul.rpd",
+        "kineto/mi250_train.json.gz",
+        "synthetic/zero/pmc_perf.csv",
+    ],
+)
+@given(data=st.data())
+def test_damage_never_crashes(shared_data, tmp_path, name, data):
+    content = (shared_data / "profiles" / name).read_bytes()
+    content = gzip.decompress(content) if name.endswith(".gz") else content
+    place = data.draw(st.integers(0, len(content)))
+    rest = content[place + data.draw(st.sampled_from([0, 1, 9, len(content)])) :]
+    (tmp_path / "f").write_bytes(content[:place] + data.draw(st.binary(max_size=3)) + rest)
+    try:
+        outcome = analyze(tmp_path / "f", block="7").dispatch_count > 0
+    except InputError as error:
+        outcome = str(tmp_path) in str(error)
+    assert outcome
+
+
+@given(
+    st.lists(st.lists(st.text('a1," ', max_size=3), min_size=9, max_size=9), min_size=1),
+    st.sets(st.integers(0, 7)),
+)
+def test_narrowing_keeps_what_a_parser_reads(rows, chosen):
+    csv.writer(text := io.StringIO()).writerows(rows)
+    columns = [*sorted(chosen), 8]
+    cut = keep_columns(text.getvalue().encode(), ",", 9, columns)
+    if cut is None:
+        assert text.getvalue().count('"') > 8 * len(rows)
+    else:
+        assert [row or [""] for row in csv.reader(io.StringIO(cut.decode()))] == [
+            [r[c] for c in columns] for r in rows
+        ]
+    assert keep_columns(text.getvalue().encode() + b"1,2\n", ",", 9, columns) is None
+
+
+@given(st.integers(0, 10**14), st.booleans())
+def test_numbers_in_either_convention(cents, comma):
+    text = f"{cents // 100:,}.{cents % 100:02}".translate(str.maketrans(",.", ".,") if comma else {})
+    assert parse_number(text, uses_decimal_comma([text])) == cents / 100
+
+
+def test_units():
+    units = ["Mbyte", "usecond", "ms", "Gbyte/s", "cycle/nsecond", "Ghz", "Kbyte/block", "sector", "%"]
+    assert [unit_scale(unit) for unit in units] == pytest.approx([1e6, 1e3, 1e6, 1e9, 1e9, 1e9, 1e3, 1, 1])
+
+
+@given(st.integers(1, 99), st.integers(1, 99))
+def test_formulas(a, b):
+    lookup = {"a": constant(a), "x.y": constant(b)}.get
+    assert bind("first(absent, a) * 2 - min(a, x.y) / 4", lookup).compute({}) == a * 2 - min(a, b) / 4
+    assert bind("a + absent", lookup) is None
+    with pytest.raises(ValueError, match="not allowed"):
+        bind("open('f')", lookup)
+
+
+def test_the_cache_is_used_until_the_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(column_cache, "MIN_BYTES", 0)
+    workload(tmp_path, pmc_perf=ROWS)
+    first = analyze(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.delattr(column_cache, "read_columns")
+        assert analyze(tmp_path) == first
+    workload(tmp_path, pmc_perf=[*ROWS, launch(3, TCC_HIT_sum=1, TCC_MISS_sum=1)])
+    assert analyze(tmp_path).dispatch_count == 3
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["pmc_perf.csv", "sysinfo.csv"]
+
+
+def test_a_capture_without_the_later_columns_opens(tmp_path):
+    import pyarrow.parquet as pq
+
+    file = trace(tmp_path / "c", [5, 7]) / "dispatches.parquet"
+    pq.write_table(pq.read_table(file).drop_columns(["duration_ns", "work_items"]), file)
+    assert open_capture(tmp_path / "c").dispatches["work_items"].null_count == 2
