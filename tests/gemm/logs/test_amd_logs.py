@@ -3,6 +3,7 @@ import json
 from collections import Counter
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -68,6 +69,20 @@ def test_where_pieces_end_does_not_matter(samples, read, monkeypatch):
     whole = [calls(read(path.read_text())) for path in samples]
     monkeypatch.setattr(logs, "PIECE_CHARACTERS", 100)
     assert [calls(read(path.read_text())) for path in samples] == whole
+
+
+@pytest.mark.parametrize("flow", [None, False])
+def test_a_profile_that_a_yaml_library_saved_again(shared_data, read, flow):
+    for name in ("profile_mask64_geko.yaml", "rocblas_layer4.yaml"):
+        text = (shared_data / "gemm/logs" / name).read_text()
+        assert calls(read(yaml.dump(yaml.safe_load(text), default_flow_style=flow))) == calls(read(text))
+
+
+def test_a_result_row_with_other_figures_than_its_header_has_no_time(shared_data, read):
+    text = (shared_data / "gemm/logs/bench_output_winner.txt").read_text()
+    ((gemm, usage),) = read(text.strip() + ",more").gemms.items()
+    assert (gemm.label, usage.calls, usage.timed_calls) == ("NN 1024x512x1024 f16 +beta", 1, 0)
+    assert read(text.replace("\nN,N,0,1,1024,", "\nN,N,0,1,1,024,")).unread_count == 1
 
 
 def test_features_and_times_are_kept(shared_data, read):

@@ -16,6 +16,8 @@ from kernelscope.gemm.workload import Workload
 _MARK = "function: "
 _FUNCTION = re.compile(r"""function: +["']?(?:rocblas_([hsdcz](?=gemm))?)?(\w+)""")
 _PAIR = re.compile(r"""(\w+): *(?! |["' ]*\w+:)["']?(\([^)]*\)|[^,}"'\s]*)|(grouped_gemm):""")
+_WRAPPED = re.compile(r"\{[^{}\n]*(?:\n +[^{}\n]*){1,40}\}")
+_BLOCK = re.compile(r"(?m)^- (\w+: .*(?:\n  \w+: .*)+)")
 _CALL_COUNT = re.compile(r"call_count: *([^,}\s]*)")
 
 
@@ -26,7 +28,11 @@ class ProfileLog:
         self._calls: Counter[Gemm] = Counter()
 
     def read(self, piece: Piece, workload: Workload) -> None:
-        for line, lines in piece.take(_MARK).items():
+        untouched, taken = piece.text, piece.take(_MARK)
+        if not all("}" in line for line in taken):
+            piece.text = _on_single_lines(untouched)
+            taken = piece.take(_MARK)
+        for line, lines in taken.items():
             text = line[max(line.find("{"), 0) :]
             counted = _CALL_COUNT.search(text, max(text.rfind("call_count"), 0))
             try:
@@ -41,6 +47,12 @@ class ProfileLog:
         if not all(gemm in seen and seen[gemm].calls == calls for gemm, calls in self._calls.items()):
             for gemm, calls in self._calls.items():
                 workload.add(gemm, calls)
+
+
+def _on_single_lines(text: str) -> str:
+    """Undo what a YAML library does to a profile that it saves: it wraps the maps, or gives each key a line."""
+    text = _WRAPPED.sub(lambda found: found[0].replace("\n", " "), text)
+    return _BLOCK.sub(lambda found: "- {" + found[1].replace("\n", ",") + "}", text)
 
 
 @lru_cache(maxsize=1 << 15)

@@ -3,7 +3,7 @@
 import re
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.logs.bench import PROGRAM, parse_bench, uniq_count
+from kernelscope.gemm.logs.bench import PROGRAM, BenchCall, parse_bench, uniq_count
 from kernelscope.gemm.logs.format import Piece, UnreadLine
 from kernelscope.gemm.workload import Workload
 
@@ -78,15 +78,18 @@ def _parse_whole(command: str) -> tuple[Gemm, ...]:
             raise UnreadLine("a bench line that names no GEMM function")
         return ()
     sizes = [name for name in "mnk" if name in call.flags]
-    names = list(call.flags)
-    if call.library == "hipblaslt":
-        logged = names[:1] == ["api_method"] or "stride_d" in names
-        ending = "compute_type"
-    else:
-        logged = "transB" in names and ("_ex" in call.function or "lda" in names)
-        ending = "compute_type" if call.function.endswith("_ex") else "ldc"
-    cut = logged and ending not in names and (ending == "ldc" or "precision" not in names)
-    if cut or 0 < len(sizes) < 3:
+    if _lacks_its_end(call) or 0 < len(sizes) < 3:
         raise UnreadLine(f"a {call.library}-bench line that is cut short, or lacks -m, -n or -k")
     # Without sizes it is a mention of the program, such as `hipblaslt-bench --help`.
     return call.gemms if sizes else ()
+
+
+def _lacks_its_end(call: BenchCall) -> bool:
+    """Tell whether a line begins as a library writes it, and stops before what a library always writes."""
+    names = list(call.flags)
+    typed = not call.flags.keys().isdisjoint(("precision", "d_type", "compute_type"))
+    if call.library == "hipblaslt":
+        return (names[:1] == ["api_method"] or "stride_d" in names) and not typed
+    if "_ex" in call.function:
+        return "transB" in names and not typed
+    return "alpha" in names and "lda" in names and "ldc" not in names

@@ -61,6 +61,10 @@ def parse_row(line: str, header: Header) -> dict[str, str] | None:
     for columns in (header.columns, _TUNING_COLUMNS):
         if len(cells) == len(columns):
             return dict(zip(columns, cells, strict=True))
+    # Only the figures at its end are in doubt. Cells out of place would show as types that are none.
+    problem = _problem_columns(header.columns)
+    if "d_type" in problem and len(problem) < min(len(cells), len(header.columns)):
+        return dict(zip(problem, cells, strict=False))
     expected = f"its header has {len(header.columns)}" if header.columns else "no header stands above it"
     raise UnreadLine(f"a row of bench results with {len(cells)} cells, and {expected}")
 
