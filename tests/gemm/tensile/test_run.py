@@ -78,6 +78,17 @@ def test_a_run_goes_on_after_a_failure_and_then_resumes(command, tmp_path, cli, 
     assert [row.efficiency for row in read_logic(library).rows] == [0.0] * 9
 
 
+def test_a_run_on_another_gpu_is_refused(command, tmp_path, cli, monkeypatch):
+    (tmp_path / "rocminfo").write_text(
+        "#!/bin/sh\nprintf 'Agent 1\\n  Name: gfx942\\n  Compute Unit: 304\\n'"
+    )
+    (tmp_path / "rocminfo").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    outcome = cli(*command)
+    assert (outcome.code, calls(tmp_path)) == (2, [])
+    assert "this machine has gfx942 with 304 CUs" in outcome.err
+
+
 def test_ending_a_run_ends_its_tensile(command, tmp_path, monkeypatch):
     monkeypatch.setenv("SLEEP", "60")
     with subprocess.Popen([sys.executable, "-m", "kernelscope", *map(str, command)]) as process:

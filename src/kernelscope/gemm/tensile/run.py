@@ -20,7 +20,7 @@ from kernelscope.core import programs
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import write_atomic
 from kernelscope.core.progress import Progress
-from kernelscope.gemm.amd_gpus import benchmark_variables
+from kernelscope.gemm.amd_gpus import amd_gpus, benchmark_variables
 from kernelscope.gemm.tensile.checkout import Checkout
 from kernelscope.gemm.tensile.config import LibraryType, config_text
 from kernelscope.gemm.tensile.logic import logic_files, read_logic
@@ -78,6 +78,7 @@ class Runner:
 
     def run(self, jobs: Sequence[Job], progress: Progress) -> Outcome:
         """Run the jobs that are not done yet, the longest first, each on the next free GPU."""
+        self._check_gpus()
         self.folder.mkdir(parents=True, exist_ok=True)
         waiting = deque(job for job in sorted(jobs, key=lambda job: -job.seconds) if not self._done(job))
         resumed = len(jobs) - len(waiting)
@@ -90,6 +91,17 @@ class Runner:
             ) from None
         files = [path for job in jobs if self._done(job) for path in self._results(job)]
         return Outcome(files, failures, resumed)
+
+    def _check_gpus(self) -> None:
+        """Winners that were timed on one GPU must not enter the library of another."""
+        present = amd_gpus()
+        fitting = [gpu for gpu in present if (gpu.arch, gpu.compute_units) == self.target[:2]]
+        if present and len(fitting) < self.gpus:
+            found = ", ".join(f"{gpu.arch} with {gpu.compute_units} CUs" for gpu in present)
+            raise InputError(
+                f"--run needs {self.gpus} of {self.target.arch} with {self.target.cus} CUs, and this machine has "
+                f"{found}. Correct --arch, --cus or --gpus"
+            )
 
     def _work_off(self, waiting: deque[Job], total: int, progress: Progress) -> list[Failure]:
         variables = [benchmark_variables(gpu) for gpu in range(self.gpus)]
