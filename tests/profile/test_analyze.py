@@ -52,6 +52,7 @@ def test_filters_move_no_rank(run, cli, flags, ranks, count):
         ("-k absent(", "no kernel like"),
         ("-k 0 -d 11", "is kernel 1 (copy_a)"),
         ("--gpu-id 1", "ids are: 0, 3"),
+        ("--gui", "--html FILE"),
         ("-b 99", "no panel or metric"),
         ("--specs-correction speed:3", "uses the spec speed"),
         ("--csv {}/dispatches.parquet", "would overwrite"),

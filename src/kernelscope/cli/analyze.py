@@ -4,7 +4,7 @@ import math
 import os
 import re
 import sys
-from argparse import ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentTypeError, Namespace
 
 from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json
 from kernelscope.core.errors import InputError
@@ -74,6 +74,12 @@ def register(commands: Subcommands) -> None:
     write.add_argument("--parquet", metavar="FILE", help="write the same as Parquet")
     write.add_argument("--perfetto", metavar="FILE", help="write a trace for ui.perfetto.dev")
     write.add_argument("--save-dfs", metavar="DIR", help="write kernels.csv and metrics.csv")
+    # rocprof-compute's own spellings.
+    write.add_argument("--output-format", choices=("stdout", "csv"), help="csv is --save-dfs")
+    write.add_argument(
+        "--output-name", default="analysis", metavar="DIR", help="the folder for --output-format csv"
+    )
+    write.add_argument("--gui", "--tui", nargs="?", const=True, help=SUPPRESS)
 
 
 def run(args: Namespace) -> None:
@@ -93,6 +99,10 @@ def run(args: Namespace) -> None:
             print_table(["id", "name", "metric", "unit", "formula"], rows)
             print_table(["term", "formula"], listing.terms.items())
         return
+    if args.gui:
+        raise InputError("there is no server to start. For an interactive page, add: --html FILE")
+    if args.output_format == "csv":
+        args.save_dfs = args.save_dfs or args.output_name
     paths = [*args.paths, *args.path]
     if not 1 <= len(paths) <= 2:
         raise InputError(

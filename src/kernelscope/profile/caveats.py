@@ -55,11 +55,11 @@ def _hardware(study: Study) -> Iterator[str]:
     gpus = study.capture.info.environment.gpus
     if len({gpu.arch for gpu in gpus}) > 1:
         yield f"The GPUs are of different kinds, and the peaks are those of the first, {gpus[0].name}."
-    if "fabric_written" not in study.evaluator.catalog.terms:
+    if "l1_missed" not in study.evaluator.catalog.terms:
         return
     if not gpus and not study.question.arch:
         yield "The capture does not name its GPU, so metrics that need its sizes are left out. Try --arch."
-    elif gpus:
+    else:
         missing = [
             name for name in ("max_sclk", "cu_per_gpu", "num_xcd") if name not in study.evaluator.specs
         ]

@@ -1,5 +1,6 @@
 """An analysis on a terminal."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -79,7 +80,8 @@ def print_analysis(analysis: Analysis, view: View) -> None:
     for kernel in split:
         _print_groups(analysis, kernel, view)
     if len(analysis.kernels) > len(detailed):
-        say(f"\nFor one kernel's groups and metrics: kernelscope analyze {analysis.path} -k RANK", "dim")
+        command = f"kernelscope analyze {shlex.quote(analysis.path)} -k RANK"
+        say(f"\nFor one kernel's groups and metrics: {command}", "dim")
 
 
 def _print_heading(analysis: Analysis, view: View) -> None:

@@ -108,11 +108,11 @@ def _lister(rows: Array, levels: Array, word: Callable[[int], str]) -> Callable[
 
 def first_launch(launches: Array) -> Factor | None:
     """Give the factor of a cold start, if these launch numbers hold the first."""
-    if launches[0]:
+    if launches[0] or len(launches) < 3:
         return None
 
     def describe(chosen: Array) -> str:
-        return "the first launch, which runs cold" if chosen[0] else "after the first launch"
+        return "the first launch, likely a cold start" if chosen[0] else "after the first launch"
 
     return Factor("first_launch", (launches > 0).astype(np.int64), describe)
 
