@@ -86,22 +86,20 @@ class Planner:
 
     def exhaustive(self, shapes: Sequence[Wanted], gpus: int, progress: Progress) -> list[list[Job]]:
         """Pool the space of all the shapes of one type on one GPU, as AMD's generator does."""
-        alone = []
-        for done, shape in enumerate(shapes if gpus > 1 else ()):
-            progress("weighing shapes", done, len(shapes))
-            alone.append(self._job(self._maker.exhaustive(shape.problem, [shape.size]), [shape]).seconds)
-        hands = []
-        for hand in deal(alone or [1] * len(shapes), gpus):
-            by_type = defaultdict(list)
-            for index in hand:
-                by_type[shapes[index].problem].append(shapes[index])
-            hands.append(
-                [
-                    self._job(self._maker.exhaustive(problem, [shape.size for shape in its]), its)
-                    for problem, its in by_type.items()
-                ]
-            )
-        return hands
+        progress("enumerating candidates")
+        # A shape meets the candidates of all that are pooled with it, so it is weighed against those.
+        whole = {group.problem: group for group, _, _ in self._pooled(shapes if gpus > 1 else ())}
+        costs = [self._job(whole[shape.problem], [shape]).seconds if whole else 1 for shape in shapes]
+        return [self._pooled([shapes[index] for index in hand]) for hand in deal(costs, gpus)]
+
+    def _pooled(self, shapes: Sequence[Wanted]) -> list[Job]:
+        by_type = defaultdict(list)
+        for shape in shapes:
+            by_type[shape.problem].append(shape)
+        return [
+            self._job(self._maker.exhaustive(problem, [shape.size for shape in its]), its)
+            for problem, its in by_type.items()
+        ]
 
     def _job(self, group: Group, shapes: list[Wanted]) -> Job:
         settings = self._settings
