@@ -111,6 +111,13 @@ def test_exhaustive_holds_all_that_amds_generator_asks_for(shared_data, tmp_path
             assert set(theirs.forks[name]) <= set(group.forks[name])
 
 
+def test_exhaustive_configs_are_balanced_by_their_pooled_cost(shared_data, tmp_path):
+    log = shared_data / "gemm/logs/bench_rocm64_example.log"
+    plan = tune_tensile(log, arch="MI300X", exhaustive=True, gpus=2, output=tmp_path)
+    assert sum(len(config.shapes) for config in plan.configs) == 14
+    assert plan.seconds < 1.5 * min(config.seconds for config in plan.configs)
+
+
 def test_the_grid_has_the_sizes_of_amds_generator(shared_data, tmp_path):
     folder = shared_data / "gemm/peer_generator"
     plan = tune_tensile(

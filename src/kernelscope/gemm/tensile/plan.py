@@ -21,6 +21,8 @@ _KERNEL_SECONDS = 1 / 16
 _LAUNCH_SECONDS = 5e-6
 _OVER_ROOFLINE = 2
 _CHECK_SECONDS = 5e-3
+# Bounds the shapes enumerated again while exhaustive configs are balanced: about two seconds.
+_REBALANCED_SHAPES = 600
 
 
 @dataclass
@@ -87,10 +89,26 @@ class Planner:
     def exhaustive(self, shapes: Sequence[Wanted], gpus: int, progress: Progress) -> list[list[Job]]:
         """Pool the space of all the shapes of one type on one GPU, as AMD's generator does."""
         progress("enumerating candidates")
-        # A shape meets the candidates of all that are pooled with it, so it is weighed against those.
-        whole = {group.problem: group for group, _, _ in self._pooled(shapes if gpus > 1 else ())}
-        costs = [self._job(whole[shape.problem], [shape]).seconds if whole else 1 for shape in shapes]
-        return [self._pooled([shapes[index] for index in hand]) for hand in deal(costs, gpus)]
+        costs = [self._pooled([shape])[0].seconds if gpus > 1 else 1 for shape in shapes]
+        hands = [self._pooled([shapes[index] for index in hand]) for hand in deal(costs, gpus)]
+        # A shape meets the candidates of all that are pooled with it, so costs do not add up: try moves.
+        trials = _REBALANCED_SHAPES // len(shapes) if len(hands) > 1 else 0
+        while trials > 0:
+            hands.sort(key=_seconds)
+            light, heavy = ([shape for job in hand for shape in job.shapes] for hand in (hands[0], hands[-1]))
+            moves = [
+                (
+                    self._pooled([*light, moved]),
+                    self._pooled([shape for shape in heavy if shape is not moved]),
+                )
+                for moved in heavy[:trials]
+            ]
+            trials -= len(moves)
+            best = min(moves, key=lambda pair: max(map(_seconds, pair)))
+            if max(map(_seconds, best)) >= _seconds(hands[-1]):
+                break
+            hands[0], hands[-1] = best
+        return hands
 
     def _pooled(self, shapes: Sequence[Wanted]) -> list[Job]:
         by_type = defaultdict(list)
@@ -112,6 +130,10 @@ class Planner:
             call = _OVER_ROOFLINE * floor_ns(shape.gemm, self._device) / 1e9 + _LAUNCH_SECONDS
             each += launches * call + _CHECK_SECONDS
         return Job(group, shapes, _GROUP_SECONDS + group.kernels * _KERNEL_SECONDS + group.candidates * each)
+
+
+def _seconds(jobs: Sequence[Job]) -> float:
+    return sum(job.seconds for job in jobs)
 
 
 def deal(costs: Sequence[float], hands: int) -> list[list[int]]:
