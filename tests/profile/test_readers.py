@@ -73,6 +73,17 @@ def test_instances_of_a_counter_add_up(tmp_path):
     assert analyze(write_rows(tmp_path / "c.csv", rows)).kernels[0].metrics["l2_hit_rate"].pooled == 75
 
 
+def test_a_dispatch_without_a_name_still_counts(tmp_path):
+    kernels = analyze(write_rows(tmp_path / "c.csv", [launch(1, ns=9), launch(2, "", ns=5)])).kernels
+    assert [(kernel.display_name, kernel.total_ns) for kernel in kernels] == [("k", 9), ("(no name)", 5)]
+
+
+def test_a_raw_page_that_went_through_pandas(tmp_path):
+    (tmp_path / "n").write_text("ID,Kernel Name,Stream,gpu__time_duration.sum\n,,,us\n3.0,k,7.0,1.5\n")
+    [dispatch] = analyze(tmp_path / "n").dispatches
+    assert (dispatch.id, dispatch.stream, dispatch.duration_ns) == (3, 7, 1500)
+
+
 def test_rocpd(tmp_path):
     specs = json.dumps({"cu_count": 304, "num_xcc": 8})
     database = sqlite3.connect(tmp_path / "1_results.db")

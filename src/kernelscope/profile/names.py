@@ -15,4 +15,4 @@ def bare_name(name: str) -> str:
 
 def display_name(name: str) -> str:
     """Give the name as in the source code."""
-    return demangle(bare_name(name))
+    return demangle(bare_name(name)) or "(no name)"

@@ -29,7 +29,7 @@ def read(source: Source) -> Capture | None:
             raise InputError(f"{source.path} is a log of Nsight Compute with no table in it. {cause}")
         return None
     if not header.find("ID"):
-        raise InputError(f"{source.path} has no ID column. Export each launch: leave out --print-summary")
+        raise InputError(f"{source.path} has no ID column. From ncu, export without --print-summary")
     return ncu_capture(_details(header) if header.find("Metric Name") else _raw(header))
 
 
@@ -38,7 +38,7 @@ def _rows(header: Header, width: int) -> list[list[str]]:
     position = header.names.index(header.find("ID") or "")
     rows = []
     for line, row in read_rows(header):
-        key = row[position].strip() if len(row) > position else "-"
+        key = row[position].strip().removesuffix(".0") if len(row) > position else "-"
         if key.isdecimal() and 1 < len(row) < width:
             raise InputError(f"{header.path} is truncated: line {line} has {len(row)} of {width} columns")
         if len(row) >= width and (key.isdecimal() or not key):
@@ -93,8 +93,9 @@ def _raw(header: Header) -> list[Launch]:
 def _launch(row: Row) -> Launch:
     columns: dict[str, int | str | None] = {"kernel": row["kernel name"]}
     for theirs, ours in _WHOLE_NUMBERS.items():
-        if re.fullmatch(r"\d{1,18}", row.get(theirs, "")):
-            columns[ours] = int(row[theirs])
+        # pandas writes 7.0, since the row of units leaves these columns a gap.
+        if number := re.fullmatch(r"(\d{1,18})(\.0)?", row.get(theirs, "")):
+            columns[ours] = int(number[1])
     for part in ("grid", "block"):
         sizes = re.findall(r"\d{1,10}", row.get(f"{part} size", ""))
         if len(sizes) == 3:

@@ -63,9 +63,10 @@ def read_table(header: Header, expect: Callable[[Collection[str]], Collection[st
     kinds = {name: _KINDS.get(ours, "exact") for ours, name in own.items()}
     found = cache.read({**kinds, **dict.fromkeys(expect(replay) if replay else (), "float")})
     columns = {ours: found[name] for ours, name in own.items()}
-    # Rows without a kernel are blank lines, or the header again.
+    # A row with neither an id nor a kernel is a blank line, or the header again.
     codes, names = text_codes(columns["kernel"])
     kept = ~np.array([name in ("", own["kernel"]) for name in names], bool)[codes]
+    kept |= ~np.isnan(floats(columns["id" if "id" in columns else "start_ns"]))
     if not kept.all():
         columns = {name: column.filter(kept) for name, column in columns.items()}
     if "device" in columns:
