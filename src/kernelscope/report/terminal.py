@@ -1,5 +1,6 @@
 """Tables, sentences and progress on a terminal. Users' text is never read as markup."""
 
+import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,8 @@ def plain(value: object, style: str = "") -> Text:
 def console(*, stderr: bool = False) -> Console:
     """Return a console. A pipe gets long lines, so that grep finds whole rows."""
     stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+        stream.reconfigure(errors="backslashreplace")  # The locale may lack a letter of a kernel's name.
     return Console(file=stream, highlight=False, width=None if stream.isatty() else 200)
 
 
