@@ -45,19 +45,22 @@ def be_pytorch():
                     y = None
                     y = torch.nn.functional.linear(x, weights[call % len(weights)])
             graph.replay()
-        held.update(graphs=graphs, operands=(x, weights, y))
-        wanted = x.double() @ weights[call % len(weights)].double().T
+        held.update(graphs=graphs, weights=weights, last=(x, weights[call % len(weights)], y))
+
+    def error():
+        x, weights, y = held["last"]
+        wanted = x.double() @ weights.double().T
         return float((y - wanted).norm() / wanted.norm())
 
     def time():
-        events = [torch.cuda.Event(enable_timing=True) for _ in range(7)]
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(5)]
         for number, event in enumerate(events):
             held["graphs"][number % len(held["graphs"])].replay()
             event.record()
         torch.cuda.synchronize()
         return median(map(torch.cuda.Event.elapsed_time, events, events[1:])) * 1e3 / CALLS
 
-    serve(prepare=prepare, time=time)
+    serve(prepare=prepare, error=error, time=time)
 
 
 def main():
@@ -78,8 +81,10 @@ def main():
     gains = {}
     print(f"{'class':8} {'rows x out x in':>20} {'cuBLAS us':>10} {'apply us':>10} {'speed-up':>8}  errors")
     for kind, shape in SHAPES:
-        errors = [rival.ask("prepare", *shape) for rival in rivals]
-        before, after = map(median, take_turns(rivals, ["time"], 6))
+        take_turns(rivals, ["prepare", *shape], 1)
+        # The card's clock settles under load only after a while, so the first turns do not count.
+        before, after = (median(times[4:]) for times in take_turns(rivals, ["time"], 24))
+        errors = [rival.ask("error") for rival in rivals]
         gains.setdefault(kind, []).append(before / after)
         size = " x ".join(map(str, shape))
         print(

@@ -52,7 +52,9 @@ def shared_data(missing):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KERNELSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(
+            "KERNELSCOPE_CACHE", os.environ.get("KERNELSCOPE_CACHE") or str(tmp_path_factory.mktemp("cache"))
+        )
         yield
 
 

@@ -15,7 +15,14 @@ GPU = Gpu(name="Stand-in", arch="sm_90", compute_units=132)
 def tuned_with(gemm, plan):
     speedup = Comparison(4, 3.9, 4.1, "better")
     winner = Winner(
-        source="test", name="<b>", time_ns=1000, speedup=speedup, error=0, default_error=0, plan=plan
+        source="test",
+        name="<b>",
+        time_ns=1000,
+        speedup=speedup,
+        speedup_apart=4,
+        error=0,
+        default_error=0,
+        plan=plan,
     )
     return TunedGemm(gemm=gemm, default_ns=4000, winner=winner)
 

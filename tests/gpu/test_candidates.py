@@ -96,11 +96,16 @@ def test_candidates_are_as_accurate_as_cublas(worker, case):
         bench = worker.bench(gemm, context, lifetime)
         default = bench.check(None)
         assert not default.flaw
-        assert 0 < default.error < {"bf16": 4e-3, "f16": 6e-4, "f32": 5e-4}[gemm.d_type]
+        limit = 5e-4 if gemm.compute_type == "tf32" else {"bf16": 3e-3, "f16": 4e-4, "f32": 2e-6}[gemm.d_type]
+        assert 0 < default.error < limit
         candidates = [c for source in sources for c in (*source.essential(), *islice(source.further(), 10))]
         ran = [candidate for candidate in candidates if bench.first_time(candidate)]
-        faults = {candidate.name: find_fault(gemm, bench.check(candidate), default) for candidate in ran}
-        assert not {name: fault for name, fault in faults.items() if fault}
+        accuracies = {candidate.name: bench.check(candidate) for candidate in ran}
+        faults = {name: find_fault(gemm, accuracy, default) for name, accuracy in accuracies.items()}
+        print(default, len(candidates), len(ran), {name: fault for name, fault in faults.items() if fault})
+        # A right result may still be refused as less accurate, where cuBLAS happens to do better than it must.
+        assert all("less accurate" in fault for fault in faults.values() if fault)
+        assert all(accuracy.error < limit for accuracy in accuracies.values())
         assert {candidate.source for candidate in ran} >= wanted
 
 

@@ -43,7 +43,7 @@ def standin(tmp_path_factory, program):
 def on_standin(standin, tmp_path):
     """Run a command line in a process whose GPU is the stand-in, with `program` on its PATH."""
 
-    def run(line, **variables):
+    def run(line, entry=("-m", "kernelscope"), **variables):
         env = {
             **os.environ,
             "LD_LIBRARY_PATH": str(standin),
@@ -51,7 +51,7 @@ def on_standin(standin, tmp_path):
             **variables,
         }
         words = line.split() if isinstance(line, str) else line
-        command = [sys.executable, "-m", "kernelscope", *words]
+        command = [sys.executable, *entry, *words]
         done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=120)
         return Outcome(done.returncode, done.stdout, done.stderr)
 

@@ -5,13 +5,14 @@ import multiprocessing
 import os
 from collections.abc import Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.errors import KernelscopeError, install_hint
 from kernelscope.core.files import cache_folder, write_atomic
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -40,7 +41,7 @@ class Compiler:
 
     def submit(self, file: str, constants: Mapping[str, Any]) -> Future[Compiled]:
         """Start compiling a file with the given constants."""
-        tool = version("triton" if file.endswith(".py") else "cuda-bindings")
+        tool = version("triton") if file.endswith(".py") else _nvrtc_version()
         inputs = [file, self.capability, tool, constants, (KERNELS / file).read_bytes(), _shared_header()]
         entry = cache_folder("kernels") / f"{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()}.json"
         try:
@@ -57,6 +58,16 @@ class Compiler:
     def close(self) -> None:
         """End the compiling processes."""
         self._pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _nvrtc_version() -> str:
+    from cuda.bindings import nvrtc
+
+    try:
+        return str(nvrtc.nvrtcVersion()[1:])
+    except RuntimeError:
+        raise KernelscopeError(f"NVRTC was not found. {install_hint('nvidia')}") from None
 
 
 def _shared_header() -> bytes:

@@ -85,6 +85,7 @@ def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> Tun
             name=candidate.name,
             time_ns=round(median(after), 1),
             speedup=speedup,
+            speedup_apart=apart[0] / apart[1],
             error=accuracy.error,
             default_error=default.error,
             plan=candidate.plan,

@@ -24,7 +24,9 @@ class Winner(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     name: str
     time_ns: float
+    # With calls directly after one another, and with another kernel between them.
     speedup: Comparison
+    speedup_apart: float
     # Norms of the difference from a float64 reference, relative to the reference's.
     error: float
     default_error: float

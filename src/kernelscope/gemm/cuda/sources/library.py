@@ -52,10 +52,10 @@ def estimate_cycles(gemm: Gemm, tile: tuple[int, int], split: int, sm_count: int
     unit = TYPE_BITS[gemm.a_type] / 8
     products_a_cycle = 128 if gemm.a_type == gemm.compute_type == "f32" else 4096 / unit
     blocks = ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns) * gemm.batch * split
-    a_step = math.hypot(rows * columns / products_a_cycle, (rows + columns) * unit / 64)
+    a_step = math.hypot(rows * columns / products_a_cycle, (rows + columns) * unit / 96)
     waves = ceil_div(blocks, sm_count) * (gemm.k / split * a_step + rows * columns / 24 + 300)
     memory = gemm.bytes_moved / (24 * min(blocks, 0.55 * sm_count))
-    reduction = (split > 1) * (2000 + gemm.m * gemm.n * gemm.batch * split / 400)
+    reduction = (split > 1) * (3000 + gemm.m * gemm.n * gemm.batch * split / 300)
     return float((waves**3 + memory**3) ** (1 / 3) + reduction)
 
 
@@ -96,7 +96,7 @@ class Library:
                     )
                     for stages, custom in options
                 )
-                yield from map(self._candidate, islice(self._accepted(variants), 2))
+                yield from map(self._candidate, islice(self._accepted(variants), 1))
 
     def near(self, candidate: Candidate) -> Iterator[Candidate]:
         return map(self._candidate, self.neighbours(cast(Variant, candidate.recipe)))

@@ -1,0 +1,106 @@
+"""The race and the finals, on simulated timings."""
+
+import random
+
+import pytest
+from tunings import library_tuning
+
+from kernelscope.core.gemm import dense_gemm
+from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.finals import Accuracy, hold_finals
+from kernelscope.gemm.cuda.plan import Plan
+from kernelscope.gemm.cuda.race import Race
+from kernelscope.gemm.cuda.sources.library import estimate_cycles
+from kernelscope.gemm.cuda.tuner import allot
+
+GEMM = dense_gemm(64, 64, 64, "bf16")
+
+
+class Line:
+    """Candidates are the numbers; it offers the multiples of 100, and 5000 as essential."""
+
+    name = "line"
+
+    def at(self, number):
+        return Candidate(self.name, str(number), Plan(()), number)
+
+    def essential(self):
+        return [self.at(5000)]
+
+    def further(self):
+        return map(self.at, range(0, 10**6, 100))
+
+    def near(self, candidate):
+        return map(self.at, (candidate.recipe - 1, candidate.recipe + 1))
+
+
+def race(trials):
+    measured = []
+
+    def measure(candidate):
+        measured.append(candidate.recipe)
+        return None if candidate.recipe == 0 else 1 + abs(candidate.recipe - 317)
+
+    search = Race([Line()], measure, clock=lambda: len(measured))
+    search.run(trials)
+    return search, measured
+
+
+def test_the_race_climbs_from_a_good_start_within_its_budget():
+    search, measured = race(60)
+    assert search.finalists(1)[0].name == "317"
+    assert len(set(measured)) == len(measured) == 60
+
+
+def test_essential_candidates_need_no_budget():
+    assert race(0)[1] == [5000]
+
+
+class Simulated:
+    def __init__(self, chained, apart=None, accuracies=None, lucky=(), seed=0):
+        self.times = {"chained": chained, "apart": apart or chained}
+        self.accuracies, self.lucky, self.noise = accuracies or {}, lucky, random.Random(seed)
+
+    def interleave(self, entrants, regime, rounds):
+        names = [entrant and entrant.name for entrant in entrants]
+        times = [50 if name in self.lucky else self.times[regime].get(name, 100) for name in names]
+        self.lucky = ()
+        return [[ns * self.noise.gauss(1, 0.01) for _ in range(rounds)] for ns in times]
+
+    def check(self, entrant):
+        return self.accuracies.get(entrant and entrant.name, Accuracy(1e-3, 1e-2))
+
+
+@pytest.fixture
+def finals(tmp_path):
+    plan = library_tuning(tmp_path).plans[0][1]
+    return lambda judge: hold_finals(GEMM, [Candidate("s", name, plan) for name in "ab"], judge)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "winner"),
+    [
+        ({}, "a"),
+        ({"accuracies": {"a": Accuracy(1.41e-3, 1e-2)}}, "b"),
+        ({"accuracies": {"a": Accuracy(1e-3, 1)}}, "b"),
+        ({"accuracies": {"a": Accuracy(float("nan"), 0)}}, "b"),
+        ({"accuracies": {"a": Accuracy(1e-3, 1e-2, "it writes outside its output")}}, "b"),
+        ({"apart": {"a": 120, "b": 90}}, "b"),
+    ],
+)
+def test_the_fastest_sound_finalist_wins(finals, trouble, winner):
+    assert finals(Simulated({"a": 60, "b": 80}, **trouble)).winner.name == winner
+
+
+def test_luck_in_one_round_rarely_makes_a_winner(finals):
+    results = [finals(Simulated({}, lucky=("a", "b"), seed=seed)) for seed in range(200)]
+    assert sum(result.winner is not None for result in results) <= 10
+
+
+def test_time_goes_where_the_cost_is():
+    assert allot([900, 9, 9], 30) > 30 / 3 > allot([9, 900, 9], 30) > 1
+
+
+def test_the_estimate_prefers_whole_waves():
+    gemm = dense_gemm(1280, 2048, 5120, "bf16")
+    assert estimate_cycles(gemm, (160, 128), 1, 132) < estimate_cycles(gemm, (128, 128), 1, 132)

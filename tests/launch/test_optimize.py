@@ -1,0 +1,87 @@
+"""`optimize` on the stand-in GPU. It resumes a finished tuning, so only the search itself is left out."""
+
+import pytest
+from tunings import WRONG, library_tuning
+
+from kernelscope.core.errors import InputError
+from kernelscope.gemm.cuda.tuning import read_tuning
+from kernelscope.launch.trial import Metric
+
+WITHOUT_SEARCH = """
+import sys, kernelscope.api.optimize as job
+job.tune_gemms = lambda *_, output, **__: job.read_tuning(output)
+from kernelscope.cli.main import main
+sys.exit(main())
+"""
+
+
+@pytest.fixture
+def optimize(on_standin, tmp_path):
+    def run(script, *options, **tuning):
+        library_tuning(tmp_path / "out/tuning", **tuning)
+        words = ["optimize", "-o", "out", "--runs", "2", "--json", *options, "--", "sh", "-c", script]
+        return on_standin(words, entry=["-c", WITHOUT_SEARCH])
+
+    return run
+
+
+def test_a_gain_is_measured_and_reported(optimize, tmp_path, open_page):
+    outcome = optimize("echo >> count; program gemm 8 launch '<img src=x>'")
+    assert outcome.json["speedup"] == pytest.approx(
+        {"ratio": 2.5, "low": 2.5, "high": 2.5, "verdict": "better"}
+    )
+    assert "up to 6 times" in outcome.err
+    assert "side effects repeat" in outcome.err
+    assert len((tmp_path / "count").read_text()) == 6
+    page = open_page(tmp_path / "out/report.html")
+    assert page.inner_text("h1") == "2.50 times faster by GPU time"
+    assert "<img src=x>" in page.inner_text("#kernels")
+    assert "<b>" in page.inner_text("#gemms")
+
+
+def test_the_programs_own_figure_decides(optimize):
+    script = 'program gemm 8; [ "$KERNELSCOPE_TABLE" ] && echo 900 tokens/s || echo 1,800 tokens/s'
+    result = optimize(script, "--metric", "([0-9,]+) tok").json
+    assert (result["speedup"]["ratio"], result["speedup"]["verdict"]) == (pytest.approx(0.5), "worse")
+    assert result["gpu_time"]["speedup"]["verdict"] == "better"
+
+
+def test_a_winner_that_differs_leaves_the_tuning(optimize, tmp_path):
+    result = optimize("program gemm 8", algo=WRONG).json
+    assert result["speedup"]["verdict"] == "same"
+    assert 8 not in [gemm.m for gemm, _ in read_tuning(tmp_path / "out/tuning").plans]
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "code", "message"),
+    [
+        ("true", [], 1, "never touched the GPU"),
+        ("program gemm 8; echo out of luck; exit 3", [], 1, "out of luck"),
+        ("program gemm 8", ["--metric", "speed"], 2, "matches nothing"),
+        ("program gemm 8", ["--metric", "("], 2, "not a regular expression"),
+    ],
+)
+def test_failures_name_their_cause(optimize, script, options, code, message):
+    outcome = optimize(script, *options)
+    assert outcome.code == code
+    assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("line", "better"),
+    [
+        ("step 12.5 ms", "lower"),
+        ("12.5 tokens/s", "higher"),
+        ("12.5ms (80 it/s)", "lower"),
+        ("score 12.5", None),
+    ],
+)
+def test_a_metrics_direction_is_read_or_asked_for(tmp_path, line, better):
+    (tmp_path / "log").write_text(f"warm-up 99.0\n{line}\n")
+    metric = Metric(r"\d+\.\d+")
+    assert metric.read(tmp_path / "log") == 12.5
+    if better:
+        assert metric.direction(tmp_path / "log") == better
+    else:
+        with pytest.raises(InputError, match="--better"):
+            metric.direction(tmp_path / "log")
