@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelscope.api.kernels import as_paths
 from kernelscope.core.errors import InputError
@@ -13,6 +14,9 @@ from kernelscope.gemm.tensile.selection.answers import Answerer
 from kernelscope.gemm.tensile.selection.library import Library
 from kernelscope.gemm.tensile.selection.problem import Machine
 from kernelscope.gemm.tensile.selection.trace import Sighting, Trace, is_gemm_kernel, read_trace
+
+if TYPE_CHECKING:
+    from kernelscope.profile.capture import Capture
 
 _MAX_LINE = 1 << 20
 
@@ -38,34 +42,29 @@ def which(
         trace = Trace([Sighting(index=index)])
     elif line is not None:
         trace = _read_line(line)
-    elif (path := Path(log or "")).is_dir():
+    elif not (trace := _read_log(Path(log or ""))).calls:
         from kernelscope.gemm.captured_calls import captured_calls
         from kernelscope.profile.code import kernel_names
-        from kernelscope.profile.readers import open_capture
 
-        capture = open_capture(path)
+        capture = _open_instead(Path(log or ""))
         gpu = next(iter(capture.info.environment.gpus), None)
         arch, cus = arch or (gpu.arch if gpu else None), cus or (gpu.compute_units if gpu else None)
         if len(capture.gemm_calls):
             return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured_calls(capture))
-        trace = Trace(
-            [
-                Sighting(kernel=name.removesuffix(".kd"))
-                for name in kernel_names(capture)
-                if is_gemm_kernel(name)
-            ]
-        )
+        names = (name.partition(".kd")[0].removesuffix(" [clone ") for name in kernel_names(capture))
+        trace = Trace([Sighting(kernel=name) for name in names if is_gemm_kernel(name)])
         if not trace.calls:
-            raise InputError(f"{path} holds no GEMM call. List its kernels with: kernelscope analyze {path}")
-    else:
-        trace = _read_log(path)
+            raise InputError(f"{log} holds no GEMM call. List its kernels with: kernelscope analyze {log}")
     named = [found for path in as_paths(library) for found in installed.libraries_at(path)]
     libraries = named or installed.installed_libraries(dict.fromkeys(path.parent for path in trace.loaded))
     machine = _machine(arch, cus, trace, libraries)
     answerer = Answerer(libraries, machine, list(trace.loaded), workspace)
     calls = [answerer.answer(seen) for seen in trace.calls]
     return Calls(
-        arch=machine.arch, compute_units=machine.compute_units, libraries=answerer.folders_read, calls=calls
+        arch=machine.arch or None,
+        compute_units=None if machine.units_assumed else machine.compute_units,
+        libraries=answerer.folders_read,
+        calls=calls,
     )
 
 
@@ -79,17 +78,28 @@ def _read_line(line: str) -> Trace:
 
 
 def _read_log(path: Path) -> Trace:
+    if path.is_dir():
+        return Trace()
     with open_text(path) as stream:
         trace = read_trace(iter(lambda: stream.readline(_MAX_LINE), ""))
-    if not trace.calls:
-        raise InputError(
-            f"{path} names no GEMM call or kernel. Make such a log with ROCBLAS_LAYER=2, "
-            "HIPBLASLT_LOG_MASK=32, TENSILE_DB=0x8000 or AMD_LOG_LEVEL=3. For NVIDIA, give a capture from: "
-            "kernelscope record"
-        )
-    if all(call.unread for call in trace.calls):
+    if trace.calls and all(call.unread for call in trace.calls):
         raise InputError(f"{path} has no bench line that can be read: {trace.calls[0].unread}")
     return trace
+
+
+def _open_instead(path: Path) -> "Capture":
+    """Open what is no log as a capture or profile."""
+    from kernelscope.profile.readers import open_capture
+
+    try:
+        return open_capture(path)
+    except InputError:
+        if path.is_dir():
+            raise
+    raise InputError(
+        f"{path} names no GEMM call or kernel. Make such a log with ROCBLAS_LAYER=2, HIPBLASLT_LOG_MASK=32, "
+        "TENSILE_DB=0x8000 or AMD_LOG_LEVEL=3. For NVIDIA, give a capture from: kernelscope record"
+    )
 
 
 def _machine(spelled: str | None, cus: int | None, trace: Trace, libraries: list[Library]) -> Machine:
@@ -98,6 +108,8 @@ def _machine(spelled: str | None, cus: int | None, trace: Trace, libraries: list
     targets = sorted({target for library in libraries for target in library.targets()})
     arch = parse_arch(spelled) if spelled else trace.arch() or (here.arch if here else None)
     if not arch and len(targets) != 1:
+        if all(call.kernel for call in trace.calls):
+            return Machine("", None)
         if not libraries:
             raise InputError(
                 "no rocBLAS or hipBLASLt was found. Name its folder with --library, and the GPU with --arch"

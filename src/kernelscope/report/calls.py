@@ -61,7 +61,7 @@ def _facts(call: Call) -> Iterator[tuple[str, str]]:
         yield "why", _why(call.row)
         if call.row.refused:
             reasons = ", ".join(f"{count} by {reason}" for reason, count in call.row.refused.items())
-            yield "refused", f"solutions of rows that would have come first: {reasons}"
+            yield "refused", f"solutions of rows as near or nearer: {reasons}"
     elif call.kernel and call.source in _SOURCES:
         yield "why", _SOURCES[call.source]
     if call.tiling and call.gemm:

@@ -99,9 +99,6 @@ def _with_objdump(program: Path, job: _Job) -> list[Instruction]:
         # The kernel alone: a whole Tensile file is slow to read, and its labels would cut the listing up.
         path = Path(folder) / "kernel.o"
         path.write_bytes(_bare_object(job.code, job.code_object))
-        known = programs.run([program, *options, "--mcpu=help"], timeout=_TIMEOUT, check=False)
-        if not re.search(rf"^\s*{re.escape(job.processor)}\s", known.stdout + known.stderr, re.MULTILINE):
-            raise Unsuitable(f"does not know {job.processor}")
         said = _run([program, *options, f"--mcpu={job.processor}", f"--mattr={job.features}", path], job)
     decoded = [
         (4 * len(words.split()), "" if text.startswith((".", "<unknown>")) else " ".join(text.split()))

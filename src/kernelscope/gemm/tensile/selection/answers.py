@@ -83,7 +83,8 @@ class Answerer:
                 )
                 choice = self._by_name(seen)
                 if not choice:
-                    doubt = "No library at hand has this kernel. Name the one that ran with --library."
+                    doubt = "No library at hand has this kernel. Name the one that ran with --library"
+                    doubt += "." if self._machine.arch else ", and the GPU with --arch."
                     helpers = tuple(self._helpers(seen, None, None))
                     return Call(
                         kernel=seen.kernel,
@@ -195,6 +196,7 @@ class Answerer:
                     choices[0].doubts.append(
                         "Several files hold this kernel. Give the GPU's --cus to tell which."
                     )
+                choices[0].rivals = [c.solution for c in choices[1:]]
                 return choices[0]
         return None
 

@@ -27,7 +27,7 @@ class TunedSize(msgspec.Struct, frozen=True, kw_only=True):
     key: dict[str, int]
     distance: float
     rows: int
-    # Why the solutions of rows that would have come first were refused, with how many for each reason.
+    # Why the solutions of rows as near or nearer were refused, with how many for each reason.
     refused: dict[str, int]
 
 
