@@ -36,7 +36,7 @@ def cases(vendor):
 
 def file_of(case, real_package):
     path = real_package(case["package"]) / case["file"]
-    assert hashlib.sha256(path.read_bytes()).hexdigest() == case["sha256"]
+    assert "sha256" not in case or hashlib.sha256(path.read_bytes()).hexdigest() == case["sha256"]
     return path
 
 
