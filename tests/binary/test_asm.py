@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelscope import Capture, asm
-from kernelscope.binary import amdgpu
+from kernelscope.binary import amdgpu, cubin
 from kernelscope.binary.difference import align
 from kernelscope.binary.disassembly import llvm, sass
 from kernelscope.binary.disassembly.instruction import Instruction
@@ -108,6 +108,18 @@ def test_a_whole_nvidia_kernel(tmp_path):
     assert (listing.summary.occupancy.threads, listing.summary.occupancy.shared_bytes) == (128, 12000)
     assert asm(path, "product").summary.matrix_instructions == {"HMMA.1688.F32": 1}
     assert asm(path, "indexed<int>").summary.local_memory_instructions > 1
+
+
+def test_a_bare_kernel_reads_as_it_does_in_its_cubin(cubin_file, monkeypatch):
+    def shape(listing):
+        return [(i.address, i.text, i.label, i.target) for i in listing.instructions]
+
+    whole = asm(cubin_file, "rows")
+    monkeypatch.setattr(cubin, "stands_alone", lambda *_: True)
+    bare = asm(cubin_file, "rows")
+    assert (shape(bare), bare.instructions[0].source) == (shape(whole), None)
+    monkeypatch.setattr(sass.programs, "run", None)
+    assert asm(cubin_file, "rows") == bare
 
 
 def test_without_nvdisasm(cli, cubin_file, monkeypatch):
@@ -239,7 +251,7 @@ def test_alignment_is_a_shortest_edit(a, b):
     )
 )
 def test_any_listing_has_only_targets_within_it(lines):
-    instructions = sass.parse_listing("\n".join(lines), ".text.k")
+    instructions = sass.parse_listing("\n".join([".section x", " /*0000*/ BRA 0x20 ;", *lines]), None, {})
     labelled = {instruction.address for instruction in instructions if instruction.label}
     assert {instruction.target for instruction in instructions if instruction.opcode} - {None} == labelled
 

@@ -104,6 +104,23 @@ def thread_limit(cubin: Elf, name: str) -> int | None:
     return None
 
 
+def subroutines(cubin: Elf, section: int) -> dict[int, str]:
+    """Name the functions that lie within a kernel's code, by their addresses."""
+    symbols, names = cubin.symbols(elf.SYMTAB)
+    inside = symbols[(symbols["section"] == section) & (symbols["info"] & 15 == elf.FUNCTION)]
+    # Their symbols read `$kernel$function`.
+    return {at: names[name].rpartition("$")[2] for name, _, _, _, at, _ in inside.tolist() if at}
+
+
+def stands_alone(cubin: Elf, section: int) -> bool:
+    """Tell whether a kernel's bytes say all: 128-bit instructions, no relocations and no source lines."""
+    sections = cubin.sections
+    relocates = (sections["type"] == elf.REL) | (sections["type"] == elf.RELA)
+    if (relocates & (sections["info"] == section) & (sections["size"] > 0)).any():
+        return False
+    return int(target(cubin)[3:].rstrip("af")) >= 70 and ".debug_line" not in cubin.section_names()
+
+
 def _by_symbol(info: memoryview) -> tuple[dict[int, int], dict[int, int]]:
     """Read each function's registers and stack."""
     rows = np.frombuffer(info, "<u4", len(info) // 12 * 3).reshape(-1, 3)

@@ -12,7 +12,7 @@ from kernelscope.core.errors import InputError
 
 MAGIC = b"\x7fELF"
 CUDA, AMDGPU = 190, 224  # machines
-PROGBITS, SYMTAB, STRTAB, NOTE, NOBITS, DYNSYM = 1, 2, 3, 7, 8, 11  # section types
+PROGBITS, SYMTAB, STRTAB, RELA, NOTE, NOBITS, REL, DYNSYM = 1, 2, 3, 4, 7, 8, 9, 11  # section types
 EXECUTABLE = 4  # a section flag
 FUNCTION = 2  # a symbol type
 

@@ -1,20 +1,17 @@
 """The index of one file's kernels, kept in the cache for as long as the file stays the same."""
 
-import contextlib
 import hashlib
 import os
 from pathlib import Path
 
 import msgspec
-import zstandard
 
-from kernelscope.binary import amdgpu, cubin, elf, ptx
+from kernelscope.binary import amdgpu, cache, cubin, elf, ptx
 from kernelscope.binary.containers import Search, is_known
 from kernelscope.binary.containers.kpack import Reference
 from kernelscope.binary.entry import Entry
 from kernelscope.binary.place import Part, map_file
-from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import cache_folder, write_atomic
+from kernelscope.core.errors import InputError
 
 # Raise this whenever a reader would index some file differently.
 _VERSION = 1
@@ -45,17 +42,16 @@ def index_file(path: Path, *, only_known: bool = False) -> FileIndex:
     data = map_file(path)
     if only_known and not is_known(data):
         return FileIndex([], [])
-    status = path.stat()
-    stamp = f"{_VERSION} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n".encode()
-    name = hashlib.sha256(os.fsencode(path.absolute())).hexdigest()[:32]
-    index = _recall(name, stamp)
-    if index is None:
-        try:
-            index = index_bytes(data)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        if max(len(data), sum(code.size for code in index.objects)) >= _WORTH_CACHING:
-            _remember(name, stamp, index)
+    name = f"indices/{hashlib.sha256(os.fsencode(path.absolute())).hexdigest()[:32]}"
+    stamp = b"%d %b" % (_VERSION, cache.stamp_of(path))
+    if stored := cache.recall(name, stamp):
+        return msgspec.msgpack.decode(stored, type=FileIndex)
+    try:
+        index = index_bytes(data)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if max(len(data), sum(code.size for code in index.objects)) >= _WORTH_CACHING:
+        cache.remember(name, stamp, msgspec.msgpack.encode(index))
     return index
 
 
@@ -83,20 +79,3 @@ def _read(part: Part) -> tuple[str, list[Entry]]:
         stated = part.arch if part.arch and part.arch.startswith("sm_") else None
         return stated or cubin.target(code), cubin.entries(code)
     return amdgpu.target(code), amdgpu.entries(code)
-
-
-def _recall(name: str, stamp: bytes) -> FileIndex | None:
-    try:
-        stored = (cache_folder("kernels") / name).read_bytes()
-        if stored.startswith(stamp):
-            return msgspec.msgpack.decode(zstandard.decompress(stored[len(stamp) :]), type=FileIndex)
-    except (OSError, KernelscopeError, zstandard.ZstdError, msgspec.DecodeError, MemoryError):
-        pass
-    return None
-
-
-def _remember(name: str, stamp: bytes, index: FileIndex) -> None:
-    packed = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgspec.msgpack.encode(index))
-    # A full or read-only cache costs only time.
-    with contextlib.suppress(KernelscopeError):
-        write_atomic(cache_folder("kernels") / name, stamp + packed)

@@ -5,7 +5,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, progress_on_terminal
+from kernelscope.cli.parsing import (
+    Subcommands,
+    add_command,
+    load_numpy_without_threads,
+    positive_int,
+    print_json,
+    progress_on_terminal,
+)
 
 if TYPE_CHECKING:
     from kernelscope.binary.listing import Listing
@@ -41,6 +48,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
+    load_numpy_without_threads()
     from kernelscope.api.asm import asm, diff_asm
     from kernelscope.api.kernels import refuse_to_overwrite
     from kernelscope.report import assembly

@@ -3,7 +3,13 @@
 from argparse import Namespace
 from pathlib import Path
 
-from kernelscope.cli.parsing import Subcommands, add_command, print_json_rows, progress_on_terminal
+from kernelscope.cli.parsing import (
+    Subcommands,
+    add_command,
+    load_numpy_without_threads,
+    print_json_rows,
+    progress_on_terminal,
+)
 from kernelscope.core.errors import InputError
 
 
@@ -25,6 +31,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
+    load_numpy_without_threads()
     from kernelscope.api.kernels import extract_code, list_kernels, refuse_to_overwrite
 
     with progress_on_terminal() as progress:

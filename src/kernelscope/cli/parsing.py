@@ -2,9 +2,11 @@
 
 import argparse
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from kernelscope.core.errors import InputError
@@ -78,6 +80,16 @@ def print_json_rows(key: str, rows: Sequence[object], **others: object) -> None:
             + (b",\n" if at + 100 < len(rows) else b"\n")
         )
     write(b"]}\n")
+
+
+def load_numpy_without_threads() -> None:
+    """For a quick command that does no linear algebra: BLAS's idle threads each spin for 0.1 s."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        try:
+            import_module("numpy")
+        finally:
+            del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def progress_on_terminal() -> AbstractContextManager[Progress]:

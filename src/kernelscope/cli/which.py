@@ -4,7 +4,13 @@ import os
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json
+from kernelscope.cli.parsing import (
+    Subcommands,
+    add_command,
+    load_numpy_without_threads,
+    positive_int,
+    print_json,
+)
 from kernelscope.core.errors import InputError, KernelscopeError
 
 
@@ -47,6 +53,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
+    load_numpy_without_threads()
     from kernelscope.api.which import which
     from kernelscope.report import assembly, calls
 

@@ -1,13 +1,16 @@
 """NVIDIA machine code, through nvdisasm."""
 
+import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kernelscope.binary import cubin
+from kernelscope.binary import cache, cubin
 from kernelscope.binary.disassembly.instruction import Disassembler, Instruction, Unsuitable, add_labels
+from kernelscope.binary.elf import Elf
 from kernelscope.binary.nvdisasm import find_all_nvdisasm
 from kernelscope.core import programs
 from kernelscope.core.kernel import Kernel
@@ -21,6 +24,9 @@ _LINE = re.compile(
     re.MULTILINE,
 )
 _NOTE = re.compile(r"\(\*.*?\*\)")
+_TO_ADDRESS = re.compile(
+    r"(?:@\S+ )?(?:BRA|BSSY|CALL\.REL|RET\.REL|WARPSYNC\S*COLLECTIVE|LEPC)\b.* 0x([0-9a-f]+)"
+)
 _REFERENCE = re.compile(r"`\(([^()]+)\)$")
 
 
@@ -28,34 +34,48 @@ def disassemblers(kernel: Kernel, data: memoryview) -> Iterator[Disassembler]:
     """Yield the tools to try, the most trusted first."""
     code = cubin.open_cubin(data)
     symbol, section = cubin.find_kernel(code, kernel.name)
-    code.contents(section)
     for program in find_all_nvdisasm():
-        yield Disassembler(str(program), partial(_run, program, data, symbol, code.section_names()[section]))
+        yield Disassembler(str(program), partial(_run, program, kernel, code, symbol, section))
 
 
-def _run(program: Path, data: memoryview, symbol: int, section: str) -> list[Instruction]:
-    options = ["--print-code", "--print-line-info", "--no-dataflow", "--no-vliw"]
+def _run(program: Path, kernel: Kernel, code: Elf, symbol: int, section: int) -> list[Instruction]:
+    # A library's cubin takes nvdisasm twice as long as the kernel alone, and seldom has more to tell.
+    if cubin.stands_alone(code, section):
+        with suppress(Unsuitable):
+            target = kernel.arch.replace("sm_", "SM")
+            listing = _listing(program, ["--binary", target], code.contents(section))
+            return parse_listing(listing, None, cubin.subroutines(code, section))
+    listing = _listing(program, ["--print-code", "--print-line-info", "-fun", str(symbol)], code.data)
+    return parse_listing(listing, code.section_names()[section], cubin.subroutines(code, section))
+
+
+def _listing(program: Path, options: list[str], data: memoryview) -> str:
+    """Run nvdisasm, or recall what it said: it needs a third of a second just to start."""
+    digest = hashlib.sha256(f"{program} {options}".encode(errors="replace"))
+    digest.update(data)
+    name, stamp = f"listings/{digest.hexdigest()[:32]}", cache.stamp_of(program)
+    if (known := cache.recall(name, stamp)) is not None:
+        return known.decode()
     with TemporaryDirectory(prefix="kernelscope-") as folder:
-        path = Path(folder) / "kernel.cubin"
+        path = Path(folder) / "kernel"
         path.write_bytes(data)
-        done = programs.run([program, *options, "-fun", str(symbol), path], timeout=_TIMEOUT, check=False)
+        command = [str(program), "--no-dataflow", "--no-vliw", *options, str(path)]
+        done = programs.run(command, timeout=_TIMEOUT, check=False)
     if done.returncode:
         reason = [" ".join(line.split()) for line in done.stderr.strip().splitlines()[-1:]]
         raise Unsuitable(": ".join([programs.describe_exit(done.returncode), *reason]))
-    instructions = parse_listing(done.stdout, section)
-    if not instructions:
-        raise Unsuitable("listed no instruction")
-    return instructions
+    cache.remember(name, stamp, done.stdout.encode())
+    return done.stdout
 
 
-def parse_listing(listing: str, section: str) -> list[Instruction]:
-    """Read one section of nvdisasm's output. Branches get their targets as addresses, as in cuobjdump's."""
+def parse_listing(listing: str, section: str | None, functions: dict[int, str]) -> list[Instruction]:
+    """Read one section of nvdisasm's output, or all of it. Branches end in addresses, as cuobjdump's do."""
     instructions: list[Instruction] = []
     positions: dict[str, int] = {}
-    inside, source = False, None
+    inside, source = section is None, None
     for line in _LINE.finditer(listing):
         if line["section"]:
-            inside = line["section"] == section
+            inside = section in (None, line["section"])
         elif not inside:
             continue
         elif line["text"]:
@@ -71,7 +91,9 @@ def parse_listing(listing: str, section: str) -> list[Instruction]:
         if reference and reference[1] in addresses:
             instruction.target = addresses[reference[1]]
             instruction.text = f"{instruction.text[: reference.start()]}{instruction.target:#x}"
-    # Inlined subroutines are named `$kernel$function`.
-    functions = {address: label.rpartition("$")[2] for label, address in addresses.items() if label[0] == "$"}
+        elif jump := _TO_ADDRESS.fullmatch(instruction.text):
+            instruction.target = int(jump[1], 16)
+    if not instructions:
+        raise Unsuitable("listed no instruction")
     add_labels(instructions, functions)
     return instructions
