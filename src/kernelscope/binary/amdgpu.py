@@ -84,9 +84,10 @@ def entries(code: Elf) -> list[Entry]:
     if len(usages) < len(descriptors):
         usages = {names[at]: _UNKNOWN for at in descriptors.tolist()} | usages
     found = []
-    rows = zip(functions["name"].tolist(), functions["value"].tolist(), _sizes(code, functions), strict=True)
-    for name_at, address, size in rows:
-        name = names[name_at]
+    rows = zip(
+        names.all_at(functions["name"]), functions["value"].tolist(), _sizes(code, functions), strict=True
+    )
+    for name, address, size in rows:
         use = usages.pop(name + ".kd", None)
         if use is None:
             continue

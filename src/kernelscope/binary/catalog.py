@@ -161,10 +161,15 @@ def _files(path: Path) -> list[Path]:
     """List a folder's regular files, each once however many links it has."""
     if not path.is_dir():
         return [path]
-    found = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    distinct: dict[tuple[int, int], Path] = {}
-    for file in sorted(found, key=lambda file: (file.is_symlink(), str(file))):
-        if file.is_file():
-            status = file.stat()
-            distinct.setdefault((status.st_dev, status.st_ino), file)
-    return list(distinct.values())
+    found = [entry for folder, _, _ in os.walk(path) for entry in os.scandir(folder) if _is_file(entry)]
+    distinct: dict[tuple[int, int], str] = {}
+    for entry in sorted(found, key=lambda entry: (entry.is_symlink(), entry.path)):
+        distinct.setdefault((entry.stat().st_dev, entry.stat().st_ino), entry.path)
+    return list(map(Path, distinct.values()))
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_file()
+    except OSError:  # such as a loop of links
+        return False

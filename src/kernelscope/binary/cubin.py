@@ -150,4 +150,4 @@ def _entries(cubin: Elf) -> tuple[list[str], list[int], Table]:
     chosen = symbols[marked]
     defined = (chosen["info"] & 15 == elf.FUNCTION) & (chosen["section"] != 0)
     chosen = chosen[defined]
-    return [names[offset] for offset in chosen["name"].tolist()], marked[defined].tolist(), chosen
+    return names.all_at(chosen["name"]), marked[defined].tolist(), chosen

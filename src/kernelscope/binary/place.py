@@ -6,6 +6,7 @@ them to 9,000, and take 5,432 of those at 0x1000. The empty place is the whole f
 
 import mmap
 import re
+import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -60,10 +61,11 @@ class Part:
 def map_file(path: Path) -> memoryview:
     """Map a file into memory, for as long as a view of it lives."""
     try:
-        if path.exists() and not path.is_file():
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is not a regular file")
         with path.open("rb") as stream:
-            empty = not path.stat().st_size
+            empty = not status.st_size
             return memoryview(b"" if empty else mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist") from None

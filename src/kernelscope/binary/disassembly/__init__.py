@@ -31,7 +31,11 @@ def disassemble(kernel: Kernel, code_object: memoryview) -> Disassembly:
         return _first_able(llvm.disassemblers(kernel, code_object), kernel.arch, llvm.ADVICE)
     number = re.search(r"\d+", kernel.arch)
     dropped = number and int(number[0]) < 75
-    advice = "Install CUDA 12's nvdisasm: later ones start at sm_75" if dropped else nvdisasm.ADVICE
+    advice = (
+        "Install the nvdisasm of CUDA 13.0 or earlier: later ones dropped this target"
+        if dropped
+        else nvdisasm.ADVICE
+    )
     return _first_able(sass.disassemblers(kernel, code_object), kernel.arch, advice)
 
 
