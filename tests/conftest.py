@@ -1,13 +1,11 @@
 """Fixtures that all tests share."""
 
-import functools
 import json
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import packages
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -103,15 +101,3 @@ def open_page(program):
         yield visit
         browser.close()
     assert not errors
-
-
-@pytest.fixture(scope="session")
-def real_package(missing):
-    """Download and unpack a package. Debian's sid replaces its versions, so one from there may be gone."""
-
-    @functools.cache
-    def get(name):
-        stop = pytest.skip if " sid " in name else missing
-        return packages.unpacked(name) or stop(f"{name} is not served")
-
-    return get

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,18 @@ _ONLY = {OLD_ROCBLAS: ["*/TensileLibrary.dat", "*gfx90a*"]}
 def marked(package, *values, name):
     """Make a test parameter that exists only in runs that take its package."""
     return [pytest.param(*values, id=name)] if EVERYTHING or package in SMALL else []
+
+
+@pytest.fixture(scope="session")
+def real_package(missing):
+    """Download and unpack a package. Debian's sid replaces its versions, so one from there may be gone."""
+
+    @cache
+    def get(name):
+        stop = pytest.skip if " sid " in name else missing
+        return unpacked(name) or stop(f"{name} is not served")
+
+    return get
 
 
 def unpacked(package):

@@ -1,5 +1,6 @@
 import pytest
 from gpu_code import assemble_amd, compile_cuda
+from packages import real_package  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,1 @@
+from packages import real_package  # noqa: F401
