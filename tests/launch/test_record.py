@@ -111,6 +111,7 @@ def test_the_program_may_run_on_after_the_window(record):
         (["true"], "never touched the GPU"),
         ("", "launched no kernel"),
         ("launch a profile", "another CUPTI user"),
+        ("launch a subscribe", "that one saw nothing"),
     ],
 )
 def test_an_empty_or_disturbed_recording_says_why(record, script, message):

@@ -107,6 +107,11 @@ class Recorder:
     def _gaps(self, capture: Capture, spools: Sequence[Spool], *, explained: bool) -> Iterator[str]:
         if capture.info.dropped_records:
             yield f"dropped records: {capture.info.dropped_records:,} kernels were launched and have no dispatch"
+        if any("refused" in spool.events.marks for spool in spools):
+            yield (
+                "another CUPTI user (torch.profiler or the like) runs in the program. CUPTI serves one at a "
+                "time, so that one saw nothing of the GPU"
+            )
         if self._code and (bare := capture.dispatches["code"].null_count):
             yield f"the code of {bare:,} dispatches was not delivered"
         if len(capture.dispatches) or explained:

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-int cuInit(unsigned), cuptiActivityRegisterCallbacks(void *, void *);
+int cuInit(unsigned), cuptiActivityRegisterCallbacks(void *, void *), cuptiSubscribe(void *, void *, void *);
 int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *, float *, int);
 int cublasLtMatmulDescCreate(void **, int, int), cublasLtMatrixLayoutCreate(void **, int, int64_t, int64_t, int64_t);
 int cublasLtMatmul(void *, void *, float *, float *, void *, float *, void *, float *, float *, void *, float *, void *,
@@ -56,6 +56,7 @@ int main(int count, char **words) {
         else ON("end") standin_capture(0);
         else ON("replay") standin_replay();
         else ON("profile") cuptiActivityRegisterCallbacks(NULL, NULL);
+        else ON("subscribe") cuptiSubscribe(functions, NULL, NULL);
         else ON("sleep") usleep(1000 * atoi(*++word));
         else ON("serve") for (;;) standin_launch("request"), usleep(1000);
         else ON("raise") raise(atoi(*++word));

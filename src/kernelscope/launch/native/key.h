@@ -23,5 +23,6 @@ struct observer {
     void (*call_begins)(const struct key *);
     void (*call_ends)(void);
     void (*cupti_claimed)(void);
+    void (*cupti_refused)(void);
     void (*exiting)(void);
 };

@@ -89,6 +89,8 @@ static void cupti_claimed(void) {
     spool_event("conflict");
 }
 
+static void cupti_refused(void) { spool_event("refused"); }
+
 static void watch_endings(void) {
     static const int fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTERM, SIGINT};
     for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
@@ -124,7 +126,7 @@ static int64_t setting(const char *name) {
 
 /* The driver calls this from cuInit, because CUDA_INJECTION64_PATH names this library. */
 EXPORT int InitializeInjection(void) {
-    static const struct observer observer = {call_begins, call_ends, cupti_claimed, exit_directly};
+    static const struct observer observer = {call_begins, call_ends, cupti_claimed, cupti_refused, exit_directly};
     const char *spool = getenv("KERNELSCOPE_SPOOL");
     if (owner || !spool || open_spool(spool)) return 1;
     owner = getpid();

@@ -106,8 +106,17 @@ static void *find_real(void **cache, const char *prefix, const char *name, const
          remember_workspace(handle, NULL, 0); return real(handle, stream);)                 \
     WRAP("libcublas", v, cublasDestroy_v2, (void *handle), remember_workspace(handle, NULL, 0); return real(handle);)
 
-/* A profiler within the program takes CUPTI's records for itself, and CUPTI would not tell the agent. */
+static int subscribed(int status) {
+    if (observer && status == KS_CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) observer->cupti_refused();
+    return status;
+}
+
+/* A profiler within the program is turned away, or takes CUPTI's records. CUPTI tells the agent of neither. */
 #define PROFILERS(v)                                                                         \
+    WRAP("libcupti", v, cuptiSubscribe, (void *handle, void *callback, void *data),          \
+         return subscribed(real(handle, callback, data));)                                   \
+    WRAP("libcupti", v, cuptiSubscribe_v2, (void *handle, void *callback, void *data, void *options), \
+         return subscribed(real(handle, callback, data, options));)                          \
     WRAP("libcupti", v, cuptiActivityRegisterCallbacks, (void *requested, void *completed),  \
          if (observer) observer->cupti_claimed();                                            \
          else cupti_claimed_early = 1;                                                       \
