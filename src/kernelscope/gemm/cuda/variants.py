@@ -1,6 +1,7 @@
 """cuBLASLt's variants for one Gemm: what it suggests, what it has, and what it accepts."""
 
 import ctypes
+import math
 from contextlib import ExitStack
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
@@ -81,7 +82,8 @@ class Variants:
         pointers = Operands(bias=256 + (gemm.cublas or CublasCall()).alignment[4], scale_a=256, scale_b=256)
         self._descriptors = lifetime.enter_context(executor.descriptors(gemm, pointers))
         stored = matrices(gemm)
-        self._alignments = [x.alignment for x in (stored["a"], stored["b"], stored["c"], stored["d"])]
+        self._matrices = (stored["a"], stored["b"], stored["c"], stored["d"])
+        self._alignments = [x.alignment for x in self._matrices]
         scale = "f16" if gemm.compute_type == "f16" else "f32"
         types = (scale, gemm.a_type, gemm.b_type, gemm.c_type, gemm.d_type)
         self._types = [COMPUTE_CODES[gemm.compute_type], *(TYPE_CODES[name] for name in types)]
@@ -113,13 +115,13 @@ class Variants:
 
     @cached_property
     def families(self) -> dict[int, Family]:
-        """List the algorithms for these types that keep the precision."""
+        """List the algorithms for these types and alignments that keep the precision."""
         ids, count = (c_int * 256)(), c_int()
         self._lt.cublasLtMatmulAlgoGetIds(self._handle, *self._types, len(ids), ids, byref(count))
         found = {}
         for number in ids[: count.value]:
             algo = self._start(number)
-            if algo is not None and self._keeps_precision(algo):
+            if algo is not None and self._keeps_precision(algo) and self._is_aligned_for(algo):
                 found[number] = Family(
                     algo=number,
                     tiles=self._capabilities(algo, _TILES) or (0,),
@@ -178,6 +180,14 @@ class Variants:
         if size.value:
             self._lt.cublasLtMatmulAlgoCapGetAttribute(algo, attribute, values, size, byref(c_size_t()))
         return tuple(values)
+
+    def _is_aligned_for(self, algo: object) -> bool:
+        """Spares asking about each of an algorithm's million variants, only to have all refused."""
+        return all(
+            self._capability(algo, _ALIGNMENT_A + place)
+            <= math.gcd(x.alignment, x.ld * x.unit * (x.columns > 1))
+            for place, x in enumerate(self._matrices)
+        )
 
     def _keeps_precision(self, algo: object) -> bool:
         forbidden = 0 if self._gemm.compute_type == "f16" else _ACCUMULATES_F16

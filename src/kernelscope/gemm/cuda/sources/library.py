@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice, product
+from itertools import product
 from typing import cast
 
 from kernelscope.core.gemm import TYPE_BITS, Gemm
@@ -19,6 +19,7 @@ _CLUSTER_IDS = {size: number for number, size in CLUSTERS.items()}
 _FIRST_CLUSTERS = tuple(_CLUSTER_IDS[size] for size in ((2, 1), (1, 2), (1, 1)))
 _MOST_CUSTOM = 160
 _NEAR_TILES = 12
+_MOST_REFUSED_TILES = 24
 
 
 def library_plan(gemm: Gemm, accepted: Accepted) -> Plan:
@@ -87,7 +88,13 @@ class Library:
             for tile in family.tiles
             for split in self._splits(family)
         ]
+        # An algorithm may refuse the Gemm for reasons that it does not state, and asking takes time.
+        patience = {algo: _MOST_REFUSED_TILES for algo in self._variants.families if algo not in suggested}
         for _, family, tile, split in sorted(starts, key=lambda start: start[0]):
+            if family.algo in patience:
+                if not patience[family.algo]:
+                    continue
+                patience[family.algo] -= 1
             for cluster in (*self._clusters, 0):
                 options = product(reversed(family.stages), range(min(family.most_custom, 7) + 1))
                 variants = (
@@ -96,7 +103,9 @@ class Library:
                     )
                     for stages, custom in options
                 )
-                yield from map(self._candidate, islice(self._accepted(variants), 1))
+                if accepted := next(self._accepted(variants), None):
+                    patience.pop(family.algo, None)
+                    yield self._candidate(accepted)
 
     def near(self, candidate: Candidate) -> Iterator[Candidate]:
         return map(self._candidate, self.neighbours(cast(Variant, candidate.recipe)))
