@@ -1,5 +1,6 @@
 """What is installed, what each missing part would enable, and how to get it."""
 
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from kernelscope.binary.disassembly import llvm
 from kernelscope.core.environment import Environment, this_machine
 from kernelscope.core.errors import install_hint, is_installed
 from kernelscope.core.programs import find_program
+from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.hipblaslt.bench import find_bench
+from kernelscope.launch.build import find_compiler
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -37,7 +40,15 @@ def doctor() -> Checkup:
         Part(
             "NVIDIA GPU", gpus, "record, gemm tune, apply, optimize", "Install NVIDIA's driver, 580 or later"
         ),
-        _program("cc", "record, gemm tune, apply, optimize", "Install gcc or clang"),
+        Part(
+            "C compiler",
+            shlex.join(find_compiler() or []) or None,
+            "record, gemm tune, apply, optimize",
+            "Install gcc or clang",
+        ),
+        _library("CUPTI", "cupti", "record of a program that brings none"),
+        _library("cuBLASLt", "cublasLt", "gemm tune from a log, demo"),
+        _library("NVRTC", "nvrtc", "gemm tune, optimize"),
         _program("ncu", "record --counters on NVIDIA", "Install Nsight Compute"),
         _program("rocprofv3", "record on AMD", "Install ROCm 6.3 or later"),
         _module("ncu_report", "analyze of .ncu-rep files without ncu", "nvidia"),
@@ -67,6 +78,10 @@ def _program(name: str, enables: str, how_to_get: str) -> Part:
 
 def _first(name: str, candidates: Iterable[Path | None], enables: str, how_to_get: str) -> Part:
     return Part(name, next((str(path) for path in candidates if path), None), enables, how_to_get)
+
+
+def _library(name: str, stem: str, enables: str) -> Part:
+    return _first(name, [find_cuda_library(stem)], enables, install_hint("nvidia"))
 
 
 def _module(name: str, enables: str, extra: str) -> Part:
