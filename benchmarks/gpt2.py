@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 
 from turns import KERNELSCOPE
 
@@ -25,20 +26,23 @@ def times(output):
 
 
 before, after = (
-    [times(log.read_text()) for log in sorted(folder.glob(f"runs/*-{s}.log"))] for s in ("before", "after")
+    [times(log.read_text()) for log in sorted(folder.glob(f"runs/plain-*-{s}.log"))]
+    for s in ("before", "after")
 )
-unrecorded = [
-    times(subprocess.check_output([*prefix, *program, "--save", folder / name], text=True))
-    for prefix, name in (([], "before.pt"), ([*KERNELSCOPE, "apply", folder / "tuning", "--"], "after.pt"))
-]
 for name in before[0]:
     gain = compare([run[name] for run in after], [run[name] for run in before])
-    plain, applied = (run[name] for run in unrecorded)
-    print(f"{name}: {gain.ratio:.3f} ({gain.low:.3f} to {gain.high:.3f}) under optimize;", end=" ")
-    print(f"{plain:.2f} ms plain, {applied:.2f} ms through apply: {plain / applied:.3f}")
+    plain, applied = (median(run[name] for run in side) for side in (before, after))
+    print(f"{name}: {plain:.2f} ms plain, {applied:.2f} ms tuned:", end=" ")
+    print(f"{gain.ratio:.3f} ({gain.low:.3f} to {gain.high:.3f})", flush=True)
+
+saving = [
+    subprocess.Popen([*prefix, *program, "--steps", "1", "--save", folder / name], stdout=subprocess.DEVNULL)
+    for prefix, name in (([], "before.pt"), ([*KERNELSCOPE, "apply", folder / "tuning", "--"], "after.pt"))
+]
 
 import torch  # noqa: E402 - its context would have shared the GPU with the timed runs
 
+assert not any(process.wait() for process in saving)
 wanted, got = (torch.load(folder / name) for name in ("before.pt", "after.pt"))
 errors = {
     name: float((got[name].float() - x.float()).norm() / x.float().norm()) for name, x in wanted.items()

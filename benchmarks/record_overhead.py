@@ -7,6 +7,7 @@ Needs an NVIDIA GPU, PyTorch and transformers.
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -67,14 +68,14 @@ def main(folder):
         for number in range(PROCESSES + 1)
     )
     profiled = Rival(llama)
-    wanted = profiled.ask("profile")
-    for rival in (*plain, *recorded, counted):
-        rival.ask("build")
-    profiled.close()
-    counted.close()
+    with ThreadPoolExecutor(2 * PROCESSES + 2) as pool:
+        profile = pool.submit(profiled.ask, "profile")
+        list(pool.map(lambda rival: rival.ask("build"), (*plain, *recorded, counted)))
+        wanted = profile.result()
+        list(pool.map(Rival.close, (profiled, counted)))
     times = take_turns([*plain, *recorded], ["generate"], ROUNDS)
-    for rival in plain + recorded:
-        rival.close()
+    with ThreadPoolExecutor(2 * PROCESSES) as pool:
+        list(pool.map(Rival.close, plain + recorded))
 
     sides = (times[:PROCESSES], times[PROCESSES:])
     slowdown = compare(*([median(turn) for turn in zip(*side, strict=True)] for side in sides))

@@ -30,9 +30,9 @@ def test_a_gain_is_measured_and_reported(optimize, tmp_path, open_page):
     assert outcome.json["speedup"] == pytest.approx(
         {"ratio": 2.5, "low": 2.5, "high": 2.5, "verdict": "better"}
     )
-    assert "up to 6 times" in outcome.err
+    assert "up to 10 times" in outcome.err
     assert "side effects repeat" in outcome.err
-    assert len((tmp_path / "count").read_text()) == 6
+    assert len((tmp_path / "count").read_text()) == 10
     page = open_page(tmp_path / "out/report.html")
     assert page.inner_text("h1") == "2.50 times faster by GPU time"
     assert "<img src=x>" in page.inner_text("#kernels")
@@ -44,6 +44,17 @@ def test_the_programs_own_figure_decides(optimize):
     result = optimize(script, "--metric", "([0-9,]+) tok").json
     assert (result["speedup"]["ratio"], result["speedup"]["verdict"]) == (pytest.approx(0.5), "worse")
     assert result["gpu_time"]["speedup"]["verdict"] == "better"
+
+
+def test_the_metric_is_taken_without_the_recorder(optimize):
+    script = 'program gemm 8; [ "$CUDA_INJECTION64_PATH" ] && echo 99 ms || echo 7 ms'
+    metric = optimize(script, "--metric", "([0-9]+) ms").json["metric"]
+    assert metric["before"] + metric["after"] == [7] * 4
+
+
+def test_an_endless_program_is_stopped_in_every_run(optimize):
+    result = optimize("echo 7 ms; program gemm 8 serve", "--metric", "([0-9]+) ms", "--duration", "0.3").json
+    assert (result["metric"]["after"], result["wall_time"]) == ([7, 7], None)
 
 
 def test_a_winner_that_differs_leaves_the_tuning(optimize, tmp_path):

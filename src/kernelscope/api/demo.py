@@ -25,7 +25,7 @@ def demo(output: StrPath = "kernelscope-demo", *, progress: Progress = silent) -
         why = "This machine has no C compiler"
     else:
         return optimize(
-            [str(build_example(folder, cublas))], folder, metric=METRIC, budget=30, progress=progress
+            [str(build_example(folder, cublas))], folder, runs=3, metric=METRIC, budget=24, progress=progress
         )
     gpu = read_capture(RECORDED / "capture").info.environment.gpus[0]
     notice = (

@@ -1,6 +1,6 @@
 """The main job: record a program, tune its GEMMs, run it with and without the tuning, and report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -23,6 +23,9 @@ from kernelscope.profile import capture as stored_capture
 from kernelscope.profile.summary import summarise_kernels
 from kernelscope.report.optimization import write_optimization_page
 
+# The figure that decides gets `runs` pairs. The other needs only enough for an interval.
+_SECOND_FIGURE_PAIRS = 3
+
 
 def optimize(
     command: Sequence[str],
@@ -39,7 +42,7 @@ def optimize(
 ) -> Optimization:
     """Make a program's GEMMs faster and measure the gain. Writes report.html, tuning/ and capture/ to `output`.
 
-    The program runs up to 2 + 2 x `runs` times. `metric` is a regular expression for a figure that it prints.
+    The program runs up to 8 + 2 x `runs` times. `metric` is a regular expression for a figure that it prints.
     """
     folder = Path(output)
     check_program(command)
@@ -51,12 +54,13 @@ def optimize(
     trial = Trial(command, require_nvidia_gpu("optimize"), folder / "runs", skip, duration)
     require_extra("nvidia", "cuda.bindings", "optimize")
 
+    pairs = runs + min(runs, _SECOND_FIGURE_PAIRS)
     progress(
-        f"The program will run up to {2 + 2 * runs} times: once to record, once to verify, and {runs} times each "
+        f"The program will run up to {2 + 2 * pairs} times: once to record, once to verify, and {pairs} times each "
         f"with and without the tuning (--runs). Its side effects repeat. Its output goes to {trial.logs}."
     )
     progress("Recording")
-    first = trial.run("record", keep=folder / "capture")
+    first = trial.record("record", keep=folder / "capture")
     if figure:
         figure.read(first.log)
         better = better or figure.direction(first.log)
@@ -100,7 +104,7 @@ def write_report(folder: Path, page: Path, notice: str = "") -> None:
 
 
 def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tuning:
-    routing = trial.run("verify", tuning=folder, verify=True).routing
+    routing = trial.record("verify", folder, verify=True).routing
     notes += routing.warnings()
     reasons = {
         "differed": "its winner differed from cuBLAS on live data",
@@ -118,23 +122,36 @@ def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tun
     return tuning
 
 
+def _take_turns(
+    run: Callable[[str, Path | None], Run], kind: str, pairs: int, tuning: Path, progress: Progress
+) -> tuple[list[Run], list[Run]]:
+    before: list[Run] = []
+    after: list[Run] = []
+    for pair in range(pairs):
+        # Taking turns at going first cancels what a run leaves to the next, such as a warm card.
+        for tuned in (False, True) if pair % 2 == 0 else (True, False):
+            progress(
+                f"Comparing {kind} runs, pair {pair + 1} of {pairs}", len(before) + len(after), 2 * pairs
+            )
+            name = f"{kind}-{pair + 1}-{'after' if tuned else 'before'}"
+            (after if tuned else before).append(run(name, tuning if tuned else None))
+    return before, after
+
+
 def _compare(
     trial: Trial, tuning: Path, runs: int, figure: Metric | None, better: Better | None, progress: Progress
 ) -> Optimization:
-    before: list[Run] = []
-    after: list[Run] = []
-    for pair in range(runs):
-        # Taking turns at going first cancels what a run leaves to the next, such as a warm card.
-        for tuned in (False, True) if pair % 2 == 0 else (True, False):
-            progress(f"Comparing, pair {pair + 1} of {runs}", len(before) + len(after), 2 * runs)
-            name = f"{pair + 1}-{'after' if tuned else 'before'}"
-            (after if tuned else before).append(trial.run(name, tuning=tuning if tuned else None))
+    fewer = min(runs, _SECOND_FIGURE_PAIRS)
+    before, after = _take_turns(trial.record, "recorded", fewer if figure else runs, tuning, progress)
     gpu_time, wall_time, metric = compare_gpu_time(before, after), None, None
-    if not any(run.stopped for run in before + after):
-        wall_time = measure("wall time", [run.wall_ns for run in before], [run.wall_ns for run in after])
-    if figure and better:
-        values = [[figure.read(run.log) for run in side] for side in (before, after)]
-        metric = measure("the program's metric", values[0], values[1], better)
+    if figure or not any(run.stopped for run in before + after):
+        plain = _take_turns(trial.time, "plain", runs if figure else fewer, tuning, progress)
+        if not any(run.stopped for side in plain for run in side):
+            times = [[run.wall_ns for run in side] for side in plain]
+            wall_time = measure("wall time", times[0], times[1])
+        if figure and better:
+            values = [[figure.read(run.log) for run in side] for side in plain]
+            metric = measure("the program's metric", values[0], values[1], better)
     return Optimization(
         speedup=(metric or gpu_time).speedup,
         gpu_time=gpu_time,

@@ -20,7 +20,7 @@ def register(commands: Subcommands) -> None:
         type=positive_int,
         default=5,
         metavar="N",
-        help="timed runs on each side (default: %(default)s)",
+        help="pairs of runs behind the verdict (default: %(default)s)",
     )
     parser.add_argument(
         "--metric", metavar="REGEX", help="a figure that the program prints, as in '([0-9.]+) ms'"

@@ -3,9 +3,10 @@
 import math
 import re
 import subprocess
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -17,7 +18,7 @@ from kernelscope.core.files import open_text
 from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.tuning import read_tuning
 from kernelscope.launch.cupti import recorder
-from kernelscope.launch.program import run_program
+from kernelscope.launch.program import Ending, run_program
 from kernelscope.launch.tuned import Routing, router
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import write_capture
@@ -89,15 +90,15 @@ class Metric:
 
 @dataclass(frozen=True)
 class Run:
-    """What one run took. `troubles` are the reasons to doubt its GPU time."""
+    """What one run took. The last three are of a recorded run; `troubles` are reasons to doubt its GPU time."""
 
     log: Path
     wall_ns: int
-    gpu_ns: int
-    gemm_calls: int
     stopped: bool
-    troubles: tuple[str, ...]
     routing: Routing
+    gpu_ns: int = 0
+    gemm_calls: int = 0
+    troubles: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -110,48 +111,63 @@ class Trial:
     skip: float = 0
     duration: float | None = None
 
-    def run(
-        self, name: str, *, tuning: Path | None = None, verify: bool = False, keep: Path | None = None
+    def time(self, name: str, tuning: Path | None) -> Run:
+        """Run the program once as the user would, since a recorder slows its launches."""
+        deadline = time.monotonic() + self.skip + (self.duration or 0)
+        return self._checked(*self._run(name, tuning, {}, lambda: time.monotonic() > deadline))
+
+    def record(
+        self, name: str, tuning: Path | None = None, *, verify: bool = False, keep: Path | None = None
     ) -> Run:
         """Run the program once, recorded. `keep` is where to store the capture."""
-        log = self.logs / f"{name}.log"
-        with ExitStack() as stack:
-            recording = stack.enter_context(
-                recorder(log, skip=self.skip, duration=self.duration, code=bool(keep))
-            )
-            routes = (
-                stack.enter_context(router(read_tuning(tuning), tuning, verify=verify)) if tuning else None
-            )
-            output = stack.enter_context(log.open("wb"))
-            ending = run_program(
-                self.command,
-                {**recording.variables, **(routes.variables if routes else {})},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                should_stop=None if self.duration is None else recording.is_over,
-            )
+        with recorder(self.logs / name, skip=self.skip, duration=self.duration, code=bool(keep)) as recording:
+            run, ending = self._run(name, tuning, recording.variables, recording.is_over, verify=verify)
             capture = recording.capture(self.command, ending, self.machine)
             if keep:
                 write_capture(capture, keep)
-            routing = routes.routing() if routes else Routing()
-        if ending.interrupted:
-            raise KeyboardInterrupt
-        if ending.shell_code:
-            said = "".join(f"\n  {line}" for line in _last_lines(log))
-            raise KernelscopeError(f"the program {describe_exit(ending.code)}. Its output is in {log}{said}")
+        self._checked(run, ending)
         if not len(capture.dispatches):
             raise KernelscopeError(f"nothing was recorded: {'; '.join(capture.info.notes)}")
         doubtful = capture.info.partial or capture.info.dropped_records
-        return Run(
-            log=log,
-            wall_ns=ending.wall_ns,
+        return replace(
+            run,
             gpu_ns=busy_time(capture.dispatches),
             gemm_calls=len(capture.gemm_calls),
-            stopped=ending.stopped,
             troubles=capture.info.notes if doubtful else (),
-            routing=routing,
         )
+
+    def _run(
+        self,
+        name: str,
+        tuning: Path | None,
+        variables: Mapping[str, str],
+        is_over: Callable[[], bool],
+        *,
+        verify: bool = False,
+    ) -> tuple[Run, Ending]:
+        log = self.logs / f"{name}.log"
+        routed = router(read_tuning(tuning), tuning, verify=verify) if tuning else nullcontext()
+        with routed as routes, log.open("wb") as output:
+            ending = run_program(
+                self.command,
+                {**variables, **(routes.variables if routes else {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                should_stop=None if self.duration is None else is_over,
+            )
+            return Run(log, ending.wall_ns, ending.stopped, routes.routing() if routes else Routing()), ending
+
+    @staticmethod
+    def _checked(run: Run, ending: Ending) -> Run:
+        if ending.interrupted:
+            raise KeyboardInterrupt
+        if ending.shell_code:
+            said = "".join(f"\n  {line}" for line in _last_lines(run.log))
+            raise KernelscopeError(
+                f"the program {describe_exit(ending.code)}. Its output is in {run.log}{said}"
+            )
+        return run
 
 
 def _last_lines(log: Path) -> list[str]:
