@@ -28,6 +28,8 @@ def once(command: list, cache: Path, output: Path) -> tuple[float, float, float]
     """Return CPU seconds, wall seconds and peak MB, children included."""
     path = f"{find_nvdisasm().parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "KERNELSCOPE_CACHE": str(cache), "PATH": path}
+    # An installed package has its bytecode, as pip compiles it.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with output.open("wb") as out:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=out, stderr=subprocess.DEVNULL, env=environment)

@@ -192,6 +192,7 @@ def test_corruption_gives_kernels_or_an_input_error(wrapping, amd_file, data):
     except InputError:
         return
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(found), type=index.FileIndex) == found
+    assert all(len(code.entries()) == code.count for code in found.objects)
 
 
 def zeros_without_a_size(mebibytes):

@@ -29,6 +29,7 @@ class Catalog:
     ) -> None:
         """`only` has the names to keep of some files. Messages speak of `where`, if it is given."""
         self.where = " ".join(map(str, where or paths))
+        self._only = {str(file): names for file, names in (only or {}).items()}
         self._objects: list[tuple[str, CodeObject]] = []
         files = {file: file == path for path in paths for file in _files(path)}
         references = []
@@ -37,10 +38,7 @@ class Catalog:
                 progress("Indexing kernels", done, len(files))
             with _excused(not named):
                 index = index_file(file, only_known=not named)
-                for code in index.objects:
-                    if only and file in only:
-                        code.entries = [entry for entry in code.entries if entry.name in only[file]]
-                    self._objects.append((str(file), code))
+                self._objects += [(str(file), code) for code in index.objects]
                 references += [(file, reference) for reference in index.references]
         read = {file.resolve() for file in files} if references else set()
         for file, reference in references:
@@ -51,7 +49,7 @@ class Catalog:
 
     def targets(self) -> list[str]:
         """List the targets that have a kernel."""
-        return sorted({code.arch for _, code in self._objects if code.entries})
+        return sorted({code.arch for _, code in self._objects if code.count})
 
     def kernels(self, text: str | None = None, arch: str | None = None) -> list[Kernel]:
         """List the kernels for a target whose name, mangled or not, holds a text."""
@@ -97,8 +95,9 @@ class Catalog:
         return [
             _kernel(file, code, entry)
             for file, code in self._for(arch)
-            for entry in code.entries
-            if test is None or test(entry.name)
+            for entry in code.entries()
+            if (file not in self._only or entry.name in self._only[file])
+            and (test is None or test(entry.name))
         ]
 
 

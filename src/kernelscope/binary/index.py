@@ -14,9 +14,10 @@ from kernelscope.binary.place import Part, map_file
 from kernelscope.core.errors import InputError
 
 # Raise this whenever a reader would index some file differently.
-_VERSION = 1
+_VERSION = 2
 # Less code than this is read as quickly as its index.
 _WORTH_CACHING = 1 << 20
+_ENTRIES = msgspec.msgpack.Decoder(list[Entry])
 
 
 class CodeObject(msgspec.Struct, array_like=True, gc=False):
@@ -27,7 +28,13 @@ class CodeObject(msgspec.Struct, array_like=True, gc=False):
     place: str
     member: str
     size: int
-    entries: list[Entry]
+    count: int
+    # Left packed until asked for: a search for one target passes most code objects over.
+    packed: bytes
+
+    def entries(self) -> list[Entry]:
+        """List the kernels."""
+        return _ENTRIES.decode(self.packed)
 
 
 class FileIndex(msgspec.Struct, array_like=True):
@@ -61,8 +68,9 @@ def index_bytes(data: memoryview) -> FileIndex:
 
     def take(part: Part) -> None:
         arch, entries = _read(part)
+        container, packed = ", ".join(part.container), msgspec.msgpack.encode(entries)
         objects.append(
-            CodeObject(arch, ", ".join(part.container), part.place, part.member, len(part.data), entries)
+            CodeObject(arch, container, part.place, part.member, len(part.data), len(entries), packed)
         )
 
     search = Search(take)

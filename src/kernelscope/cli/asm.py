@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from kernelscope.cli.parsing import (
     Subcommands,
     add_command,
-    load_numpy_without_threads,
     positive_int,
     print_json,
     progress_on_terminal,
+    start_quickly,
 )
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    load_numpy_without_threads()
+    start_quickly()
     from kernelscope.api.asm import asm, diff_asm
     from kernelscope.api.kernels import refuse_to_overwrite
     from kernelscope.report import assembly

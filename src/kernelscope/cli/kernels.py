@@ -6,9 +6,9 @@ from pathlib import Path
 from kernelscope.cli.parsing import (
     Subcommands,
     add_command,
-    load_numpy_without_threads,
     print_json_rows,
     progress_on_terminal,
+    start_quickly,
 )
 from kernelscope.core.errors import InputError
 
@@ -31,7 +31,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    load_numpy_without_threads()
+    start_quickly()
     from kernelscope.api.kernels import extract_code, list_kernels, refuse_to_overwrite
 
     with progress_on_terminal() as progress:

@@ -1,6 +1,8 @@
 """What all commands share: the parser's manners, argument types and `--json`."""
 
 import argparse
+import atexit
+import gc
 import math
 import os
 import sys
@@ -82,8 +84,10 @@ def print_json_rows(key: str, rows: Sequence[object], **others: object) -> None:
     write(b"]}\n")
 
 
-def load_numpy_without_threads() -> None:
-    """For a quick command that does no linear algebra: BLAS's idle threads each spin for 0.1 s."""
+def start_quickly() -> None:
+    """Spare a short command that does no linear algebra some of the cost of starting and ending."""
+    # Python's last collections of garbage take 0.03 s, and BLAS's idle threads each spin for 0.1 s.
+    atexit.register(gc.freeze)
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         try:

@@ -7,9 +7,9 @@ from pathlib import Path
 from kernelscope.cli.parsing import (
     Subcommands,
     add_command,
-    load_numpy_without_threads,
     positive_int,
     print_json,
+    start_quickly,
 )
 from kernelscope.core.errors import InputError, KernelscopeError
 
@@ -53,7 +53,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    load_numpy_without_threads()
+    start_quickly()
     from kernelscope.api.which import which
     from kernelscope.report import assembly, calls
 
