@@ -3,7 +3,7 @@
 A time is the median of CUDA-graph replays of 40 calls on random data, with the weights rotated through more
 memory than the L2 holds. Needs an NVIDIA GPU and PyTorch. It resumes from FOLDER.
 
-    python benchmarks/gemm_shapes.py FOLDER [--budget SECONDS]
+    python benchmarks/gemm_shapes.py FOLDER [--budget SECONDS] [--only CLASS]
 """
 
 import argparse
@@ -67,20 +67,22 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--budget", default=str(6 * len(SHAPES)))
+    parser.add_argument("--only", choices=sorted({kind for kind, _ in SHAPES}))
     args = parser.parse_args()
+    shapes = [(kind, shape) for kind, shape in SHAPES if args.only in (None, kind)]
     capture, tuning = args.folder / "capture", args.folder / "tuning"
     pytorch = [sys.executable, __file__, "--serve"]
     default = Rival(pytorch)
     if not capture.exists():
         recorded = Rival([*KERNELSCOPE, "record", "-o", capture, "--", *pytorch])
-        for _, shape in SHAPES:
+        for _, shape in shapes:
             recorded.ask("prepare", *shape)
         recorded.close()
     subprocess.run([*KERNELSCOPE, "gemm", "tune", capture, "-o", tuning, "--budget", args.budget], check=True)
     rivals = [default, Rival([*KERNELSCOPE, "apply", tuning, "--", *pytorch])]
     gains = {}
     print(f"{'class':8} {'rows x out x in':>20} {'cuBLAS us':>10} {'apply us':>10} {'speed-up':>8}  errors")
-    for kind, shape in SHAPES:
+    for kind, shape in shapes:
         take_turns(rivals, ["prepare", *shape], 1)
         # The card's clock settles under load only after a while, so the first turns do not count.
         before, after = (median(times[4:]) for times in take_turns(rivals, ["time"], 24))

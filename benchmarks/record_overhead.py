@@ -5,6 +5,7 @@ Needs an NVIDIA GPU, PyTorch and transformers.
     python benchmarks/record_overhead.py FOLDER
 """
 
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,9 @@ from statistics import median
 from turns import KERNELSCOPE, Rival, serve, take_turns
 
 PROCESSES = 3
-ROUNDS = 8
+# A machine's speed drifts within seconds, so the turns are short and many.
+ROUNDS = 36
+TOKENS = 8
 
 
 def be_llama():
@@ -38,10 +41,14 @@ def be_llama():
             held["prompt"] = torch.randint(32000, (1, 64))
         generate()
 
+    def pin():
+        # Cores differ in speed too, so all rivals take their turns on one. Only this thread moves.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
     def generate():
         began = time.perf_counter()
         held["model"].generate(
-            held["prompt"], min_new_tokens=48, max_new_tokens=48, do_sample=False, pad_token_id=0
+            held["prompt"], min_new_tokens=TOKENS, max_new_tokens=TOKENS, do_sample=False, pad_token_id=0
         )
         torch.cuda.synchronize()
         return time.perf_counter() - began
@@ -53,7 +60,7 @@ def be_llama():
         on_gpu = [event.name() for event in events if event.device_type() == torch.autograd.DeviceType.CUDA]
         return sum(not name.startswith(("Memcpy", "Memset")) for name in on_gpu)
 
-    serve(build=build, generate=generate, profile=profile)
+    serve(build=build, pin=pin, generate=generate, profile=profile)
 
 
 def main(folder):
@@ -61,7 +68,7 @@ def main(folder):
     from kernelscope.core.comparison import compare
 
     llama = [sys.executable, __file__, "--serve"]
-    # Processes differ in speed by their luck with memory and cores, so each side has several.
+    # Processes differ in speed by their luck with memory, so each side has several.
     plain = [Rival(llama) for _ in range(PROCESSES)]
     *recorded, counted = (
         Rival([*KERNELSCOPE, "record", "-o", folder / str(number), "--", *llama])
@@ -73,6 +80,7 @@ def main(folder):
         list(pool.map(lambda rival: rival.ask("build"), (*plain, *recorded, counted)))
         wanted = profile.result()
         list(pool.map(Rival.close, (profiled, counted)))
+    take_turns([*plain, *recorded], ["pin"], 1)
     times = take_turns([*plain, *recorded], ["generate"], ROUNDS)
     with ThreadPoolExecutor(2 * PROCESSES) as pool:
         list(pool.map(Rival.close, plain + recorded))
