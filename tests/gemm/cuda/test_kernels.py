@@ -37,6 +37,13 @@ def test_each_candidate_launches_a_kernel_that_its_cubin_holds(context, source, 
     assert all(step.name in kernel_names(cached_code(step.code)) for step in steps)
 
 
+def test_the_harness_stays_small(context):
+    # Every first search waits for it, and the compiler's time grows with the code.
+    code = cached_code(context.compiler.submit("harness.cu", {}).result().code)
+    assert {"fill", "reference", "compare", "count_spoiled", "sweep"} <= set(kernel_names(code))
+    assert len(code) < 200_000
+
+
 def test_sources_decline_what_they_cannot_compute(context):
     assert not list(FewRows(dense_gemm(1024, 1, 1027, "bf16", "TN"), context).essential())
     assert not list(FewRows(dense_gemm(1024, 1, 1024, "bf16", "NN"), context).essential())

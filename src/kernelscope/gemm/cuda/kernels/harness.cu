@@ -36,7 +36,8 @@ extern "C" __global__ void fill(char *data, i64 rows, i64 columns, i64 ld, i64 s
 struct View {
     const char *data;
     i64 type, step[3];
-    __device__ float at(i64 i, i64 j, i64 b) const {
+    // Inlined into unrolled loops, its choice of type would take the compiler a minute.
+    __device__ __noinline__ float at(i64 i, i64 j, i64 b) const {
         return load_element(type, data, i * step[0] + j * step[1] + b * step[2]);
     }
 };
@@ -47,9 +48,18 @@ struct Problem {
     double alpha, beta;
 };
 
+__device__ __noinline__ float finish(const Problem &p, double sum, i64 row, i64 column, i64 item) {
+    double v = p.alpha * sum;
+    if (p.beta) v += p.beta * p.c.at(row, column, item);
+    if (p.bias.data) v += p.bias.at(row, 0, 0);
+    if (p.activation == 2) v = fmax(v, 0.);
+    if (p.activation == 32) v *= .5 * (1 + tanh(0.7978845608028654 * (v + 0.044715 * v * v * v)));
+    return v;
+}
+
 // Sums in float64. A block makes 64 x 64 results, a thread 4 x 4.
 extern "C" __global__ __launch_bounds__(256) void reference(const Problem *problem, float *out) {
-    const Problem p = *problem;
+    const Problem &p = *problem;
     __shared__ double a[16][65], b[16][65];
     i64 across = (p.m + 63) / 64, down = (p.n + 63) / 64;
     for (i64 tile = blockIdx.x; tile < across * down * p.batch; tile += gridDim.x) {
@@ -70,13 +80,8 @@ extern "C" __global__ __launch_bounds__(256) void reference(const Problem *probl
 #pragma unroll
         for (int e = 0; e < 16; e++) {
             i64 row = m0 + x + 16 * (e / 4), column = n0 + y + 16 * (e % 4);
-            if (row >= p.m || column >= p.n) continue;
-            double v = p.alpha * sum[e / 4][e % 4];
-            if (p.beta) v += p.beta * p.c.at(row, column, item);
-            if (p.bias.data) v += p.bias.at(row, 0, 0);
-            if (p.activation == 2) v = fmax(v, 0.);
-            if (p.activation == 32) v *= .5 * (1 + tanh(0.7978845608028654 * (v + 0.044715 * v * v * v)));
-            out[(item * p.n + column) * p.m + row] = v;
+            if (row < p.m && column < p.n)
+                out[(item * p.n + column) * p.m + row] = finish(p, sum[e / 4][e % 4], row, column, item);
         }
     }
 }
