@@ -61,6 +61,7 @@ def test_a_whole_amd_kernel(cli, amd_file, name):
     fit = listing["summary"]["occupancy"]
     assert (fit["waves"], fit["max_waves"], fit["limited_by"]) == (16, 32, ["registers"])
     assert f"s_cbranch_scc0 {loop['label']}\n" in cli("asm", amd_file, "-k", name).out
+    assert "8 VGPRs, 128 vector registers allocated" in cli("asm", amd_file, "-k", name).out
     assert loop["label"].startswith("MainLoop")
 
 
@@ -148,6 +149,28 @@ def test_diff_sets_registers_and_addresses_aside(cli, program, amd_file, tmp_pat
     assert open_page(tmp_path / "diff.html").locator("td.added").inner_text().endswith("s_barrier")
 
 
+def test_long_names_are_told_apart_by_what_differs(cli, program, tmp_path):
+    start = "Cijk_Ailk_Bljk" + "".join(f"_P{number}" for number in range(50))
+    names = [f"{start}_WG32_8_1_WGM1", f"{start}_WG32_4_1_WGM1", f"{start}_WG32_8_1_WGM15"]
+    path = assemble_amd(program, tmp_path / "k.co", names)
+    menu = cli("asm", path, "-k", "Cijk").err.splitlines()[1:]
+    assert menu == ["   1  WG32_8_1 WGM1", "   2  WG32_4_1 WGM1", "   3  WG32_8_1 WGM15"]
+    assert (
+        "- in the name  WGM1\n+ in the name  WGM15\n"
+        in cli("asm", path, "-k", names[0], "--diff", "WGM15").out
+    )
+
+
+def test_another_profilers_file_asks_for_its_library(cli, amd_file, tmp_path):
+    (trace := tmp_path / "kernel_trace.csv").write_text(
+        "Kind,Agent_Id,Queue_Id,Dispatch_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n"
+        "KERNEL_DISPATCH,1,1,3,gemm_WGM1.kd,10,20\n"
+    )
+    for command in ("asm", "kernels"):
+        assert "-d ID --library PATH" in cli(command, trace, "-k", "gemm").err
+    assert cli("asm", trace, "-d", 3, "--library", amd_file, "--json").json["name"] == "gemm_WGM1"
+
+
 def test_the_page_links_jumps_and_keeps_names_as_text(cli, program, tmp_path, open_page):
     name = "<script>alert(1)</script>"
     assert (
@@ -190,6 +213,11 @@ def test_a_capture_shows_the_code_of_that_very_dispatch(cli, cubin_file, tmp_pat
         "rows",
         "rows",
     ]
+    by_name = cli("asm", capture, "-k", "rows").err
+    assert (
+        "2 builds of this kernel ran, and this is that of dispatch 0. For another, use -d with: 1" in by_name
+    )
+    assert not cli("asm", capture, "-k", "product").err
     assert "its ids are 0-2" in cli("asm", capture, "-d", 9).err
     answer = cli("which", capture, "--asm", "--json").json
     (call,) = answer["calls"]

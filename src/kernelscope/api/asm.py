@@ -1,10 +1,11 @@
 """One kernel's assembly, and how two kernels differ."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelscope.api.kernels import as_paths, looks_like_capture
+from kernelscope.api.kernels import as_paths, looks_like_capture, open_catalog
 from kernelscope.binary.catalog import Catalog, best_matches
 from kernelscope.binary.choice import choose, only_name
 from kernelscope.binary.difference import Difference, compare_listings
@@ -42,7 +43,7 @@ def asm(
     elif dispatch is not None or libraries or looks_like_capture(Path(source)):
         found, launch = _from_capture(Path(source), kernel, arch, dispatch, libraries, pick, progress)
     else:
-        found = choose(Catalog([Path(source)], progress).named(kernel, arch), arch, pick)
+        found = choose(open_catalog([Path(source)], progress).named(kernel, arch), arch, pick)
     return make_listing(found, replace(launch, threads=threads or launch.threads))
 
 
@@ -74,10 +75,15 @@ def _from_capture(
             raise InputError(
                 f"no kernel like {name!r} ran in {path}. List them with: kernelscope analyze {path}"
             )
-        dispatch, pick = (
-            code.first_dispatch(capture, only_name(names, pick)),
-            pick if len(names) == 1 else None,
-        )
+        dispatch, *others = code.first_dispatches(capture, only_name(names, pick))
+        pick = pick if len(names) == 1 else None
+        if others:
+            logging.getLogger(__name__).warning(
+                "%d builds of this kernel ran, and this is that of dispatch %d. For another, use -d with: %s",
+                len(others) + 1,
+                dispatch.id,
+                ", ".join(str(other.id) for other in others),
+            )
     if dispatch.code:
         return choose(Catalog([dispatch.code]).named(dispatch.kernel, whole=True), None), dispatch.launch
     if not libraries:

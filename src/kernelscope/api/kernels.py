@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.place import read_place
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath, write_atomic
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.progress import Progress, silent
@@ -72,11 +72,27 @@ def open_catalog(paths: list[Path], progress: Progress = silent) -> Catalog:
 
         code = kernels_by_code(open_capture(path))
         if not code:
-            raise InputError(
-                f"{path} holds no code. To find a kernel in the library that it came from, run: "
-                f"kernelscope asm {path} -d ID --library PATH"
-            )
+            raise _without_code(path)
         ran |= code
-    return Catalog(
-        [*(path for path in paths if not looks_like_capture(path)), *ran], progress, only=ran, where=paths
+    binaries = [path for path in paths if not looks_like_capture(path)]
+    catalog = Catalog([*binaries, *ran], progress, only=ran, where=paths)
+    if not catalog.targets() and (profile := next(filter(_is_profile, binaries), None)):
+        raise _without_code(profile)
+    return catalog
+
+
+def _is_profile(path: Path) -> bool:
+    from kernelscope.profile.readers import open_capture
+
+    try:
+        open_capture(path)
+    except KernelscopeError:
+        return False
+    return True
+
+
+def _without_code(profile: Path) -> InputError:
+    return InputError(
+        f"{profile} is a profile that holds no code. To find a kernel in the library that it came from, run: "
+        f"kernelscope asm {profile} -d ID --library PATH"
     )

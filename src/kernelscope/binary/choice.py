@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelscope.binary.demangle import demangle
+from kernelscope.binary.long_names import differences
 from kernelscope.core.errors import InputError
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.targets import parse_arch
@@ -50,8 +51,12 @@ def only_name(names: Sequence[str], pick: int | None) -> str:
     if len(names) == 1:
         return names[0]
     if pick is None:
-        menu = _menu([demangle(name) for name in names])
-        raise InputError(f"{len(names):,} kernels match. Give more of the name with -k, or use --pick:{menu}")
+        labels = [demangle(name) for name in names[:_SHOWN]]
+        parts = differences(labels)
+        raise InputError(
+            f"{len(names):,} kernels match. Give more of the name with -k, or use --pick"
+            f"{'. Their names differ in' if parts else ''}:{_menu([*(parts or labels), *names[_SHOWN:]])}"
+        )
     return names[_index(pick, len(names))]
 
 

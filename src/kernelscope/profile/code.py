@@ -50,9 +50,12 @@ def dispatch_by_id(capture: Capture, number: int, where: Path) -> Dispatch:
     return dispatches_at(capture, [at])[0]
 
 
-def first_dispatch(capture: Capture, kernel: str) -> Dispatch:
-    """Return the first dispatch of a kernel that ran."""
-    return dispatches_at(capture, [pc.index(capture.dispatches["kernel"].cast("string"), kernel).as_py()])[0]
+def first_dispatches(capture: Capture, kernel: str) -> list[Dispatch]:
+    """Return the first dispatch of each build of a kernel. Triton gives all its builds one name."""
+    rows = pc.indices_nonzero(pc.equal(capture.dispatches["kernel"].cast("string"), kernel))
+    builds = pa.table({"code": capture.dispatches["code"].take(rows).cast("string"), "row": rows})
+    firsts = builds.group_by("code", use_threads=False).aggregate([("row", "min")])
+    return dispatches_at(capture, sorted(firsts["row_min"].to_pylist()))
 
 
 def dispatches_at(capture: Capture, rows: list[int]) -> list[Dispatch]:

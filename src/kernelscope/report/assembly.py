@@ -8,6 +8,7 @@ import msgspec
 from kernelscope.binary.difference import Difference, Step
 from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.listing import MATRIX, Listing, Loop, Summary, kind_of
+from kernelscope.binary.long_names import differences
 from kernelscope.binary.occupancy import Occupancy
 from kernelscope.core.kernel import Kernel
 from kernelscope.report.lines import Line, columns, print_lines
@@ -48,7 +49,7 @@ def facts(listing: Listing) -> list[tuple[str, str]]:
         found += [
             ("decoded by", listing.disassembler),
             *(("passed over", reason) for reason in listing.passed_over),
-            ("resources", _resources(kernel)),
+            ("resources", _resources(kernel, summary.occupancy)),
             ("instructions", f"{len(listing.instructions):,}: {counted(summary.mix)}"),
             ("matrix", counted(summary.matrix_instructions) or "none"),
             ("spills", _spills(kernel, summary)),
@@ -77,10 +78,13 @@ def main_loops(loops: Sequence[Loop]) -> list[Loop]:
     return sorted(ranked[:_LOOPS_SHOWN], key=lambda loop: loop.address)
 
 
-def _resources(kernel: Kernel) -> str:
+def _resources(kernel: Kernel, fit: Occupancy | None) -> str:
+    # Tensile's metadata leaves AGPRs out, which can be half of what a kernel takes.
+    allocated = fit.registers if fit and fit.registers > (kernel.registers or 0) else None
     amounts = {
         "VGPRs" if kernel.is_amd else "registers": kernel.registers,
         "of them AGPRs": kernel.accumulator_registers or None,
+        "vector registers allocated": allocated,
         "SGPRs": kernel.scalar_registers,
         "bytes of LDS" if kernel.is_amd else "bytes of static shared memory": kernel.shared_bytes,
     }
@@ -164,7 +168,9 @@ def print_difference(difference: Difference, *, lines: bool = True) -> None:
 def paired_facts(difference: Difference) -> list[tuple[str, str, str]]:
     """Put the two summaries side by side."""
     a, b = dict(facts(difference.a)), dict(facts(difference.b))
-    return [(title, a.get(title, "-"), b.get(title, "-")) for title in a | b if title != "symbol"]
+    pairs = [(title, a.get(title, "-"), b.get(title, "-")) for title in a | b if title != "symbol"]
+    parts = differences([difference.a.kernel.label, difference.b.kernel.label])
+    return [("in the name", parts[0], parts[1]), *pairs] if parts else pairs
 
 
 def verdict(difference: Difference) -> str:

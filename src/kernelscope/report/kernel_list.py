@@ -18,7 +18,7 @@ def print_kernel_list(
     """Print a row a kernel, under the name of its file. A pipe gets every row."""
     shown = kernels if everything or not sys.stdout.isatty() else kernels[:_ROWS_ON_A_TERMINAL]
     lines: list[Line] = []
-    for (file, container), group in groupby(shown, lambda kernel: (kernel.file, kernel.container)):
+    for (file, container, _), group in groupby(shown, lambda one: (one.file, one.container, one.is_amd)):
         lines += [(f"{file} ({container})" if container else file, "cyan"), *_table(list(group)), ("", "")]
     targets = Counter(kernel.arch for kernel in kernels)
     by_target = ", ".join(f"{arch} {count:,}" for arch, count in sorted(targets.items()))
@@ -45,11 +45,13 @@ def _table(kernels: Sequence[Kernel]) -> list[Line]:
     rows = [
         (
             kernel.arch,
-            # Where the code object lies in the file, or else the kernel in the code object.
-            kernel.place.partition("+")[0] if kernel.place.startswith("0x") else f"{kernel.address:#x}",
+            kernel.place.partition("+")[0] if kernel.place.startswith("0x") else "0x0",
+            *([f"{kernel.address:#x}"] if kernel.is_amd else []),
             *("-" if (value := getattr(kernel, field)) is None else str(value) for field in figures.values()),
             kernel.label,
         )
         for kernel in kernels
     ]
-    return columns(["target", ">at", *(f">{title}" for title in figures), "name"], rows)
+    # Where the code object lies in the file, and the kernel in it. NVIDIA's kernels each start at 0.
+    places = [">offset", ">address"] if kernels[0].is_amd else [">offset"]
+    return columns(["target", *places, *(f">{title}" for title in figures), "name"], rows)
