@@ -67,5 +67,6 @@ def test_a_triton_kernel_has_its_source_lines(cli, capture, rows):
 def test_every_kernel_that_ran_is_listed_with_its_registers(cli, capture, rows):
     listed = {one["name"]: one["registers"] for one in cli("kernels", capture, "--json").json["kernels"]}
     assert set(listed) == {row["kernel"] for row in rows}, rows
-    # The driver reports no fewer than 16.
-    assert all(max(16, listed[row["kernel"]]) == max(16, row["registers"]) for row in rows), (listed, rows)
+    # A cubin has the registers in use. CUPTI reports those allocated: in eights, and no fewer than 16.
+    allocated = {name: max(16, -(-used // 8) * 8) for name, used in listed.items()}
+    assert allocated == {row["kernel"]: row["registers"] for row in rows}
