@@ -88,6 +88,8 @@ def start_quickly() -> None:
     """Spare a short command that does no linear algebra some of the cost of starting and ending."""
     # Python's last collections of garbage take 0.03 s, and BLAS's idle threads each spin for 0.1 s.
     atexit.register(gc.freeze)
+    # Indexing makes many objects and no cycles.
+    gc.set_threshold(100_000)
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         try:
