@@ -245,6 +245,13 @@ def test_a_profile_finds_its_kernel_in_a_library(cli, amd_file, tmp_path):
     assert "has no kernel like" in cli("asm", capture, "-d", 5, "--library", library).err
 
 
+def test_a_loop_is_listed_before_those_within_it(program, tmp_path):
+    # As in nvjet kernels, the outer loop is entered at its end.
+    rotated = "s_branch Outer\nInner:\ns_nop 1\ns_cbranch_vccz Inner\nOuter:\ns_cbranch_execz Inner"
+    loops = asm(assemble_amd(program, tmp_path / "k.co", ["k"], extra=rotated)).summary.loops
+    assert [(loop.label, loop.depth) for loop in loops] == [("MainLoop0", 1), ("Outer", 2), ("Inner", 3)]
+
+
 def test_a_jump_back_from_an_out_of_line_wait_is_no_loop():
     code = [
         ("@P0 BRA 0x3", 3),

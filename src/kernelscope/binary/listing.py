@@ -38,7 +38,7 @@ class Loop(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
-    """Counts of instructions in the code, not of those that run."""
+    """Counts of instructions in the code, not of those that run. A loop comes before those within it."""
 
     mix: dict[str, int]
     matrix_instructions: dict[str, int]
@@ -92,15 +92,18 @@ def summarise(instructions: Sequence[Instruction], kernel: Kernel, fits: Occupan
         return dict(Counter(kinds[at] for at in indices).most_common()), dict(matrix.most_common())
 
     bodies, loops = find_loops(instructions), []
-    for head, body in bodies.items():
-        members = sorted(body)
+    # Each loop's heads from the outermost down. A loop's head may lie after those of the loops within it.
+    largest_first = sorted(bodies, key=lambda head: -len(bodies[head]))
+    nests = {head: [outer for outer in largest_first if head in bodies[outer]] for head in bodies}
+    for head in sorted(bodies, key=nests.__getitem__):
+        members = sorted(bodies[head])
         mix, matrix = counts(members)
         loop = Loop(
             label=instructions[head].label or f"{instructions[head].address:#x}",
             address=instructions[head].address,
             last_address=instructions[members[-1]].address,
-            depth=sum(head in other for other in bodies.values()),
-            instructions=len(body),
+            depth=len(nests[head]),
+            instructions=len(members),
             mix=mix,
             matrix_instructions=matrix,
         )

@@ -75,7 +75,8 @@ def labelled(instructions: Sequence[Instruction]) -> list[tuple[str, str]]:
 def main_loops(loops: Sequence[Loop]) -> list[Loop]:
     """Choose the loops worth a row: those with most matrix work, then the longest."""
     ranked = sorted(loops, key=lambda loop: (-loop.mix.get(MATRIX, 0), -loop.instructions))
-    return sorted(ranked[:_LOOPS_SHOWN], key=lambda loop: loop.address)
+    shown = {loop.address for loop in ranked[:_LOOPS_SHOWN]}
+    return [loop for loop in loops if loop.address in shown]
 
 
 def _resources(kernel: Kernel, fit: Occupancy | None) -> str:
