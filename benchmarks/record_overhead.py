@@ -1,6 +1,7 @@
-"""Measures what `record` costs a launch-bound Llama generation, and holds its counts against torch.profiler's.
+"""Measures what `record` costs a launch-bound Llama generation, beside torch.profiler and CUPTI alone.
 
-Needs an NVIDIA GPU, PyTorch and transformers.
+It also holds the recorder's count of dispatches against torch.profiler's. Needs an NVIDIA GPU, PyTorch and
+transformers.
 
     python benchmarks/record_overhead.py FOLDER
 """
@@ -14,9 +15,12 @@ from statistics import median
 
 from turns import KERNELSCOPE, Rival, serve, take_turns
 
-PROCESSES = 3
+from kernelscope.gemm.cuda.libraries import find_cuda_library
+from kernelscope.launch.build import compile_c
+
+PROCESSES = 2
 # A machine's speed drifts within seconds, so the turns are short and many.
-ROUNDS = 36
+ROUNDS = 24
 TOKENS = 8
 
 
@@ -54,44 +58,66 @@ def be_llama():
         return time.perf_counter() - began
 
     def profile():
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-            build()
-        events = profiler.profiler.kineto_results.events()
+        held["profiler"] = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+        held["profiler"].start()
+        build()
+
+    def count():
+        held["profiler"].stop()
+        events = held["profiler"].profiler.kineto_results.events()
         on_gpu = [event.name() for event in events if event.device_type() == torch.autograd.DeviceType.CUDA]
         return sum(not name.startswith(("Memcpy", "Memset")) for name in on_gpu)
 
-    serve(build=build, pin=pin, generate=generate, profile=profile)
+    serve(build=build, pin=pin, generate=generate, profile=profile, count=count)
+    os._exit(0)  # a profiler that is still on would take long to hand its events over
+
+
+def cupti_alone(library, *flags):
+    compile_c(["-shared", *flags, str(Path(__file__).parent / "cupti_alone.c")], library)
+    return ["env", f"CUDA_INJECTION64_PATH={library}", f"KERNELSCOPE_CUPTI={find_cuda_library('cupti')}"]
 
 
 def main(folder):
     from kernelscope import open_capture
     from kernelscope.core.comparison import compare
 
+    def recorder(name):
+        return [*KERNELSCOPE, "record", "-o", folder / str(name), "--"]
+
     llama = [sys.executable, __file__, "--serve"]
     # Processes differ in speed by their luck with memory, so each side has several.
-    plain = [Rival(llama) for _ in range(PROCESSES)]
-    *recorded, counted = (
-        Rival([*KERNELSCOPE, "record", "-o", folder / str(number), "--", *llama])
-        for number in range(PROCESSES + 1)
-    )
-    profiled = Rival(llama)
-    with ThreadPoolExecutor(2 * PROCESSES + 2) as pool:
-        profile = pool.submit(profiled.ask, "profile")
-        list(pool.map(lambda rival: rival.ask("build"), (*plain, *recorded, counted)))
-        wanted = profile.result()
-        list(pool.map(Rival.close, (profiled, counted)))
-    take_turns([*plain, *recorded], ["pin"], 1)
-    times = take_turns([*plain, *recorded], ["generate"], ROUNDS)
-    with ThreadPoolExecutor(2 * PROCESSES) as pool:
-        list(pool.map(Rival.close, plain + recorded))
+    prefixes = {
+        "plain": [[]] * PROCESSES,
+        "record": [recorder(number) for number in range(PROCESSES)],
+        "CUPTI alone": [cupti_alone(folder / "concurrent.so")] * PROCESSES,
+        "CUPTI alone, serial": [cupti_alone(folder / "serial.so", "-DKIND=3")] * PROCESSES,
+        "torch.profiler": [[]] * PROCESSES,
+    }
+    sides = {name: [Rival([*prefix, *llama]) for prefix in each] for name, each in prefixes.items()}
+    rivals = [rival for turn in zip(*sides.values(), strict=True) for rival in turn]
+    counted, profiled = Rival([*recorder("counted"), *llama]), Rival(llama)
 
-    sides = (times[:PROCESSES], times[PROCESSES:])
-    slowdown = compare(*([median(turn) for turn in zip(*side, strict=True)] for side in sides))
-    print(
-        "seconds a generation, plain and recorded:", *([round(median(t), 4) for t in side] for side in sides)
-    )
-    print(f"slow-down: {slowdown.ratio:.3f} ({slowdown.low:.3f} to {slowdown.high:.3f})")
-    capture = open_capture(folder / str(PROCESSES))
+    def start(rival):
+        rival.ask("profile" if rival in (profiled, *sides["torch.profiler"]) else "build")
+
+    with ThreadPoolExecutor(len(rivals) + 2) as pool:
+        list(pool.map(start, (*rivals, counted, profiled)))
+        wanted = profiled.ask("count")
+        list(pool.map(Rival.close, (profiled, counted)))
+        take_turns(rivals, ["pin"], 1)
+        times = dict(zip(rivals, take_turns(rivals, ["generate"], ROUNDS), strict=True))
+        list(pool.map(Rival.close, rivals))
+
+    capture = open_capture(folder / "counted")
+    # Other work on the machine only ever adds time, so the fastest turns show the cost most sharply.
+    turns = {
+        name: [median(t) for t in zip(*map(times.get, side), strict=True)] for name, side in sides.items()
+    }
+    fastest = {name: median(min(times[rival]) for rival in side) for name, side in sides.items()}
+    for name in sides:
+        cost = compare(turns["plain"], turns[name])
+        print(f"{name:20} all turns {cost.ratio:.3f} ({cost.low:.3f} to {cost.high:.3f}),", end=" ")
+        print(f"fastest {fastest[name] / fastest['plain']:.3f} ({fastest[name] * 1e3:.1f} ms)")
     print(f"dispatches: {len(capture.dispatches)} recorded, {wanted} by torch.profiler")
     rows = capture.dispatches.select(["kernel", "code"]).to_pylist()
     kernels, bare = {row["kernel"] for row in rows}, {row["kernel"] for row in rows if not row["code"]}
@@ -101,4 +127,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    be_llama() if "--serve" in sys.argv else main(Path(sys.argv[1]))
+    be_llama() if "--serve" in sys.argv else main(Path(sys.argv[1]).absolute())
