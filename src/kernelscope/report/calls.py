@@ -66,9 +66,7 @@ def _facts(call: Call) -> Iterator[tuple[str, str]]:
         yield "why", _SOURCES[call.source]
     if call.tiling and call.gemm:
         yield "launch", _launch(call.tiling)
-        padded = "x".join(map(str, call.tiling.padded))
-        waste = f"{call.tiling.wasted:.1%} wasted: as {padded} it takes {call.tiling.padded_flops:,} flops"
-        yield "padding", f"{waste}, not {call.gemm.flops:,}" if call.tiling.wasted else "none"
+        yield "padding", _padding(call.tiling, call.gemm.flops)
     for helper in call.helpers:
         place = f"dispatch {helper.dispatch}" if helper.dispatch is not None else helper.file
         yield helper.when, demangle(helper.kernel) + (f" ({place})" if place else "")
@@ -92,3 +90,12 @@ def _launch(tiling: Tiling) -> str:
     )
     split = f", k split in {tiling.splits_of_k}" if (tiling.splits_of_k or 1) > 1 else ""
     return f"{groups} of {tiling.workgroup_size} threads, tile {tiling.tile[0]}x{tiling.tile[1]}{split}"
+
+
+def _padding(tiling: Tiling, flops: int) -> str:
+    if not tiling.padded[2]:
+        return "no products: with alpha or k of 0, the size is looked up with k=0 and only C is scaled"
+    if not tiling.wasted:
+        return "none"
+    padded = "x".join(map(str, tiling.padded))
+    return f"{tiling.wasted:.1%} wasted: as {padded} it takes {tiling.padded_flops:,} flops, not {flops:,}"

@@ -132,6 +132,20 @@ def test_an_exact_size_with_its_helper_and_workspace(library):
     assert ask(library(), line(64, 64, 64), workspace=64 * 64 * 16 - 1).solution_index == 0
 
 
+@pytest.mark.parametrize(("beside", "uncertain"), [("so.4.4.60404", False), ("so.5", True), ("so", True)])
+def test_rocm_7_may_run_a_gemv_instead(library, beside, uncertain):
+    folder = library()
+    (folder.parents[1] / f"librocblas.{beside}").touch()
+    call = ask(folder, line(9, 1, 9))
+    assert (call.uncertain, "gemv" in "".join(call.doubts)) == (uncertain, uncertain)
+    assert not ask(folder, f"{line(9, 1, 9)}\nRunning kernel: {call.kernel}").uncertain
+
+
+def test_with_alpha_0_nothing_is_multiplied(cli, library):
+    options = ["--library", library(), "--arch", "MI250X"]
+    assert "no products" in cli("which", *options, "--", *line(9, 9, 9, "--alpha 0").split()).out
+
+
 def test_compute_units_decide_and_a_guess_is_flagged(library):
     assert ask(library(), line(8, 8, 8), arch="MI210").file.endswith("CU104_gfx90a.co")
     guessed = ask(library(), line(8, 8, 8), arch="gfx90a")

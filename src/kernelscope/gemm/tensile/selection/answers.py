@@ -19,6 +19,7 @@ from kernelscope.gemm.tensile.selection.walk import Choice, Selector
 
 _NAMES = {"rocblas": "rocBLAS", "hipblaslt": "hipBLASLt"}
 _LARGE_WORKSPACE = 128 << 20
+_FIRST_WITH_GEMV = 5  # the rocBLAS of ROCm 7
 
 
 class _NoAnswer(Exception):
@@ -66,6 +67,8 @@ class Answerer:
                 choice = self._by_index(index, problem)
             elif problem:
                 choice = self._by_logic(problem)
+                if not problem.hipblaslt and not seen.kernel:
+                    choice.doubts += self._detours(problem)
         except (_NoAnswer, InputError) as error:
             # What ran is known from the log even without the library.
             if isinstance(error, InputError) and not seen.kernel:
@@ -154,11 +157,20 @@ class Answerer:
             raise _NoAnswer(f"The choice depends on {what}") from None
         if problem.extras.grouped:
             choice.doubts.append("Only the first member of this grouped call was considered.")
-        if not problem.hipblaslt and self._machine.processor.startswith(("gfx12", "gfx94", "gfx95")):
-            choice.doubts.append(
-                "On this GPU, recent rocBLAS hands many calls to hipBLASLt, unless ROCBLAS_USE_HIPBLASLT=0."
-            )
         return choice
+
+    def _detours(self, problem: Problem) -> Iterator[str]:
+        """Name the ways in which rocBLAS may serve a call without asking Tensile."""
+        m, n, _, k = problem.sizes
+        if self._machine.processor.startswith(("gfx12", "gfx94", "gfx95")):
+            yield "On this GPU, recent rocBLAS hands many calls to hipBLASLt, unless ROCBLAS_USE_HIPBLASLT=0."
+        elif k and 1 in (m, n):
+            release = self._selectors_for(problem)[0].library.rocblas_release()
+            if release is None or release >= _FIRST_WITH_GEMV:
+                yield (
+                    "From ROCm 7 on, rocBLAS runs many calls with m or n of 1 as a gemv, whose kernels lie "
+                    "in librocblas.so. AMD_LOG_LEVEL=3 shows which ran."
+                )
 
     def _by_index(self, index: int, problem: Problem | None) -> Choice:
         if index < 0:

@@ -90,6 +90,13 @@ class Library:
         master = self._open(next(iter(self._masters.values())))
         return "hipblaslt" if re.search(b"\xa7UseBias", master.data[: 1 << 22]) else "rocblas"
 
+    def rocblas_release(self) -> int | None:
+        """Give rocBLAS's major version, where Debian's folder or the name of the shared library tells it."""
+        home = self.folder.resolve().parent
+        names = [home.name, *sorted(path.name for path in home.parent.glob("librocblas.so.*"))]
+        numbered = (re.fullmatch(r"(?:librocblas\.so\.)?(\d{1,3})(?:\.\d+)*", name) for name in names)
+        return max((int(found[1]) for found in numbered if found), default=None)
+
     def targets(self) -> list[str]:
         """List the processors that the library has kernels for."""
         names = (path.name for path in self.folder.iterdir())
