@@ -4,7 +4,16 @@ import csv
 
 import numpy as np
 
-from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table, write_capture
+from kernelscope.core.environment import Environment
+from kernelscope.core.gemm import dense_gemm
+from kernelscope.profile.capture import (
+    DISPATCHES,
+    GEMM_CALLS,
+    Capture,
+    CaptureInfo,
+    make_table,
+    write_capture,
+)
 from kernelscope.profile.counters import counters_in_memory
 
 SYSINFO = {
@@ -76,4 +85,13 @@ def trace(folder, times, *, info=None, counters=None, gemm_calls=None, **columns
         **({} if gemm_calls is None else {"gemm_calls": gemm_calls}),
     )
     write_capture(capture, folder)
+    return folder
+
+
+def store_capture(folder, dispatches, gpu, code=None, calls=0):
+    info = CaptureInfo(
+        source="test", environment=Environment(gpus=(gpu,)), gemms=(dense_gemm(8, 8, 8, "f16"),)
+    )
+    gemm_calls = make_table(GEMM_CALLS, {"id": list(range(calls)), "gemm": [0] * calls})
+    write_capture(Capture(info, make_table(DISPATCHES, dispatches), gemm_calls, code or {}), folder)
     return folder

@@ -5,17 +5,16 @@ import pytest
 from gpu_code import CUDA, assemble_amd, compile_cuda, fatbin
 from hypothesis import given
 from hypothesis import strategies as st
+from profiles import store_capture
 
-from kernelscope import Capture, asm
+from kernelscope import asm
 from kernelscope.binary import amdgpu, cubin
 from kernelscope.binary.difference import align
 from kernelscope.binary.disassembly import llvm, sass
 from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.loops import find_loops
-from kernelscope.core.environment import Environment, Gpu
-from kernelscope.core.gemm import dense_gemm
+from kernelscope.core.environment import Gpu
 from kernelscope.core.targets import runs_on
-from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, CaptureInfo, make_table, write_capture
 
 AMD_TEXTS = [
     "s_load_dwordx2 s[2:3], s[0:1], 0x0",
@@ -180,15 +179,6 @@ def test_the_page_links_jumps_and_keeps_names_as_text(cli, program, tmp_path, op
     assert page.locator("h1").inner_text() == name
     page.locator("a.jump").click()
     assert "v_mfma" in page.locator(":target").inner_text()
-
-
-def store_capture(folder, dispatches, gpu, code=None, calls=0):
-    info = CaptureInfo(
-        source="test", environment=Environment(gpus=(gpu,)), gemms=(dense_gemm(8, 8, 8, "f16"),)
-    )
-    gemm_calls = make_table(GEMM_CALLS, {"id": list(range(calls)), "gemm": [0] * calls})
-    write_capture(Capture(info, make_table(DISPATCHES, dispatches), gemm_calls, code or {}), folder)
-    return folder
 
 
 def test_a_capture_shows_the_code_of_that_very_dispatch(cli, cubin_file, tmp_path):

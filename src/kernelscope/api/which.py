@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from kernelscope.api.kernels import as_paths
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, open_text
 from kernelscope.core.targets import devices, find_device, parse_arch
-from kernelscope.gemm.call import Calls
+from kernelscope.gemm.call import Call, Calls
 from kernelscope.gemm.tensile.selection import installed
 from kernelscope.gemm.tensile.selection.answers import Answerer
 from kernelscope.gemm.tensile.selection.library import Library
@@ -38,6 +40,7 @@ def which(
     """
     if [log, line, index].count(None) != 2:
         raise InputError("give one of: a log, a capture, --index N, or a bench line after `--`")
+    captured: list[Call] = []
     if index is not None:
         trace = Trace([Sighting(index=index)])
     elif line is not None:
@@ -49,10 +52,14 @@ def which(
         capture = _open_instead(Path(log or ""))
         gpu = next(iter(capture.info.environment.gpus), None)
         arch, cus = arch or (gpu.arch if gpu else None), cus or (gpu.compute_units if gpu else None)
-        if len(capture.gemm_calls):
-            return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured_calls(capture))
-        names = (name.partition(".kd")[0].removesuffix(" [clone ") for name in kernel_names(capture))
-        trace = Trace([Sighting(kernel=name) for name in names if is_gemm_kernel(name)])
+        captured = captured_calls(capture) if len(capture.gemm_calls) else []
+        names = (
+            [call.kernel or "" for call in captured if not call.file] if captured else kernel_names(capture)
+        )
+        symbols = dict.fromkeys(map(_symbol, names))
+        trace = Trace([Sighting(kernel=name) for name in symbols if is_gemm_kernel(name)])
+        if captured and not trace.calls:
+            return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured)
         if not trace.calls:
             raise InputError(f"{log} holds no GEMM call. List its kernels with: kernelscope analyze {log}")
     named = [found for path in as_paths(library) for found in installed.libraries_at(path)]
@@ -64,8 +71,23 @@ def which(
         arch=machine.arch or None,
         compute_units=None if machine.units_assumed else machine.compute_units,
         libraries=answerer.folders_read,
-        calls=calls,
+        calls=_completed(captured, calls) if captured else calls,
     )
+
+
+def _symbol(name: str) -> str:
+    return name.partition(".kd")[0].removesuffix(" [clone ")
+
+
+def _completed(captured: list[Call], looked_up: list[Call]) -> list[Call]:
+    """Add what a library knows of each kernel to the calls of a profile that holds no code."""
+    by_name = {call.kernel: call for call in looked_up}
+    return [
+        replace(known, gemm=call.gemm, source=call.source, dispatch=call.dispatch, helpers=call.helpers)
+        if not call.file and (known := by_name.get(_symbol(call.kernel or "")))
+        else call
+        for call in captured
+    ]
 
 
 def _read_line(line: str) -> Trace:

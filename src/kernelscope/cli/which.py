@@ -13,6 +13,8 @@ from kernelscope.cli.parsing import (
 )
 from kernelscope.core.errors import InputError, KernelscopeError
 
+_ONLY_OURS = ("--arch", "--asm", "--cus", "--html", "--json", "--library")
+
 
 def register(commands: Subcommands) -> None:
     parser = add_command(
@@ -57,6 +59,9 @@ def run(args: Namespace) -> None:
     from kernelscope.api.which import which
     from kernelscope.report import assembly, calls
 
+    # A bench line's unknown flags are passed over, so one of ours would be lost without a word.
+    if late := next((word for word in args.program if word.partition("=")[0] in _ONLY_OURS), None):
+        raise InputError(f"{late} is no flag of the bench line. Put it before the `--`")
     log, line = args.log, " ".join(args.program) or None
     if log and not line and "-bench " in log and not os.access(log, os.F_OK):
         log, line = None, log
@@ -86,7 +91,7 @@ def run(args: Namespace) -> None:
             )
         for code in dict.fromkeys(call.code for call in found.calls if call.code):
             dispatch = firsts[code].dispatch
-            listings.append(asm(code) if dispatch is None else asm(log, dispatch=dispatch))
+            listings.append(asm(code) if dispatch is None else asm(log, dispatch=dispatch, library=code.file))
     if args.html:
         from kernelscope.api.kernels import refuse_to_overwrite
         from kernelscope.report.assembly_page import write_assembly_page

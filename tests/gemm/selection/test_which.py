@@ -9,8 +9,10 @@ import pytest
 from gpu_code import assemble_amd
 from hypothesis import given
 from hypothesis import strategies as st
+from profiles import store_capture
 
 from kernelscope import KernelscopeError, which
+from kernelscope.core.environment import Gpu
 from kernelscope.gemm.tensile.selection import installed
 from kernelscope.gemm.tensile.selection.cpp_sort import sorted_as_in_cpp
 from kernelscope.gemm.tensile.selection.problem import Machine
@@ -224,6 +226,22 @@ def test_a_log_in_order_then_the_assembly(cli, library, tmp_path):
     assert [listing["name"] for listing in answer["listings"]] == [NAMES[1], NAMES[0]]
     text = cli("which", log, "--library", library(), "--cus", 110, "--asm").out
     assert all(words in text for words in ("NN 8x8x8 f32, 2 calls", "5 calls", "distance 24,843", "s_endpgm"))
+
+
+def test_our_flag_after_the_bench_line_is_not_lost(cli, library):
+    outcome = cli("which", "--library", library(), "--", *line(8, 8, 8, "--cus 104").split())
+    assert (outcome.code, "--cus is no flag of the bench line" in outcome.err) == (2, True)
+
+
+def test_a_profiles_calls_are_looked_up_in_the_library(cli, library, tmp_path):
+    dispatches = {"id": [7], "kernel": [f"{NAMES[1]}.kd"], "gemm_call": [0]}
+    gpu = Gpu(name="MI250X", arch="gfx90a", compute_units=110)
+    profile, folder = store_capture(tmp_path / "run", dispatches, gpu, calls=1), library()
+    answer = cli("which", profile, "--library", folder, "--asm", "--json").json
+    (call,) = answer["calls"]
+    assert (call["file"], call["solution_index"], call["dispatch"]) == (str(folder / f"{STEM}.co"), 1, 7)
+    assert call["gemm"]
+    assert answer["listings"][0]["name"] == NAMES[1]
 
 
 def test_the_log_outranks_the_logic(library):
