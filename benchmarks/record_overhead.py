@@ -20,7 +20,7 @@ from kernelscope.launch.build import compile_c
 
 PROCESSES = 2
 # A machine's speed drifts within seconds, so the turns are short and many.
-ROUNDS = 24
+ROUNDS = 14
 TOKENS = 8
 
 

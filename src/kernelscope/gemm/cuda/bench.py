@@ -25,6 +25,8 @@ _ALPHA, _BETA, _SCALE = 0.75, 0.5, 0.5
 _POISON = 0xFF  # NaN in every type
 _GUARD_BYTES = 4096
 _MOST_CALLS = 40
+# Streaming loads are evicted first, so what a kernel loads otherwise can outlast a rotation of a few L2s.
+_BALLASTS_OF_WEIGHTS = 10
 _FIRST_TIMING_NS = 120e3
 _LONG_TIMING_NS = 6e6
 _TOTALS = struct.Struct("=3d3Q")
@@ -197,7 +199,8 @@ class Bench:
         if name == "c" and self._gemm.beta_zero:
             return _Copies(matrix, 0, 0, 1)
         pitch = round_up(matrix.extent + 16, 256) + 2 * _GUARD_BYTES
-        count = min(ceil_div(self._rig.ballast_bytes, matrix.extent), _MOST_CALLS)
+        rotation = self._rig.ballast_bytes * (_BALLASTS_OF_WEIGHTS if name == "a" else 1)
+        count = min(ceil_div(rotation, matrix.extent), _MOST_CALLS)
         copies = _Copies(matrix, self._memory(pitch * count), pitch, count)
         self._rig.device.set_bytes(copies.start, _POISON, pitch * count)
         for copy in range(count):
