@@ -1,0 +1,38 @@
+"""SHA-256 of models and images. A large file is read once, until its size or its times change."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.files import cache_folder, write_atomic
+
+_WORTH_KEEPING = 16 << 20
+
+
+def file_hash(path: Path) -> str | None:
+    """Hash a file. None means that it cannot be read."""
+    try:
+        if not path.is_file():
+            return None
+        stat = path.stat()
+        if stat.st_size < _WORTH_KEEPING:
+            return _hash(path)
+        key = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        kept = cache_folder("hashes") / hashlib.sha256(key.encode(errors="replace")).hexdigest()
+        if kept.is_file():
+            return kept.read_text()
+        value = _hash(path)
+    except OSError:
+        return None
+    with suppress(KernelscopeError):
+        write_atomic(kept, value)
+    return value
+
+
+def _hash(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with path.open("rb") as stream:
+        while piece := stream.read(1 << 20):
+            hasher.update(piece)
+    return hasher.hexdigest()

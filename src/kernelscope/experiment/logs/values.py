@@ -1,0 +1,30 @@
+"""Numbers and JSON objects in the midst of other output."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+# An object without nested ones, which may span lines. Strings may hold braces.
+_OBJECT = re.compile(r'\{\s*"(?:[^"\\\n]|\\.)*"(?:[^{}"]|"(?:[^"\\\n]|\\.)*")*\}')
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+
+
+def number(value: object) -> float | None:
+    """Read a finite number, with thousands separators or a decimal comma."""
+    text = str(value).strip()
+    try:
+        result = float(text.replace(",", "" if _THOUSANDS.fullmatch(text) else "."))
+    except ValueError:
+        return None
+    return result if math.isfinite(result) else None
+
+
+def json_objects(text: str) -> Iterator[dict[str, Any]]:
+    """Find the whole flat objects, also in an array that a crash left open."""
+    for match in _OBJECT.finditer(text):
+        try:
+            yield json.loads(match[0])
+        except (ValueError, RecursionError):
+            continue

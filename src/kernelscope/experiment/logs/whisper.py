@@ -1,0 +1,31 @@
+"""The output of whisper-cli and whisper-bench."""
+
+import re
+
+from kernelscope.experiment.logs.values import number
+from kernelscope.experiment.outcome import Failure, Metric, Reading
+
+_TIMING = re.compile(r"whisper_print_timings: +(\w+) time = +([\d.,]+) ms")
+_AUDIO = re.compile(r"processing '.*' \(\d+ samples, ([\d.,]+) sec\)")
+_SEGMENT = re.compile(r"^\[[\d:.]+ --> [\d:.]+\] *(.*)", re.MULTILINE)
+_ON_CPU = re.compile(r"whisper_backend_init_gpu: no GPU found|whisper_\w+: use gpu += 0")
+
+
+def read(text: str) -> Reading | None:
+    """Read the timings and the transcript. The realtime factor includes the loading of the model."""
+    if not re.search(r"whisper_(print_timings|model_load|init_\w+):", text):
+        return None
+    times = {name: number(value) for name, value in _TIMING.findall(text)}
+    reading = Reading(finished=True, on_cpu=sign[0] if (sign := _ON_CPU.search(text)) else None)
+    if not (total := times.get("total")) or not times.get("encode"):
+        reading.finished, reading.fault = False, Failure("no_result", "whisper.cpp timed no encoding")
+        return reading
+    if audio := sum(number(seconds) or 0 for seconds in _AUDIO.findall(text)):
+        reading.metrics.append(Metric("realtime_x", audio * 1000 / total, "x realtime"))
+        reading.facts["audio_s"] = f"{audio:g}"
+    for name in ("total", "load", "encode"):
+        if (value := times.get(name)) is not None:
+            reading.metrics.append(Metric(f"{name}_ms", value, "ms", "lower"))
+    if transcript := " ".join(segment.strip() for segment in _SEGMENT.findall(text)):
+        reading.facts["text"] = transcript
+    return reading

@@ -1,0 +1,229 @@
+"""An experiment's cells: each workload under each combination of the axes."""
+
+import hashlib
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from platformdirs import user_config_path
+
+from kernelscope.core.errors import InputError
+from kernelscope.experiment.axes import MAX_CELLS, Axes, Label, Selector, describe, fill, matches, text_of
+from kernelscope.experiment.failures import Signature, SignatureFile, Signatures
+from kernelscope.experiment.judge import Meant
+from kernelscope.experiment.spec import FILE, VERSION, BuildSettings, RunSettings, Spec
+from kernelscope.experiment.toml_file import convert, read_toml, suggest
+from kernelscope.experiment.workloads import KINDS
+from kernelscope.experiment.workloads.base import Step, Workload
+
+
+@dataclass
+class Point:
+    """A place in the matrix: all that the statistics know of a cell."""
+
+    id: str
+    workload: str
+    axes: dict[str, Label]
+
+    def __str__(self) -> str:
+        return f"{self.workload} [{describe(self.axes)}]" if self.axes else self.workload
+
+
+@dataclass
+class Cell(Point):
+    """A point and how to run it. Its id changes with its settings, so that edits never mix results."""
+
+    folder: Path
+    job: Workload
+    run: RunSettings
+    build: BuildSettings | None
+
+    @property
+    def image(self) -> str:
+        """The image that it runs in, or nothing on the host."""
+        return "" if self.run.runtime == "host" else self.run.image
+
+    @property
+    def meant(self) -> Meant:
+        """What it is meant to compute on."""
+        if self.run.gpu is None:
+            return "gpu" if self.job.wants_gpu else "unknown"
+        return "cpu" if self.run.gpu == "none" else "software" if self.run.gpu == "software" else "gpu"
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Its commands, stage by stage."""
+        return self.job.steps(self.folder, self.meant != "cpu")
+
+
+@dataclass(frozen=True)
+class Design:
+    """How cells are repeated and compared."""
+
+    repeats: int = 1
+    precision: float | None = None
+    seed: int = 0
+    baseline: Selector = field(default_factory=dict)
+    separate: Sequence[str] = ()
+
+
+@dataclass
+class Experiment:
+    """A folder's experiment.toml, expanded."""
+
+    folder: Path
+    spec: Spec
+    design: Design
+    cells: list[Cell]
+    signatures: Signatures
+
+    def select(self, wanted: str) -> list[Cell]:
+        """Find cells by an id, or by `axis=value,axis=value`, in which `workload` counts as an axis."""
+        if "=" not in wanted:
+            found = [cell for cell in self.cells if cell.id == wanted]
+        else:
+            names = "|".join(map(re.escape, [*self.spec.axes, "workload"]))
+            pairs = [part.partition("=")[::2] for part in re.split(rf", ?(?=(?:{names})=)", wanted)]
+            found = [
+                cell
+                for cell in self.cells
+                if all(text_of({"workload": cell.workload, **cell.axes}.get(k)) == v for k, v in pairs)
+            ]
+        if not found:
+            raise InputError(f"no cell is {wanted}. List the cells and their ids with --dry-run")
+        return found
+
+    @cached_property
+    def log_stems(self) -> dict[str, str]:
+        """Name each cell's logs as SoftAb does. Cells that share an image also get their axes."""
+        sharing = defaultdict(list)
+        for cell in self.cells:
+            sharing[cell.image, cell.workload].append(cell)
+        stems = {}
+        for (image, workload), cells in sharing.items():
+            axes = [axis for axis in self.spec.axes if len({cell.axes[axis] for cell in cells}) > 1]
+            for cell in cells:
+                parts = [image or "host", *(f"{axis}-{text_of(cell.axes[axis])}" for axis in axes)]
+                stems[cell.id] = file_word("_".join(parts))[:140], file_word(workload)[:40]
+        uses = Counter(stems.values())
+        return {id: "_".join((a, b) if uses[a, b] == 1 else (a, id, b)) for id, (a, b) in stems.items()}
+
+
+def file_word(text: str) -> str:
+    """Make a text fit for a file's name."""
+    return re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", text)
+
+
+def digest(value: object) -> str:
+    """Give a short name to a value that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def load_experiment(path: Path) -> Experiment:
+    """Read and check the experiment in a folder."""
+    folder = (path.parent if path.name == FILE else path).resolve()
+    if not (folder / FILE).is_file():
+        raise InputError(f"{path} holds no {FILE}. Make an experiment with: kernelscope experiment new NAME")
+    table, shared = read_toml(folder / FILE), user_signatures()
+    try:
+        if isinstance(table.get("version"), int) and table["version"] > VERSION:
+            raise InputError(f"`version` is {table['version']}, and we read up to {VERSION}. Upgrade kernelscope")
+        spec = convert(table, Spec)
+        axes = Axes(spec.axes)
+        for axis in spec.separate:
+            axes.check_name(axis, "separate")
+        baseline = axes.selector(spec.baseline, "baseline")
+        design = Design(spec.repeats, spec.precision, spec.seed, baseline, spec.separate)
+        return Experiment(folder, spec, design, _cells(folder, spec, axes), Signatures(spec.signature + shared))
+    except InputError as error:
+        raise InputError(f"{folder / FILE}: {error}") from None
+
+
+def user_signatures(*paths: Path) -> list[Signature]:
+    """Read the signatures in `paths`, and those that the user keeps for all experiments."""
+    standing = user_config_path("kernelscope") / "failures.toml"
+    rows = []
+    for path in [*paths, *([standing] if standing.is_file() else [])]:
+        table = read_toml(path)
+        try:
+            rows += convert(table, SignatureFile).signature
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    return rows
+
+
+def identical_cells(cells: Sequence[Cell], image_ids: Mapping[str, str] | None = None) -> list[str]:
+    """Say which cells would run the very same thing. Two names of one image are one image."""
+    alike = defaultdict(list)
+    for cell in cells:
+        run = cell.run
+        container = (run.runtime, run.gpu, run.flags, run.device_flags, run.mounts) if cell.image else None
+        image = (image_ids or {}).get(cell.image, cell.image)
+        commands = [(step.argv, step.env) for step in cell.steps if step.stage != "extended"]
+        alike[repr((cell.workload, image, container, run.env, commands))].append(cell)
+    idle = defaultdict(list)
+    for group in alike.values():
+        if len(group) > 1:
+            axes = [axis for axis in group[0].axes if len({cell.axes[axis] for cell in group}) > 1]
+            idle[" and ".join(axes)].append(group)
+    return [
+        f"{groups[0][0]} and {groups[0][1]} come out identical: {axes} changes nothing that is run"
+        + (f" ({count} cells are alike in this way)" if (count := sum(map(len, groups))) > 2 else "")
+        for axes, groups in idle.items()
+    ]
+
+
+def _cells(folder: Path, spec: Spec, axes: Axes) -> list[Cell]:
+    if (count := axes.count() * len(spec.workload)) > MAX_CELLS:
+        raise InputError(f"`axes` make {count:,} cells, and the limit is {MAX_CELLS:,}")
+    excluded = [axes.selector(table, f"exclude[{at}]") for at, table in enumerate(spec.exclude)]
+    axes.check_placeholders(spec.run, "run")
+    axes.check_placeholders(spec.build, "build")
+    cells: list[Cell] = []
+    for at, table in enumerate(spec.workload):
+        if any(table.get("name") == earlier.get("name") for earlier in spec.workload[:at]):
+            raise InputError(f"`workload[{at}].name`: two workloads are called {table.get('name')}")
+        cells += _workload_cells(folder, spec, axes, excluded, dict(table), f"workload[{at}]")
+    if not cells:
+        raise InputError("`exclude` leaves no cell")
+    return cells
+
+
+def _workload_cells(
+    folder: Path, spec: Spec, axes: Axes, excluded: list[Selector], table: dict[str, Any], where: str
+) -> Iterator[Cell]:
+    axes.check_placeholders(table, where)
+    own = {key: convert(table.pop(key, {}), dict, f"{where}.{key}") for key in ("only", "run", "build")}
+    only = axes.selector(own["only"], f"{where}.only")
+    run, build = _overlay(spec.run, own["run"]), _overlay(spec.build, own["build"])
+    is_built_in = str(table.get("name")) in KINDS and not {"simple", "bench"} & table.keys()
+    kind = str(table.pop("kind", table["name"] if is_built_in else "command"))
+    if kind not in KINDS:
+        raise InputError(f"`{where}.kind`: unknown kind `{kind}`. {suggest(kind, KINDS)}")
+    if kind == "command" and isinstance(table.get("extended"), list):
+        table["extended"] = {"commands": {"extended": table["extended"]}}
+    for labels, fills in axes.combinations():
+        if not matches(only, labels) or any(matches(selector, labels) for selector in excluded):
+            continue
+        job = convert(fill(table, fills), KINDS[kind], where, strict=False)
+        how = convert(fill(run, fills), RunSettings, "run", strict=False)
+        made = convert(fill(build, fills), BuildSettings, "build", strict=False) if build else None
+        if made and made.file and not how.image:
+            raise InputError("`run.image` is missing: it names what [build] makes")
+        if how.image and how.runtime != "host" and how.gpu is None and job.wants_gpu:
+            raise InputError("`run.gpu` is missing: rocm, cuda, vulkan, software or none")
+        # A longer limit, or more extended steps, leave the results so far as good as they were.
+        settings = {k: v for k, v in msgspec.to_builtins(job).items() if k not in ("timeout", "extended")}
+        id = digest([kind, labels, settings, msgspec.to_builtins(how), msgspec.to_builtins(made)])
+        yield Cell(id, job.name, labels, folder, job, how, made if made and made.file else None)
+
+
+def _overlay(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    both = {k: shared[k] | v for k, v in own.items() if isinstance(v, dict) and isinstance(shared.get(k), dict)}
+    return shared | own | both

@@ -1,0 +1,51 @@
+"""What a log says, and the verdict on it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+Status = Literal["ok", "partial", "failed", "skipped"]
+Better = Literal["higher", "lower"]
+
+
+class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One figure of one run. `settings` are those that the tool reported beside it."""
+
+    test: str
+    value: float
+    unit: str = ""
+    better: Better = "higher"
+    stddev: float | None = None
+    settings: dict[str, str] = {}
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """A class of failure, and the line that tells of it."""
+
+    name: str
+    line: str
+
+
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The verdict on one run. `facts` are what the tool said of itself, such as its commit."""
+
+    status: Status
+    failure: Failure | None = None
+    metrics: list[Metric] = []
+    warnings: list[str] = []
+    facts: dict[str, str] = {}
+
+
+@dataclass
+class Reading:
+    """What a reader took from a log, before any verdict."""
+
+    metrics: list[Metric] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    # Whether the tool got to its end. None where the format has no closing line.
+    finished: bool | None = None
+    # What is wrong with the output. A signature in the log outranks it, as that names the cause.
+    fault: Failure | None = None
+    # A sign that the CPU did the work, which is a fault only if a GPU was meant.
+    on_cpu: str | None = None

@@ -1,0 +1,71 @@
+"""What every runtime is: a way to start a cell's command, to make its image, and to clear up."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from kernelscope.experiment.matrix import Cell
+from kernelscope.experiment.workloads.base import Step, locate
+from kernelscope.experiment.workloads.pytorch import PROGRAMS
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command of the host, with the variables that are added to ours."""
+
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return " ".join([*(f"{k}={shlex.quote(v)}" for k, v in self.env.items()), shlex.join(self.argv)])
+
+
+class Runtime(Protocol):
+    """`owner` marks whatever a runner starts, so that it can be found after the runner's death."""
+
+    # The program that must be installed.
+    program: str
+
+    def launch(self, cell: Cell, step: Step, owner: str) -> Launch:
+        """Give the command that runs a step."""
+
+    def fetch(self, cell: Cell) -> Launch | None:
+        """Give the command that fetches an image that has no [build], if it can be fetched."""
+
+    def build(self, cell: Cell, file: Path, context: Path) -> Launch:
+        """Give the command that builds the image."""
+
+    def image_id(self, cell: Cell) -> str | None:
+        """Identify the image's content. None means that it is not there."""
+
+    def clear(self, owner: str) -> None:
+        """Remove the containers of every owner whose mark starts so."""
+
+
+def mounts(cell: Cell, step: Step) -> list[str]:
+    """List a step's mounts as SOURCE:TARGET[:OPTIONS]. Ours are read-only, and keep their paths."""
+    # Whole folders, since a model may come in parts, or be a link into a cache.
+    folders = [path.parent for file in step.inputs for path in (file, file.resolve())]
+    folders += [PROGRAMS] if any(word.startswith(str(PROGRAMS)) for word in step.argv) else []
+    folders += [cell.folder] if uses_folder(cell, step) else []
+    by_target = {str(folder): f"{folder}:{folder}:ro" for folder in folders if folder.is_dir()}
+    for mount in cell.run.mounts:
+        source, _, rest = mount.partition(":")
+        source = str(locate(cell.folder, source))
+        by_target[rest.partition(":")[0] or source] = f"{source}:{rest or source + ':ro'}"
+    return list(by_target.values())
+
+
+def uses_folder(cell: Cell, step: Step) -> bool:
+    """Tell whether a command names a file of the experiment, and so must start in its folder."""
+    words = [word for argument in step.argv for word in (argument, *argument.split())]
+    names = {path.name for path in cell.folder.iterdir()}
+    return any(word.removeprefix("./").partition("/")[0] in names for word in words)
+
+
+def build_arguments(cell: Cell) -> list[str]:
+    """Give the arguments of a build, in the spelling that all runtimes share."""
+    if not cell.build:
+        return []
+    return [*(w for k, v in cell.build.args.items() for w in ("--build-arg", f"{k}={v}")), *cell.build.flags]

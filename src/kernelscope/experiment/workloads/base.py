@@ -1,0 +1,79 @@
+"""What every workload is: the commands of its three stages, and a way to read their output."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+
+from kernelscope.experiment.outcome import Reading
+
+Stage = Literal["simple", "bench", "extended"]
+Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
+Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e8)]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One command. `inputs` are files that it reads, which are hashed, and mounted in a container."""
+
+    stage: Stage
+    name: str
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    inputs: tuple[Path, ...] = ()
+    # A stress run starts its command again and again for this long.
+    stress: float = 0
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A table of experiment.toml."""
+
+
+class Extended(Settings, frozen=True, kw_only=True):
+    """What the `top` cells go on to."""
+
+    top: Count = 2
+    stress: Seconds | None = None
+
+
+class Workload(Settings, frozen=True, kw_only=True):
+    """A [[workload]] with its placeholders filled."""
+
+    name: str
+    timeout: Seconds | None = None
+    extended: Extended = Extended()
+
+    # Whether it computes on a GPU unless told otherwise.
+    wants_gpu: ClassVar[bool] = True
+    # What SoftAb calls the bench stage in the names of logs.
+    bench_word: ClassVar[str] = "bench"
+
+    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+        """List the commands, stage by stage. Relative paths start at `folder`."""
+        raise NotImplementedError
+
+    def read(self, step: Step, stdout: str, text: str, seconds: float) -> Reading:
+        """Read a step's output. `text` is both streams."""
+        raise NotImplementedError
+
+    def host_programs(self) -> list[str]:
+        """Name the programs whose hashes identify the tool, where no image does."""
+        return []
+
+
+def locate(folder: Path, path: str) -> Path:
+    """Make a path of experiment.toml absolute."""
+    return folder / (Path(path).expanduser() if path.startswith("~/") else path)
+
+
+def program_in(folder: str, name: str) -> str:
+    """Name a program in a folder, or on the PATH if the folder is empty."""
+    return f"{Path(folder).expanduser() if folder.startswith('~/') else folder}/{name}" if folder else name
+
+
+def words(text: str) -> list[str]:
+    """Split a text into words, without case or punctuation."""
+    return re.findall(r"\w+", text.casefold())

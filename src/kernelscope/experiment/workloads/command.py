@@ -1,0 +1,77 @@
+"""Any command, with patterns for its figures."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from kernelscope.experiment.failures import compile_pattern, last_line
+from kernelscope.experiment.logs.values import number
+from kernelscope.experiment.outcome import Better, Failure, Metric, Reading
+from kernelscope.experiment.workloads.base import Extended, Settings, Step, Workload, locate
+
+
+class MetricPattern(Settings, frozen=True, kw_only=True):
+    """The figure is the first group of the pattern's last match."""
+
+    name: str
+    pattern: str
+    better: Better = "higher"
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        if not compile_pattern(self.pattern, f"metric {self.name}").groups:
+            raise ValueError("`pattern` needs a group in brackets around the number")
+
+
+class CommandExtended(Extended, frozen=True, kw_only=True):
+    """More commands by name, whose output the same patterns read."""
+
+    commands: dict[str, list[str]] = {}
+
+
+class Command(Workload, frozen=True, kw_only=True):
+    """`simple` must exit with 0 and print `expect`. Without `metrics`, the wall time of `bench` counts."""
+
+    simple: list[str] = []
+    bench: list[str] = []
+    expect: str = ""
+    metrics: list[MetricPattern] = []
+    inputs: list[str] = []
+    extended: CommandExtended = CommandExtended()
+
+    wants_gpu: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not self.simple and not self.bench:
+            raise ValueError("it needs `simple` or `bench`, or a `kind`: pytorch, llama or whisper")
+        if len({metric.name for metric in self.metrics}) < len(self.metrics):
+            raise ValueError("two `metrics` have the same name")
+        if not all(self.extended.commands.values()):
+            raise ValueError("one of `extended.commands` is empty")
+
+    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+        inputs = tuple(locate(folder, path) for path in self.inputs)
+        steps = [
+            Step("simple", "simple", self.simple, inputs=inputs),
+            Step("bench", "bench", self.bench, inputs=inputs),
+            *(Step("extended", name, argv, inputs=inputs) for name, argv in self.extended.commands.items()),
+        ]
+        if self.extended.stress:
+            steps.append(Step("extended", "stress", self.bench, inputs=inputs, stress=self.extended.stress))
+        return [step for step in steps if step.argv]
+
+    def read(self, step: Step, stdout: str, text: str, seconds: float) -> Reading:
+        if step.stage == "simple":
+            said = f"expected {self.expect!r}, but the output ends: {last_line(text)}"
+            return Reading(fault=None if self.expect in text else Failure("wrong_result", said))
+        if not self.metrics:
+            return Reading([Metric("wall_time", seconds, "s", "lower")])
+        reading = Reading()
+        for metric in self.metrics:
+            matches = list(compile_pattern(metric.pattern, metric.name).finditer(text))
+            if matches and (value := number(matches[-1][1])) is not None:
+                reading.metrics.append(Metric(metric.name, value, metric.unit, metric.better))
+            else:
+                reading.fault = Failure("no_result", f"no number for {metric.name}: {metric.pattern}")
+        if step.stage == "extended" and reading.metrics:
+            reading.fault = None
+        return reading
