@@ -30,10 +30,13 @@ def compare(
     better: Better = "higher",
     confidence: float = 0.95,
     margin: float = 0.01,
+    pooled: tuple[float, int] | None = None,
 ) -> Comparison:
     """Compare positive samples taken in pairs, by Student's t on the logarithms of the pairs' ratios.
 
     Pairing cancels drift. The verdict is `same` when the whole interval lies within `margin` of 1.
+    `pooled` is the variance of such logarithms among many like samples, with its degrees of freedom.
+    It lends those degrees, but never makes these samples look steadier than they are.
     """
     if not a or len(a) != len(b) or not all(0 < value < math.inf for value in (*a, *b)):
         raise InputError("a comparison needs equally many positive samples on both sides")
@@ -41,8 +44,9 @@ def compare(
     mean = float(logs.mean())
     if len(logs) < 2:
         return Comparison(math.exp(mean), None, None, "unclear")
-    error = float(logs.std(ddof=1)) / math.sqrt(len(logs))
-    reach = min(float(special.stdtrit(len(logs) - 1, (1 + confidence) / 2)) * error, 100)
+    variance, degrees = pooled or (0, len(logs) - 1)
+    error = math.sqrt(max(float(logs.var(ddof=1)), variance) / len(logs))
+    reach = min(float(special.stdtrit(degrees, (1 + confidence) / 2)) * error, 100)
     low, high = math.exp(mean - reach), math.exp(mean + reach)
     return Comparison(math.exp(mean), low, high, judge(low, high, better=better, margin=margin))
 

@@ -4,11 +4,11 @@ import hashlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from platformdirs import user_config_path
@@ -20,7 +20,7 @@ from kernelscope.experiment.judge import Meant
 from kernelscope.experiment.spec import FILE, VERSION, BuildSettings, RunSettings, Spec
 from kernelscope.experiment.toml_file import convert, read_toml, suggest
 from kernelscope.experiment.workloads import KINDS
-from kernelscope.experiment.workloads.base import Step, Workload
+from kernelscope.experiment.workloads.base import Stage, Step, Workload
 
 
 @dataclass
@@ -33,6 +33,13 @@ class Point:
 
     def __str__(self) -> str:
         return f"{self.workload} [{describe(self.axes)}]" if self.axes else self.workload
+
+    def but(self, axes: Container[str]) -> tuple[Label, ...]:
+        """Give its values on all other axes."""
+        return tuple(label for axis, label in self.axes.items() if axis not in axes)
+
+
+P = TypeVar("P", bound=Point)
 
 
 @dataclass
@@ -61,6 +68,15 @@ class Cell(Point):
         """Its commands, stage by stage."""
         return self.job.steps(self.folder, self.meant != "cpu")
 
+    def step(self, stage: Stage) -> Step | None:
+        """Give its first command of a stage."""
+        return next((step for step in self.steps if step.stage == stage), None)
+
+    @property
+    def image_key(self) -> str:
+        """A name for its image together with the way that it is made."""
+        return digest([self.image, msgspec.to_builtins(self.build)]) if self.image else ""
+
 
 @dataclass(frozen=True)
 class Design:
@@ -71,6 +87,23 @@ class Design:
     seed: int = 0
     baseline: Selector = field(default_factory=dict)
     separate: Sequence[str] = ()
+
+    def blocks(self, points: Iterable[P]) -> dict[str, list[P]]:
+        """Gather the rivals, under a title: the cells of one workload that agree on the `separate` axes."""
+        blocks = defaultdict(list)
+        for point in points:
+            apart = {axis: point.axes[axis] for axis in self.separate if axis in point.axes}
+            blocks[str(Point("", point.workload, apart))].append(point)
+        return dict(blocks)
+
+    def baselines(self, block: Sequence[P]) -> dict[str, P]:
+        """Give each cell its like with the baseline's values. Without `baseline`, that is the first cell."""
+        if not self.baseline:
+            return {point.id: block[0] for point in block[1:]}
+        chosen = [point for point in block if matches(self.baseline, point.axes)]
+        by_rest = {point.but(self.baseline): point for point in reversed(chosen)}
+        others = (point for point in block if chosen and not matches(self.baseline, point.axes))
+        return {point.id: by_rest.get(point.but(self.baseline), chosen[0]) for point in others}
 
 
 @dataclass
@@ -192,6 +225,13 @@ def _cells(folder: Path, spec: Spec, axes: Axes) -> list[Cell]:
         cells += _workload_cells(folder, spec, axes, excluded, dict(table), f"workload[{at}]")
     if not cells:
         raise InputError("`exclude` leaves no cell")
+    makers: dict[str, Cell] = {}
+    for cell in cells:
+        if cell.build and (first := makers.setdefault(cell.image, cell)).build != cell.build:
+            raise InputError(
+                f"{first} and {cell} build different images under the one name {cell.image}. "
+                "Put every axis of [build] into `run.image`"
+            )
     return cells
 
 
@@ -221,7 +261,7 @@ def _workload_cells(
         # A longer limit, or more extended steps, leave the results so far as good as they were.
         settings = {k: v for k, v in msgspec.to_builtins(job).items() if k not in ("timeout", "extended")}
         id = digest([kind, labels, settings, msgspec.to_builtins(how), msgspec.to_builtins(made)])
-        yield Cell(id, job.name, labels, folder, job, how, made if made and made.file else None)
+        yield Cell(id, job.name, labels, folder, job, how, made if made and made.file and how.runtime != "host" else None)
 
 
 def _overlay(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,13 @@
 """Apptainer. An image is a .sif file, and a container is a plain tree of processes."""
 
-import os
 from pathlib import Path
 
 from kernelscope.experiment.hashes import file_hash
 from kernelscope.experiment.matrix import Cell
-from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder
+from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder, variables
 from kernelscope.experiment.workloads.base import Step, locate
 
 _DEVICES: dict[str | None, list[str]] = {"rocm": ["--rocm"], "cuda": ["--nv"]}
-# A scheduler hands out GPUs through these, and --cleanenv would drop them.
-_ALLOTTED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 class Apptainer:
@@ -24,8 +21,7 @@ class Apptainer:
         argv += _DEVICES.get(cell.run.gpu, []) if cell.run.device_flags is None else cell.run.device_flags
         argv += [f"--bind={mount}" for mount in mounts(cell, step)]
         argv += [f"--pwd={cell.folder}"] if uses_folder(cell, step) else []
-        allotted = {name: os.environ[name] for name in _ALLOTTED if name in os.environ}
-        env = {f"APPTAINERENV_{k}": v for k, v in (allotted | step.env | cell.run.variables()).items()}
+        env = {f"APPTAINERENV_{k}": v for k, v in variables(cell, step).items()}
         argv += [*cell.run.flags, str(locate(cell.folder, cell.image))]
         return Launch([*argv, *cell.run.unsetting(), *step.argv], env)
 

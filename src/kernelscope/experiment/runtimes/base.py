@@ -1,5 +1,6 @@
 """What every runtime is: a way to start a cell's command, to make its image, and to clear up."""
 
+import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import Protocol
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.workloads.base import Step, locate
 from kernelscope.experiment.workloads.pytorch import PROGRAMS
+
+# A scheduler hands out GPUs through these, so they alone follow a command into its container.
+_ALLOTTED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Runtime(Protocol):
 
     def clear(self, owner: str) -> None:
         """Remove the containers of every owner whose mark starts so."""
+
+
+def variables(cell: Cell, step: Step) -> dict[str, str]:
+    """Give the variables of a step in a container."""
+    return {k: os.environ[k] for k in _ALLOTTED if k in os.environ} | step.env | cell.run.variables()
 
 
 def mounts(cell: Cell, step: Step) -> list[str]:

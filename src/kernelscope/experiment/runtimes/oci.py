@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from kernelscope.core.programs import run
 from kernelscope.experiment.matrix import Cell
-from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder
+from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder, variables
 from kernelscope.experiment.workloads.base import Step
 
 _PATIENCE = 120
@@ -23,7 +23,7 @@ class Docker:
         "vulkan": ["--device=/dev/dri", _NO_LABELS],
         "cuda": ["--gpus=all", "--ipc=host"],
     }
-    listing: ClassVar[list[str]] = ["ps", "--all", "--quiet"]
+    listing: ClassVar[list[str]] = ["ps", "--all"]
     removal: ClassVar[list[str]] = ["rm", "--force"]
 
     def launch(self, cell: Cell, step: Step, owner: str) -> Launch:
@@ -33,7 +33,7 @@ class Docker:
         argv += self.devices.get(cell.run.gpu, []) if cell.run.device_flags is None else cell.run.device_flags
         argv += [f"--volume={mount}" for mount in mounts(cell, step)]
         argv += [f"--workdir={cell.folder}"] if uses_folder(cell, step) else []
-        argv += [f"--env={name}={value}" for name, value in (step.env | cell.run.variables()).items()]
+        argv += [f"--env={name}={value}" for name, value in variables(cell, step).items()]
         return Launch([*argv, *cell.run.flags, cell.image, *cell.run.unsetting(), *step.argv])
 
     def fetch(self, cell: Cell) -> Launch | None:
@@ -51,8 +51,8 @@ class Docker:
         return None if found.returncode else found.stdout.strip().removeprefix("sha256:")
 
     def clear(self, owner: str) -> None:
-        argv = [self.program, *self.listing, f"--filter=name=^/?{owner}"]
-        if left := run(argv, timeout=_PATIENCE, check=False).stdout.split():
+        names = run([self.program, *self.listing, "--format={{.Names}}"], timeout=_PATIENCE, check=False).stdout
+        if left := [name for name in names.split() if name.startswith(owner)]:
             run([self.program, *self.removal, *left], timeout=_PATIENCE, check=False)
 
 
@@ -64,4 +64,6 @@ class Podman(Docker):
         **Docker.devices,
         "cuda": ["--device=nvidia.com/gpu=all", "--ipc=host", _NO_LABELS],
     }
+    # A client that is killed early leaves a container that only the storage knows.
+    listing: ClassVar[list[str]] = ["ps", "--all", "--external"]
     removal: ClassVar[list[str]] = ["rm", "--force", "--time=0"]

@@ -55,8 +55,8 @@ class Workload(Settings, frozen=True, kw_only=True):
         """List the commands, stage by stage. Relative paths start at `folder`."""
         raise NotImplementedError
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float) -> Reading:
-        """Read a step's output. `text` is both streams."""
+    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
+        """Read a step's output. `text` is both streams, and `seconds` is None unless it exited with 0."""
         raise NotImplementedError
 
     def host_programs(self) -> list[str]:

@@ -59,12 +59,12 @@ class Command(Workload, frozen=True, kw_only=True):
             steps.append(Step("extended", "stress", self.bench, inputs=inputs, stress=self.extended.stress))
         return [step for step in steps if step.argv]
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float) -> Reading:
+    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
         if step.stage == "simple":
             said = f"expected {self.expect!r}, but the output ends: {last_line(text)}"
             return Reading(fault=None if self.expect in text else Failure("wrong_result", said))
         if not self.metrics:
-            return Reading([Metric("wall_time", seconds, "s", "lower")])
+            return Reading([] if seconds is None else [Metric("wall_time", seconds, "s", "lower")])
         reading = Reading()
         for metric in self.metrics:
             matches = list(compile_pattern(metric.pattern, metric.name).finditer(text))
@@ -75,3 +75,6 @@ class Command(Workload, frozen=True, kw_only=True):
         if step.stage == "extended" and reading.metrics:
             reading.fault = None
         return reading
+
+    def host_programs(self) -> list[str]:
+        return [argv[0] for argv in (self.simple, self.bench) if argv and "/" in argv[0]]

@@ -68,7 +68,7 @@ class Llama(Workload, frozen=True, kw_only=True):
         argv += [] if self.flash_attention is None else ["-fa", f"{self.flash_attention:d}"]
         return [*argv, *self._shared(model, on_gpu), *self.bench_args]
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float) -> Reading:
+    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
         if step.stage != "simple":
             return llama_bench.read(stdout) or Reading(fault=Failure("no_result", "llama-bench printed no row"))
         reading = Reading(on_cpu=sign[0] if (sign := _NO_GPU.search(text)) else None)

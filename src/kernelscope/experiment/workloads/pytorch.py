@@ -48,5 +48,5 @@ class PyTorch(Workload, frozen=True, kw_only=True):
             steps.append(Step("extended", "stress", argv, stress=stress))
         return steps
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float) -> Reading:
+    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
         return pytorch.read(stdout) or Reading(fault=Failure("no_result", "PyTorch printed nothing"))

@@ -39,7 +39,7 @@ class Whisper(Workload, frozen=True, kw_only=True):
             steps.append(Step("extended", "stress", *command(self.model), stress=self.extended.stress))
         return steps
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float) -> Reading:
+    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
         reading = whisper.read(text) or Reading(fault=Failure("no_result", "whisper.cpp printed no timings"))
         heard, spoken = reading.facts.pop("text", stdout), words(self.expect)
         reading.metrics = [metric for metric in reading.metrics if metric.test == "realtime_x"]

@@ -1,0 +1,216 @@
+"""Experiments: which software stack works on this machine, which is fastest, and how sure we are."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.files import StrPath
+from kernelscope.core.progress import Progress, silent
+from kernelscope.experiment import slurm as cluster
+from kernelscope.experiment.analyst import analyst_command, ask, keep_answer, kept_answer
+from kernelscope.experiment.axes import Label
+from kernelscope.experiment.builds import check_runtimes, images, making
+from kernelscope.experiment.failures import Signatures
+from kernelscope.experiment.findings.gather import findings_of
+from kernelscope.experiment.findings.model import Findings
+from kernelscope.experiment.history import History
+from kernelscope.experiment.importing import Imported, import_all
+from kernelscope.experiment.journal import sole_runner
+from kernelscope.experiment.matrix import Cell, Experiment, identical_cells, load_experiment, user_signatures
+from kernelscope.experiment.outcome import Status
+from kernelscope.experiment.runner import Runner, owner_of
+from kernelscope.experiment.runtimes import launch
+from kernelscope.experiment.scaffold import create
+from kernelscope.report.experiment import write_environments, write_findings
+from kernelscope.report.experiment_markdown import brief
+
+_log = logging.getLogger(__name__)
+
+
+class PlannedCell(msgspec.Struct, kw_only=True):
+    """A cell, and the exact command of each of its steps."""
+
+    id: str
+    workload: str
+    axes: dict[str, Label]
+    commands: dict[str, str]
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    """What a run would do, from within `folder`."""
+
+    folder: str
+    repeats: int
+    builds: dict[str, str]
+    cells: list[PlannedCell]
+
+
+class Image(msgspec.Struct, kw_only=True):
+    """The state of one image. `line` tells of its failure."""
+
+    image: str
+    status: Status
+    failure_class: str | None
+    line: str | None
+    image_id: str | None
+    log: str | None
+
+
+def new_experiment(name: str, *, template: str = "cpu", parent: StrPath = "experiments") -> Path:
+    """Make the folder `parent`/YYYY-MM-DD_`name`. Templates: cpu, rocm-versions, vulkan-vs-hip, variables."""
+    return create(name, template, Path(parent))
+
+
+def plan_experiment(folder: StrPath, *, cells: Sequence[str] = ()) -> Plan:
+    """List each exact command, and run nothing. `cells` are ids, or `axis=value,axis=value`."""
+    experiment = load_experiment(Path(folder))
+    chosen, owner = _choose(experiment, cells), owner_of(experiment)
+    for warning in identical_cells(experiment.cells):
+        _log.warning(warning)
+    planned = [
+        PlannedCell(
+            id=cell.id,
+            workload=cell.workload,
+            axes=cell.axes,
+            commands={step.name: str(launch(cell, step, owner)) for step in cell.steps},
+        )
+        for cell in chosen
+    ]
+    builds = {cell.image: str(command) for cell, runtime in images(chosen) if (command := making(cell, runtime))}
+    return Plan(folder=str(experiment.folder), repeats=experiment.design.repeats, builds=builds, cells=planned)
+
+
+def build_experiment(
+    folder: StrPath,
+    *,
+    cells: Sequence[str] = (),
+    retry_failed: bool = False,
+    force: bool = False,
+    progress: Progress = silent,
+) -> list[Image]:
+    """Build or fetch each image once. A build that fails is a result, not an error."""
+    experiment = load_experiment(Path(folder))
+    chosen, found = _choose(experiment, cells), []
+    with sole_runner(experiment.folder):
+        cluster.refuse_if_queued(experiment)
+        runner = Runner(experiment, progress)
+        runner.build(chosen, retry_failed=retry_failed, force=force)
+    for cell, runtime in images(chosen):
+        build = runner.history.builds.get(cell.image_key)
+        failure = build.outcome.failure if build else None
+        image_id = None if failure else runtime.image_id(cell)
+        found.append(
+            Image(
+                image=cell.image,
+                status="ok" if image_id else "failed",
+                failure_class=None if image_id else failure.name if failure else "image_missing",
+                line=failure.line if failure else None,
+                image_id=image_id,
+                log=build.log if build else None,
+            )
+        )
+    return found
+
+
+def run_experiment(
+    folder: StrPath,
+    *,
+    cells: Sequence[str] = (),
+    retry_failed: bool = False,
+    accept_changes: bool = False,
+    slurm: bool = False,
+    analyst: str | None = None,
+    progress: Progress = silent,
+) -> Findings:
+    """Run or resume an experiment, and write its findings. With `cells`, only those run, and afresh."""
+    experiment, command = load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst)
+    chosen = _choose(experiment, cells)
+    with sole_runner(experiment.folder):
+        try:
+            if slurm:
+                for warning in identical_cells(experiment.cells):
+                    _log.warning(warning)
+                if cells or retry_failed:
+                    cluster.start_afresh(experiment, chosen, only_failed=not cells)
+                cluster.run_on_slurm(experiment, chosen, progress, accept_changes=accept_changes)
+            else:
+                _run_here(experiment, chosen, bool(cells), retry_failed, accept_changes, progress)
+        except KernelscopeError as error:
+            if not isinstance(error, InputError):
+                with suppress(KernelscopeError):
+                    _report(experiment, None)
+            raise
+        return _report(experiment, command)
+
+
+def report_experiment(folder: StrPath, *, analyst: str | None = None) -> Findings:
+    """Write FINDINGS.md and report.html. `analyst` is a language model's command line, which gets a brief."""
+    return _report(load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst))
+
+
+def import_logs(
+    logs: Sequence[StrPath],
+    output: StrPath | None = None,
+    *,
+    device: Literal["gpu", "cpu"] | None = None,
+    signatures: Sequence[StrPath] = (),
+    analyst: str | None = None,
+) -> Imported:
+    """Judge logs and SoftAb folders. `output` gets the findings. `device` is what the runs were meant for."""
+    if not logs or isinstance(logs, str):
+        raise InputError("give a list of at least one log or folder")
+    command = None if analyst is None else analyst_command(analyst)
+    table = Signatures(user_signatures(*map(Path, signatures)))
+    imported = import_all([Path(log) for log in logs], table, device or "unknown")
+    try:
+        if command:
+            imported.findings.analysis = ask(command, brief(imported.findings))
+    finally:
+        if output is not None:
+            write_findings(Path(output), imported.findings)
+    return imported
+
+
+def _choose(experiment: Experiment, wanted: Sequence[str]) -> list[Cell]:
+    ids = {cell.id for each in ([wanted] if isinstance(wanted, str) else wanted) for cell in experiment.select(each)}
+    return [cell for cell in experiment.cells if cell.id in ids or not wanted]
+
+
+def _run_here(
+    experiment: Experiment,
+    cells: list[Cell],
+    afresh: bool,
+    retry_failed: bool,
+    accept_changes: bool,
+    progress: Progress,
+) -> None:
+    cluster.refuse_if_queued(experiment)
+    check_runtimes(cells)
+    runner = Runner(experiment, progress)
+    runner.clear(experiment.cells)
+    schedule = runner.enter(accept_changes=accept_changes)
+    write_environments(experiment.folder, list(runner.history.environments.values()))
+    runner.build(cells, retry_failed=retry_failed or afresh)
+    runner.warn_of_identical(cells)
+    runner.start_afresh(cells if afresh else runner.failed(cells, None if retry_failed else "disk_full"))
+    runner.start_afresh(runner.outdated(cells, accept_changes=accept_changes))
+    runner.run(schedule.everything(cells), schedule.count(cells))
+
+
+def _report(experiment: Experiment, analyst: list[str] | None) -> Findings:
+    folder = experiment.folder
+    findings = findings_of(experiment, History.read(folder))
+    try:
+        if analyst:
+            evidence = brief(findings)
+            keep_answer(folder, ask(analyst, evidence), evidence)
+    finally:
+        findings.analysis = kept_answer(folder, lambda: brief(findings))
+        write_environments(folder, findings.environments)
+        write_findings(folder, findings)
+    return findings

@@ -1,0 +1,83 @@
+"""`kernelscope experiment run`."""
+
+import shlex
+import signal
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernelscope.cli.experiment_report import add_reporting, show
+from kernelscope.cli.parsing import Parser, Subcommands, add_command, print_json
+
+
+def register(commands: Subcommands) -> None:
+    parser = add_command(commands, "run", "run or resume an experiment, and write its findings", run)
+    add_choices(parser, "run only these cells, afresh")
+    parser.add_argument(
+        "--accept-changes",
+        action="store_true",
+        help="after a change of the environment, an image or a model, run afresh what it touches",
+    )
+    parser.add_argument("--slurm", action="store_true", help="spread the runs over a Slurm cluster")
+    add_reporting(parser)
+
+
+def add_choices(parser: Parser, cells: str) -> None:
+    """Add what `build` and `run` share."""
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("--dry-run", action="store_true", help="show each exact command, and run nothing")
+    parser.add_argument(
+        "--cell", action="append", default=[], metavar="AXIS=VALUE,..", help=f"{cells}; an id does too"
+    )
+    parser.add_argument("--retry-failed", action="store_true", help="try again whatever failed")
+
+
+@contextmanager
+def ending_cleanly() -> Iterator[None]:
+    """Treat `kill` and a closed terminal like Ctrl-C, which takes the run in flight along."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def run(args: Namespace) -> int:
+    from kernelscope.api.experiment import run_experiment
+    from kernelscope.report.terminal import show_progress
+
+    if args.dry_run:
+        return _dry_run(args)
+    with ending_cleanly(), show_progress() as progress:
+        findings = run_experiment(
+            args.folder,
+            cells=args.cell,
+            retry_failed=args.retry_failed,
+            accept_changes=args.accept_changes,
+            slurm=args.slurm,
+            analyst=args.analyst,
+            progress=progress,
+        )
+    return show(findings, args)
+
+
+def _dry_run(args: Namespace) -> int:
+    from kernelscope.api.experiment import plan_experiment
+    from kernelscope.experiment.axes import describe
+
+    plan = plan_experiment(args.folder, cells=args.cell)
+    if args.json:
+        print_json(plan)
+        return 0
+    print(f"# {len(plan.cells):,} cells. Each bench command runs up to {plan.repeats} times.")
+    print(f"cd {shlex.quote(plan.folder)}", *plan.builds.values(), sep="\n")
+    for cell in plan.cells:
+        print("\n#", " ".join(f"{cell.id}: {cell.workload} {describe(cell.axes)}".split()))
+        for name, command in cell.commands.items():
+            print(f"{command}  # {' '.join(name.split())}")
+    return 0

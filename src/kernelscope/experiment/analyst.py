@@ -1,0 +1,64 @@
+"""A language model's reading of the evidence, through a command line of the user's choice."""
+
+import hashlib
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.programs import find_program, run
+from kernelscope.core.stored import StoredFormat
+from kernelscope.experiment.journal import FOLDER
+from kernelscope.experiment.judge import clean
+
+_PATIENCE = 900
+_LONGEST = 50_000
+
+
+class Answer(msgspec.Struct):
+    """An answer, and the hash of the brief that it answers."""
+
+    text: str
+    brief: str
+
+
+_FORMAT = StoredFormat("analysis", 1, Answer)
+
+
+def analyst_command(line: str) -> list[str]:
+    """Split a command line as a shell would, though none runs it."""
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise InputError(f"--analyst is no command line: {error}") from None
+    if not words or not find_program(words[0]):
+        raise InputError(f"--analyst: there is no program {line!r}. Check its name and the PATH")
+    return words
+
+
+def ask(command: list[str], brief: str) -> str:
+    """Pipe the brief to the command."""
+    text = clean(run(command, feed=brief.encode(errors="replace"), timeout=_PATIENCE).stdout).strip()
+    if not text:
+        raise KernelscopeError(f"the analyst {command[0]} printed no answer")
+    return text[:_LONGEST]
+
+
+def keep_answer(folder: Path, text: str, brief: str) -> None:
+    """Store an answer for later reports."""
+    _FORMAT.write(folder / FOLDER / "analysis.json", Answer(text, _hash(brief)))
+
+
+def kept_answer(folder: Path, brief: Callable[[], str]) -> str | None:
+    """Give the stored answer, which says so if the evidence has changed since."""
+    path = folder / FOLDER / "analysis.json"
+    if not path.is_file():
+        return None
+    answer = _FORMAT.read(path)
+    return answer.text if answer.brief == _hash(brief()) else f"(Written for earlier results.)\n\n{answer.text}"
+
+
+def _hash(brief: str) -> str:
+    return hashlib.sha256(brief.encode(errors="replace")).hexdigest()

@@ -1,0 +1,113 @@
+"""What may have bent the figures. Nothing is dropped for it: the reader is told."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from kernelscope.experiment.failures import Signatures
+from kernelscope.experiment.findings.model import CellReport
+from kernelscope.experiment.history import History
+from kernelscope.experiment.journal import Result
+from kernelscope.experiment.statistics import Contest
+
+_SHOWN = 10
+# An outlier lies this many median deviations from the median, and at least this share of it.
+_DEVIATIONS, _NOTICEABLE = 8, 0.05
+
+
+def anomalies(
+    cells: Sequence[CellReport], contests: Sequence[Contest], history: History, signatures: Signatures
+) -> list[str]:
+    """Write a sentence for each."""
+    kinds = [
+        _set_aside(history),
+        _conditions(cells, history, signatures),
+        _out_of_turn(cells, history),
+        _drift(contests),
+        _outliers(cells),
+        _fading(cells),
+    ]
+    notes = []
+    for kind in map(list, kinds):
+        notes += kind[:_SHOWN] + ([f"There are {len(kind) - _SHOWN:,} more like these."] if kind[_SHOWN:] else [])
+    return notes
+
+
+def _set_aside(history: History) -> Iterator[str]:
+    for period, runs in history.set_aside.items():
+        failed = next((run for run in runs if run.outcome.failure), None)
+        yield (
+            f"{len(runs)} results are set aside, as the environment changed while they were taken: "
+            f"{'; '.join(history.changes[period])}."
+            + (f" The first of them to fail is {failed.log}." if failed else "")
+        )
+
+
+def _conditions(cells: Sequence[CellReport], history: History, signatures: Signatures) -> Iterator[str]:
+    met, timed = defaultdict(list), 0
+    for cell in cells:
+        for run in history.runs(cell.environment, cell.id).values():
+            if run.stage != "simple":
+                timed += 1
+                for what in _troubles(run, signatures):
+                    met[what].append(cell)
+    for what, hit in met.items():
+        names = list({(cell.environment, cell.id): cell for cell in hit}.values())
+        where = "; ".join(map(str, names)) if len(names) <= 3 else f"{len(names):,} cells"
+        yield f"In {len(hit):,} of {timed:,} timed runs {what}: {where}."
+
+
+def _troubles(run: Result, signatures: Signatures) -> Iterator[str]:
+    yield from (signatures.explain(name).cause or f"the log warns of {name}" for name in run.outcome.warnings)
+    if conditions := run.conditions:
+        yield from (f"the clock was throttled ({reason})" for reason in conditions.throttled)
+        if conditions.other_threads:
+            yield "other programs kept the CPU busy"
+        if conditions.shared_gpu:
+            yield "another program was on the GPU"
+
+
+def _out_of_turn(cells: Sequence[CellReport], history: History) -> Iterator[str]:
+    spans = defaultdict(list)
+    for cell in cells:
+        times = [run.started for run in history.runs(cell.environment, cell.id).values() if run.stage == "bench"]
+        if cell.status == "ok" and len(times) > 1:
+            spans[cell.environment, cell.workload].append((cell, min(times), max(times)))
+    for rivals in spans.values():
+        first_end = min(end for _, _, end in rivals)
+        for cell, start, _ in rivals:
+            if start > first_end:
+                yield f"{cell} ran later than other cells, not in turns with them, so drift may bend its comparisons."
+
+
+def _drift(contests: Sequence[Contest]) -> Iterator[str]:
+    for contest in contests:
+        series = [[rounds[at] for at in sorted(rounds)] for rounds in contest.values.values()]
+        moves = [each[-1] / each[0] - 1 for each in series if len(each) >= 3 and min(each) > 0]
+        if len(moves) >= 3 and (min(moves) > _NOTICEABLE or max(moves) < -_NOTICEABLE):
+            yield (
+                f"The machine drifted: {contest.metric} of {contest.points[0].workload} moved by "
+                f"{statistics.median(moves):+.0%} from the first round to the last, in every cell alike."
+            )
+
+
+def _outliers(cells: Sequence[CellReport]) -> Iterator[str]:
+    for cell in cells:
+        for name, figure in cell.metrics.items():
+            if len(figure.samples) < 4:
+                continue
+            middle = statistics.median(figure.samples)
+            usual = statistics.median(abs(sample - middle) for sample in figure.samples)
+            furthest = max(figure.samples, key=lambda sample: abs(sample - middle))
+            if abs(furthest - middle) > max(_DEVIATIONS * usual, _NOTICEABLE * abs(middle)):
+                yield f"{cell} has an outlier in {name}: {furthest:.4g}, where the median is {middle:.4g}."
+
+
+def _fading(cells: Sequence[CellReport]) -> Iterator[str]:
+    for cell in cells:
+        for step in cell.extended:
+            for name, figure in step.metrics.items() if step.name == "stress" else ():
+                if (third := len(figure.samples) // 3) and min(figure.samples) > 0:
+                    move = statistics.median(figure.samples[-third:]) / statistics.median(figure.samples[:third]) - 1
+                    if (-move if figure.better == "higher" else move) > _NOTICEABLE:
+                        yield f"{cell} faded under stress: {name} moved by {move:+.0%} from its first third to its last."

@@ -1,0 +1,111 @@
+"""Putting the findings together. No comparison crosses from one environment to another."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from kernelscope.core.comparison import Comparison
+from kernelscope.experiment.failures import Signatures
+from kernelscope.experiment.findings.anomalies import anomalies
+from kernelscope.experiment.findings.causes import causes, tallies
+from kernelscope.experiment.findings.cells import report_cell
+from kernelscope.experiment.findings.conclusion import conclude, regressions
+from kernelscope.experiment.findings.model import CellReport, Effect, Findings, Pair, Place, Ranking
+from kernelscope.experiment.history import History
+from kernelscope.experiment.matrix import Cell, Design, Experiment, Point, identical_cells
+from kernelscope.experiment.statistics import Contest, contests
+
+
+def findings_of(experiment: Experiment, history: History) -> Findings:
+    """Judge an experiment by its journal."""
+    name, cells = experiment.folder.name, experiment.cells
+    findings = gather(name, cells, experiment.design, history, experiment.signatures)
+    findings.question = experiment.spec.question
+    known = {k: v for cell in findings.cells for k, v in cell.made_of.items() if len(v) > 12}
+    findings.anomalies += [f"{warning}." for warning in identical_cells(cells, known)]
+    if gone := {cell for _, cell in history.results} - {cell.id for cell in cells}:
+        findings.anomalies.append(
+            f"The results of {len(gone):,} cells are left out, as experiment.toml no longer has their settings."
+        )
+    return findings
+
+
+def gather(name: str, points: Sequence[Point], design: Design, history: History, signatures: Signatures) -> Findings:
+    """Judge any points by their results."""
+    environments = history.used()
+    places = [environment.id for environment in environments] or [""]
+    blocks, cells, everything, pairs, rankings, worse = design.blocks(points), [], [], [], [], []
+    for place in places:
+        # On a cluster, a kind of node may never have met a cell.
+        here = [p for p in points if history.runs(place, p.id) or _is_nowhere(p, place, places, history)]
+        reports = {p.id: _report(p, place, history) for p in here}
+        cells += reports.values()
+        for title, block in design.blocks(here).items():
+            runs = {p.id: {} if "build" in reports[p.id].stages else history.runs(place, p.id) for p in block}
+            found = contests(block, runs, design, 1 / (len(blocks) * len(places)))
+            title += f" in environment {place}" if places[1:] else ""
+            everything += found
+            pairs += [pair for contest in found for pair in _pairs(contest, place)]
+            rankings += [_ranking(contest, title, reports) for contest in found]
+            worse += regressions(design.baselines(block), {p.id: reports[p.id] for p in block}, found)
+    findings = Findings(
+        name=name,
+        question="",
+        conclusion=[],
+        environments=environments or list(history.environments.values())[-1:],
+        cells=cells,
+        comparisons=pairs,
+        rankings=rankings,
+        tallies=tallies(cells),
+        failures=causes(cells, history, signatures),
+        anomalies=anomalies(cells, everything, history, signatures),
+        regressions=worse,
+    )
+    findings.conclusion = conclude(findings)
+    return findings
+
+
+def _is_nowhere(point: Point, place: str, places: Sequence[str], history: History) -> bool:
+    return place == places[-1] and not any(history.runs(other, point.id) for other in places)
+
+
+def _report(point: Point, place: str, history: History) -> CellReport:
+    build = history.failed_build(point) if isinstance(point, Cell) else None
+    return report_cell(point, place, history.runs(place, point.id), build)
+
+
+def _pairs(contest: Contest, place: str) -> Iterator[Pair]:
+    for a, b in contest.pairs():
+        if found := contest.compare([(a, b)]):
+            yield Pair(
+                workload=a.workload,
+                environment=place,
+                metric=contest.metric,
+                a=a.axes,
+                b=b.axes,
+                ratio=found.ratio,
+                low=found.low,
+                high=found.high,
+                verdict=found.verdict,
+            )
+
+
+def _ranking(contest: Contest, title: str, reports: Mapping[str, CellReport]) -> Ranking:
+    best = contest.ranking[0]
+
+    def against_best(point: Point) -> Comparison | None:
+        return None if point is best else contest.compare([(best, point)])
+
+    places = [
+        Place(
+            axes={axis: label for axis, label in point.axes.items() if axis not in contest.design.separate},
+            figure=reports[point.id].metrics[contest.metric],
+            against_best=against_best(point),
+        )
+        for point in contest.ranking
+    ]
+    effects = []
+    for each in contest.contrasts:
+        if found := contest.compare(each.pairs):
+            ratios = [contest.means[b.id] / (contest.means[a.id] or 1) for a, b in each.pairs]
+            spread = {"least": min(ratios), "most": max(ratios)}
+            effects.append(Effect(axis=each.axis, a=each.a, b=each.b, comparison=found, pairs=len(ratios), **spread))
+    return Ranking(title=title, metric=contest.metric, places=places, effects=effects)

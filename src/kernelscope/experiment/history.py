@@ -1,0 +1,96 @@
+"""The journal's records, sorted into those that count."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from kernelscope.experiment.journal import Build, Change, Machine, Record, Rerun, Result, read_records
+from kernelscope.experiment.machine.environment import Environment
+from kernelscope.experiment.matrix import Cell
+from kernelscope.experiment.outcome import Metric
+
+# One cell's results in one environment, by stage, step and repeat.
+Runs = dict[tuple[str, str, int], Result]
+
+
+class History:
+    """What is known so far. No clock decides which results count, so Slurm's files may come in any order."""
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.environments: dict[str, Environment] = {}
+        self.builds: dict[str, Build] = {}
+        self.changes: dict[str, list[str]] = {}
+        self.set_aside: dict[str, list[Result]] = defaultdict(list)
+        self.attempts: Counter[tuple[str, str]] = Counter()
+        self.results: dict[tuple[str, str], Runs] = {}
+        for record in sorted(records, key=lambda record: isinstance(record, Result)):
+            self.add(record)
+
+    @classmethod
+    def read(cls, folder: Path) -> "History":
+        """Read an experiment's journal."""
+        return cls(read_records(folder))
+
+    def add(self, record: Record) -> None:
+        """Take in one more record."""
+        match record:
+            case Result(period=period) if period in self.changes:
+                self.set_aside[period].append(record)
+            case Result() if record.attempt >= self.attempts[record.environment, record.cell]:
+                runs = self.results.setdefault((record.environment, record.cell), {})
+                runs.setdefault((record.stage, record.step, record.repeat), record)
+            case Rerun() if record.attempt > self.attempts[record.environment, record.cell]:
+                self.attempts[record.environment, record.cell] = record.attempt
+                self.results.pop((record.environment, record.cell), None)
+            case Machine():
+                self.environments.setdefault(record.environment.id, record.environment)
+            case Build() if record.started >= self.builds.get(record.key, record).started:
+                self.builds[record.key] = record
+            case Change():
+                self.changes[record.period] = record.changes
+
+    def runs(self, environment: str, cell: str) -> Runs:
+        """Give a cell's results."""
+        return self.results.get((environment, cell), {})
+
+    def used(self) -> list[Environment]:
+        """List the environments that have results, the oldest first."""
+        ids = {environment for environment, _ in self.results}
+        return sorted((each for id, each in self.environments.items() if id in ids), key=lambda e: e.recorded)
+
+    def rerun(self, environment: str, cell: str) -> Rerun:
+        """Make the record that starts a cell afresh."""
+        return Rerun(cell=cell, environment=environment, attempt=self.attempts[environment, cell] + 1)
+
+    def failed_build(self, cell: Cell) -> Build | None:
+        """Give the last try at a cell's image, if it failed."""
+        build = self.builds.get(cell.image_key) if self.builds else None
+        return build if build and build.outcome.failure else None
+
+
+def is_sound(runs: Runs) -> bool:
+    """Tell whether every simple and bench run went well."""
+    return all(run.outcome.status == "ok" for run in runs.values() if run.stage != "extended")
+
+
+def bench_figures(runs: Runs) -> dict[str, dict[int, Metric]]:
+    """Give each metric's figure in each round."""
+    figures: dict[str, dict[int, Metric]] = defaultdict(dict)
+    for (stage, _, repeat), run in sorted(runs.items(), key=lambda item: item[0]):
+        if stage == "bench" and run.outcome.status != "failed":
+            for name, metric in zip(metric_names(run.outcome.metrics), run.outcome.metrics, strict=True):
+                figures[name][repeat] = metric
+    return figures
+
+
+def metric_names(metrics: Sequence[Metric]) -> list[str]:
+    """Name a run's figures. Rows of one test get the settings that tell them apart."""
+    alike = defaultdict(list)
+    for metric in metrics:
+        alike[metric.test].append(metric.settings)
+    if len(alike) == len(metrics):
+        return list(alike)
+    varied = {
+        test: [key for key in rows[0] if len({row.get(key) for row in rows}) > 1] for test, rows in alike.items()
+    }
+    return [", ".join([m.test, *(f"{key}={m.settings.get(key)}" for key in varied[m.test])]) for m in metrics]

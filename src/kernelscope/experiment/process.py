@@ -1,0 +1,144 @@
+"""Running one command: a time limit, bounded output, and no process left behind."""
+
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.programs import start
+from kernelscope.experiment.judge import clean
+from kernelscope.experiment.output import Log, Output
+from kernelscope.experiment.runtimes.base import Launch
+
+# Every process of a run inherits this variable, so that even a later runner can find it.
+MARK = "KERNELSCOPE_RUNNER"
+_WATCH_SECONDS = 0.25
+# A process inside a hung driver cannot be killed. After this long we go on without it.
+_PATIENCE = 10
+_CANNOT_START = 127
+
+
+@dataclass
+class Ending:
+    """How a command ended. `text` is both streams, and `timed_out` the limit that it passed."""
+
+    code: int | None
+    timed_out: float | None
+    seconds: float
+    stdout: str
+    text: str
+
+
+def execute(
+    launch: Launch, folder: Path, log: Log, limit: float, owner: str, watch: Callable[[], None] = lambda: None
+) -> Ending:
+    """Run a command in `folder`. `watch` is called four times a second."""
+    before, stdout, both = _pids(), Output(), Output(log)
+    pipe, env, began = subprocess.PIPE, launch.env | {MARK: owner}, time.monotonic()
+    try:
+        process = start(
+            launch.argv, env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, new_session=True
+        )
+    except InputError as error:
+        both.add(f"{error}\n".encode())
+        return Ending(_CANNOT_START, None, 0, "", both.close())
+    assert process.stdout
+    assert process.stderr
+    sinks = {process.stdout.fileno(): (stdout, both), process.stderr.fileno(): (both,)}
+    with process.stdout, process.stderr:
+        try:
+            in_time = _follow(process.pid, sinks, began + limit, watch)
+            seconds = time.monotonic() - began
+        finally:
+            kill_marked(owner, session=process.pid, spared=before)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_PATIENCE)
+        for descriptor, outputs in sinks.items():
+            os.set_blocking(descriptor, False)
+            with suppress(BlockingIOError):
+                _pass_on(descriptor, outputs)
+    code = process.returncode if in_time else None
+    return Ending(code, None if in_time else limit, seconds, clean(stdout.close()), clean(both.close()))
+
+
+def kill_marked(owner: str, *, session: int | None = None, spared: Set[int] = frozenset()) -> None:
+    """Kill the processes whose mark starts with `owner`, those of their sessions, and all their children."""
+    mark, deadline = f"\0{MARK}={owner}".encode(), time.monotonic() + _PATIENCE
+    sessions, doomed = {session}, set()
+    while time.monotonic() < deadline:
+        family = {pid: kin for pid in _pids() - spared - {os.getpid()} if (kin := _parent_and_session(pid))}
+        doomed = {pid for pid in family if pid in doomed or mark in b"\0" + _proc(pid, "environ")}
+        while True:
+            sessions |= {pid for pid in doomed if family[pid][1] == pid}
+            kin_of_doomed = {pid for pid, (parent, led) in family.items() if parent in doomed or led in sessions}
+            if kin_of_doomed <= doomed:
+                break
+            doomed |= kin_of_doomed
+        if not [pid for pid in doomed if _kill(pid)]:
+            return
+        time.sleep(0.002)
+
+
+def _follow(pid: int, sinks: dict[int, tuple[Output, ...]], deadline: float, watch: Callable[[], None]) -> bool:
+    # The pipes do not tell when a command ends: it may close them, or a child may keep them open.
+    ended, teller = os.pipe()
+    threading.Thread(target=_close_at_exit, args=(pid, teller), daemon=True).start()
+    with selectors.PollSelector() as selector, os.fdopen(ended, "rb"):
+        for descriptor in (*sinks, ended):
+            selector.register(descriptor, selectors.EVENT_READ)
+        due = time.monotonic() + _WATCH_SECONDS
+        while (now := time.monotonic()) < deadline:
+            if now >= due:
+                watch()
+                due = now + _WATCH_SECONDS
+            for key, _ in selector.select(min(due, deadline) - now):
+                if key.fd == ended:
+                    return True
+                if not _pass_on(key.fd, sinks[key.fd]):
+                    selector.unregister(key.fd)
+    return False
+
+
+def _close_at_exit(pid: int, descriptor: int) -> None:
+    # The process stays unreaped, so that no other can take its number before we have killed its session.
+    with suppress(ChildProcessError):
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    os.close(descriptor)
+
+
+def _pass_on(descriptor: int, outputs: tuple[Output, ...]) -> bool:
+    piece = os.read(descriptor, 1 << 20)
+    for output in outputs:
+        output.add(piece)
+    return bool(piece)
+
+
+def _kill(pid: int) -> bool:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except OSError:
+        return False
+    return True
+
+
+def _pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208 (several times faster)
+
+
+def _parent_and_session(pid: int) -> tuple[int, int] | None:
+    fields = _proc(pid, "stat").rpartition(b")")[2].split()
+    return (int(fields[1]), int(fields[3])) if fields and fields[0] not in b"ZX" else None
+
+
+def _proc(pid: int, name: str) -> bytes:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""

@@ -1,0 +1,35 @@
+"""A new experiment's folder."""
+
+import re
+from datetime import date
+from pathlib import Path
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import atomic_path
+from kernelscope.experiment.journal import FOLDER, LOGS
+from kernelscope.experiment.spec import FILE
+from kernelscope.experiment.toml_file import suggest
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+def create(name: str, template: str, parent: Path) -> Path:
+    """Make `parent`/YYYY-MM-DD_`name` from a template, with the Containerfiles that the template names."""
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", name) or len(name.encode()) > 200:
+        raise InputError(f"{name!r} cannot name an experiment: use up to 100 letters, digits, spaces and ._+-")
+    known = sorted(path.stem for path in TEMPLATES.glob("*.toml"))
+    if template not in known:
+        raise InputError(f"there is no template `{template}`. {suggest(template, known)}")
+    folder = parent / f"{date.today().isoformat()}_{name}"
+    if folder.exists():
+        raise InputError(f"{folder} exists. Choose another name")
+    text = (TEMPLATES / f"{template}.toml").read_text()
+    files = {path.name: path.read_text() for path in TEMPLATES.glob("*.Containerfile") if path.name in text}
+    files[FILE] = text
+    files["README.md"] = (TEMPLATES / "README.md").read_text().replace("NAME", name)
+    files[".gitignore"] = f"{LOGS}/\n{FOLDER}/.*\n"
+    with atomic_path(folder) as draft:
+        draft.mkdir()
+        for file, content in files.items():
+            (draft / file).write_text(content, encoding="utf-8")
+    return folder

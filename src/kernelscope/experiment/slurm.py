@@ -1,0 +1,179 @@
+"""Spreading an experiment over a Slurm cluster.
+
+A job gets whole rounds, never a part of the rivals, so every pair of runs comes from one node.
+"""
+
+import logging
+import os
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from kernelscope.core.errors import InputError, KernelscopeError, require_extra
+from kernelscope.core.programs import find_program, run
+from kernelscope.core.progress import Progress, silent
+from kernelscope.experiment.history import History
+from kernelscope.experiment.journal import FOLDER, LOGS, Journal
+from kernelscope.experiment.matrix import Cell, Experiment, load_experiment
+from kernelscope.experiment.runner import Runner, owner_of
+from kernelscope.experiment.schedule import Schedule
+from kernelscope.experiment.statistics import FEWEST_REPEATS
+
+_PATIENCE = 120
+
+
+@dataclass
+class Share:
+    """One job's work. `rounds` are pairs of a block and a repeat."""
+
+    cells: list[str]
+    rounds: list[tuple[str, int]] = field(default_factory=list)
+    extended: bool = False
+
+
+def run_on_slurm(
+    experiment: Experiment, cells: Sequence[Cell], progress: Progress, *, accept_changes: bool
+) -> None:
+    """Submit wave after wave of jobs, until nothing is left. Jobs of an earlier runner are waited for."""
+    require_extra("slurm", "submitit", "--slurm")
+    if not find_program("sbatch"):
+        raise KernelscopeError("--slurm needs sbatch, which is not on the PATH. Run this on a login node")
+    _wait(experiment, progress, "of an earlier runner")
+    history = History.read(experiment.folder)
+    # The first wave goes out even with nothing left: only a node can tell whether an image has changed.
+    shares = _next_wave(experiment, cells, history) or [Share([cell.id for cell in cells])]
+    while shares:
+        _submit(experiment, shares, progress, accept_changes)
+        known, history = _extent(history), History.read(experiment.folder)
+        if _extent(history) == known and not shares[0].extended and _next_wave(experiment, cells, history) == shares:
+            raise KernelscopeError(
+                f"the Slurm jobs ended without a result. Read {experiment.folder / LOGS / 'slurm'}, "
+                "and check `minutes` under [slurm]"
+            )
+        # Extended runs belong to the nodes of one environment, and the next job may miss those again.
+        is_stuck = shares[0].extended and _extent(history) == known
+        shares = [] if is_stuck else _next_wave(experiment, cells, history)
+
+
+def refuse_if_queued(experiment: Experiment) -> None:
+    """Keep a local runner out while jobs of a runner that has died still write here."""
+    if jobs := _queued(experiment):
+        raise InputError(
+            f"Slurm jobs are at work in {experiment.folder}: {', '.join(jobs)}. "
+            "Join them with --slurm, or end them with scancel"
+        )
+
+
+def start_afresh(experiment: Experiment, cells: Sequence[Cell], *, only_failed: bool) -> None:
+    """Let the results of `cells` no longer count, in any environment."""
+    refuse_if_queued(experiment)
+    history, ids = History.read(experiment.folder), {cell.id for cell in cells}
+    records = [
+        history.rerun(environment, cell)
+        for (environment, cell), runs in history.results.items()
+        if cell in ids and (not only_failed or any(run.outcome.failure for run in runs.values()))
+    ]
+    Journal(experiment.folder).append(*records)
+
+
+def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
+    """Be a job. Gives the message of an error, which a user should get without a traceback."""
+    try:
+        experiment, ids = load_experiment(folder), set(share.cells)
+        cells = [cell for cell in experiment.cells if cell.id in ids]
+        job = f"slurm-{os.environ.get('SLURM_JOB_ID')}-{uuid.uuid4().hex[:6]}"
+        with FileLock(folder / FOLDER / ".build.lock"):
+            runner = Runner(experiment, silent, job)
+            runner.build(cells)
+        schedule = runner.enter(accept_changes=True)
+        runner.start_afresh(runner.outdated(cells, accept_changes=accept_changes))
+        runner.run(schedule.share(cells, share.rounds, extended=share.extended))
+    except KernelscopeError as error:
+        return str(error)
+    return None
+
+
+def _next_wave(experiment: Experiment, cells: Sequence[Cell], history: History) -> list[Share]:
+    design, jobs, ids = experiment.design, experiment.spec.slurm.jobs, {cell.id for cell in cells}
+    places = [environment.id for environment in history.used()] or [""]
+    schedules = [Schedule(experiment.cells, design, history, place) for place in places]
+    if unchecked := [cell.id for cell in cells if all(any(each.simple([cell])) for each in schedules)]:
+        return [Share(unchecked[at::jobs]) for at in range(min(jobs, len(unchecked)))]
+
+    def is_open(block: str, repeat: int) -> bool:
+        # A round is over once one environment has all of it, and one that has not seen its cells has no say.
+        wanted = [cell for cell in blocks[block] if cell.id in ids]
+        informed = [each for each in schedules if not any(each.simple(wanted))]
+        return all(any(task.cell.id in ids for task in each.bench(block, repeat)) for each in informed)
+
+    blocks, rounds = schedules[0].blocks, []
+    for block in blocks:
+        left = [repeat for repeat in range(design.repeats) if is_open(block, repeat)]
+        if left and design.precision:
+            is_settled = all(each.is_settled(block, left[0]) for each in schedules)
+            left = [] if is_settled else left[: max(jobs, FEWEST_REPEATS - left[0])]
+        rounds += [(block, repeat) for repeat in left]
+    if rounds:
+        parts = [rounds[at::jobs] for at in range(min(jobs, len(rounds)))]
+        return [Share(sorted(ids & {c.id for block, _ in part for c in blocks[block]}), part) for part in parts]
+    extended = sorted(ids & {task.cell.id for each in schedules for task in each.extended()})
+    return [Share(extended[at::jobs], extended=True) for at in range(min(jobs, len(extended)))]
+
+
+def _submit(experiment: Experiment, shares: list[Share], progress: Progress, accept_changes: bool) -> None:
+    import submitit
+
+    settings, folder = experiment.spec.slurm, experiment.folder / LOGS / "slurm"
+    executor = submitit.SlurmExecutor(folder, python=sys.executable, max_num_timeout=0)
+    wishes = {"partition": settings.partition, "gres": settings.gres, "cpus_per_task": settings.cpus}
+    executor.update_parameters(
+        job_name=owner_of(experiment, "slurm"),
+        time=settings.minutes,
+        setup=settings.setup,
+        additional_parameters=settings.options,
+        **{name: value for name, value in wishes.items() if value},
+    )
+    # It asks sacct for the jobs' states, which many clusters lack, and complains each time.
+    logging.getLogger("submitit").setLevel(logging.ERROR)
+    try:
+        with executor.batch():
+            jobs: list[Any] = [executor.submit(work, experiment.folder, each, accept_changes) for each in shares]
+    except submitit.core.utils.FailedJobError as error:
+        raise KernelscopeError(f"sbatch refused the jobs: {error}. Check [slurm]") from None
+    stage = "extended" if shares[0].extended else "bench" if shares[0].rounds else "simple"
+    try:
+        _wait(experiment, progress, f"of the {stage} stage")
+    except KeyboardInterrupt:
+        run(["scancel", f"--name={owner_of(experiment, 'slurm')}"], timeout=_PATIENCE, check=False)
+        raise
+    for job in jobs:
+        if job.paths.result_pickle.exists():
+            ending, message = submitit.core.utils.pickle_load(job.paths.result_pickle)
+            if ending == "success" and message:
+                raise KernelscopeError(f"in Slurm job {job.job_id}: {message}")
+
+
+def _wait(experiment: Experiment, progress: Progress, which: str) -> None:
+    began, most = time.monotonic(), 0
+    while jobs := _queued(experiment):
+        most = max(most, len(jobs))
+        progress(f"Waiting for the Slurm jobs {which}", most - len(jobs), most)
+        # Often at first, then seldom: all users share the controller.
+        time.sleep(min(30, 0.3 + (time.monotonic() - began) / 20))
+
+
+def _queued(experiment: Experiment) -> list[str]:
+    if not (experiment.folder / LOGS / "slurm").is_dir() or not find_program("squeue"):
+        return []
+    name = f"--name={owner_of(experiment, 'slurm')}"
+    return run(["squeue", "--noheader", "--array", "--format=%i", name], timeout=_PATIENCE).stdout.split()
+
+
+def _extent(history: History) -> tuple[int, int]:
+    return sum(map(len, history.results.values())), len(history.builds)

@@ -1,0 +1,79 @@
+"""An experiment's files, and what the terminal shows of it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.files import write_atomic
+from kernelscope.core.stored import StoredFormat
+from kernelscope.experiment.findings.conclusion import rounded
+from kernelscope.experiment.findings.model import Findings
+from kernelscope.experiment.importing import Imported
+from kernelscope.experiment.machine.environment import Environment
+from kernelscope.report.experiment_markdown import FILE, write_markdown
+from kernelscope.report.experiment_outline import outline, ranking_table
+from kernelscope.report.page import write_page
+from kernelscope.report.terminal import print_table, say, shorten
+
+PAGE = "report.html"
+
+
+class _Environments(msgspec.Struct):
+    environments: list[Environment]
+
+
+_ENVIRONMENTS = StoredFormat("environment", 1, _Environments)
+
+
+def write_environments(folder: Path, environments: Sequence[Environment]) -> None:
+    """Write ENVIRONMENT.txt and ENVIRONMENT.json."""
+    if environments:
+        write_atomic(folder / "ENVIRONMENT.txt", "\n".join(each.text() for each in environments))
+        _ENVIRONMENTS.write(folder / "ENVIRONMENT.json", _Environments(list(environments)))
+
+
+def write_findings(folder: Path, findings: Findings) -> None:
+    """Write FINDINGS.md and report.html."""
+    blocks = outline(findings)
+    notes = write_markdown(folder, findings, blocks)
+    write_page(folder / PAGE, "experiment.html", findings=findings, blocks=blocks, notes=notes)
+
+
+def print_findings(findings: Findings, folder: Path) -> None:
+    """Print the first rankings, the failures and the conclusion."""
+    for block in (block for ranking in findings.rankings[:4] for block in ranking_table(ranking, 10)):
+        if block.rows:
+            print_table(block.headings, ([entry.text for entry in row] for row in block.rows))
+            print()
+        else:
+            say(block.text, "bold" if block.kind == "h3" else "dim")
+    if findings.failures:
+        rows = ((c.failure_class, len(c.cases), shorten(c.cases[0].line, 110)) for c in findings.failures)
+        print_table(["failure", ">cells", "log line"], rows)
+        print()
+    for line in findings.conclusion:
+        say(line)
+    for note in findings.anomalies[:3]:
+        say(f"Note: {note}", "yellow")
+    print_written(folder)
+
+
+def print_imported(imported: Imported) -> None:
+    """Print each log's verdict."""
+    rows = []
+    for result in imported.results:
+        figures = [f"{metric.test} {rounded(metric.value)}" for metric in result.metrics]
+        more = f" and {len(figures) - 3} more" if figures[3:] else ""
+        detail = shorten(result.line, 90) if result.line else ", ".join(figures[:3]) + more
+        rows.append((Path(result.log).name, result.status, result.failure_class or "", detail))
+    if rows:
+        print_table(["log", "status", "failure", "figures or log line"], rows)
+    for machine in imported.machines:
+        text = machine.environment.text() if machine.environment else "; ".join(map(str, machine.gpus))
+        say(f"{machine.log}: {text}")
+
+
+def print_written(folder: Path) -> None:
+    """Say where the findings are."""
+    say(f"Wrote {folder / FILE} and {PAGE}", "dim")

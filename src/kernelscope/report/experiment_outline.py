@@ -1,0 +1,217 @@
+"""The findings as headings, sentences and tables. FINDINGS.md, report.html and the analyst's brief all show these."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelscope.core.comparison import Comparison
+from kernelscope.experiment.axes import Label, describe, text_of
+from kernelscope.experiment.findings.conclusion import rounded
+from kernelscope.experiment.findings.model import Cause, CellReport, Figure, Findings, Ranking, StepReport
+from kernelscope.experiment.machine.environment import NONE
+from kernelscope.report import units
+
+_WIDEST_MATRIX = 10
+
+
+@dataclass(slots=True)
+class Entry:
+    """A table's cell. `bar` is a mean and its interval, as shares of the column's largest."""
+
+    text: str
+    style: str = ""
+    link: str = ""
+    bar: tuple[float, float, float] | None = None
+
+
+@dataclass
+class Block:
+    """`kind` is h2, h3, text, faint, item, quote or table. A heading that starts with `>` marks figures."""
+
+    kind: str
+    text: str = ""
+    headings: Sequence[str] = ()
+    rows: Sequence[Sequence[Entry]] = ()
+
+
+def outline(findings: Findings, most: int = 100, matrix_rows: int = 2000) -> list[Block]:
+    """Lay the findings out, with at most `most` rows in a table."""
+    blocks = [Block("h2", "Conclusion"), *(Block("item", line) for line in findings.conclusion)]
+    sections = {
+        "Compatibility": _compatibility(findings, matrix_rows),
+        "Working configurations": _rankings(findings.rankings[:most], most),
+        "Effect of each axis": _effects(findings, most),
+        "Extended runs": _extended(findings.cells, most),
+        "Failures": (block for cause in findings.failures for block in _cause(cause, most // 5)),
+        "Anomalies": (Block("item", note) for note in findings.anomalies),
+        "Analysis (model-written)": _analysis(findings.analysis),
+        "Environment": _environments(findings),
+        "What ran": _software(findings.cells, most),
+    }
+    for title, section in sections.items():
+        if content := list(section):
+            blocks += [Block("h2", title), *content]
+    return blocks
+
+
+def ranking_table(ranking: Ranking, most: int) -> Iterator[Block]:
+    """Lay one ranking out."""
+    best, top = ranking.places[0], max(p.figure.high or p.figure.mean for p in ranking.places[:most])
+    top = min(top, 1.25 * max(place.figure.mean for place in ranking.places[:most]))
+    rows = []
+    for place in ranking.places[:most]:
+        figure = place.figure
+        ends = (figure.mean, figure.low or figure.mean, figure.high or figure.mean)
+        mean, low, high = (min(1, max(0, end / top)) if top > 0 else 0 for end in ends)
+        rows.append(
+            [
+                *(Entry(text_of(place.axes.get(axis, ""))) for axis in best.axes),
+                Entry(rounded(figure.mean), bar=(mean, low, high)),
+                Entry(_interval(figure)),
+                Entry(str(len(figure.samples))),
+                *_comparison(place.against_best),
+            ]
+        )
+    if len(rows) > 1:
+        rows[0][-1] = Entry("leads")
+    unit = best.figure.unit or ranking.metric
+    yield Block("h3", f"{ranking.title}: {ranking.metric} ({best.figure.better} is better)")
+    headings = [*best.axes, f">{unit}", ">95% interval", ">runs", ">over the first", ">interval", "verdict"]
+    yield from _table(headings, rows, most, len(ranking.places))
+
+
+def _table(headings: Sequence[str], rows: list[list[Entry]], most: int, count: int = 0) -> Iterator[Block]:
+    if rows:
+        yield Block("table", headings=headings, rows=rows[:most])
+    if (count := count or len(rows)) > most:
+        yield Block("faint", f"These are {most:,} of {count:,} rows. `experiment report --json` has them all.")
+
+
+def _interval(figure: Figure) -> str:
+    if figure.low is None or figure.high is None:
+        return units.UNKNOWN
+    return f"{rounded(figure.low)} to {rounded(figure.high)}"
+
+
+def _comparison(found: Comparison | None) -> list[Entry]:
+    if not found:
+        return [Entry(units.UNKNOWN)] * 3
+    interval = "very wide" if found.high and found.high > 1e3 * found.ratio else units.interval(found)
+    return [Entry(f"{found.ratio:.3f}"), Entry(interval), Entry(found.verdict, found.verdict)]
+
+
+def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
+    groups = defaultdict(list)
+    for cell in findings.cells:
+        place = f" in environment {cell.environment}" if findings.environments[1:] else ""
+        groups[cell.workload + place].append(cell)
+    for title, cells in groups.items():
+        values: dict[str, dict[Label, None]] = defaultdict(dict)
+        for cell in cells:
+            for axis, label in cell.axes.items():
+                values[axis][label] = None
+        is_grid = len(values) > 1 and "log" not in values
+        across = next((a for a in reversed(values) if is_grid and 1 < len(values[a]) <= _WIDEST_MATRIX), "")
+        down, columns = [axis for axis in values if axis != across], list(values[across]) if across else [""]
+        grid: dict[tuple[Label, ...], dict[Label, Entry]] = defaultdict(dict)
+        for cell in cells:
+            word = {"partial": f"partial: {cell.failure_class}", "skipped": "to run"}.get(cell.status)
+            entry = Entry(word or cell.failure_class or "ok", f"status {cell.status}", cell.log)
+            grid[tuple(cell.axes.get(axis, "") for axis in down)][cell.axes.get(across, "")] = entry
+        rows = [
+            [*(Entry(text_of(label)) for label in labels), *(row.get(c) or Entry("-", "faint") for c in columns)]
+            for labels, row in grid.items()
+        ]
+        yield Block("h3", title)
+        yield from _table([*down, *(describe({across: c}) if across else "status" for c in columns)], rows, most)
+
+
+def _rankings(rankings: Sequence[Ranking], most: int) -> Iterator[Block]:
+    for ranking in rankings:
+        yield from ranking_table(ranking, most)
+    if rankings:
+        yield Block(
+            "faint",
+            "A figure is the geometric mean of its runs. Ratios pair the runs of one round, and their intervals "
+            "allow for the number of comparisons: all of them hold together with at least 95% confidence. "
+            "Same means within 1%, and unclear that more repeats are needed to tell.",
+        )
+
+
+def _effects(findings: Findings, most: int) -> Iterator[Block]:
+    headings = ["axis", "from", "to", ">ratio", ">interval", "verdict", ">pairs of cells", ">their ratios"]
+    for ranking in findings.rankings[:most]:
+        rows = [
+            [
+                *(Entry(text_of(each)) for each in (effect.axis, effect.a, effect.b)),
+                *_comparison(effect.comparison),
+                Entry(str(effect.pairs)),
+                Entry(f"{effect.least:.3f} to {effect.most:.3f}" if effect.pairs > 1 else units.UNKNOWN),
+            ]
+            for effect in ranking.effects
+            if effect.axis != "log"
+        ]
+        if rows:
+            yield Block("h3", f"{ranking.title}: {ranking.metric}")
+            yield from _table(headings, rows, most)
+    if any(tally.working < tally.ran > 1 for tally in findings.tallies):
+        rows = [
+            [*map(Entry, (tally.workload, tally.axis, text_of(tally.value), f"{tally.working} of {tally.ran}"))]
+            for tally in findings.tallies
+            if tally.axis != "log"
+        ]
+        yield Block("h3", "On whether a cell works")
+        yield from _table(["workload", "axis", "value", ">cells that work"], rows, most)
+
+
+def _extended(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
+    def row(cell: CellReport, step: StepReport) -> list[Entry]:
+        figures = "; ".join(f"{name}: {rounded(f.mean)} {f.unit}".strip() for name, f in step.metrics.items())
+        peaks = [f"{value:.0f} {unit}" for value, unit in ((step.peak_celsius, "C"), (step.peak_watts, "W")) if value]
+        status = Entry(step.failure_class or "ok", f"status {step.status}", step.log)
+        details = (figures, ", ".join(peaks), ", ".join(step.throttled))
+        return [Entry(str(cell)), Entry(step.name), status, *(Entry(text or units.UNKNOWN) for text in details)]
+
+    rows = [row(cell, step) for cell in cells for step in cell.extended]
+    yield from _table(["cell", "step", "status", "figures, from one run", "peak", "throttled by"], rows, most)
+
+
+def _cause(cause: Cause, most: int) -> Iterator[Block]:
+    count = len(cause.cases)
+    yield Block("h3", f"{cause.failure_class}: {count:,} {'cell' if count == 1 else 'cells'}")
+    shared = f"All of these have {describe(cause.shared)}." if cause.shared else ""
+    if text := f"{cause.cause} {shared}".strip():
+        yield Block("text", text)
+    if cause.advice:
+        yield Block("text", f"What to try: {cause.advice}")
+    rows = [[Entry(c.cell), Entry(c.stage, link=c.log), Entry(c.line, "code")] for c in cause.cases[:most]]
+    yield from _table(["cell", "stage", "log line"], rows, most, count)
+
+
+def _analysis(text: str | None) -> Iterator[Block]:
+    if text:
+        yield Block("faint", "A language model wrote this from a brief of the evidence. Nothing has checked it.")
+        yield Block("quote", text)
+
+
+def _environments(findings: Findings) -> Iterator[Block]:
+    for environment in findings.environments:
+        facts = {name: value for name, value in environment.facts().items() if value != NONE}
+        rows = [[Entry(name), Entry(value)] for name, value in {"Recorded": environment.recorded, **facts}.items()]
+        yield Block("table", headings=["Environment", environment.id], rows=rows)
+
+
+def _software(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
+    users: dict[tuple[str, str], list[CellReport]] = defaultdict(list)
+    for cell in cells:
+        for name, value in (cell.made_of | cell.facts).items():
+            if name not in ("text", "audio_s", "build_number"):
+                users[name, value].append(cell)
+
+    def who(group: list[CellReport]) -> str:
+        first = {"workload": group[0].workload, **group[0].axes}
+        shared = {k: v for k, v in first.items() if all(c.axes.get(k, c.workload) == v for c in group)}
+        return "all" if len(group) == len(cells) else f"{len(group)}: {describe(shared) or 'various'}"
+
+    rows = [[Entry(name), Entry(value, "code"), Entry(who(group))] for (name, value), group in sorted(users.items())]
+    yield from _table(["image, file or fact", "id, SHA-256 or value", "cells"], rows, most)
