@@ -15,17 +15,23 @@ __all__ = [
     "analyze",
     "apply",
     "asm",
+    "build_experiment",
     "demo",
     "diff_asm",
     "doctor",
     "extract_code",
+    "import_logs",
     "list_gemms",
     "list_kernels",
     "list_metrics",
     "merge_logic",
+    "new_experiment",
     "open_capture",
     "optimize",
+    "plan_experiment",
     "record",
+    "report_experiment",
+    "run_experiment",
     "tune_gemms",
     "tune_hipblaslt",
     "tune_tensile",
@@ -38,6 +44,14 @@ if TYPE_CHECKING:
     from kernelscope.api.asm import asm, diff_asm
     from kernelscope.api.demo import demo
     from kernelscope.api.doctor import doctor
+    from kernelscope.api.experiment import (
+        build_experiment,
+        import_logs,
+        new_experiment,
+        plan_experiment,
+        report_experiment,
+        run_experiment,
+    )
     from kernelscope.api.gemm_list import list_gemms
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.api.gemm_tensile import tune_tensile
@@ -70,6 +84,12 @@ else:
         "demo": "api.demo",
         "diff_asm": "api.asm",
         "doctor": "api.doctor",
+        "build_experiment": "api.experiment",
+        "import_logs": "api.experiment",
+        "new_experiment": "api.experiment",
+        "plan_experiment": "api.experiment",
+        "report_experiment": "api.experiment",
+        "run_experiment": "api.experiment",
         "extract_code": "api.kernels",
         "list_gemms": "api.gemm_list",
         "list_kernels": "api.kernels",

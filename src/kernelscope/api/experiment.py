@@ -81,8 +81,12 @@ def plan_experiment(folder: StrPath, *, cells: Sequence[str] = ()) -> Plan:
         )
         for cell in chosen
     ]
-    builds = {cell.image: str(command) for cell, runtime in images(chosen) if (command := making(cell, runtime))}
-    return Plan(folder=str(experiment.folder), repeats=experiment.design.repeats, builds=builds, cells=planned)
+    builds = {
+        cell.image: str(command) for cell, runtime in images(chosen) if (command := making(cell, runtime))
+    }
+    return Plan(
+        folder=str(experiment.folder), repeats=experiment.design.repeats, builds=builds, cells=planned
+    )
 
 
 def build_experiment(
@@ -177,7 +181,11 @@ def import_logs(
 
 
 def _choose(experiment: Experiment, wanted: Sequence[str]) -> list[Cell]:
-    ids = {cell.id for each in ([wanted] if isinstance(wanted, str) else wanted) for cell in experiment.select(each)}
+    ids = {
+        cell.id
+        for each in ([wanted] if isinstance(wanted, str) else wanted)
+        for cell in experiment.select(each)
+    }
     return [cell for cell in experiment.cells if cell.id in ids or not wanted]
 
 

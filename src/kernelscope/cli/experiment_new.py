@@ -22,4 +22,6 @@ def run(args: Namespace) -> None:
     if args.json:
         print_json({"folder": folder})
     else:
-        print(f"Made {folder}\nEdit its experiment.toml, then: kernelscope experiment run {shlex.quote(str(folder))}")
+        print(
+            f"Made {folder}\nEdit its experiment.toml, then: kernelscope experiment run {shlex.quote(str(folder))}"
+        )

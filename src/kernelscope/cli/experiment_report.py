@@ -20,7 +20,9 @@ def register(commands: Subcommands) -> None:
 def add_analyst(parser: Parser) -> None:
     """Add --analyst."""
     parser.add_argument(
-        "--analyst", metavar="CMD", help="pipe a brief to this language model's command line, and add its answer"
+        "--analyst",
+        metavar="CMD",
+        help="pipe a brief to this language model's command line, and add its answer",
     )
 
 

@@ -37,7 +37,9 @@ def add_choices(parser: Parser, cells: str) -> None:
 def ending_cleanly() -> Iterator[None]:
     """Treat `kill` and a closed terminal like Ctrl-C, which takes the run in flight along."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    numbers = [
+        n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL
+    ]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)
     try:

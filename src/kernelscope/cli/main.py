@@ -28,9 +28,15 @@ COMMANDS = (
     "gemm_tune",
     "gemm_tensile",
     "gemm_merge",
+    "experiment_new",
+    "experiment_build",
+    "experiment_run",
+    "experiment_report",
+    "experiment_import",
 )
 GROUPS = {
     "gemm": "list and tune matrix products",
+    "experiment": "find which software stack works on this machine, and which is fastest",
 }
 
 

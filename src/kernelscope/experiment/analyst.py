@@ -57,7 +57,9 @@ def kept_answer(folder: Path, brief: Callable[[], str]) -> str | None:
     if not path.is_file():
         return None
     answer = _FORMAT.read(path)
-    return answer.text if answer.brief == _hash(brief()) else f"(Written for earlier results.)\n\n{answer.text}"
+    return (
+        answer.text if answer.brief == _hash(brief()) else f"(Written for earlier results.)\n\n{answer.text}"
+    )
 
 
 def _hash(brief: str) -> str:

@@ -98,7 +98,9 @@ class Axes:
                     continue
                 said = f"`{where}` has {{{name}}}, which no axis fills."
                 if not _FREE_TEXT.search(where) or get_close_matches(name, self._names, cutoff=0.7):
-                    raise InputError(f"{said} {suggest(name, self._names)} For the text itself, double the braces")
+                    raise InputError(
+                        f"{said} {suggest(name, self._names)} For the text itself, double the braces"
+                    )
                 _log.warning(f"{said} It stays as it is; double the braces to say that you mean this")
 
 

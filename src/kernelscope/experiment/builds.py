@@ -43,7 +43,9 @@ def making(cell: Cell, runtime: Runtime) -> Launch | None:
     if not cell.build:
         return runtime.fetch(cell)
     file = _containerfile(cell)
-    return runtime.build(cell, file, locate(cell.folder, cell.build.context) if cell.build.context else file.parent)
+    return runtime.build(
+        cell, file, locate(cell.folder, cell.build.context) if cell.build.context else file.parent
+    )
 
 
 def build_images(
@@ -92,8 +94,12 @@ def _containerfile(cell: Cell) -> Path:
 def _outcome(experiment: Experiment, cell: Cell, ending: Ending) -> Outcome:
     if ending.code == 0:
         return Outcome("ok")
-    found = judge(ending.text, Reading(), experiment.signatures, exit_code=ending.code, timed_out=ending.timed_out)
+    found = judge(
+        ending.text, Reading(), experiment.signatures, exit_code=ending.code, timed_out=ending.timed_out
+    )
     theirs = {row.name for row in experiment.spec.signature}
     if found.failure and found.failure.name in {"timeout", "disk_full", "build_failed", *theirs}:
         return Outcome("failed", found.failure)
-    return Outcome("failed", Failure("build_failed" if cell.build else "image_missing", last_line(ending.text)))
+    return Outcome(
+        "failed", Failure("build_failed" if cell.build else "image_missing", last_line(ending.text))
+    )

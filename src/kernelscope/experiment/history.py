@@ -91,6 +91,7 @@ def metric_names(metrics: Sequence[Metric]) -> list[str]:
     if len(alike) == len(metrics):
         return list(alike)
     varied = {
-        test: [key for key in rows[0] if len({row.get(key) for row in rows}) > 1] for test, rows in alike.items()
+        test: [key for key in rows[0] if len({row.get(key) for row in rows}) > 1]
+        for test, rows in alike.items()
     }
     return [", ".join([m.test, *(f"{key}={m.settings.get(key)}" for key in varied[m.test])]) for m in metrics]

@@ -82,7 +82,9 @@ def import_all(paths: Sequence[Path], signatures: Signatures, meant: Meant) -> I
     design = Design(separate=["model"])
     name = paths[0].resolve().name if len(paths) == 1 else "Imported logs"
     return Imported(
-        results=results, machines=machines, findings=gather(name, list(points.values()), design, history, signatures)
+        results=results,
+        machines=machines,
+        findings=gather(name, list(points.values()), design, history, signatures),
     )
 
 
@@ -108,7 +110,9 @@ def _is_stderr(file: Path) -> bool:
 
 def _sibling(file: Path, *, stderr: bool) -> Path | None:
     suffixes = (suffix for suffix in _SUFFIXES if (suffix in _STDERR) == stderr)
-    candidates = (file.with_name(_plain(file).stem + suffix + packed) for suffix in suffixes for packed in ("", ".gz"))
+    candidates = (
+        file.with_name(_plain(file).stem + suffix + packed) for suffix in suffixes for packed in ("", ".gz")
+    )
     return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
@@ -169,7 +173,13 @@ def _environment_of(file: Path) -> Environment:
 
 
 def _enter(
-    file: Path, name: str, tool: str | None, outcome: Outcome, place: str, points: dict[str, Point], history: History
+    file: Path,
+    name: str,
+    tool: str | None,
+    outcome: Outcome,
+    place: str,
+    points: dict[str, Point],
+    history: History,
 ) -> None:
     axes: dict[str, Label]
     if parts := _NAME.fullmatch(file.name):

@@ -166,14 +166,18 @@ def load_experiment(path: Path) -> Experiment:
     table, shared = read_toml(folder / FILE), user_signatures()
     try:
         if isinstance(table.get("version"), int) and table["version"] > VERSION:
-            raise InputError(f"`version` is {table['version']}, and we read up to {VERSION}. Upgrade kernelscope")
+            raise InputError(
+                f"`version` is {table['version']}, and we read up to {VERSION}. Upgrade kernelscope"
+            )
         spec = convert(table, Spec)
         axes = Axes(spec.axes)
         for axis in spec.separate:
             axes.check_name(axis, "separate")
         baseline = axes.selector(spec.baseline, "baseline")
         design = Design(spec.repeats, spec.precision, spec.seed, baseline, spec.separate)
-        return Experiment(folder, spec, design, _cells(folder, spec, axes), Signatures(spec.signature + shared))
+        return Experiment(
+            folder, spec, design, _cells(folder, spec, axes), Signatures(spec.signature + shared)
+        )
     except InputError as error:
         raise InputError(f"{folder / FILE}: {error}") from None
 
@@ -261,9 +265,19 @@ def _workload_cells(
         # A longer limit, or more extended steps, leave the results so far as good as they were.
         settings = {k: v for k, v in msgspec.to_builtins(job).items() if k not in ("timeout", "extended")}
         id = digest([kind, labels, settings, msgspec.to_builtins(how), msgspec.to_builtins(made)])
-        yield Cell(id, job.name, labels, folder, job, how, made if made and made.file and how.runtime != "host" else None)
+        yield Cell(
+            id,
+            job.name,
+            labels,
+            folder,
+            job,
+            how,
+            made if made and made.file and how.runtime != "host" else None,
+        )
 
 
 def _overlay(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    both = {k: shared[k] | v for k, v in own.items() if isinstance(v, dict) and isinstance(shared.get(k), dict)}
+    both = {
+        k: shared[k] | v for k, v in own.items() if isinstance(v, dict) and isinstance(shared.get(k), dict)
+    }
     return shared | own | both

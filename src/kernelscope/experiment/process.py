@@ -44,7 +44,13 @@ def execute(
     pipe, env, began = subprocess.PIPE, launch.env | {MARK: owner}, time.monotonic()
     try:
         process = start(
-            launch.argv, env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, new_session=True
+            launch.argv,
+            env=env,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            new_session=True,
         )
     except InputError as error:
         both.add(f"{error}\n".encode())
@@ -77,7 +83,9 @@ def kill_marked(owner: str, *, session: int | None = None, spared: Set[int] = fr
         doomed = {pid for pid in family if pid in doomed or mark in b"\0" + _proc(pid, "environ")}
         while True:
             sessions |= {pid for pid in doomed if family[pid][1] == pid}
-            kin_of_doomed = {pid for pid, (parent, led) in family.items() if parent in doomed or led in sessions}
+            kin_of_doomed = {
+                pid for pid, (parent, led) in family.items() if parent in doomed or led in sessions
+            }
             if kin_of_doomed <= doomed:
                 break
             doomed |= kin_of_doomed
@@ -86,7 +94,9 @@ def kill_marked(owner: str, *, session: int | None = None, spared: Set[int] = fr
         time.sleep(0.002)
 
 
-def _follow(pid: int, sinks: dict[int, tuple[Output, ...]], deadline: float, watch: Callable[[], None]) -> bool:
+def _follow(
+    pid: int, sinks: dict[int, tuple[Output, ...]], deadline: float, watch: Callable[[], None]
+) -> bool:
     # The pipes do not tell when a command ends: it may close them, or a child may keep them open.
     ended, teller = os.pipe()
     threading.Thread(target=_close_at_exit, args=(pid, teller), daemon=True).start()

@@ -101,8 +101,12 @@ class Runner:
         found = []
         for cell in (cell for cell in cells if not self.history.failed_build(cell)):
             runs = self.history.runs(self._environment.id, cell.id)
-            ran = [(runs[key], step) for step in cell.steps for key in runs if key[:2] == (step.stage, step.name)]
-            changes = [c for run, step in ran for c in differences(run.made_of, self._ingredients.of(cell, step))]
+            ran = [
+                (runs[key], step) for step in cell.steps for key in runs if key[:2] == (step.stage, step.name)
+            ]
+            changes = [
+                c for run, step in ran for c in differences(run.made_of, self._ingredients.of(cell, step))
+            ]
             if changes and bench_figures(runs) and not accept_changes:
                 raise InputError(
                     f"since {cell} ran, {'; '.join(dict.fromkeys(changes))}. "
@@ -182,10 +186,17 @@ class Runner:
         if ending.code != 0:
             # So that `experiment import` can tell, too.
             log.write(f"\nfailed ({'timeout' if ending.timed_out else f'exit {ending.code}'})\n".encode())
-        reading = cell.job.read(step, ending.stdout, ending.text, ending.seconds if ending.code == 0 else None)
+        reading = cell.job.read(
+            step, ending.stdout, ending.text, ending.seconds if ending.code == 0 else None
+        )
         signatures = self.experiment.signatures
         outcome = judge(
-            ending.text, reading, signatures, exit_code=ending.code, timed_out=ending.timed_out, meant=cell.meant
+            ending.text,
+            reading,
+            signatures,
+            exit_code=ending.code,
+            timed_out=ending.timed_out,
+            meant=cell.meant,
         )
         return ending, outcome, str(command)
 

@@ -16,7 +16,9 @@ TEMPLATES = Path(__file__).parent / "templates"
 def create(name: str, template: str, parent: Path) -> Path:
     """Make `parent`/YYYY-MM-DD_`name` from a template, with the Containerfiles that the template names."""
     if not re.fullmatch(r"\w[\w .+-]{0,99}", name) or len(name.encode()) > 200:
-        raise InputError(f"{name!r} cannot name an experiment: use up to 100 letters, digits, spaces and ._+-")
+        raise InputError(
+            f"{name!r} cannot name an experiment: use up to 100 letters, digits, spaces and ._+-"
+        )
     known = sorted(path.stem for path in TEMPLATES.glob("*.toml"))
     if template not in known:
         raise InputError(f"there is no template `{template}`. {suggest(template, known)}")

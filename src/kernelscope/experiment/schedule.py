@@ -40,7 +40,9 @@ class Schedule:
                 yield from (task for task in self.bench(block, repeat) if task.cell.id in ids)
         yield from (task for task in self.extended() if task.cell.id in ids)
 
-    def share(self, cells: Sequence[Cell], rounds: Iterable[tuple[str, int]], *, extended: bool) -> Iterator[Task]:
+    def share(
+        self, cells: Sequence[Cell], rounds: Iterable[tuple[str, int]], *, extended: bool
+    ) -> Iterator[Task]:
         """List a Slurm job's part. Its cells are checked first, if no node like this one has checked them."""
         ids = {cell.id for cell in cells}
         yield from () if extended else self.simple(cells)
@@ -111,7 +113,9 @@ class Schedule:
 
     def _contests(self, block: str) -> list[Contest]:
         cells = self.blocks[block]
-        return contests(cells, {cell.id: self._runs(cell) for cell in cells}, self._design, 1 / len(self.blocks))
+        return contests(
+            cells, {cell.id: self._runs(cell) for cell in cells}, self._design, 1 / len(self.blocks)
+        )
 
     def _runs(self, cell: Cell) -> Runs:
         return self._history.runs(self._environment, cell.id)
@@ -127,5 +131,7 @@ class Schedule:
         runs = self._runs(cell)
         failed = {at for (stage, _, at), run in runs.items() if stage == "bench" and run.outcome.failure}
         simple = runs.get(("simple", "simple", 0))
-        streak = any(failed.issuperset(range(at - FAILURES_IN_A_ROW + 1, at + 1)) for at in failed if at < repeat)
+        streak = any(
+            failed.issuperset(range(at - FAILURES_IN_A_ROW + 1, at + 1)) for at in failed if at < repeat
+        )
         return streak or bool(simple and simple.outcome.failure)

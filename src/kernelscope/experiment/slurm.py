@@ -51,7 +51,11 @@ def run_on_slurm(
     while shares:
         _submit(experiment, shares, progress, accept_changes)
         known, history = _extent(history), History.read(experiment.folder)
-        if _extent(history) == known and not shares[0].extended and _next_wave(experiment, cells, history) == shares:
+        if (
+            _extent(history) == known
+            and not shares[0].extended
+            and _next_wave(experiment, cells, history) == shares
+        ):
             raise KernelscopeError(
                 f"the Slurm jobs ended without a result. Read {experiment.folder / LOGS / 'slurm'}, "
                 "and check `minutes` under [slurm]"
@@ -121,7 +125,9 @@ def _next_wave(experiment: Experiment, cells: Sequence[Cell], history: History) 
         rounds += [(block, repeat) for repeat in left]
     if rounds:
         parts = [rounds[at::jobs] for at in range(min(jobs, len(rounds)))]
-        return [Share(sorted(ids & {c.id for block, _ in part for c in blocks[block]}), part) for part in parts]
+        return [
+            Share(sorted(ids & {c.id for block, _ in part for c in blocks[block]}), part) for part in parts
+        ]
     extended = sorted(ids & {task.cell.id for each in schedules for task in each.extended()})
     return [Share(extended[at::jobs], extended=True) for at in range(min(jobs, len(extended)))]
 
@@ -143,7 +149,9 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
     logging.getLogger("submitit").setLevel(logging.ERROR)
     try:
         with executor.batch():
-            jobs: list[Any] = [executor.submit(work, experiment.folder, each, accept_changes) for each in shares]
+            jobs: list[Any] = [
+                executor.submit(work, experiment.folder, each, accept_changes) for each in shares
+            ]
     except submitit.core.utils.FailedJobError as error:
         raise KernelscopeError(f"sbatch refused the jobs: {error}. Check [slurm]") from None
     stage = "extended" if shares[0].extended else "bench" if shares[0].rounds else "simple"

@@ -116,7 +116,11 @@ class Contest:
         count = math.comb(len(self.points), 2) + sum(len(each.pairs) > 1 for each in self.contrasts)
         repeats = self.design.repeats
         is_early = self.design.precision and max(map(len, self.values.values())) < repeats
-        return self.share * (_EARLY_RISK / max(1, repeats - FEWEST_REPEATS) if is_early else _RISK) / max(1, count)
+        return (
+            self.share
+            * (_EARLY_RISK / max(1, repeats - FEWEST_REPEATS) if is_early else _RISK)
+            / max(1, count)
+        )
 
     @cached_property
     def _pooled(self) -> tuple[float, int] | None:

@@ -51,9 +51,14 @@ def brief(findings: Findings) -> str:
     for most in (30, 10, 5):
         lines = [_TASK, f"The question: {findings.question or findings.name}"]
         for block in outline(evidence, most, most):
-            rows = [[h.removeprefix(">") for h in block.headings], *([e.text for e in row] for row in block.rows)]
+            rows = [
+                [h.removeprefix(">") for h in block.headings],
+                *([e.text for e in row] for row in block.rows),
+            ]
             mark = {"h2": "# ", "h3": "## "}.get(block.kind, "")
-            lines += ["|".join(text[:200] for text in row) for row in rows] if block.rows else [mark + block.text]
+            lines += (
+                ["|".join(text[:200] for text in row) for row in rows] if block.rows else [mark + block.text]
+            )
         if len(text := "\n".join(lines)) < _LONGEST_BRIEF:
             break
     return text[:_LONGEST_BRIEF] + "\n"

@@ -84,7 +84,9 @@ def _table(headings: Sequence[str], rows: list[list[Entry]], most: int, count: i
     if rows:
         yield Block("table", headings=headings, rows=rows[:most])
     if (count := count or len(rows)) > most:
-        yield Block("faint", f"These are {most:,} of {count:,} rows. `experiment report --json` has them all.")
+        yield Block(
+            "faint", f"These are {most:,} of {count:,} rows. `experiment report --json` has them all."
+        )
 
 
 def _interval(figure: Figure) -> str:
@@ -119,11 +121,16 @@ def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
             entry = Entry(word or cell.failure_class or "ok", f"status {cell.status}", cell.log)
             grid[tuple(cell.axes.get(axis, "") for axis in down)][cell.axes.get(across, "")] = entry
         rows = [
-            [*(Entry(text_of(label)) for label in labels), *(row.get(c) or Entry("-", "faint") for c in columns)]
+            [
+                *(Entry(text_of(label)) for label in labels),
+                *(row.get(c) or Entry("-", "faint") for c in columns),
+            ]
             for labels, row in grid.items()
         ]
         yield Block("h3", title)
-        yield from _table([*down, *(describe({across: c}) if across else "status" for c in columns)], rows, most)
+        yield from _table(
+            [*down, *(describe({across: c}) if across else "status" for c in columns)], rows, most
+        )
 
 
 def _rankings(rankings: Sequence[Ranking], most: int) -> Iterator[Block]:
@@ -156,7 +163,12 @@ def _effects(findings: Findings, most: int) -> Iterator[Block]:
             yield from _table(headings, rows, most)
     if any(tally.working < tally.ran > 1 for tally in findings.tallies):
         rows = [
-            [*map(Entry, (tally.workload, tally.axis, text_of(tally.value), f"{tally.working} of {tally.ran}"))]
+            [
+                *map(
+                    Entry,
+                    (tally.workload, tally.axis, text_of(tally.value), f"{tally.working} of {tally.ran}"),
+                )
+            ]
             for tally in findings.tallies
             if tally.axis != "log"
         ]
@@ -167,10 +179,19 @@ def _effects(findings: Findings, most: int) -> Iterator[Block]:
 def _extended(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
     def row(cell: CellReport, step: StepReport) -> list[Entry]:
         figures = "; ".join(f"{name}: {rounded(f.mean)} {f.unit}".strip() for name, f in step.metrics.items())
-        peaks = [f"{value:.0f} {unit}" for value, unit in ((step.peak_celsius, "C"), (step.peak_watts, "W")) if value]
+        peaks = [
+            f"{value:.0f} {unit}"
+            for value, unit in ((step.peak_celsius, "C"), (step.peak_watts, "W"))
+            if value
+        ]
         status = Entry(step.failure_class or "ok", f"status {step.status}", step.log)
         details = (figures, ", ".join(peaks), ", ".join(step.throttled))
-        return [Entry(str(cell)), Entry(step.name), status, *(Entry(text or units.UNKNOWN) for text in details)]
+        return [
+            Entry(str(cell)),
+            Entry(step.name),
+            status,
+            *(Entry(text or units.UNKNOWN) for text in details),
+        ]
 
     rows = [row(cell, step) for cell in cells for step in cell.extended]
     yield from _table(["cell", "step", "status", "figures, from one run", "peak", "throttled by"], rows, most)
@@ -190,14 +211,18 @@ def _cause(cause: Cause, most: int) -> Iterator[Block]:
 
 def _analysis(text: str | None) -> Iterator[Block]:
     if text:
-        yield Block("faint", "A language model wrote this from a brief of the evidence. Nothing has checked it.")
+        yield Block(
+            "faint", "A language model wrote this from a brief of the evidence. Nothing has checked it."
+        )
         yield Block("quote", text)
 
 
 def _environments(findings: Findings) -> Iterator[Block]:
     for environment in findings.environments:
         facts = {name: value for name, value in environment.facts().items() if value != NONE}
-        rows = [[Entry(name), Entry(value)] for name, value in {"Recorded": environment.recorded, **facts}.items()]
+        rows = [
+            [Entry(name), Entry(value)] for name, value in {"Recorded": environment.recorded, **facts}.items()
+        ]
         yield Block("table", headings=["Environment", environment.id], rows=rows)
 
 
@@ -213,5 +238,8 @@ def _software(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
         shared = {k: v for k, v in first.items() if all(c.axes.get(k, c.workload) == v for c in group)}
         return "all" if len(group) == len(cells) else f"{len(group)}: {describe(shared) or 'various'}"
 
-    rows = [[Entry(name), Entry(value, "code"), Entry(who(group))] for (name, value), group in sorted(users.items())]
+    rows = [
+        [Entry(name), Entry(value, "code"), Entry(who(group))]
+        for (name, value), group in sorted(users.items())
+    ]
     yield from _table(["image, file or fact", "id, SHA-256 or value", "cells"], rows, most)

@@ -29,7 +29,9 @@ def anomalies(
     ]
     notes = []
     for kind in map(list, kinds):
-        notes += kind[:_SHOWN] + ([f"There are {len(kind) - _SHOWN:,} more like these."] if kind[_SHOWN:] else [])
+        notes += kind[:_SHOWN] + (
+            [f"There are {len(kind) - _SHOWN:,} more like these."] if kind[_SHOWN:] else []
+        )
     return notes
 
 
@@ -70,7 +72,9 @@ def _troubles(run: Result, signatures: Signatures) -> Iterator[str]:
 def _out_of_turn(cells: Sequence[CellReport], history: History) -> Iterator[str]:
     spans = defaultdict(list)
     for cell in cells:
-        times = [run.started for run in history.runs(cell.environment, cell.id).values() if run.stage == "bench"]
+        times = [
+            run.started for run in history.runs(cell.environment, cell.id).values() if run.stage == "bench"
+        ]
         if cell.status == "ok" and len(times) > 1:
             spans[cell.environment, cell.workload].append((cell, min(times), max(times)))
     for rivals in spans.values():
@@ -108,6 +112,9 @@ def _fading(cells: Sequence[CellReport]) -> Iterator[str]:
         for step in cell.extended:
             for name, figure in step.metrics.items() if step.name == "stress" else ():
                 if (third := len(figure.samples) // 3) and min(figure.samples) > 0:
-                    move = statistics.median(figure.samples[-third:]) / statistics.median(figure.samples[:third]) - 1
+                    move = (
+                        statistics.median(figure.samples[-third:]) / statistics.median(figure.samples[:third])
+                        - 1
+                    )
                     if (-move if figure.better == "higher" else move) > _NOTICEABLE:
                         yield f"{cell} faded under stress: {name} moved by {move:+.0%} from its first third to its last."

@@ -20,7 +20,9 @@ def causes(cells: Sequence[CellReport], history: History, signatures: Signatures
         row, common = signatures.explain(name), _common([cell for cell, _ in pairs])
         shared = {axis: label for axis, label in common.items() if axis not in everywhere and len(pairs) > 1}
         cases = [case for _, case in pairs]
-        groups.append(Cause(failure_class=name, cause=row.cause, advice=row.advice, shared=shared, cases=cases))
+        groups.append(
+            Cause(failure_class=name, cause=row.cause, advice=row.advice, shared=shared, cases=cases)
+        )
     return groups
 
 

@@ -52,7 +52,12 @@ def figure(metrics: list[Metric]) -> Figure:
     interval = estimate(samples)
     low, high = (interval.low, interval.high) if interval else (None, None)
     return Figure(
-        samples=samples, mean=mean(samples), low=low, high=high, unit=metrics[0].unit, better=metrics[0].better
+        samples=samples,
+        mean=mean(samples),
+        low=low,
+        high=high,
+        unit=metrics[0].unit,
+        better=metrics[0].better,
     )
 
 

@@ -28,7 +28,9 @@ def conclude(findings: Findings) -> list[str]:
     for tally in findings.tallies:
         if not tally.working and tally.ran > 1 and counts["ok"]:
             hopeless[tally.workload].append(f"{tally.axis}={text_of(tally.value)}")
-    lines += [f"No cell of {workload} works with {_some(values, 'or')}." for workload, values in hopeless.items()]
+    lines += [
+        f"No cell of {workload} works with {_some(values, 'or')}." for workload, values in hopeless.items()
+    ]
     for cause in findings.failures[:1]:
         where = f"{len(cause.cases):,} cells" if cause.cases[1:] else cause.cases[0].cell
         lead = "The commonest failure" if findings.failures[1:] else "The only kind of failure"

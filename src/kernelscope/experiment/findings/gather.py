@@ -28,11 +28,15 @@ def findings_of(experiment: Experiment, history: History) -> Findings:
     return findings
 
 
-def gather(name: str, points: Sequence[Point], design: Design, history: History, signatures: Signatures) -> Findings:
+def gather(
+    name: str, points: Sequence[Point], design: Design, history: History, signatures: Signatures
+) -> Findings:
     """Judge any points by their results."""
     environments = history.used()
     places = [environment.id for environment in environments] or [""]
-    blocks, cells, everything, pairs, rankings, worse = design.blocks(points), [], [], [], [], []
+    blocks, everything, pairs, rankings = design.blocks(points), [], [], []
+    cells: list[CellReport] = []
+    worse: list[str] = []
     for place in places:
         # On a cluster, a kind of node may never have met a cell.
         here = [p for p in points if history.runs(place, p.id) or _is_nowhere(p, place, places, history)]
@@ -107,5 +111,7 @@ def _ranking(contest: Contest, title: str, reports: Mapping[str, CellReport]) ->
         if found := contest.compare(each.pairs):
             ratios = [contest.means[b.id] / (contest.means[a.id] or 1) for a, b in each.pairs]
             spread = {"least": min(ratios), "most": max(ratios)}
-            effects.append(Effect(axis=each.axis, a=each.a, b=each.b, comparison=found, pairs=len(ratios), **spread))
+            effects.append(
+                Effect(axis=each.axis, a=each.a, b=each.b, comparison=found, pairs=len(ratios), **spread)
+            )
     return Ranking(title=title, metric=contest.metric, places=places, effects=effects)

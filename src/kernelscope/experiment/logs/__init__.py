@@ -3,7 +3,12 @@
 from kernelscope.experiment.logs import gemm_text, llama_bench, pytorch, whisper
 from kernelscope.experiment.outcome import Reading
 
-_READERS = {"llama": llama_bench.read, "whisper": whisper.read, "pytorch": pytorch.read, "gemm": gemm_text.read}
+_READERS = {
+    "llama": llama_bench.read,
+    "whisper": whisper.read,
+    "pytorch": pytorch.read,
+    "gemm": gemm_text.read,
+}
 
 
 def read_any(text: str) -> tuple[str, Reading] | None:

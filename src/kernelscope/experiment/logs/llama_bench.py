@@ -116,7 +116,9 @@ def _from_records(records: list[dict[str, Any]]) -> Reading:
 
 
 def _test(record: dict[str, Any]) -> str:
-    prompt, generated, depth = (int(number(record.get(f"n_{key}")) or 0) for key in ("prompt", "gen", "depth"))
+    prompt, generated, depth = (
+        int(number(record.get(f"n_{key}")) or 0) for key in ("prompt", "gen", "depth")
+    )
     parts = [f"{kind}{count}" for kind, count in (("pp", prompt), ("tg", generated)) if count]
     return "+".join(parts) + (f" @ d{depth}" if depth else "")
 

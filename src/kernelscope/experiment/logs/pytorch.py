@@ -19,7 +19,10 @@ def read(text: str) -> Reading | None:
             reading.metrics.append(Metric(str(record["test"]), value, str(record["unit"])))
         elif "pytorch_version" in record and (value := number(record.get("tflops"))) is not None:
             reading.metrics.append(Metric(f"gemm {record.get('matrix_size', '')}".strip(), value, "TFLOPS"))
-            reading.facts |= {"torch": str(record["pytorch_version"]), "device": str(record.get("device_name"))}
+            reading.facts |= {
+                "torch": str(record["pytorch_version"]),
+                "device": str(record.get("device_name")),
+            }
         elif "device" in record and version:
             reading.facts |= {key: str(value) for key, value in record.items() if value is not None}
     if not reading.facts:

@@ -104,9 +104,13 @@ def probe(root: Path = Path("/")) -> Environment:
         "Memory Configuration": {
             "GTT bytes": read(f"{amdgpu}/mem_info_gtt_total"),
             **{f"amdgpu.{k}": read(f"sys/module/amdgpu/parameters/{k}") for k in ("gttsize", "gartsize")},
-            **{f"ttm.{k}": read(f"sys/module/*ttm/parameters/{k}") for k in ("pages_limit", "page_pool_size")},
+            **{
+                f"ttm.{k}": read(f"sys/module/*ttm/parameters/{k}") for k in ("pages_limit", "page_pool_size")
+            },
         },
-        "Container Runtime": {name: found.result().strip().partition("\n")[0] for name, found in runtimes.items()},
+        "Container Runtime": {
+            name: found.result().strip().partition("\n")[0] for name, found in runtimes.items()
+        },
     }
     sections = {title: {k: v or NONE for k, v in facts.items()} for title, facts in sections.items()}
     return Environment(digest(sections), datetime.now().astimezone().isoformat(timespec="seconds"), sections)
@@ -127,11 +131,17 @@ def public_parameters(command_line: str) -> str:
 def _cards(tool: str) -> str:
     reader, arguments = TOOLS[tool]
     cards = [str(card) for card in reader(_ask(tool, *arguments.split()))]
-    return "; ".join(card if (n := cards.count(card)) == 1 else f"{n} x {card}" for card in dict.fromkeys(cards))
+    return "; ".join(
+        card if (n := cards.count(card)) == 1 else f"{n} x {card}" for card in dict.fromkeys(cards)
+    )
 
 
 def _firmware() -> str:
-    said = _ask("dpkg-query", "-W", *_FIRMWARE) + _ask("rpm", "-q", *_FIRMWARE) + _ask("pacman", "-Q", *_FIRMWARE)
+    said = (
+        _ask("dpkg-query", "-W", *_FIRMWARE)
+        + _ask("rpm", "-q", *_FIRMWARE)
+        + _ask("pacman", "-Q", *_FIRMWARE)
+    )
     return "; ".join(" ".join(line.split()) for line in said.splitlines() if re.search(r"\d", line))
 
 

@@ -58,10 +58,14 @@ def nvidia_smi(text: str) -> list[Card]:
 def rocm_smi(text: str) -> list[Card]:
     """Read `rocm-smi --json`, whose keys change case between releases."""
     try:
-        whole = msgspec.json.decode(text[text.find("{") : text.rfind("}") + 1], type=dict[str, dict[str, object]])
+        whole = msgspec.json.decode(
+            text[text.find("{") : text.rfind("}") + 1], type=dict[str, dict[str, object]]
+        )
     except (msgspec.DecodeError, RecursionError):
         return []
-    parts = {name: {key.lower(): _known(value) for key, value in part.items()} for name, part in whole.items()}
+    parts = {
+        name: {key.lower(): _known(value) for key, value in part.items()} for name, part in whole.items()
+    }
     return [
         Card(
             name=card.get("card series") or card.get("device name") or "AMD GPU",

@@ -42,7 +42,10 @@ class Sensors:
         self._sampled = True
         for folder in self._amd:
             for sensor in folder.glob("temp*_input"):
-                degrees, limit = _number(sensor), _number(sensor.with_name(sensor.name.replace("input", "crit")))
+                degrees, limit = (
+                    _number(sensor),
+                    _number(sensor.with_name(sensor.name.replace("input", "crit"))),
+                )
                 self._note(degrees / 1e3, 0, ["temperature"] if 0 < limit <= degrees + 2000 else [])
             self._note(0, (_number(folder / "power1_average") or _number(folder / "power1_input")) / 1e6, [])
         for gpu in self._nvidia if self._nvml else ():
@@ -66,7 +69,9 @@ class Sensors:
 
     def _has_processes(self, gpu: ctypes.c_void_p) -> bool:
         room = ctypes.byref(ctypes.c_uint(0))
-        return self._call("nvmlDeviceGetComputeRunningProcesses_v3", gpu, room, None) == _NVML_BUFFER_TOO_SMALL
+        return (
+            self._call("nvmlDeviceGetComputeRunningProcesses_v3", gpu, room, None) == _NVML_BUFFER_TOO_SMALL
+        )
 
     def _call(self, name: str, *arguments: object) -> int | None:
         function = getattr(self._nvml, name, None)
@@ -94,7 +99,9 @@ def _open_nvml() -> tuple[ctypes.CDLL | None, list[ctypes.c_void_p]]:
     if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
         return None, []
     gpus = [ctypes.c_void_p() for _ in range(count.value)]
-    return nvml, [gpu for at, gpu in enumerate(gpus) if not nvml.nvmlDeviceGetHandleByIndex_v2(at, ctypes.byref(gpu))]
+    return nvml, [
+        gpu for at, gpu in enumerate(gpus) if not nvml.nvmlDeviceGetHandleByIndex_v2(at, ctypes.byref(gpu))
+    ]
 
 
 def _number(path: Path) -> int:

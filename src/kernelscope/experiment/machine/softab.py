@@ -32,6 +32,8 @@ def read_environment(text: str) -> Environment | None:
         found = re.findall(pattern, bodies.get(title, ""), re.MULTILINE)
         return "; ".join(" ".join(each.split()) for each in found) or NONE
 
-    sections = {title: {k: find(title, pattern) for k, pattern in facts.items()} for title, facts in _FACTS.items()}
+    sections = {
+        title: {k: find(title, pattern) for k, pattern in facts.items()} for title, facts in _FACTS.items()
+    }
     sections["Kernel"]["Kernel parameters"] = public_parameters(sections["Kernel"]["Kernel parameters"])
     return Environment(digest(sections), find("SoftAb Experiment Environment", r"^Recorded: (.*)"), sections)

@@ -11,7 +11,13 @@ from kernelscope.experiment.workloads.base import Step
 
 _PATIENCE = 120
 _NO_LABELS = "--security-opt=label=disable"
-_ROCM = ["--device=/dev/kfd", "--device=/dev/dri", "--ipc=host", "--security-opt=seccomp=unconfined", _NO_LABELS]
+_ROCM = [
+    "--device=/dev/kfd",
+    "--device=/dev/dri",
+    "--ipc=host",
+    "--security-opt=seccomp=unconfined",
+    _NO_LABELS,
+]
 
 
 class Docker:
@@ -51,7 +57,9 @@ class Docker:
         return None if found.returncode else found.stdout.strip().removeprefix("sha256:")
 
     def clear(self, owner: str) -> None:
-        names = run([self.program, *self.listing, "--format={{.Names}}"], timeout=_PATIENCE, check=False).stdout
+        names = run(
+            [self.program, *self.listing, "--format={{.Names}}"], timeout=_PATIENCE, check=False
+        ).stdout
         if left := [name for name in names.split() if name.startswith(owner)]:
             run([self.program, *self.removal, *left], timeout=_PATIENCE, check=False)
 

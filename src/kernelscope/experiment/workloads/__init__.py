@@ -6,4 +6,9 @@ from kernelscope.experiment.workloads.llama import Llama
 from kernelscope.experiment.workloads.pytorch import PyTorch
 from kernelscope.experiment.workloads.whisper import Whisper
 
-KINDS: dict[str, type[Workload]] = {"command": Command, "pytorch": PyTorch, "llama": Llama, "whisper": Whisper}
+KINDS: dict[str, type[Workload]] = {
+    "command": Command,
+    "pytorch": PyTorch,
+    "llama": Llama,
+    "whisper": Whisper,
+}

@@ -44,7 +44,9 @@ class Llama(Workload, frozen=True, kw_only=True):
             argv = self._bench(other, self.context, on_gpu)
             steps.append(Step("extended", f"model {name}", argv, inputs=(other,)))
         for depth in more.contexts:
-            steps.append(Step("extended", f"context {depth}", self._bench(model, depth, on_gpu), inputs=(model,)))
+            steps.append(
+                Step("extended", f"context {depth}", self._bench(model, depth, on_gpu), inputs=(model,))
+            )
         if more.stress:
             steps.append(Step("extended", "stress", usual, inputs=(model,), stress=more.stress))
         return steps
@@ -55,7 +57,13 @@ class Llama(Workload, frozen=True, kw_only=True):
         return ["-m", str(model), *layers, *self.args]
 
     def _completion(self, model: Path, on_gpu: bool) -> Step:
-        argv = ["sh", "-c", _EITHER, program_in(self.bin, "llama-completion"), program_in(self.bin, "llama-cli")]
+        argv = [
+            "sh",
+            "-c",
+            _EITHER,
+            program_in(self.bin, "llama-completion"),
+            program_in(self.bin, "llama-cli"),
+        ]
         argv += ["-p", self.prompt, "-n", "16", "-c", "512", "--temp", "0", "-no-cnv", "--no-display-prompt"]
         # The flag takes a value in some builds and none in others. All of them read the variable.
         env = {} if self.flash_attention is None else {"LLAMA_ARG_FLASH_ATTN": f"{self.flash_attention:d}"}
@@ -70,7 +78,9 @@ class Llama(Workload, frozen=True, kw_only=True):
 
     def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
         if step.stage != "simple":
-            return llama_bench.read(stdout) or Reading(fault=Failure("no_result", "llama-bench printed no row"))
+            return llama_bench.read(stdout) or Reading(
+                fault=Failure("no_result", "llama-bench printed no row")
+            )
         reading = Reading(on_cpu=sign[0] if (sign := _NO_GPU.search(text)) else None)
         if self.expect.casefold() not in stdout.casefold():
             said = f"expected {self.expect!r} after {self.prompt!r}, but got {stdout.strip()[:120]!r}"
