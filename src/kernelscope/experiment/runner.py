@@ -138,13 +138,17 @@ class Runner:
         self._check()
 
     def _check(self) -> None:
-        if changes := self._environment.changes(probe()) + self._ingredients.changes():
+        # A busy tool may fail to answer once, and that must not cost results.
+        if self._changes() and (changes := self._changes()):
             self.store(Change(period=self._period, changes=changes))
             raise KernelscopeError(
                 f"the environment changed during the run: {'; '.join(changes)}. "
                 "The results since the last check are set aside"
             )
         self._period = uuid.uuid4().hex[:12]
+
+    def _changes(self) -> list[str]:
+        return self._environment.changes(probe()) + self._ingredients.changes()
 
     def _carry_out(self, task: Task, log_name: str, sensors: Sensors) -> Result:
         cell, step, here = task.cell, task.step, self._environment.id

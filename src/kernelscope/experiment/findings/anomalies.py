@@ -117,4 +117,4 @@ def _fading(cells: Sequence[CellReport]) -> Iterator[str]:
                         - 1
                     )
                     if (-move if figure.better == "higher" else move) > _NOTICEABLE:
-                        yield f"{cell} faded under stress: {name} moved by {move:+.0%} from its first third to its last."
+                        yield f"{cell} faded under stress: {name} moved by {move:+.0%}, first third to last."

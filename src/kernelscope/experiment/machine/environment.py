@@ -35,6 +35,8 @@ class Environment(msgspec.Struct, frozen=True):
     id: str
     recorded: str
     sections: dict[str, dict[str, str]]
+    # A hash of the kernel's random name for this boot.
+    boot: str = ""
 
     def facts(self) -> dict[str, str]:
         """Give the facts without their headings."""
@@ -43,6 +45,8 @@ class Environment(msgspec.Struct, frozen=True):
     def changes(self, later: "Environment") -> list[str]:
         """Name what differs. A fact that only one release of ours records is no change."""
         now = later.facts()
+        if self.boot and self.boot == later.boot:
+            now.pop("Memory", None)  # Some virtual machines are given their memory as they use it.
         return [
             f"{name} was {value} and is {now[name]}"
             for name, value in self.facts().items()
@@ -113,7 +117,8 @@ def probe(root: Path = Path("/")) -> Environment:
         },
     }
     sections = {title: {k: v or NONE for k, v in facts.items()} for title, facts in sections.items()}
-    return Environment(digest(sections), datetime.now().astimezone().isoformat(timespec="seconds"), sections)
+    now = datetime.now().astimezone().isoformat(timespec="seconds")
+    return Environment(digest(sections), now, sections, digest(read("proc/sys/kernel/random/boot_id")))
 
 
 def public_parameters(command_line: str) -> str:
