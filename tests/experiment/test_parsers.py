@@ -22,8 +22,8 @@ from kernelscope.experiment.output import KEPT_BYTES, Output
 SPEEDS = st.lists(st.integers(1, 10**7).map(lambda n: n / 100), min_size=1, max_size=5)
 FRAGMENTS = [
     *(
-        "| test | t/s |\n",
-        "| pp512 | ",
+        "| model | test | t/s |\n",
+        "| m | pp512 | ",
         " ± ",
         " |\n",
         "build: a1 (2)\n",
@@ -58,8 +58,8 @@ def llama_log(speeds, form):
         for at, speed in enumerate(speeds)
     ]
     if form == "md":
-        lines = "".join(f"| pp{row['n_prompt']} | {row['avg_ts']:.2f} ± 0.10 |\nnoise\n" for row in rows)
-        return f"| test | t/s |\n| --- | --- |\n{lines}\nbuild: a1 (2)\n"
+        lines = "".join(f"| m | pp{row['n_prompt']} | {row['avg_ts']:.2f} ± 0.10 |\nnoise\n" for row in rows)
+        return f"| model | test | t/s |\n| --- | --- | --- |\n{lines}\nbuild: a1 (2)\n"
     if form == "csv":
         text = io.StringIO()
         csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(row.values() for row in rows)

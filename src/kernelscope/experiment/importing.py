@@ -71,7 +71,8 @@ def import_all(paths: Sequence[Path], signatures: Signatures, meant: Meant) -> I
     for file, name in zip(files, names, strict=True):
         text = _read(file)
         known = read_any(text)
-        if not known and (machine := _machine(file, text)):
+        # A log may open with what rocminfo says, and SoftAb's record closes with TFLOPS that nobody measured.
+        if (machine := _machine(file, text)) and (machine.environment or not known):
             machines.append(machine)
             continue
         tool, outcome = _judge_file(file, text, known, signatures, meant)

@@ -32,6 +32,9 @@ def main() -> None:
 def prepare(args: argparse.Namespace) -> None:
     print("PyTorch version:", torch.__version__, flush=True)
     facts = {"device": "cpu"}
+    if args.blas == "ck" and not torch.version.hip:
+        # Some CUDA builds accept the name, and then run cuBLAS under it.
+        sys.exit("Cannot set preferred BLAS library to ck: only ROCm builds of PyTorch have it")
     if args.blas:
         torch.backends.cuda.preferred_blas_library(args.blas)
     if args.device != "cpu":
