@@ -30,7 +30,7 @@ def standin(tmp_path_factory, program):
         return folder / name
 
     driver = library("libcuda.so.1", HERE / "driver.c")
-    cupti = library("libcupti.so.13", HERE / "driver.c", driver)
+    cupti = library("libcupti.so.13", "-DCUPTI", HERE / "driver.c", driver)
     lt = library("libcublasLt.so.13", "-DLT", HERE / "blas.c", cupti)
     blas = library("libcublas.so.13", HERE / "blas.c", lt)
     subprocess.run(

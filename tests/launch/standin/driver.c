@@ -17,7 +17,12 @@ static uint8_t *buffer;
 static size_t room, used;
 static uint32_t correlation;
 static uint64_t clock_ns = 1;
-static int enabled, capturing, node_count;
+static int enabled, node_count;
+/* This file is both libraries, and the driver holds what they share. */
+#ifdef CUPTI
+extern
+#endif
+int capturing;
 static const char *nodes[64];
 static __thread int capture_mode;
 

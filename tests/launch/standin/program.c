@@ -10,12 +10,13 @@
 int cuInit(unsigned), cuptiActivityRegisterCallbacks(void *, void *), cuptiSubscribe(void *, void *, void *);
 int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *, float *, int);
 int cublasLtMatmulDescCreate(void **, int, int), cublasLtMatrixLayoutCreate(void **, int, int64_t, int64_t, int64_t);
+int cublasLtMatmulDescSetAttribute(void *, int, void *, size_t);
 int cublasLtMatmul(void *, void *, float *, float *, void *, float *, void *, float *, float *, void *, float *, void *,
                    void *, void *, size_t, void *);
 void standin_launch(const char *), standin_capture(int), standin_replay(void);
 const char *standin_load(const char *, const char *);
 
-static int math_mode, offset, direct;
+static int math_mode, offset, direct, counters;
 static float beta;
 
 static void product(int n, float fill) {
@@ -25,6 +26,7 @@ static void product(int n, float fill) {
     if (direct) {
         void *operation, *layout;
         cublasLtMatmulDescCreate(&operation, 68, 0);
+        cublasLtMatmulDescSetAttribute(operation, 30, &(int64_t){counters}, 8);
         cublasLtMatrixLayoutCreate(&layout, 0, n, n, n);
         cublasLtMatmul(&math_mode, operation, &alpha, a + offset, layout, b, layout, &beta, c, layout, c, layout, 0, 0, 0, 0);
     } else cublasSgemm_v2(&math_mode, 0, 0, n, n, n, &alpha, a + offset, n, b, n, &beta, c, n);
@@ -52,6 +54,7 @@ int main(int count, char **words) {
         else ON("tf32") math_mode = 3;
         else ON("offset") offset = 1;
         else ON("direct") direct = 1;
+        else ON("counters") counters = 256;
         else ON("capture") standin_capture(1);
         else ON("end") standin_capture(0);
         else ON("replay") standin_replay();

@@ -76,6 +76,10 @@ static void read_lt_call(struct call *call) {
                     OPERATION(C_SCALE_POINTER, 8) || OPERATION(D_SCALE_POINTER, 8) ||
                     OPERATION(AMAX_D_POINTER, 8) || (has_scale_modes && OPERATION(D_OUT_SCALE_POINTER, 8)) ||
                     OPERATION(SCALE_TYPE, 4) != scale_type(key);
+    /* Only these versions can run a product in step with another kernel, through counters. */
+    enum { KS_CUBLASLT_MATMUL_DESC_IN_COUNTERS = 29, KS_CUBLASLT_MATMUL_DESC_OUT_COUNTERS };
+    if (call->blas->version >= 120200 && call->blas->version < 130000)
+        key->special |= OPERATION(IN_COUNTERS, 8) || OPERATION(OUT_COUNTERS, 8);
 }
 
 static void read_handle(struct call *call) {

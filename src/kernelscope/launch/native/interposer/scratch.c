@@ -10,6 +10,7 @@
 #include "interposer.h"
 
 #define GRAPH_SCRATCH_LIMIT (2ull << 30)
+#define PER_THREAD_STREAM ((void *)2)
 
 struct block {
     struct block *next;
@@ -56,6 +57,9 @@ static void graph_is_gone(void *block) { __atomic_store_n(&((struct block *)bloc
 
 static char *graph_block(size_t bytes, unsigned long long context, void *stream, const struct capture *capture) {
     const struct driver *cu = driver();
+    /* That one handle stands for another stream in each thread. */
+    static __thread char own_stream;
+    if (stream == PER_THREAD_STREAM) stream = &own_stream;
     struct block *spare = NULL;
     size_t held = 0;
     for (struct block *block = blocks; block; block = block->next) {
