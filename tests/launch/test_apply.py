@@ -1,5 +1,8 @@
 """The real interposer, on a stand-in cuBLAS. tests/gpu repeats the main cases on a GPU."""
 
+import subprocess
+import sys
+
 import pytest
 from tunings import FAILS, WRONG, library_tuning
 
@@ -81,3 +84,10 @@ def test_seeing_no_call_is_explained(apply):
 
 def test_json_owns_stdout(apply):
     assert apply("program gemm 8", "--json").json["routing"]["rerouted"] == 1
+
+
+def test_the_program_inherits_open_files(tmp_path):
+    library_tuning(tmp_path)
+    script = '"$0" -m kernelscope apply "$1" -- cat <(echo inherited)'
+    done = subprocess.run(["bash", "-c", script, sys.executable, tmp_path], capture_output=True, text=True)
+    assert done.stdout == "inherited\n"

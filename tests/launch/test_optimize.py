@@ -5,7 +5,7 @@ from tunings import WRONG, library_tuning
 
 from kernelscope.core.errors import InputError
 from kernelscope.gemm.cuda.tuning import read_tuning
-from kernelscope.launch.trial import Metric
+from kernelscope.launch.metric import Metric
 
 WITHOUT_SEARCH = """
 import sys, kernelscope.api.optimize as job
@@ -84,7 +84,15 @@ def test_failures_name_their_cause(optimize, script, options, code, message):
         ("step 12.5 ms", "lower"),
         ("12.5 tokens/s", "higher"),
         ("12.5ms (80 it/s)", "lower"),
+        ("12.5 tokens/ms", "higher"),
+        ("12.5 tokens per s", "higher"),
+        ("12.5 s/it", "lower"),
+        ("3 ms, tokens/s: 12.5", "higher"),
+        ("step time = 12.5", "lower"),
         ("score 12.5", None),
+        ("time 12.5x realtime", None),
+        ("real time: 12.5", None),
+        ("12.5 tokens in 10 s", None),
     ],
 )
 def test_a_metrics_direction_is_read_or_asked_for(tmp_path, line, better):
@@ -96,3 +104,14 @@ def test_a_metrics_direction_is_read_or_asked_for(tmp_path, line, better):
     else:
         with pytest.raises(InputError, match="--better"):
             metric.direction(tmp_path / "log")
+
+
+def test_a_stopped_programs_last_line_may_be_cut_short(optimize):
+    script = "printf 'tokens/s: 12345\\ntokens/s: 12'; program gemm 8 serve"
+    result = optimize(script, "--metric", "s: ([0-9]+)", "--duration", "0.3").json
+    assert (result["metric"]["after"], result["metric"]["better"]) == ([12345] * 2, "higher")
+
+
+def test_a_winner_that_only_graphs_call_is_named_as_unverified(optimize):
+    (note,) = optimize("program capture gemm 8 end replay").json["notes"]
+    assert "8x8x8 f32 was NOT verified" in note

@@ -133,3 +133,28 @@ def test_refusals_name_their_cause(on_standin, tmp_path, command, variables, cod
     assert (outcome.code, outcome.err.count("\n")) == (code, 1)
     assert message in outcome.err
     assert not (tmp_path / "capture").exists()
+
+
+def test_recording_again_loses_nothing(record, tmp_path):
+    record(["sh", "-c", "mkdir -p capture/mine/code; echo a > capture/mine/code/a; program launch first"])
+    outcome, capture = record(["false"])
+    assert (outcome.code, column(capture, "kernel")) == (1, ["first"])
+    assert "stays as it was" in outcome.err
+    assert column(record("launch second")[1], "kernel") == ["second"]
+    assert (tmp_path / "capture/mine/code/a").read_text() == "a\n"
+
+
+def test_odd_outputs_work_or_are_refused_at_once(on_standin, tmp_path):
+    assert "you work in ." in on_standin("record -o . -- program launch a").err
+    assert on_standin("record -o d\udcff -- program launch a").code == 0
+    assert len(open_capture(tmp_path / "d\udcff").dispatches) == 1
+
+
+def test_a_checkpoint_signal_reaches_the_program(record):
+    script = "trap 'program launch saved; exit' USR1; sleep 0.3; kill -USR1 $PPID; sleep 3"
+    assert column(record(["sh", "-c", script])[1], "kernel") == ["saved"]
+
+
+def test_a_product_in_step_with_another_kernel_is_never_tuned(on_standin, tmp_path):
+    on_standin("record -o c -- program direct gemm 8 counters gemm 8", STANDIN_VERSION="120400")
+    assert [gemm.cublas.special for gemm in open_capture(tmp_path / "c").info.gemms] == [False, True]

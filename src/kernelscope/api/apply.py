@@ -51,6 +51,6 @@ def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdo
     with router(winners, folder, verify=verify) as routes:
         ending = run_program(command, routes.variables, stdout=stdout)
         routing = routes.routing()
-    for warning in routing.warnings():
+    for warning in routing.warnings(verifying=verify):
         _log.warning(warning)
     return Applied(exit_code=ending.shell_code, routing=routing)

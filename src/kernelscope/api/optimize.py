@@ -16,9 +16,10 @@ from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.workload import Workload
 from kernelscope.launch.cupti import require_nvidia_gpu
+from kernelscope.launch.metric import Metric
 from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization
 from kernelscope.launch.program import check_program
-from kernelscope.launch.trial import Metric, Run, Trial, compare_gpu_time, measure
+from kernelscope.launch.trial import Run, Trial, compare_gpu_time, measure
 from kernelscope.profile import capture as stored_capture
 from kernelscope.profile.summary import summarise_kernels
 from kernelscope.report.optimization import write_optimization_page
@@ -49,7 +50,7 @@ def optimize(
     if runs < 2:
         raise InputError("--runs must be at least 2: one pair of runs gives no interval")
     figure = Metric(metric) if metric else None
-    check_replaceable(folder / "capture", stored_capture.MANIFEST, "capture")
+    stored_capture.check_output(folder / "capture")
     check_replaceable(folder / "tuning", stored_tuning.MANIFEST, "tuning")
     trial = Trial(command, require_nvidia_gpu("optimize"), folder / "runs", skip, duration)
     require_extra("nvidia", "cuda.bindings", "optimize")
@@ -62,8 +63,9 @@ def optimize(
     progress("Recording")
     first = trial.record("record", keep=folder / "capture")
     if figure:
-        figure.read(first.log)
-        better = better or figure.direction(first.log)
+        value = figure.read(first.log, stopped=first.stopped)
+        better = better or figure.direction(first.log, stopped=first.stopped)
+        progress(f"The metric is {value:g}, and {better} is better (--better)")
     notes = list(first.troubles)
     if first.gemm_calls:
         tuning = tune_gemms(
@@ -80,6 +82,8 @@ def optimize(
         tuning = Tuning(gpu=trial.machine.gpus[0], library_version=0)
         if not (folder / "tuning" / stored_tuning.MANIFEST).exists():
             write_tuning(tuning, folder / "tuning")
+    if unsettled := sum(not tuned.settled for tuned in tuning.gemms):
+        notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to go on")
     if tuning.plans:
         progress("Verifying the winners on the program's own data")
         tuning = _verify(trial, tuning, folder / "tuning", notes)
@@ -105,7 +109,7 @@ def write_report(folder: Path, page: Path, notice: str = "") -> None:
 
 def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tuning:
     routing = trial.record("verify", folder, verify=True).routing
-    notes += routing.warnings()
+    notes += routing.warnings(verifying=True)
     reasons = {
         "differed": "its winner differed from cuBLAS on live data",
         "failed": "its winner did not launch",
@@ -150,7 +154,7 @@ def _compare(
             times = [[run.wall_ns for run in side] for side in plain]
             wall_time = measure("wall time", times[0], times[1])
         if figure and better:
-            values = [[figure.read(run.log) for run in side] for side in plain]
+            values = [[figure.read(run.log, stopped=run.stopped) for run in side] for side in plain]
             metric = measure("the program's metric", values[0], values[1], better)
     return Optimization(
         speedup=(metric or gpu_time).speedup,

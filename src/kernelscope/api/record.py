@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath, check_replaceable
+from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
 from kernelscope.core.progress import Progress, silent
 from kernelscope.launch.counter_request import CounterRequest
@@ -14,7 +14,7 @@ from kernelscope.launch.cupti import recorder, require_nvidia_gpu
 from kernelscope.launch.ncu import record_counters
 from kernelscope.launch.program import check_program, run_program
 from kernelscope.launch.rocprofv3 import find_rocprofv3, record_amd
-from kernelscope.profile.capture import MANIFEST, Capture, read_capture, write_capture
+from kernelscope.profile.capture import Capture, check_output, is_capture, read_capture, write_capture
 
 
 def record(
@@ -40,7 +40,7 @@ def record(
     """
     folder = Path(output)
     check_program(command)
-    check_replaceable(folder, MANIFEST, "capture")
+    check_output(folder)
     names = () if isinstance(counters, bool) else (counters,) if isinstance(counters, str) else counters
     request = CounterRequest(tuple(names), kernel, launch_count) if counters else None
     if not request and (kernel or launch_count):
@@ -49,12 +49,10 @@ def record(
     if (request or rocprofv3) and (skip or duration is not None):
         raise InputError("--skip and --duration work only on NVIDIA, and without --counters")
     if rocprofv3:
-        write_capture(record_amd(rocprofv3, command, request, stdout, progress), folder)
-        return _reopen(folder)
+        return _store(record_amd(rocprofv3, command, request, stdout, progress), folder)
     machine = require_nvidia_gpu("without ROCm's rocprofv3, record")
     if request:
-        write_capture(record_counters(command, request, machine, stdout), folder)
-        return _reopen(folder)
+        return _store(record_counters(command, request, machine, stdout), folder)
     with recorder(folder, skip=skip, duration=duration) as recording:
         saved = False
 
@@ -68,11 +66,16 @@ def record(
             return not keep_running
 
         ending = run_program(command, recording.variables, stdout=stdout, should_stop=should_stop)
-        write_capture(recording.capture(command, ending, machine), folder)
-    return _reopen(folder)
+        return _store(recording.capture(command, ending, machine), folder)
 
 
-def _reopen(folder: Path) -> Capture:
+def _store(capture: Capture, folder: Path) -> Capture:
+    if capture.info.exit_code and not len(capture.dispatches) and is_capture(folder):
+        logging.getLogger(__name__).warning(
+            f"the program failed and ran no kernel, so {folder} stays as it was"
+        )
+        return capture
+    write_capture(capture, folder)
     capture = read_capture(folder)
     for note in capture.info.notes:
         logging.getLogger(__name__).warning(note)

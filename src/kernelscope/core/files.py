@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
@@ -85,6 +85,21 @@ def atomic_path(path: Path) -> Iterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
         elif draft.exists():
             draft.unlink()
+
+
+def carry_over(folder: Path, draft: Path, *, but: Collection[str]) -> None:
+    """Give a folder's draft the folder's other entries, as hard links, so that a file being written stays whole."""
+
+    def link(source: str, target: str) -> None:
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copy2(source, target)
+
+    def left_out(where: str, names: list[str]) -> Collection[str]:
+        return but if Path(where) == folder else ()
+
+    shutil.copytree(folder, draft, symlinks=True, ignore=left_out, copy_function=link)
 
 
 def _exchange(first: Path, second: Path) -> None:

@@ -36,6 +36,7 @@ def start(
     stdout: Stream = None,
     stderr: Stream = None,
     new_session: bool = False,
+    inherit_files: bool = False,
 ) -> subprocess.Popen[bytes]:
     """Start a program with no shell, and with `env` added to our own variables."""
     try:
@@ -47,6 +48,7 @@ def start(
             stdout=stdout,
             stderr=stderr,
             start_new_session=new_session,
+            close_fds=not inherit_files,
         )
     except FileNotFoundError:
         raise InputError(f"cannot run {command[0]}: no such program. Check its name and the PATH") from None

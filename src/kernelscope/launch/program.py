@@ -16,6 +16,7 @@ from kernelscope.core.programs import Stream, find_program, start
 
 _POLL_SECONDS = 0.05
 _STOP_GRACE_SECONDS = 10
+_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def run_program(
     """Run a program to its end, or until `should_stop`, which is asked every 50 ms, says so."""
     sys.stdout.flush()
     began = time.monotonic_ns()
-    process = start(command, env=variables, stdin=stdin, stdout=stdout, stderr=stderr)
+    process = start(command, env=variables, stdin=stdin, stdout=stdout, stderr=stderr, inherit_files=True)
     stopped = False
     try:
         with _signals_go_to(process) as received:
@@ -79,12 +80,14 @@ def _signals_go_to(process: subprocess.Popen[bytes]) -> Iterator[list[int]]:
     received: list[int] = []
 
     def forward(number: int, _frame: object) -> None:
-        received.append(number)
+        # Schedulers ask for a checkpoint with the user's signals.
+        if number not in _USER_SIGNALS:
+            received.append(number)
         # A terminal sends Ctrl-C to the whole foreground group, and a second one would cut a clean-up short.
-        if number != signal.SIGINT or not _in_foreground():
+        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
             process.send_signal(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    numbers = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, *_USER_SIGNALS)
     allowed = threading.current_thread() is threading.main_thread()
     before = {
         n: signal.signal(n, forward) for n in numbers if allowed and signal.getsignal(n) != signal.SIG_IGN

@@ -1,7 +1,5 @@
 """Runs a program with and without a tuning, in turns, and compares the runs."""
 
-import math
-import re
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +11,7 @@ import msgspec
 
 from kernelscope.core.comparison import Better, Comparison, compare
 from kernelscope.core.environment import Environment
-from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import open_text
+from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.tuning import read_tuning
 from kernelscope.launch.cupti import recorder
@@ -22,9 +19,6 @@ from kernelscope.launch.program import Ending, run_program
 from kernelscope.launch.tuned import Routing, router
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import write_capture
-
-_RATE = re.compile(r"/\s*s(ec(ond)?)?\b|per sec|throughput|flop|\b[fqt]ps\b", re.IGNORECASE)
-_TIME = re.compile(r"(\b|\d)([munµ]?s|sec(onds?)?)\b|time|latency|elapsed|took", re.IGNORECASE)
 
 
 class Measure(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,51 +35,6 @@ def measure(name: str, before: Sequence[float], after: Sequence[float], better: 
     """Compare runs that were taken in pairs."""
     speedup = compare(before, after) if better == "higher" else compare(after, before)
     return Measure(name=name, better=better, before=list(before), after=list(after), speedup=speedup)
-
-
-class Metric:
-    """A figure that the program prints: the first group, or the whole, of a pattern's last match."""
-
-    def __init__(self, pattern: str) -> None:
-        try:
-            self._pattern = re.compile(pattern)
-        except re.error as error:
-            raise InputError(f"--metric {pattern!r} is not a regular expression: {error}") from None
-
-    def read(self, log: Path) -> float:
-        """Find the figure in a run's output."""
-        text = self._match(log)[min(self._pattern.groups, 1)] or ""
-        try:
-            value = float(text.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", text) else text)
-        except ValueError:
-            value = math.nan
-        if not 0 < value < math.inf:
-            raise InputError(
-                f"--metric finds {text!r} in {log}, which is not a positive number. Put it in a group"
-            )
-        return value
-
-    def direction(self, log: Path) -> Better:
-        """Tell a rate from a time by the words around the figure."""
-        match = self._match(log)
-        for text in (match[0], " ".join([match[0], *match.string[match.end() :].split()[:1]]), match.string):
-            rate, time = _RATE.search(text), _TIME.search(_RATE.sub(" ", text))
-            if bool(rate) != bool(time):
-                return "higher" if rate else "lower"
-        raise InputError(
-            f"is more or less better in {match.string.strip()!r}? Say so with --better higher or lower"
-        )
-
-    def _match(self, log: Path) -> re.Match[str]:
-        last = None
-        with open_text(log) as lines:
-            for line in lines:
-                last = [last, *self._pattern.finditer(line)][-1]
-        if not last:
-            raise InputError(
-                f"--metric {self._pattern.pattern!r} matches nothing that the program printed. See {log}"
-            )
-        return last
 
 
 @dataclass(frozen=True)
@@ -123,7 +72,7 @@ class Trial:
         with recorder(self.logs / name, skip=self.skip, duration=self.duration, code=bool(keep)) as recording:
             run, ending = self._run(name, tuning, recording.variables, recording.is_over, verify=verify)
             capture = recording.capture(self.command, ending, self.machine)
-            if keep:
+            if keep and not ending.shell_code and len(capture.dispatches):
                 write_capture(capture, keep)
         self._checked(run, ending)
         if not len(capture.dispatches):
@@ -147,10 +96,12 @@ class Trial:
     ) -> tuple[Run, Ending]:
         log = self.logs / f"{name}.log"
         routed = router(read_tuning(tuning), tuning, verify=verify) if tuning else nullcontext()
+        # What a program still holds in its buffer is lost when we stop it.
+        unbuffered = {} if self.duration is None else {"PYTHONUNBUFFERED": "1"}
         with routed as routes, log.open("wb") as output:
             ending = run_program(
                 self.command,
-                {**variables, **(routes.variables if routes else {})},
+                {**unbuffered, **variables, **(routes.variables if routes else {})},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

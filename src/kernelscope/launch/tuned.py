@@ -31,18 +31,20 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
     mismatched: bool = False
     winners: tuple[WinnerUse, ...] = ()
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, *, verifying: bool = False) -> Iterator[str]:
         """Say what did not go as the tuning meant."""
         for use in self.winners:
             if use.state == "differed":
                 yield f"the winner of {use.gemm.label} was dropped: its result differed from cuBLAS's"
             elif use.state == "failed":
                 yield f"the winner of {use.gemm.label} was dropped: it could not be launched"
-            elif use.declined:
+            elif use.declined and verifying and use.state == "unchecked":
                 yield (
-                    f"{use.declined:,} calls of {use.gemm.label} went to cuBLAS: scratch memory ran out, "
-                    "or they were captured into a graph before any could be verified"
+                    f"the winner of {use.gemm.label} was NOT verified on live data, and has passed only the "
+                    "tuner's check: its calls were all captured into graphs, or memory ran out"
                 )
+            elif use.declined and not verifying:
+                yield f"{use.declined:,} calls of {use.gemm.label} went to cuBLAS: scratch memory ran out"
         if (
             self.mismatched
             or self.rerouted

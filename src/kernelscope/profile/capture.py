@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import atomic_path, check_replaceable
+from kernelscope.core.files import atomic_path, carry_over, check_replaceable
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.stored import StoredFormat
 from kernelscope.profile.arrays import Array, floats, integers
 from kernelscope.profile.counters import Counters, read_counters, write_counters
 
 MANIFEST = "capture.json"
+_OWN_FILES = (MANIFEST, "dispatches.parquet", "gemm_calls.parquet", "counters.parquet", "code")
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
@@ -128,16 +129,26 @@ def is_capture(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
+def check_output(folder: Path) -> None:
+    """Refuse, before the program runs, a folder that cannot become a capture."""
+    check_replaceable(folder, MANIFEST, "capture")
+    if Path.cwd().is_relative_to(folder.resolve()):
+        raise InputError(f"a capture takes the place of its folder, and you work in {folder}. Name a new one")
+
+
 def write_capture(capture: Capture, folder: Path) -> None:
-    """Store a capture as a folder, in place of an earlier one."""
+    """Store a capture as a folder, in place of an earlier one. Whatever else lies there stays."""
     import pyarrow.parquet as pq
 
-    check_replaceable(folder, MANIFEST, "capture")
     with atomic_path(folder) as draft:
+        if folder.is_dir():
+            carry_over(folder, draft, but=_OWN_FILES)
         (draft / "code").mkdir(parents=True)
         _FORMAT.write(draft / MANIFEST, capture.info)
-        pq.write_table(capture.dispatches, draft / "dispatches.parquet", compression="zstd")
-        pq.write_table(capture.gemm_calls, draft / "gemm_calls.parquet", compression="zstd")
+        for name, table in (("dispatches", capture.dispatches), ("gemm_calls", capture.gemm_calls)):
+            # pyarrow takes only paths that are UTF-8.
+            with (draft / f"{name}.parquet").open("wb") as file:
+                pq.write_table(table, file, compression="zstd")
         if capture.counters.replay:
             write_counters(capture.counters, draft / "counters.parquet")
         for name, source in capture.code.items():
@@ -162,7 +173,8 @@ def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
     import pyarrow.parquet as pq
 
     try:
-        table = pq.ParquetFile(path).read()
+        with pa.OSFile(bytes(path)) as file:
+            table = pq.ParquetFile(file).read()
         for column in schema:
             if column.name not in table.column_names and column.name not in ("id", "kernel"):
                 table = table.append_column(column, pa.nulls(len(table), column.type))

@@ -23,7 +23,7 @@ _GEMMS_SHOWN = 100
 def headline(result: Optimization) -> str:
     """Put the verdict into one sentence."""
     if not result.measures:
-        return "No gain: no GEMM has a faster way to run"
+        return "No gain: no faster way to run a GEMM was found"
     ratio, basis = result.speedup.ratio, result.measures[0].name
     return {
         "better": f"{ratio:.2f} times faster by {basis}",

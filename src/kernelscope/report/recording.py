@@ -22,6 +22,8 @@ def recording_json(capture: Capture, folder: str) -> dict[str, Any]:
 
 def print_recording(capture: Capture, folder: str) -> None:
     """Say what was recorded, and what to run next."""
+    if capture.info.exit_code and not len(capture.dispatches):
+        return  # its warnings have said all
     kind = "a partial capture" if capture.info.partial else "a capture"
     counts = f"{len(capture.dispatches):,} dispatches and {len(capture.gemm_calls):,} GEMM calls"
     hint = f" See it with: kernelscope analyze {shlex.quote(folder)}" if len(capture.dispatches) else ""

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from tunings import GPU
+from tunings import GPU, library_tuning
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import CublasCall, dense_gemm
@@ -11,7 +11,7 @@ from kernelscope.core.progress import silent
 from kernelscope.gemm.cuda.messages import Setup
 from kernelscope.gemm.cuda.supervisor import Supervisor
 from kernelscope.gemm.cuda.tuner import tune
-from kernelscope.gemm.cuda.tuning import read_tuning
+from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.workload import Workload
 
@@ -60,3 +60,13 @@ def test_another_gpus_tuning_is_not_overwritten(search):
     search("a")
     with pytest.raises(InputError, match="is a tuning for the Stand-in"):
         search("a", gpu=replace(GPU, name="Other"))
+
+
+def test_an_empty_tuning_binds_no_library(search, tmp_path):
+    write_tuning(Tuning(gpu=GPU, library_version=0), tmp_path)
+    assert search("a") == ["a"]
+
+
+def test_winners_over_a_new_scratch_limit_are_searched_again(search, tmp_path):
+    first = library_tuning(tmp_path, scratch=4096).gemms[0].gemm
+    assert search("a", [first])[:2] == ["a", "its winner needed more than --scratch"]

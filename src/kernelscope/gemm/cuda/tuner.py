@@ -51,15 +51,24 @@ def tune(
         write_tuning(fresh, folder)
     try:
         with FileLock(folder / ".lock", blocking=False):
-            return _fill(_resume(folder, fresh), ranked, supervisor, folder, budget, progress)
+            return _fill(
+                _resume(folder, fresh, supervisor.setup.scratch_limit),
+                ranked,
+                supervisor,
+                folder,
+                budget,
+                progress,
+            )
     except Timeout:
         raise InputError(
             f"another search is writing {folder}. Wait for it, or choose another output"
         ) from None
 
 
-def _resume(folder: Path, fresh: Tuning) -> Tuning:
+def _resume(folder: Path, fresh: Tuning, scratch_limit: int) -> Tuning:
     tuning = read_tuning(folder)
+    if not tuning.gemms:
+        return fresh
     if not tuning.gpu.is_like(fresh.gpu) or tuning.library_version != fresh.library_version:
         made, here = (
             f"the {t.gpu.name} with cuBLASLt {version_text(t.library_version)}" for t in (tuning, fresh)
@@ -67,7 +76,13 @@ def _resume(folder: Path, fresh: Tuning) -> Tuning:
         raise InputError(
             f"{folder} is a tuning for {made}, and this is {here}. Choose another output, or remove it"
         )
-    return tuning
+    fitting = (
+        TunedGemm(gemm=tuned.gemm, note="its winner needed more than --scratch", settled=False)
+        if tuned.winner and tuned.winner.plan.scratch_bytes > scratch_limit
+        else tuned
+        for tuned in tuning.gemms
+    )
+    return msgspec.structs.replace(tuning, gemms=tuple(fitting))
 
 
 def _fill(

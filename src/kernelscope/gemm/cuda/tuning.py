@@ -104,7 +104,8 @@ def read_tuning(folder: Path) -> Tuning:
     for tuned, written in zip(tuning.gemms, plain.gemms, strict=True):
         if tuned.winner and written["winner"].get("checksum") != _checksum(plain, written):
             raise InputError(
-                f"{path} is a damaged tuning: the winner of {tuned.gemm.label} was changed. Tune again"
+                f"{path} is a damaged tuning: the winner of {tuned.gemm.label} was changed. "
+                "Remove its folder, and tune again"
             )
     for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:
         stored_code(folder, digest)
@@ -120,7 +121,8 @@ def stored_code(folder: Path, digest: str) -> bytes:
         if hashlib.sha256(code).hexdigest() == digest:
             return code
     raise InputError(
-        f"{folder} is a damaged tuning: {path.relative_to(folder)} is missing or changed. Tune again"
+        f"{folder} is a damaged tuning: {path.relative_to(folder)} is missing or changed. "
+        "Remove the folder, and tune again"
     )
 
 
