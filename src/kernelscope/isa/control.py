@@ -1,0 +1,80 @@
+"""The scheduling fields of a word, which nvdisasm does not print, and our text for them."""
+
+import re
+from functools import lru_cache
+
+from kernelscope.isa.bits import REUSE_SHIFT
+from kernelscope.isa.errors import Refused
+
+STALL_SHIFT, WRITE_SHIFT, READ_SHIFT, WAIT_SHIFT = 105, 110, 113, 116
+# Clear, it lets the scheduler turn to another warp. Only while it is set do bits 122-125 mean reuse.
+KEEP_WARP = 1 << 109
+NO_BARRIER = 7
+BARRIERS = 6
+MASK = (1 << REUSE_SHIFT) - (1 << STALL_SHIFT)
+# Every instruction is legal with these: stall 1, no yield, no barrier.
+PLAIN = 1 << STALL_SHIFT | KEEP_WARP | NO_BARRIER << WRITE_SHIFT | NO_BARRIER << READ_SHIFT
+
+# A name, where the field starts, and its length.
+FIELDS = (
+    ("stall", STALL_SHIFT, 4),
+    ("yield", 109, 1),
+    ("write", WRITE_SHIFT, 3),
+    ("read", READ_SHIFT, 3),
+    ("wait", WAIT_SHIFT, 6),
+    ("reuse", REUSE_SHIFT, 4),
+)
+_NUMBERS = {
+    "stall": (STALL_SHIFT, 15, 15),
+    "write": (WRITE_SHIFT, 7, BARRIERS - 1),
+    "read": (READ_SHIFT, 7, BARRIERS - 1),
+    "flags": (REUSE_SHIFT, 15, 15),
+}
+
+
+def describe(word: int) -> str:
+    """Write a word's control fields. `flags` are its bits 122-125: clear those that `.reuse` shows."""
+    return _describe(word >> STALL_SHIFT)
+
+
+@lru_cache(1 << 14)
+def _describe(top: int) -> str:
+    word = top << STALL_SHIFT
+    parts = [f"stall={top & 15}"]
+    if not word & KEEP_WARP:
+        parts.append("yield")
+    for name, shift in (("write", WRITE_SHIFT), ("read", READ_SHIFT)):
+        if word >> shift & 7 != NO_BARRIER:
+            parts.append(f"{name}={word >> shift & 7}")
+    if waits := [str(barrier) for barrier in range(BARRIERS) if word >> WAIT_SHIFT + barrier & 1]:
+        parts.append(f"wait={','.join(waits)}")
+    if flags := word >> REUSE_SHIFT & 15:
+        parts.append(f"flags={flags}")
+    return " ".join(parts)
+
+
+def apply(word: int, item: str) -> int:
+    """Set one field, written as `describe` writes it."""
+    name, _, value = item.partition("=")
+    if item == "yield":
+        return word & ~KEEP_WARP
+    if name == "wait":
+        if not re.fullmatch(r"[0-5](,[0-5])*", value):
+            raise Refused(f"{item} should list barriers from 0 to 5, such as wait=0,3")
+        return word | sum(1 << WAIT_SHIFT + int(barrier) for barrier in set(value.split(",")))
+    if name not in _NUMBERS:
+        raise Refused(f"{item} is no control field. They are stall=, yield, write=, read=, wait= and flags=")
+    shift, mask, most = _NUMBERS[name]
+    if not re.fullmatch(r"[0-9]{1,2}", value) or int(value) > most:
+        raise Refused(f"{item} is out of range: {name} goes from 0 to {most}")
+    return word & ~(mask << shift) | int(value) << shift
+
+
+def pace(word: int) -> int:
+    """Number a word's stall count and bit 109, from 0 to 31."""
+    return word >> STALL_SHIFT & 31
+
+
+def hints(word: int) -> int:
+    """Number a word's bits 122-125 and bit 109, from 0 to 31."""
+    return word >> REUSE_SHIFT & 15 | word >> 105 & 16

@@ -1,0 +1,1 @@
+"""Derives a spec by asking nvdisasm about words."""

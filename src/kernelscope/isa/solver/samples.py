@@ -1,0 +1,43 @@
+"""Words of one encoding to test it with."""
+
+from random import Random
+
+from kernelscope.isa.layout import Layout, Slot
+from kernelscope.isa.syntax import REGISTERS
+
+# A field of so few bits is tried at every value.
+SMALL = 4
+
+
+def defaults(slot: Slot) -> list[int]:
+    """List the bits of the values at which nvdisasm may leave a number out."""
+    field = slot.field
+    if not field.bits:
+        return []
+    if field.kind in REGISTERS:
+        return [slot.place((1 << len(field.bits)) - 1 ^ field.inverted)]
+    return [0] if field.kind != "I" else [0, slot.mask]
+
+
+def specials(slot: Slot) -> list[int]:
+    """List the bits of the values that may be written in their own way."""
+    size = len(slot.field.bits)
+    if slot.field.kind in ("I", "SB", "B") and 0 < size <= SMALL:
+        return [slot.place(stored) for stored in range(1 << size)]
+    return defaults(slot) + ([slot.place(1), slot.place(2)] if slot.field.kind == "I" and size else [])
+
+
+def sample(layout: Layout, count: int, random: Random) -> list[int]:
+    """Draw words with random operands and modifiers. Some may be excluded ones."""
+    rows = [list(rows) for _, rows in layout.tables]
+    slots = [(slot.mask, specials(slot)) for slot in layout.slots if slot.mask]
+    words = []
+    for number in range(count):
+        word = layout.word & ~layout.table_mask
+        for values in rows:
+            word |= values[int(random.random() * len(values))]
+        noise, odds = random.getrandbits(128), (0.0, 0.2, 0.6)[number % 3]
+        for mask, values in slots:
+            word = word & ~mask | (random.choice(values) if random.random() < odds else noise & mask)
+        words.append(word)
+    return words

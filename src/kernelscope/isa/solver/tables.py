@@ -1,0 +1,216 @@
+"""Groups the bits that choose modifiers, signs and names, and lists each group's values."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, cmp_to_key, lru_cache
+from itertools import combinations
+
+from kernelscope.isa.bits import REUSE_SHIFT, gather, mask_of
+from kernelscope.isa.solver.fields import Survey
+from kernelscope.isa.solver.oracle import Oracle, Probing
+from kernelscope.isa.spec import Table
+from kernelscope.isa.syntax import Line, tokens
+
+MOST_BITS = 11
+# The bits of one field lie this close together, as a rule. Random tests find the others.
+_NEAR = 3
+
+Bits = tuple[int, ...]
+_tokens = lru_cache(1 << 14)(tokens)
+
+
+@dataclass
+class Group:
+    """Some bits, and the line's marks for each of their values that leaves all else as it is."""
+
+    bits: Bits
+    base: tuple[str, ...]
+    # By the word's bits under the mask.
+    marks: dict[int, tuple[str, ...]]
+
+    @cached_property
+    def mask(self) -> int:
+        """The bits."""
+        return mask_of(self.bits)
+
+    @cached_property
+    def spans(self) -> dict[int, tuple[int, int]]:
+        """For each mark that changes, which of the base's tokens give way."""
+        spans = {}
+        for at, mark in enumerate(self.base):
+            if others := {_tokens(marks[at]) for marks in self.marks.values() if marks[at] != mark}:
+                base = _tokens(mark)
+                start = min(_common(base, other) for other in others)
+                after = min(_common(base[start:][::-1], other[start:][::-1]) for other in others)
+                spans[at] = start, len(base) - after
+        return spans
+
+    def piece(self, marks: tuple[str, ...], at: int) -> str:
+        """Cut this group's text out of a mark."""
+        (start, end), whole = self.spans[at], _tokens(marks[at])
+        return "".join(whole[start : len(whole) - len(_tokens(self.base[at])) + end])
+
+    def overlaps(self, other: "Group") -> bool:
+        """Tell whether two groups change the same text."""
+        shared = ((self.spans[at], other.spans[at]) for at in self.spans if at in other.spans)
+        return any(ours[0] < theirs[1] and theirs[0] < ours[1] for ours, theirs in shared)
+
+    def table(self) -> Table:
+        """Store the group."""
+        rows = {
+            gather(value, self.bits): tuple(self.piece(marks, at) for at in self.spans)
+            for value, marks in self.marks.items()
+        }
+        return Table(self.bits, tuple(self.spans), dict(sorted(rows.items())))
+
+
+def _common(first: Sequence[str], second: Sequence[str]) -> int:
+    differing = (at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(first), len(second)))
+
+
+def _alike(line: Line | None, base: Line) -> bool:
+    return line is not None and line.shape == base.shape and line.numbers == base.numbers
+
+
+def _changes(line: Line, base: Line) -> Counter[tuple[int, str]]:
+    change: Counter[tuple[int, str]] = Counter()
+    for at, (new, old) in enumerate(zip(line.marks, base.marks, strict=True)):
+        if new != old:
+            change.update((at, token) for token in _tokens(new))
+            change.subtract((at, token) for token in _tokens(old))
+    return change
+
+
+def pairs_to_try(found: Survey) -> list[tuple[int, int]]:
+    """List the pairs of bits that may belong to one table."""
+    touched = {
+        bit: {at for at, mark in enumerate(line.marks) if mark != found.line.marks[at]}
+        for bit in found.marking
+        if (line := found.flips[bit]) and bit < REUSE_SHIFT
+    }
+    pairs = [(a, b) for a, b in combinations(touched, 2) if b - a <= _NEAR or touched[a] & touched[b]]
+    # A run of blocked bits that all lead to valid words is an operand at its default, not a table.
+    refusing = {bit for bit in found.blocked if not found.flips[bit] and bit < REUSE_SHIFT}
+    others = sorted({*found.blocked, *found.ignored} - {*range(REUSE_SHIFT, 128)})
+    pairs += [(a, b) for a in others for b in touched if abs(a - b) <= _NEAR]
+    return pairs + [(a, b) for a, b in combinations(sorted(refusing), 2) if b - a <= _NEAR]
+
+
+def join(groups: Iterable[Bits], links: Iterable[Bits]) -> list[Bits]:
+    """Merge the groups that each link touches, as long as they stay small enough to list."""
+    joined = list(groups)
+    for link in links:
+        touched = [bits for bits in joined if not set(link).isdisjoint(bits)]
+        merged = tuple(sorted({*link, *(bit for bits in touched for bit in bits)}))
+        if len(merged) <= MOST_BITS:
+            joined = [*(bits for bits in joined if bits not in touched), merged]
+    return sorted(joined)
+
+
+def find_groups(oracle: Oracle, found: Survey) -> Probing[list[Bits]]:
+    """Join two bits where flipping both is not the sum of flipping each."""
+    pairs, base = pairs_to_try(found), found.line
+    words = [found.word ^ 1 << a ^ 1 << b for a, b in pairs]
+    lines = yield from oracle.ask(words, base.shape)
+    single = {bit: _changes(line, base) for bit in found.marking if (line := found.flips[bit])}
+    links = []
+    for (a, b), word, line in zip(pairs, words, lines, strict=True):
+        if a in found.ignored:
+            dependent = line != found.flips[b] and _alike(line, base)
+        elif a not in single or b not in single:
+            dependent = _alike(line, base)
+        elif line and _alike(line, base):
+            change = _changes(line, base)
+            change.subtract(single[a])
+            change.subtract(single[b])
+            dependent = any(change.values())
+        else:
+            dependent = True
+        if dependent:
+            links.append((a, b))
+            oracle.note(word, line)
+    return join([(bit,) for bit in found.marking], sorted(links, key=lambda link: abs(link[0] - link[1])))
+
+
+def list_values(oracle: Oracle, found: Survey, sets: list[Bits]) -> Probing[list[Group]]:
+    """Try every value of each set of bits. Sets that change the same text are merged, or else held still."""
+    while True:
+        words = {bits: _every(found.word, bits) for bits in sets}
+        yield from oracle.fetch(word for some in words.values() for word in some)
+        groups = [group for bits in sets if (group := _group(oracle, found, bits, words[bits])).spans]
+        clashes = [(a, b) for a, b in combinations(groups, 2) if a.overlaps(b)]
+        if not clashes:
+            return groups
+        kept = [group.bits for group in groups]
+        sets = join(kept, [(a.bits[0], b.bits[0]) for a, b in clashes])
+        if sets == sorted(kept):
+            smaller = min(clashes[0], key=lambda group: len(group.marks))
+            sets.remove(smaller.bits)
+            for word in _every(found.word, smaller.bits):
+                oracle.note(word, oracle.line(word))
+
+
+def _every(word: int, bits: Bits) -> list[int]:
+    words = [word & ~mask_of(bits)]
+    for bit in bits:
+        words += [word | 1 << bit for word in words]
+    return words
+
+
+def _group(oracle: Oracle, found: Survey, bits: Bits, words: list[int]) -> Group:
+    marks, varying = {}, 0
+    for word in words:
+        line = oracle.line(word)
+        if line and _alike(line, found.line):
+            marks[word] = line.marks
+            varying |= word ^ found.word
+        else:
+            oracle.note(word, line)
+    bits = tuple(bit for bit in bits if varying >> bit & 1)
+    return Group(bits, found.line.marks, {word & varying: row for word, row in marks.items()})
+
+
+def ties(word: int, groups: list[Group]) -> dict[tuple[int, int, int], tuple[int, str]]:
+    """For two groups that insert at one place of a mark: a word with both, and the text if they are in order."""
+    tests = {}
+    for (i, a), (j, b) in combinations(enumerate(groups), 2):
+        for at, span in a.spans.items():
+            if b.spans.get(at) == span:
+                first, second = (
+                    [(value, text) for value, marks in group.marks.items() if (text := group.piece(marks, at))]
+                    for group in (a, b)
+                )
+                x = first[0]
+                y = next((other for other in second if other[1] != x[1]), second[0])
+                base = _tokens(a.base[at])
+                text = "".join([*base[: span[0]], x[1], y[1], *base[span[0] :]])
+                tests[at, i, j] = word & ~(a.mask | b.mask) | x[0] | y[0], text
+    return tests
+
+
+def arrange(oracle: Oracle, found: Survey, groups: list[Group]) -> tuple[tuple[str | int, ...], ...]:
+    """Write each mark as fixed texts and groups in order. The words of `ties` must have been fetched."""
+    in_order = {}
+    for (at, i, j), (word, text) in ties(found.word, groups).items():
+        line = oracle.line(word)
+        in_order[at, i, j] = not line or line.shape != found.line.shape or line.marks[at] == text
+    return tuple(_arrange(at, mark, groups, in_order) for at, mark in enumerate(found.line.marks))
+
+
+def _arrange(
+    at: int, mark: str, groups: list[Group], in_order: dict[tuple[int, int, int], bool]
+) -> tuple[str | int, ...]:
+    def compare(i: int, j: int) -> int:
+        if groups[i].spans[at] != groups[j].spans[at]:
+            return -1 if groups[i].spans[at] < groups[j].spans[at] else 1
+        return -1 if in_order[at, min(i, j), max(i, j)] == (i < j) else 1
+
+    base, done = _tokens(mark), 0
+    pieces: list[str | int] = []
+    for index in sorted((i for i, group in enumerate(groups) if at in group.spans), key=cmp_to_key(compare)):
+        start, end = groups[index].spans[at]
+        pieces += "".join(base[done:start]), index
+        done = end
+    return tuple(piece for piece in [*pieces, "".join(base[done:])] if piece != "")

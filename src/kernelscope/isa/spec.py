@@ -1,0 +1,103 @@
+"""What the solver finds out. docs/isa.md describes each field as it is stored."""
+
+import msgspec
+
+from kernelscope.isa.bits import from_hex, opcode_of
+from kernelscope.isa.syntax import mnemonic_of
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where one number of the text lies. It is `lowest + scale * (stored ^ inverted)`, or a float."""
+
+    kind: str
+    # From the least significant. With none, the number is always `fixed`.
+    bits: tuple[int, ...] = ()
+    lowest: int = 0
+    scale: int = 1
+    inverted: int = 0
+    # The register number that is written RZ or PT.
+    zero: int | None = None
+    float_format: str | None = None
+    fixed: int | str | None = None
+
+
+class Table(msgspec.Struct, frozen=True):
+    """Bits that choose text. Each row holds a piece for each of `marks`. A value with no row is not ours."""
+
+    bits: tuple[int, ...]
+    marks: tuple[int, ...]
+    rows: dict[int, tuple[str, ...]]
+
+
+class Case(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The words that have `value` under `mask`, both in hex."""
+
+    mask: str
+    value: str
+    alias: str = ""
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    """Which control fields nvdisasm accepts. Bit n of the first two allows `control.pace` or `hints` n."""
+
+    paces: int = 0
+    hints: int = 0
+    write_barrier: bool = False
+    read_barrier: bool = False
+    wait: bool = False
+
+
+class Role(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an instruction does with the register that a field names. Field -1 is the hidden descriptor."""
+
+    field: int
+    access: str
+    count: int
+    # The counts under other modifiers.
+    counts: dict[str, int] = {}
+
+
+class Encoding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One layout of one form. A form has several where, say, a modifier changes an immediate's format."""
+
+    shape: str
+    # An example, which also gives every bit that no field or table has.
+    word: str
+    fields: tuple[Field, ...]
+    tables: tuple[Table, ...]
+    # Each mark as a sequence of fixed texts and indices of tables.
+    marks: tuple[tuple[str | int, ...], ...]
+    # Words that nvdisasm rejects or writes in another way.
+    excluded: tuple[Case, ...] = ()
+    # The first case that fits puts its alias before the modifiers.
+    aliases: tuple[Case, ...] = ()
+    # Bits that nvdisasm ignores.
+    ignored: tuple[int, ...] = ()
+    guard: str = ""
+    descriptor: Field | None = None
+    schedule: Schedule = Schedule()
+    roles: tuple[Role, ...] | None = None
+    unproven: str | None = None
+
+    @property
+    def mnemonic(self) -> str:
+        """The name without modifiers."""
+        return mnemonic_of(self.shape)
+
+    @property
+    def opcode(self) -> int:
+        """Bits 0-11, with bit 91 above them."""
+        return opcode_of(from_hex(self.word))
+
+    @property
+    def form(self) -> str:
+        """The opcode and the shape."""
+        return f"{self.opcode:#06x} {self.shape}"
+
+
+class Spec(msgspec.Struct, frozen=True):
+    """The encodings of one target, as one version of nvdisasm knows them."""
+
+    arch: str
+    nvdisasm: str
+    encodings: tuple[Encoding, ...]
