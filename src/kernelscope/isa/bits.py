@@ -11,8 +11,8 @@ GUARD_MASK = 15 << GUARD_SHIFT
 ALWAYS = 7 << GUARD_SHIFT
 REUSE_SHIFT = 122
 REUSE_MASK = 15 << REUSE_SHIFT
-# The bits that an instruction's text can show, beside the opcode and the guard.
-BODY_BITS = (*range(16, 91), *range(92, 105), *range(122, 126))
+# The bits that an instruction's text can show, beside the opcode, the guard and the reuse flags.
+BODY_BITS = (*range(16, 91), *range(92, 105))
 
 
 def mask_of(bits: Iterable[int]) -> int:

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from kernelscope.isa.bits import REUSE_SHIFT
 from kernelscope.isa.errors import Refused
+from kernelscope.isa.spec import Schedule
 
 STALL_SHIFT, WRITE_SHIFT, READ_SHIFT, WAIT_SHIFT = 105, 110, 113, 116
 # Clear, it lets the scheduler turn to another warp. Only while it is set do bits 122-125 mean reuse.
@@ -51,6 +52,29 @@ def _describe(top: int) -> str:
     if flags := word >> REUSE_SHIFT & 15:
         parts.append(f"flags={flags}")
     return " ".join(parts)
+
+
+def checked(word: int, reuse: int, schedule: Schedule) -> str:
+    """Like `describe`, but refuse what nvdisasm would. `reuse` has the bits that the text shows."""
+    return _checked(word >> STALL_SHIFT, reuse, schedule)
+
+
+@lru_cache(1 << 16)
+def _checked(top: int, reuse: int, schedule: Schedule) -> str:
+    word = top << STALL_SHIFT | reuse
+    if not schedule.paces >> pace(word) & 1:
+        how = "without" if word & KEEP_WARP else "with"
+        raise Refused(f"this instruction does not take stall={top & 15} {how} yield")
+    if not schedule.hints >> hints(word) & 1:
+        raise Refused("this instruction does not take these reuse marks or flags")
+    barriers = ("write", WRITE_SHIFT, schedule.write_barrier), ("read", READ_SHIFT, schedule.read_barrier)
+    for name, shift, allowed in barriers:
+        barrier = word >> shift & 7
+        if barrier != NO_BARRIER and not (allowed and barrier < BARRIERS):
+            raise Refused(f"this instruction does not take {name}={barrier}")
+    if word >> WAIT_SHIFT & 63 and not schedule.wait:
+        raise Refused("this instruction cannot wait for a barrier")
+    return _describe(top)
 
 
 def apply(word: int, item: str) -> int:

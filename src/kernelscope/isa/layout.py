@@ -56,6 +56,11 @@ class Slot:
         value = field.lowest + field.scale * (self.stored(word) ^ field.inverted)
         return ZERO if value == field.zero else value
 
+    def exact(self, word: int) -> Number:
+        """Like `read`, but a NaN keeps its bits."""
+        number = self.read(word)
+        return self.text(word) if isinstance(number, str) and number.endswith("NAN") else number
+
     def text(self, word: int) -> str:
         """Write the number."""
         text = self._texts.get(word & self.mask)
@@ -165,14 +170,29 @@ class Layout:
             and self.excluded.find(word) is None
         )
 
+    def shown_marks(self, word: int) -> tuple[str, ...] | None:
+        """Look up a word's marks, with its alias."""
+        marks = self.marks(word)
+        if marks and self.encoding.aliases and (alias := self.aliases.find(word)):
+            return (alias + marks[0], *marks[1:])
+        return marks
+
     def read(self, word: int) -> Line | None:
         """Predict nvdisasm's text, for a word that has the fixed bits."""
-        marks = self.marks(word)
-        if marks is None:
-            return None
-        if self.encoding.aliases and (alias := self.aliases.find(word)):
-            marks = (alias + marks[0], *marks[1:])
-        return Line(self.encoding.shape, tuple([slot.read(word) for slot in self.slots]), marks)
+        marks = self.shown_marks(word)
+        return Line(self.encoding.shape, tuple([s.read(word) for s in self.slots]), marks) if marks else None
+
+    @cached_property
+    def alias_names(self) -> set[str]:
+        """The aliases, and the empty text for none."""
+        return {"", *(case.alias for case in self.encoding.aliases)}
+
+    def tokens(self, at: int) -> set[str]:
+        """Collect the signs and words that one mark can hold."""
+        texts = set() if at else set(self.alias_names)
+        for piece in self.encoding.marks[at]:
+            texts |= {piece} if isinstance(piece, str) else {row[at] for row in self.tables[piece][1].values()}
+        return {token for text in texts for token in syntax.tokens(text)}
 
     def choices(self, marks: tuple[str, ...]) -> list[int]:
         """List the values of the tables' bits that spell these marks."""

@@ -37,7 +37,7 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     alias: str = ""
 
 
-class Schedule(msgspec.Struct, frozen=True):
+class Schedule(msgspec.Struct, frozen=True, cache_hash=True):
     """Which control fields nvdisasm accepts. Bit n of the first two allows `control.pace` or `hints` n."""
 
     paces: int = 0

@@ -3,7 +3,7 @@
 from itertools import product
 from math import prod
 
-from kernelscope.isa.bits import REUSE_MASK, to_hex
+from kernelscope.isa.bits import to_hex
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.solver.oracle import Oracle, Probing
 from kernelscope.isa.solver.samples import defaults
@@ -29,7 +29,7 @@ def _notable(slot: Slot) -> list[int]:
 def learn_aliases(oracle: Oracle, layout: Layout) -> Probing[tuple[Case, ...]]:
     """Cross every notable value of the operands with every modifier. `layout` has no aliases yet."""
     slots = [slot for slot in layout.slots if slot.mask and slot.field.kind in ("R", "UR", "I")]
-    tables = [(mask, list(rows)) for mask, rows in layout.tables if not mask & REUSE_MASK]
+    tables = [(mask, list(rows)) for mask, rows in layout.tables]
     choices = [[(0, 0), *((slot.mask, value) for value in _notable(slot))] for slot in slots]
     if prod(map(len, choices)) * prod(len(rows) for _, rows in tables) > _MOST_WORDS:
         return ()

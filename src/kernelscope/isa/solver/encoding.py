@@ -4,7 +4,7 @@ from itertools import combinations, product
 from math import prod
 from random import Random
 
-from kernelscope.isa.bits import BODY_BITS, REUSE_MASK, bits_of, to_hex
+from kernelscope.isa.bits import BODY_BITS, bits_of, to_hex
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.solver import samples, tables
 from kernelscope.isa.solver.aliases import alias_in, learn_aliases
@@ -166,10 +166,9 @@ class _Draft:
         special = [slot for slot in slots if word & slot.mask in samples.specials(slot)]
         ordinary = [slot for slot in slots if slot not in special]
         mask = sum({slot.mask for slot in special})
-        modifying = [group for group in groups if not group.mask & REUSE_MASK] or groups
         if ordinary and groups:
             # A modifier changes how a number is written. That is another encoding.
-            mask |= sum(group.mask for group in modifying)
+            mask |= sum(group.mask for group in groups)
             self.excluded[mask, word & mask] = None
             return
         choices = [(group.mask, list(group.marks)) for group in groups]

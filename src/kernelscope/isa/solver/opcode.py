@@ -3,29 +3,19 @@
 from collections.abc import Sequence
 from random import Random
 
-from kernelscope.isa import control
-from kernelscope.isa.bits import BODY_BITS, OPCODE_MASK, REUSE_MASK, mask_of
+from kernelscope.isa.bits import BODY_BITS, mask_of
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver import samples
+from kernelscope.isa.solver.discovery import FILLED, fills
 from kernelscope.isa.solver.encoding import solve_encoding
 from kernelscope.isa.solver.fields import is_special
-from kernelscope.isa.solver.oracle import Oracle, Probing, blank, flaws
+from kernelscope.isa.solver.oracle import Oracle, Probing, flaws
 from kernelscope.isa.syntax import Line, kinds_of
 
-FILLED = mask_of(BODY_BITS) & ~REUSE_MASK & ~OPCODE_MASK & ~control.MASK
 _FILLS = 64
 _MOST_TRIES_OF_A_SHAPE = 12
 _MOST_CLIMBS = 5
 _MOST_MUTATIONS = 3
-
-
-def fills(opcode: int, count: int, salt: int = 0) -> list[int]:
-    """Give an opcode's word with zeros, then with random bits: even, sparse and dense ones."""
-    random, words = Random(opcode << 8 | salt), [blank(opcode)]
-    for number in range(count - 1):
-        a, b = random.getrandbits(105), random.getrandbits(105)
-        words.append(words[0] | (a, a & b, a, a | b)[number % 4] & FILLED)
-    return words
 
 
 class Search:
@@ -91,7 +81,7 @@ class Search:
             if shape in running or not leads:
                 continue
             tries = self._tries.get(shape, 0)
-            for word in sorted(leads, key=lambda word: _oddness(word, leads[word])):
+            for word in sorted(leads, key=lambda word: _oddness(leads[word])):
                 line = leads.pop(word)
                 if tries < _MOST_TRIES_OF_A_SHAPE and not self._explains(word, line):
                     running[shape] = solve_encoding(self.oracle, word, line, is_first=not tries)
@@ -104,7 +94,7 @@ class Search:
 
     def _explains(self, word: int, line: Line) -> bool:
         return any(
-            layout.holds(word, layout.ignored | REUSE_MASK) and layout.read(word) == line
+            layout.holds(word, layout.ignored) and layout.read(word) == line
             for layout in self.solved.get(line.shape, ())
         )
 
@@ -118,7 +108,7 @@ class Search:
             operands |= sum({slot.mask for slot in layout.slots})
         for _ in range(min(4 << refusing.bit_count(), 768) if refusing else 0):
             layout = self.random.choice(layouts)
-            word = samples.sample(layout, 1, self.random)[0] & ~REUSE_MASK
+            word = samples.sample(layout, 1, self.random)[0]
             words.append(word ^ self.random.getrandbits(105) & (refusing | layout.pinned & ~operands) & FILLED)
         return [word for word in words if word not in texts]
 
@@ -142,7 +132,7 @@ def _cover(layout: Layout, random: Random) -> list[int]:
     return [layout.word, *rows, *special, *samples.sample(layout, 90, random)]
 
 
-def _oddness(word: int, line: Line) -> tuple[int, int, int]:
+def _oddness(line: Line) -> tuple[int, int]:
     """Rank leads. An ordinary one shows the most of its encoding."""
     kinds = kinds_of(line.shape)
-    return sum(map(is_special, kinds, line.numbers)), word & REUSE_MASK, len(line.marks[0])
+    return sum(map(is_special, kinds, line.numbers)), len(line.marks[0])

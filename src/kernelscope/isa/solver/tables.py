@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, cmp_to_key, lru_cache
 from itertools import combinations
 
-from kernelscope.isa.bits import REUSE_SHIFT, gather, mask_of
+from kernelscope.isa.bits import gather, mask_of
 from kernelscope.isa.solver.fields import Survey
 from kernelscope.isa.solver.oracle import Oracle, Probing
 from kernelscope.isa.spec import Table
@@ -88,12 +88,12 @@ def pairs_to_try(found: Survey) -> list[tuple[int, int]]:
     touched = {
         bit: {at for at, mark in enumerate(line.marks) if mark != found.line.marks[at]}
         for bit in found.marking
-        if (line := found.flips[bit]) and bit < REUSE_SHIFT
+        if (line := found.flips[bit])
     }
     pairs = [(a, b) for a, b in combinations(touched, 2) if b - a <= _NEAR or touched[a] & touched[b]]
     # A run of blocked bits that all lead to valid words is an operand at its default, not a table.
-    refusing = {bit for bit in found.blocked if not found.flips[bit] and bit < REUSE_SHIFT}
-    others = sorted({*found.blocked, *found.ignored} - {*range(REUSE_SHIFT, 128)})
+    refusing = {bit for bit in found.blocked if not found.flips[bit]}
+    others = sorted({*found.blocked, *found.ignored})
     pairs += [(a, b) for a in others for b in touched if abs(a - b) <= _NEAR]
     return pairs + [(a, b) for a, b in combinations(sorted(refusing), 2) if b - a <= _NEAR]
 

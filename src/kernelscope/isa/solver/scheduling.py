@@ -1,0 +1,83 @@
+"""Finds what an encoding allows outside its operands: the guard, the control fields and a hidden descriptor."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from kernelscope.isa import control
+from kernelscope.isa.bits import GUARD_MASK, REUSE_MASK, REUSE_SHIFT, from_hex
+from kernelscope.isa.layout import Layout
+from kernelscope.isa.solver.oracle import Oracle, Probing, is_valid
+from kernelscope.isa.spec import Encoding, Field, Schedule, Table
+from kernelscope.isa.syntax import operands_of, split_guard
+
+_REUSE_BITS = range(REUSE_SHIFT, REUSE_SHIFT + 4)
+_REUSE = ".reuse"
+
+
+def _singles(word: int) -> list[int]:
+    barriers = [word & ~(7 << shift) for shift in (control.WRITE_SHIFT, control.READ_SHIFT)]
+    return [*barriers, word | 63 << control.WAIT_SHIFT, *(word | 1 << bit for bit in _REUSE_BITS)]
+
+
+def _paces(word: int) -> list[int]:
+    return [word & ~(31 << control.STALL_SHIFT) | pace << control.STALL_SHIFT for pace in range(32)]
+
+
+def _hints(word: int) -> list[int]:
+    bare = word & ~(REUSE_MASK | control.KEEP_WARP)
+    return [bare | (hint & 15) << REUSE_SHIFT | control.KEEP_WARP * (hint >> 4) for hint in range(32)]
+
+
+def add_scheduling(oracle: Oracle, encodings: Sequence[Encoding]) -> Probing[list[Encoding]]:
+    """Try single control bits on each encoding, and all values on one of those that answer alike."""
+    words = [from_hex(encoding.word) for encoding in encodings]
+    yield from oracle.fetch(probe for word in words for probe in (word & ~GUARD_MASK, *_singles(word)))
+    signatures = [tuple(is_valid(oracle.texts[probe]) for probe in _singles(word)) for word in words]
+    examples = dict(zip(signatures, words, strict=True))
+    yield from oracle.fetch(probe for word in examples.values() for probe in (*_paces(word), *_hints(word)))
+
+    def accepted(probes: list[int]) -> int:
+        return sum(is_valid(oracle.texts[probe]) << at for at, probe in enumerate(probes))
+
+    done = []
+    for encoding, word, signature in zip(encodings, words, signatures, strict=True):
+        example = examples[signature]
+        schedule = Schedule(accepted(_paces(example)), accepted(_hints(example)), *signature[:3])
+        guard = split_guard(oracle.texts[word & ~GUARD_MASK])[0]
+        done.append(replace(_with_reuse(oracle, encoding), guard=guard, schedule=schedule))
+    return done
+
+
+def _with_reuse(oracle: Oracle, encoding: Encoding) -> Encoding:
+    """Add a table for each bit that puts `.reuse` after a register."""
+    word, tables, marks = from_hex(encoding.word), list(encoding.tables), list(encoding.marks)
+    base = oracle.line(word)
+    for bit in _REUSE_BITS:
+        line = oracle.line(word | 1 << bit)
+        if line and base and line[:2] == base[:2]:
+            if changed := tuple(at for at, mark in enumerate(line.marks) if _REUSE in mark):
+                for at in changed:
+                    marks[at] = (len(tables), *marks[at])
+                tables.append(Table((bit,), changed, {0: ("",) * len(changed), 1: (_REUSE,) * len(changed)}))
+    return replace(encoding, tables=tuple(tables), marks=tuple(marks))
+
+
+def add_descriptors(layouts: Sequence[Layout]) -> list[Encoding]:
+    """Find the registers that nvdisasm prints as `desc[URn]` only while a further bit is set."""
+    shown = [(layout, field) for layout in layouts if (field := _printed_descriptor(layout.encoding))]
+    encodings = []
+    for layout in layouts:
+        encoding = layout.encoding
+        for twin, field in shown:
+            switch = (layout.word ^ twin.word) & twin.pinned & layout.pinned
+            if switch.bit_count() == 1 and set(field.bits) <= set(encoding.ignored):
+                ignored = tuple(bit for bit in encoding.ignored if bit not in field.bits)
+                encoding = replace(encoding, descriptor=field, ignored=ignored)
+        encodings.append(encoding)
+    return encodings
+
+
+def _printed_descriptor(encoding: Encoding) -> Field | None:
+    operands = (operand for operand in operands_of(encoding.shape) if operand.shape.startswith("desc[UR]"))
+    return next((field for o in operands if (field := encoding.fields[o.numbers[0]]).bits), None)

@@ -1,0 +1,68 @@
+"""One line of assembly, as people, nvdisasm and cuobjdump write it."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from kernelscope.isa import control
+from kernelscope.isa.errors import Refused
+from kernelscope.isa.syntax import ZERO, tidy
+
+LONGEST_LINE = 2000
+_ADDRESS = re.compile(r"\s*/\*\s*([0-9a-fA-F]{1,16})\s*\*/")
+_COMMENT = re.compile(r"/\*.*?\*/|\(\*.*?\*\)|//.*|#.*")
+_COMMA = re.compile(r" ?, ?(?![^{]*\})")
+_PADDED = re.compile(r"(?<=[\[+]) | (?=\]|\+[ 0UR-])")
+
+
+class Statement(NamedTuple):
+    """An instruction's text, and what stands around it."""
+
+    text: str
+    address: int | None
+    # Bits 105-125, and whether the line names its stall count.
+    control: int
+    is_timed: bool
+    descriptor: int | None
+    alt: int
+
+
+def without_comments(line: str) -> str:
+    """Remove comments and the blanks at both ends."""
+    if len(line) > LONGEST_LINE:
+        raise Refused(f"the line is longer than {LONGEST_LINE:,} characters")
+    return _COMMENT.sub(" ", line).strip()
+
+
+def read_statement(line: str) -> Statement:
+    """Take a line apart."""
+    text, _, notes = without_comments(line).partition(";")
+    text = _COMMA.sub(", ", " ".join(text.split()))
+    if not text:
+        raise Refused("the line has no instruction")
+    if "[" in text:
+        text = _PADDED.sub("", text)
+    address = _ADDRESS.match(line)
+    return Statement(tidy(text), int(address[1], 16) if address else None, *_notes(notes))
+
+
+@lru_cache(1 << 14)
+def _notes(notes: str) -> tuple[int, bool, int | None, int]:
+    word, descriptor, alt = control.PLAIN, None, 0
+    seen: set[str] = set()
+    for item in notes.split():
+        name, _, value = item.partition("=")
+        if name in seen:
+            raise Refused(f"{name} is given twice")
+        seen.add(name)
+        if name == "desc":
+            if not re.fullmatch(r"UR([0-9]{1,3}|Z)", value):
+                raise Refused(f"{item} should name a uniform register, such as desc=UR4")
+            descriptor = ZERO if value == "URZ" else int(value[2:])
+        elif name == "alt":
+            if not re.fullmatch(r"[0-9]{1,6}", value):
+                raise Refused(f"{item} should be a whole number, such as alt=1")
+            alt = int(value)
+        else:
+            word = control.apply(word, item)
+    return word, "stall" in seen, descriptor, alt
