@@ -35,6 +35,14 @@ def scatter(value: int, bits: Sequence[int]) -> int:
     return sum((value >> at & 1) << bit for at, bit in enumerate(bits))
 
 
+def every_value(word: int, bits: Sequence[int]) -> list[int]:
+    """List a word with each value of these bits."""
+    words = [word & ~mask_of(bits)]
+    for bit in bits:
+        words += [word | 1 << bit for word in words]
+    return words
+
+
 def runs(bits: Sequence[int]) -> list[tuple[int, int]]:
     """Cut places into runs of neighbours, each a start and a length."""
     pieces = ([bit for _, bit in run] for _, run in groupby(enumerate(bits), lambda pair: pair[1] - pair[0]))

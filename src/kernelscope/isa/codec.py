@@ -61,8 +61,8 @@ class Codec:
         shown = body & layout.table_mask & REUSE_MASK
         word = body & ~REUSE_MASK | shown
         marks = layout.shown_marks(word)
-        if marks is None:
-            raise Refused(f"{layout.encoding.shape} has no such mix of reuse flags")
+        if marks is None or layout.excluded.find(word) is not None:
+            raise Refused(f"{layout.encoding.shape} does not take these reuse flags with these modifiers")
         key = layout.encoding.shape, marks
         template = self._templates.get(key) or self._templates.setdefault(key, syntax.template(*key))
         guard = syntax.guard_text(layout.encoding.guard, word >> GUARD_SHIFT & 15)

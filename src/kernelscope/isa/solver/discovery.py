@@ -6,15 +6,16 @@ from random import Random
 
 import msgspec
 
-from kernelscope.isa.bits import BODY_BITS, mask_of, opcode_of
+from kernelscope.isa.bits import BODY_BITS, mask_of, opcode_of, to_hex
 from kernelscope.isa.solver.oracle import blank, is_valid
 from kernelscope.isa.solver.prober import REJECTED
-from kernelscope.isa.syntax import parse
+from kernelscope.isa.syntax import parse, split_guard
 
 FILLED = mask_of(BODY_BITS)
-_FIRST_FILLS, _KIN_FILLS = 6, 28
+_FIRST_FILLS, _KIN_FILLS = 12, 48
 # Opcodes that agree in these bits are one operation with other kinds of operands.
 _FAMILY = 0x1FF
+_ENDS_IN_NUMBER = re.compile(r" -?0x\w+$")
 
 # Answers words. With the flag, code addresses come as distances.
 Ask = Callable[[Sequence[int], bool], list[str]]
@@ -27,8 +28,9 @@ class Find(msgspec.Struct, array_like=True):
     # Whether its text can hold a code address, and whether nvdisasm calls some of its words errors.
     moving: bool = False
     doubtful: bool = False
-    # A valid word for each shape that was seen.
+    # A valid word for each shape that was seen, and the mnemonics, even of flawed texts.
     examples: dict[str, str] = {}
+    mnemonics: list[str] = []
 
 
 def fills(opcode: int, count: int, salt: int = 0) -> list[int]:
@@ -40,35 +42,38 @@ def fills(opcode: int, count: int, salt: int = 0) -> list[int]:
     return words
 
 
-def discover(ask: Ask) -> list[Find]:
-    """Try every opcode a few times, and the kin of those that answer many times."""
+def discover(ask: Ask, seeds: Sequence[int]) -> list[Find]:
+    """Try every opcode a few times, and then those that answer and their kin many times."""
     opcodes = [opcode for opcode in range(1 << 13) if opcode & 0xFFF]
     words = [word for opcode in opcodes for word in fills(opcode, _FIRST_FILLS, 1)]
     answers = dict(zip(words, ask(words, False), strict=True))
-    live = {opcode_of(word) for word, text in answers.items() if text != REJECTED}
-    families = {opcode & _FAMILY for opcode in live}
-    kin = [opcode for opcode in opcodes if opcode & _FAMILY in families and opcode not in live]
-    words = [word for opcode in kin for word in fills(opcode, _KIN_FILLS, 2)]
-    answers.update(zip(words, ask(words, False), strict=True))
-    return describe(answers.items(), ask)
+    families = {opcode_of(word) & _FAMILY for word, text in answers.items() if text != REJECTED}
+    words = [word for opcode in opcodes if opcode & _FAMILY in families for word in fills(opcode, _KIN_FILLS, 2)]
+    for batch in (words, seeds):
+        answers.update(zip(batch, ask(batch, False), strict=True))
+    return _sum_up(answers.items(), ask)
 
 
-def describe(answers: Iterable[tuple[int, str]], ask: Ask) -> list[Find]:
-    """Sum up answers by opcode. Words with a number are asked again, to see whether it follows their place."""
+def _sum_up(answers: Iterable[tuple[int, str]], ask: Ask) -> list[Find]:
+    """Group answers by opcode. Words that end in a number are asked again, to see if it follows their place."""
     finds: dict[int, Find] = {}
-    rejected, numbered = set(), []
+    rejected: set[int] = set()
+    numbered: dict[tuple[int, str], int] = {}
     for word, text in answers:
         opcode = opcode_of(word)
         if text == REJECTED:
             rejected.add(opcode)
-            continue
-        find = finds.setdefault(opcode, Find(opcode))
-        if is_valid(text):
-            find.examples.setdefault(parse(text).shape, f"{word:x}")
-        if re.search(r" -?0x\w+$", text):
-            numbered.append(word)
-    for word, text in zip(numbered, ask(numbered, True), strict=True):
-        finds[opcode_of(word)].moving |= bool(re.search(r"\.[-+]0x", text))
+        elif text:
+            find = finds.setdefault(opcode, Find(opcode))
+            head = split_guard(text)[2].partition(" ")[0]
+            if (mnemonic := head.partition(".")[0]) not in find.mnemonics:
+                find.mnemonics.append(mnemonic)
+            if is_valid(text):
+                find.examples.setdefault(parse(text).shape, to_hex(word))
+            if _ENDS_IN_NUMBER.search(text):
+                numbered[opcode, head] = word
+    for (opcode, _), text in zip(numbered, ask(list(numbered.values()), True), strict=True):
+        finds[opcode].moving |= ".+0x" in text or ".-0x" in text
     for opcode in rejected & finds.keys():
         finds[opcode].doubtful = True
     return [finds[opcode] for opcode in sorted(finds)]

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from random import Random
 
-from kernelscope.isa.bits import BODY_BITS, mask_of
+from kernelscope.isa.bits import BODY_BITS, every_value, mask_of
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver import samples
 from kernelscope.isa.solver.discovery import FILLED, fills
 from kernelscope.isa.solver.encoding import solve_encoding
 from kernelscope.isa.solver.fields import is_special
 from kernelscope.isa.solver.oracle import Oracle, Probing, flaws
+from kernelscope.isa.solver.tables import MOST_BITS
 from kernelscope.isa.syntax import Line, kinds_of
 
-_FILLS = 64
+_FILLS = 32
 _MOST_TRIES_OF_A_SHAPE = 12
 _MOST_CLIMBS = 5
 _MOST_MUTATIONS = 3
@@ -45,15 +46,18 @@ class Search:
         return [layout for shape in sorted(self.solved) for layout in self.solved[shape]]
 
     def _climb(self, words: Sequence[int]) -> Probing[Layout | None]:
-        """Where no fill is valid, walk from the least flawed text to ones with fewer flaws."""
+        """Where no fill is valid, find the bits that change a text's flaws, and try their every value."""
         texts = self.oracle.texts
         for _ in range(_MOST_CLIMBS):
             printed = [word for word in words if len(texts[word]) > 1]
             if not printed or not all(flaws(texts[word]) for word in printed):
                 break
             self.random.shuffle(printed)
-            best = min(printed, key=lambda word: flaws(texts[word]))
-            words = [best ^ (flip << bit) & FILLED for bit in range(16, 105) for flip in (1, 3, 5, 7)]
+            best = min(printed, key=lambda word: len(flaws(texts[word])))
+            yield from self.oracle.ask([best ^ 1 << bit for bit in BODY_BITS])
+            bits = [bit for bit in BODY_BITS if flaws(texts[best ^ 1 << bit]) != flaws(texts[best])]
+            self.random.shuffle(bits)
+            words = every_value(best, bits[:MOST_BITS])
             yield from self.oracle.ask(words)
         return None
 

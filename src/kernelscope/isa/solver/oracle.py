@@ -4,6 +4,7 @@ Starting nvdisasm costs as much as 15,000 words do. So each step of the solver i
 words it needs, and goes on once they are answered. That lets one run serve hundreds of steps.
 """
 
+import re
 from collections.abc import Generator, Iterable, Sequence
 from typing import TypeVar
 
@@ -21,9 +22,9 @@ def blank(opcode: int) -> int:
     return opcode & 0xFFF | opcode >> 12 << 91 | ALWAYS | control.PLAIN
 
 
-def flaws(text: str) -> int:
-    """Count the places where nvdisasm had no name for a value."""
-    return text.count("INVALID") + text.count("???")
+def flaws(text: str) -> list[str]:
+    """List the values for which nvdisasm had no name."""
+    return re.findall(r"(?:INVALID|\?\?\?)\w*", text)
 
 
 def is_valid(text: str) -> bool:
@@ -34,11 +35,10 @@ def is_valid(text: str) -> bool:
 class Oracle:
     """The answers for one opcode, and the words among them that may be of an encoding not yet solved."""
 
-    def __init__(self, opcode: int) -> None:
-        self.opcode = opcode
-        self.texts: dict[int, str] = {}
+    def __init__(self, opcode: int, texts: dict[int, str], moving: bool, doubtful: bool) -> None:
+        self.opcode, self.texts = opcode, texts
         # Whether the text can hold a code address, and whether nvdisasm has called some word an error.
-        self.moving = self.doubtful = False
+        self.moving, self.doubtful = moving, doubtful
         self.leads: dict[str, dict[int, Line]] = {}
 
     def fetch(self, words: Iterable[int]) -> Probing[None]:

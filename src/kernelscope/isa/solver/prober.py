@@ -20,6 +20,8 @@ REJECTED, DROPPED = "!", ""
 _FIRST_TARGET = 70
 _TIMEOUT = 600
 _MOST_RUNS = 64
+# With fewer sure words than this, a first run for the doubtful ones alone costs more than it may save.
+_WORTH_A_RUN = 4000
 _PRINTED = re.compile(r"/\*([0-9a-f]+)\*/ +([^;\n]*[^;\s])")
 _NAMED = re.compile(r"at address 0x([0-9a-f]+)")
 _HEX = re.compile(r"(-?0x[0-9a-f]+)")
@@ -41,7 +43,7 @@ class Prober:
         answers = dict.fromkeys((word for word in words if not word & 0xFFF), REJECTED)
         first = [word for word in words if (doubtful is None or word in doubtful) and word not in answers]
         budget = [_MOST_RUNS]
-        if first and len(first) + len(answers) < len(words):
+        if first and len(words) - len(first) - len(answers) > _WORTH_A_RUN:
             answers.update((first[at], REJECTED) for at in self._run(first)[1] or ())
         left = [at for at, word in enumerate(words) if word not in answers]
         texts = [REJECTED] * len(words)

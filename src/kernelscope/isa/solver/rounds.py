@@ -1,19 +1,17 @@
 """Runs the steps of many opcodes side by side, so that each start of nvdisasm serves them all."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
+from kernelscope.isa.solver.cache import Cache
 from kernelscope.isa.solver.oracle import Oracle, Probing
 from kernelscope.isa.solver.prober import REJECTED, Prober
 
 T = TypeVar("T")
-Answers = dict[int, dict[int, str]]
 
 
-def run_rounds(
-    prober: Prober, steps: Mapping[Oracle, Probing[T]], keep: Callable[[Answers], None]
-) -> Iterator[dict[int, T]]:
-    """After each round, hand its answers to `keep`, and yield the results that are new, by opcode."""
+def run_rounds(prober: Prober, cache: Cache, steps: Mapping[Oracle, Probing[T]]) -> Iterator[dict[int, T]]:
+    """After each round, yield the results that are new, by opcode. The cache gets every answer."""
     running = dict(steps)
     while running:
         wanted: dict[Oracle, list[int]] = {}
@@ -24,12 +22,13 @@ def run_rounds(
             except StopIteration as stop:
                 done[oracle.opcode] = stop.value
                 del running[oracle]
+                oracle.texts.clear()
         yield done
         if wanted:
-            keep(_answer(prober, wanted))
+            cache.add_answers(_answer(prober, wanted))
 
 
-def _answer(prober: Prober, wanted: Mapping[Oracle, list[int]]) -> Answers:
+def _answer(prober: Prober, wanted: Mapping[Oracle, list[int]]) -> Iterator[tuple[int, bool, dict[int, str]]]:
     texts = iter(
         prober.read(
             [word for words in wanted.values() for word in words],
@@ -37,9 +36,8 @@ def _answer(prober: Prober, wanted: Mapping[Oracle, list[int]]) -> Answers:
             doubtful={word for oracle, words in wanted.items() if oracle.doubtful for word in words},
         )
     )
-    answers = {}
     for oracle, words in wanted.items():
-        answers[oracle.opcode] = new = dict(zip(words, texts, strict=False))
+        new = dict(zip(words, texts, strict=False))
         oracle.texts.update(new)
         oracle.doubtful = oracle.doubtful or REJECTED in new.values()
-    return answers
+        yield oracle.opcode, oracle.moving, new

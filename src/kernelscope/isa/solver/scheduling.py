@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kernelscope.isa import control
-from kernelscope.isa.bits import GUARD_MASK, REUSE_MASK, REUSE_SHIFT, from_hex
+from kernelscope.isa.bits import GUARD_MASK, REUSE_MASK, REUSE_SHIFT, bits_of, from_hex, to_hex
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.solver.oracle import Oracle, Probing, is_valid
-from kernelscope.isa.spec import Encoding, Field, Schedule, Table
+from kernelscope.isa.solver.oracle import Oracle, Probing, is_valid, together
+from kernelscope.isa.spec import Case, Encoding, Field, Schedule, Table
 from kernelscope.isa.syntax import operands_of, split_guard
 
 _REUSE_BITS = range(REUSE_SHIFT, REUSE_SHIFT + 4)
@@ -46,7 +46,21 @@ def add_scheduling(oracle: Oracle, encodings: Sequence[Encoding]) -> Probing[lis
         schedule = Schedule(accepted(_paces(example)), accepted(_hints(example)), *signature[:3])
         guard = split_guard(oracle.texts[word & ~GUARD_MASK])[0]
         done.append(replace(_with_reuse(oracle, encoding), guard=guard, schedule=schedule))
-    return done
+    return (yield from together([_limit_reuse(oracle, Layout(encoding)) for encoding in done]))
+
+
+def _limit_reuse(oracle: Oracle, layout: Layout) -> Probing[Encoding]:
+    """Exclude the modifiers that forbid or hide a `.reuse`."""
+    flags = layout.table_mask & REUSE_MASK
+    rows = [(mask, value) for mask, values in layout.tables if flags and not mask & flags for value in values]
+    words = {row: word for row in rows if layout.holds(word := layout.word & ~row[0] | row[1])}
+    yield from oracle.fetch(word | flags for word in words.values())
+    odd = [row for row, word in words.items() if oracle.line(word | flags) != layout.read(word | flags)]
+    tries = {(mask | 1 << b, value | 1 << b): words[mask, value] | 1 << b for mask, value in odd for b in bits_of(flags)}
+    yield from oracle.fetch(tries.values())
+    cases = sorted(case for case, word in tries.items() if oracle.line(word) != layout.read(word))
+    excluded = (*layout.encoding.excluded, *(Case(to_hex(mask), to_hex(value)) for mask, value in cases))
+    return replace(layout.encoding, excluded=excluded)
 
 
 def _with_reuse(oracle: Oracle, encoding: Encoding) -> Encoding:

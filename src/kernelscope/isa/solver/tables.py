@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, cmp_to_key, lru_cache
 from itertools import combinations
 
-from kernelscope.isa.bits import gather, mask_of
+from kernelscope.isa.bits import every_value, gather, mask_of
 from kernelscope.isa.solver.fields import Survey
 from kernelscope.isa.solver.oracle import Oracle, Probing
 from kernelscope.isa.spec import Table
@@ -137,7 +137,7 @@ def find_groups(oracle: Oracle, found: Survey) -> Probing[list[Bits]]:
 def list_values(oracle: Oracle, found: Survey, sets: list[Bits]) -> Probing[list[Group]]:
     """Try every value of each set of bits. Sets that change the same text are merged, or else held still."""
     while True:
-        words = {bits: _every(found.word, bits) for bits in sets}
+        words = {bits: every_value(found.word, bits) for bits in sets}
         yield from oracle.fetch(word for some in words.values() for word in some)
         groups = [group for bits in sets if (group := _group(oracle, found, bits, words[bits])).spans]
         clashes = [(a, b) for a, b in combinations(groups, 2) if a.overlaps(b)]
@@ -148,15 +148,8 @@ def list_values(oracle: Oracle, found: Survey, sets: list[Bits]) -> Probing[list
         if sets == sorted(kept):
             smaller = min(clashes[0], key=lambda group: len(group.marks))
             sets.remove(smaller.bits)
-            for word in _every(found.word, smaller.bits):
+            for word in every_value(found.word, smaller.bits):
                 oracle.note(word, oracle.line(word))
-
-
-def _every(word: int, bits: Bits) -> list[int]:
-    words = [word & ~mask_of(bits)]
-    for bit in bits:
-        words += [word | 1 << bit for word in words]
-    return words
 
 
 def _group(oracle: Oracle, found: Survey, bits: Bits, words: list[int]) -> Group:

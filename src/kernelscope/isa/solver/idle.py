@@ -1,0 +1,1 @@
+def add_idle_bits(e, s): return e

@@ -1,0 +1,56 @@
+"""Shares opcodes out among worker processes."""
+
+import os
+import selectors
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import msgspec
+
+import kernelscope
+from kernelscope.core import programs
+from kernelscope.core.errors import KernelscopeError
+from kernelscope.isa.solver import worker
+from kernelscope.isa.solver.prober import Prober
+
+# Each worker starts nvdisasm about a hundred times, however little it has to do.
+_FEWEST_TASKS = 8
+
+
+def run_workers(prober: Prober, cache: Path, tasks: Sequence[worker.Task], cores: int) -> Iterator[int]:
+    """Solve tasks into the cache. Yields how many more are done, whenever a worker ends a round."""
+    count = min(cores, -(-len(tasks) // _FEWEST_TASKS))
+    # Opcodes of one family cost about the same, so dealing them in turn evens out the work.
+    tasks = sorted(tasks, key=lambda task: (task.find.mnemonics, task.find.opcode))
+    home = str(Path(kernelscope.__file__).parents[1])
+    start = f"import sys; sys.path[0] = {home!r}; from {worker.__name__} import main; main()"
+    with ExitStack() as stack, selectors.DefaultSelector() as selector:
+        for number in range(count):
+            given, complaints = stack.enter_context(TemporaryFile()), stack.enter_context(TemporaryFile())
+            job = worker.Job(str(prober.program), prober.version, prober.arch, str(cache), tasks[number::count])
+            given.write(msgspec.json.encode(job))
+            given.seek(0)
+            command = [sys.executable, "-c", start]
+            process = programs.start(command, stdin=given, stdout=subprocess.PIPE, stderr=complaints)
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            assert process.stdout
+            selector.register(process.stdout, selectors.EVENT_READ, (process, complaints))
+        while selector.get_map():
+            for key, _ in selector.select():
+                if lines := os.read(key.fd, 1 << 16):
+                    yield sum(map(int, lines.split()))
+                    continue
+                selector.unregister(key.fileobj)
+                process, complaints = key.data
+                if code := process.wait():
+                    complaints.seek(0)
+                    said = complaints.read().decode(errors="replace").strip()[-2000:]
+                    raise KernelscopeError(
+                        f"a worker stopped: {said or programs.describe_exit(code)}. The work so far is in "
+                        f"{cache}: run the command again to go on"
+                    )

@@ -1,0 +1,1 @@
+def add_roles(p,e,x,m): return e

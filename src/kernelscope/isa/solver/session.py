@@ -1,0 +1,95 @@
+"""A solve from start to end: opcodes, their encodings, then the registers' roles."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.progress import Progress
+from kernelscope.isa.bits import opcode_of, to_bytes, to_hex
+from kernelscope.isa.solver import discovery, roles
+from kernelscope.isa.solver.cache import Cache, key_of
+from kernelscope.isa.solver.pool import run_workers
+from kernelscope.isa.solver.prober import Prober
+from kernelscope.isa.solver.worker import Task
+from kernelscope.isa.spec import Encoding, Spec
+
+T = TypeVar("T")
+U = TypeVar("U")
+_FEWEST_WORDS, _MOST_WORDS = 10_000, 250_000
+
+
+@dataclass
+class Session:
+    """One nvdisasm and target, with their cache."""
+
+    prober: Prober
+    cache: Cache
+    cores: int
+    progress: Progress
+
+    def ask(self, words: Sequence[int], moving: bool = False) -> list[str]:
+        """Have words answered on all cores, or recall the answers."""
+        key = key_of("answers", to_bytes(words), moving)
+        texts = self.cache.result(key, list[str])
+        if texts is None:
+            size = min(max(-(-len(words) // self.cores), _FEWEST_WORDS), _MOST_WORDS)
+            batches = [words[at : at + size] for at in range(0, len(words), size)]
+            answers = self._map(lambda batch: self.prober.read(batch, set(batch) if moving else ()), batches)
+            texts = [text for some in answers for text in some]
+            self.cache.add_results({key: texts})
+        return texts
+
+    def _map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        threads = ThreadPoolExecutor(self.cores)
+        try:
+            return list(threads.map(function, items))
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def discover(self) -> list[Task]:
+        """Find the opcodes, by random words and by the cache's seeds."""
+        self.progress("Finding opcodes")
+        seeds = self.cache.seeds()
+        key = key_of("finds", list(seeds))
+        finds = self.cache.result(key, list[discovery.Find])
+        if finds is None:
+            finds = discovery.discover(self.ask, list(seeds))
+            self.cache.add_results({key: finds})
+        tasks = {find.opcode: Task(find, {}) for find in finds}
+        for word, count in seeds.items():
+            if task := tasks.get(opcode_of(word)):
+                task.seeds[to_hex(word)] = count
+        return list(tasks.values())
+
+    def solve(self, wanted: Callable[[int, str], bool] | None = None) -> Spec:
+        """Solve the opcodes that are `wanted`, which is asked with an opcode and a shape or a mnemonic."""
+        everything = tasks = self.discover()
+        if wanted:
+            tasks = [
+                task
+                for task in tasks
+                if any(wanted(task.find.opcode, name) for name in (*task.find.mnemonics, *task.find.examples))
+            ]
+        if not tasks:
+            raise InputError(f"{self.prober.arch} has no instruction that the filter takes. Try a mnemonic: IMAD")
+        encodings = self._encodings(tasks)
+        self.progress("Finding what each operand reads and writes")
+        key = key_of("roles", [task.key for task in tasks])
+        done = self.cache.result(key, list[Encoding])
+        if done is None:
+            exits = [task.find.opcode for task in everything if "EXIT" in task.find.mnemonics]
+            done = roles.add_roles(self.prober, encodings, exits, self._map)
+            self.cache.add_results({key: done})
+        return Spec(self.prober.arch, self.prober.version, tuple(done))
+
+    def _encodings(self, tasks: list[Task]) -> list[Encoding]:
+        left = [task for task in tasks if self.cache.result(task.key, list[Encoding]) is None]
+        done = len(tasks) - len(left)
+        doing = f"Solving {len(tasks):,} opcodes" + (f" ({done:,} were in the cache)" if done else "")
+        self.progress(doing, done, len(tasks))
+        for more in run_workers(self.prober, self.cache.path, left, self.cores):
+            done += more
+            self.progress(doing, done, len(tasks))
+        return [encoding for task in tasks for encoding in self.cache.result(task.key, list[Encoding]) or ()]
