@@ -3,15 +3,13 @@
 A line is nvdisasm's text, a semicolon, and what that text leaves out: `LDG.E R0, [R2.64] ; stall=1 desc=UR4`.
 """
 
-import re
-from collections.abc import Iterable
 from difflib import get_close_matches
 
 from kernelscope.isa import control, syntax
 from kernelscope.isa.bits import GUARD_MASK, GUARD_SHIFT, REUSE_MASK, bits_of, describe, opcode_of
 from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.spec import Encoding
+from kernelscope.isa.spec import Spec
 from kernelscope.isa.statement import Statement, read_statement
 from kernelscope.isa.syntax import Line
 
@@ -24,20 +22,22 @@ Spelling = tuple[Layout, int]
 class Codec:
     """Encodes and decodes the instructions of one target. What the spec does not cover raises Refused."""
 
-    def __init__(self, encodings: Iterable[Encoding]) -> None:
+    def __init__(self, spec: Spec) -> None:
+        self.arch = spec.arch
+        # The opcodes that can hold a code address.
+        self.branching = {e.opcode for e in spec.encodings if "L" in syntax.kinds_of(e.shape)}
         self._by_opcode: dict[int, list[Layout]] = {}
         self._by_shape: dict[str, list[Layout]] = {}
-        for layout in sorted(map(Layout, encodings), key=_preference):
+        for layout in sorted(map(Layout, spec.encodings), key=preference):
             self._by_opcode.setdefault(opcode_of(layout.word), []).append(layout)
             self._by_shape.setdefault(layout.encoding.shape, []).append(layout)
         self._spellings: dict[tuple[str, tuple[str, ...]], list[Spelling]] = {}
-        self._templates: dict[tuple[str, tuple[str, ...]], str] = {}
         self._decoded: dict[int, tuple[Layout, str, str, int]] = {}
         self._encoded: dict[tuple[str, int], tuple[Layout, int]] = {}
 
     def decode(self, word: int) -> str:
         """Write a word as a line that `encode` turns back into it."""
-        body = word & ~(control.MASK if word & control.KEEP_WARP else control.MASK | REUSE_MASK)
+        body = control.without_flags(word) & ~control.MASK
         layout, text, notes, shown = self._decoded.get(body) or self._decode(body)
         return f"{text} ; {control.checked(word & ~shown, shown, layout.encoding.schedule)}{notes}"
 
@@ -64,9 +64,8 @@ class Codec:
         if marks is None or layout.excluded.find(word) is not None:
             raise Refused(f"{layout.encoding.shape} does not take these reuse flags with these modifiers")
         key = layout.encoding.shape, marks
-        template = self._templates.get(key) or self._templates.setdefault(key, syntax.template(*key))
         guard = syntax.guard_text(layout.encoding.guard, word >> GUARD_SHIFT & 15)
-        text = guard + template % tuple([slot.text(word) for slot in layout.slots])
+        text = guard + syntax.template(*key) % tuple([slot.text(word) for slot in layout.slots])
         notes = f" desc={layout.descriptor.text(word)}" if layout.descriptor else ""
         if self._spell(*key)[0] != (layout, word & layout.table_mask):
             line = Line(key[0], tuple([slot.exact(word) for slot in layout.slots]), marks)
@@ -191,11 +190,11 @@ class Codec:
                     near = get_close_matches(token[:40], known, 1)
                     hint = "".join(f". Is it {name}?" for name in near)
                     return f"{line.shape} has no {token[:40]} {place}{hint}"
-        example = re.sub(r" ;.*", "", self.decode(layouts[0].word))
+        example = layouts[0].text(layouts[0].word)
         return f"{line.shape} lacks a modifier, or does not take these in this mix or order. Compare: {example}"
 
 
-def _preference(layout: Layout) -> tuple[object, ...]:
+def preference(layout: Layout) -> tuple[object, ...]:
     """Order the encodings that can give one text, so that the compiler's own comes first."""
     places = [slot.field.bits[:1] or (128,) for slot in layout.slots]
     return bool(layout.encoding.unproven), opcode_of(layout.word), places, layout.word & layout.fixed

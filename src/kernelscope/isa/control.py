@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from kernelscope.isa.bits import REUSE_SHIFT
+from kernelscope.isa.bits import REUSE_MASK, REUSE_SHIFT
 from kernelscope.isa.errors import Refused
 from kernelscope.isa.spec import Schedule
 
@@ -92,6 +92,11 @@ def apply(word: int, item: str) -> int:
     if not re.fullmatch(r"[0-9]{1,2}", value) or int(value) > most:
         raise Refused(f"{item} is out of range: {name} goes from 0 to {most}")
     return word & ~(mask << shift) | int(value) << shift
+
+
+def without_flags(word: int) -> int:
+    """Clear bits 122-125 unless they mean reuse."""
+    return word if word & KEEP_WARP else word & ~REUSE_MASK
 
 
 def pace(word: int) -> int:

@@ -182,6 +182,16 @@ class Layout:
         marks = self.shown_marks(word)
         return Line(self.encoding.shape, tuple([s.read(word) for s in self.slots]), marks) if marks else None
 
+    def text(self, word: int) -> str:
+        """Write a word that this encoding holds, without its guard."""
+        template = syntax.template(self.encoding.shape, self.shown_marks(word) or ())
+        return template % tuple([slot.text(word) for slot in self.slots])
+
+    @cached_property
+    def form(self) -> str:
+        """The opcode and the shape."""
+        return self.encoding.form
+
     @cached_property
     def alias_names(self) -> set[str]:
         """The aliases, and the empty text for none."""

@@ -1,9 +1,12 @@
 """What the solver finds out. docs/isa.md describes each field as it is stored."""
 
+import re
+
 import msgspec
 
 from kernelscope.isa.bits import from_hex, opcode_of
-from kernelscope.isa.syntax import mnemonic_of
+from kernelscope.isa.floats import FORMATS
+from kernelscope.isa.syntax import kinds_of, mnemonic_of, operands_of
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -101,3 +104,33 @@ class Spec(msgspec.Struct, frozen=True):
     arch: str
     nvdisasm: str
     encodings: tuple[Encoding, ...]
+
+
+def flaw_in(encoding: Encoding) -> str | None:
+    """Say what is wrong with a stored encoding, beyond its types."""
+    cases = (*encoding.excluded, *encoding.aliases)
+    words = [encoding.word, *(word for case in cases for word in (case.mask, case.value))]
+    if not all(re.fullmatch("[0-9a-f]{32}", word) for word in words):
+        return "a word is not 32 hex digits"
+    if tuple(field.kind for field in encoding.fields) != kinds_of(encoding.shape):
+        return "the fields are not those of the shape"
+    fields = [*encoding.fields, *filter(None, [encoding.descriptor])]
+    places = [encoding.ignored, *(field.bits for field in fields), *(table.bits for table in encoding.tables)]
+    if not all(0 <= bit < 128 for bits in places for bit in bits):
+        return "a bit lies outside the word"
+    for field in fields:
+        form = FORMATS.get(field.float_format or "")
+        is_float = field.kind == "F" and field.fixed is None
+        if field.scale < 1 or is_float != bool(field.float_format) or (is_float and not form):
+            return "a field has no scale or format"
+        if form and form.width != len(field.bits):
+            return "a float has the wrong number of bits"
+    if any(len(row) != len(table.marks) for table in encoding.tables for row in table.rows.values()):
+        return "a table is ragged"
+    owners = {(number, at) for number, table in enumerate(encoding.tables) for at in table.marks}
+    pieces = {(piece, at) for at, mark in enumerate(encoding.marks) for piece in mark if isinstance(piece, int)}
+    if pieces != owners or len(encoding.marks) != 1 + sum(len(o.marks) for o in operands_of(encoding.shape)):
+        return "the marks do not fit the shape and the tables"
+    if not all(-1 <= role.field < len(encoding.fields) for role in encoding.roles or ()):
+        return "a role names no field"
+    return None

@@ -171,6 +171,7 @@ def mnemonic_of(shape: str) -> str:
     return shape.partition(" ")[0]
 
 
+@lru_cache(1 << 14)
 def template(shape: str, marks: tuple[str, ...]) -> str:
     """Write a line with `%s` for each number."""
     parts = [mnemonic_of(shape), marks[0]]

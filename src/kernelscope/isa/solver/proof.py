@@ -13,7 +13,7 @@ from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver import samples
 from kernelscope.isa.solver.oracle import Oracle, Probing, is_valid
-from kernelscope.isa.spec import Encoding
+from kernelscope.isa.spec import Encoding, Spec
 
 _LINES = 16
 
@@ -51,7 +51,7 @@ def fault_in(layout: Layout, word: int, answer: str) -> str | None:
 
 def prove(oracle: Oracle, encodings: Sequence[Encoding]) -> Probing[list[Encoding]]:
     """Mark the encodings that fail."""
-    codec, layouts = Codec(encodings), [Layout(encoding) for encoding in encodings]
+    codec, layouts = Codec(Spec("", "", tuple(encodings))), [Layout(encoding) for encoding in encodings]
     words = [list(trial_words(layout, _LINES, Random(~layout.word))) for layout in layouts]
     yield from oracle.fetch(word for some in words for word in some)
     return [

@@ -32,7 +32,7 @@ def _hints(word: int) -> list[int]:
 def add_scheduling(oracle: Oracle, encodings: Sequence[Encoding]) -> Probing[list[Encoding]]:
     """Try single control bits on each encoding, and all values on one of those that answer alike."""
     words = [from_hex(encoding.word) for encoding in encodings]
-    yield from oracle.fetch(probe for word in words for probe in (word & ~GUARD_MASK, *_singles(word)))
+    yield from oracle.fetch(probe for word in words for probe in (word, word & ~GUARD_MASK, *_singles(word)))
     signatures = [tuple(is_valid(oracle.texts[probe]) for probe in _singles(word)) for word in words]
     examples = dict(zip(signatures, words, strict=True))
     yield from oracle.fetch(probe for word in examples.values() for probe in (*_paces(word), *_hints(word)))

@@ -1,0 +1,85 @@
+"""What changed between two specs."""
+
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from kernelscope.isa import syntax
+from kernelscope.isa.bits import REUSE_SHIFT, describe
+from kernelscope.isa.layout import Layout
+from kernelscope.isa.spec import Spec
+
+
+class Change(msgspec.Struct):
+    """How a shape that both specs have differs."""
+
+    shape: str
+    differences: list[str]
+
+
+class SpecDifference(msgspec.Struct):
+    """What `b` has that `a` has not, and the reverse. The shapes are of the mnemonics that both have."""
+
+    a: str
+    b: str
+    added_mnemonics: list[str]
+    removed_mnemonics: list[str]
+    added_shapes: list[str]
+    removed_shapes: list[str]
+    changed: list[Change]
+    unchanged: int
+
+
+def compare_specs(a: Spec, b: Spec) -> SpecDifference:
+    """Match encodings by their shape."""
+    old, new = _by_shape(a), _by_shape(b)
+    old_names, new_names = ({syntax.mnemonic_of(shape) for shape in side} for side in (old, new))
+    changes = [Change(shape, _differences(old[shape], new[shape])) for shape in sorted(old.keys() & new)]
+    return SpecDifference(
+        a.arch,
+        b.arch,
+        sorted(new_names - old_names),
+        sorted(old_names - new_names),
+        sorted(shape for shape in new.keys() - old if syntax.mnemonic_of(shape) in old_names),
+        sorted(shape for shape in old.keys() - new if syntax.mnemonic_of(shape) in new_names),
+        [change for change in changes if change.differences],
+        sum(not change.differences for change in changes),
+    )
+
+
+def _by_shape(spec: Spec) -> dict[str, list[Layout]]:
+    layouts: dict[str, list[Layout]] = {}
+    for encoding in spec.encodings:
+        layouts.setdefault(encoding.shape, []).append(Layout(encoding))
+    return layouts
+
+
+def _differences(old: list[Layout], new: list[Layout]) -> list[str]:
+    def both(facts: Callable[[Layout], Iterable[str]]) -> tuple[set[str], set[str]]:
+        return {f for layout in old for f in facts(layout)}, {f for layout in new for f in facts(layout)}
+
+    found = []
+
+    def compare(what: str, facts: Callable[[Layout], Iterable[str]]) -> None:
+        before, after = both(facts)
+        if before != after:
+            found.append(f"{what}: {' or '.join(sorted(before))} -> {' or '.join(sorted(after))}")
+
+    compare("opcode", lambda layout: [f"{layout.encoding.opcode:#06x}"])
+    for number, operand in enumerate(syntax.operands_of(old[0].encoding.shape), 1):
+        compare(f"operand {number}", lambda layout, at=operand.numbers: [_places(layout, at)])  # type: ignore[misc]
+    before, after = both(lambda layout: (t for at in range(len(layout.encoding.marks)) for t in layout.tokens(at)))
+    for what, tokens in (("gains", after - before), ("loses", before - after)):
+        if tokens:
+            found.append(f"{what} {' '.join(sorted(tokens))}")
+    compare("modifier bits", lambda layout: [_modifier_bits(layout)])
+    return found
+
+
+def _places(layout: Layout, numbers: range) -> str:
+    return " + ".join(describe(layout.slots[at].field.bits) or "fixed" for at in numbers)
+
+
+def _modifier_bits(layout: Layout) -> str:
+    bits = (bit for table in layout.encoding.tables for bit in table.bits if bit < REUSE_SHIFT)
+    return describe(sorted(bits)) or "none"

@@ -1,0 +1,75 @@
+"""isa.json: nv_isa_solver's schema, with all that we know of each form under the key `kernelscope`.
+
+Programs written for that schema take every key at the top for a form, so the version stands in each entry.
+"""
+
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import open_text, write_atomic
+from kernelscope.isa.codec import preference
+from kernelscope.isa.layout import Layout
+from kernelscope.isa.peer_schema import PeerForm
+from kernelscope.isa.spec import Encoding, Spec, flaw_in
+
+FILE_NAME = "isa.json"
+_VERSION = 1
+_MOST_CHARACTERS = 1 << 28
+
+
+class _Ours(msgspec.Struct):
+    version: int
+    arch: str
+    nvdisasm: str
+    encodings: msgspec.Raw
+
+
+class _Entry(msgspec.Struct):
+    kernelscope: _Ours | None = None
+
+
+def write_spec(path: Path, spec: Spec) -> None:
+    """Store a spec, a form a line. Where encodings share a key, the peer's fields describe the usual one."""
+    forms: dict[str, tuple[PeerForm, list[Encoding]]] = {}
+    for layout in sorted(map(Layout, spec.encodings), key=preference):
+        form = PeerForm(layout)
+        forms.setdefault(form.key, (form, []))[1].append(layout.encoding)
+    encode, lines = msgspec.json.encode, []
+    for key, (form, encodings) in forms.items():
+        ours = _Ours(_VERSION, spec.arch, spec.nvdisasm, msgspec.Raw(encode(encodings)))
+        lines.append(b"%b: %b" % (encode(key), encode({**form.entry(), "kernelscope": ours})))
+    write_atomic(path, b"{\n%b\n}\n" % b",\n".join(lines))
+
+
+def read_spec(path: Path) -> Spec:
+    """Load isa.json, or the one in a folder."""
+    path = path / FILE_NAME if path.is_dir() else path
+    advice = "Make one with: kernelscope isa solve --arch ARCH -o SPEC"
+    if not path.exists():
+        raise InputError(f"there is no spec at {path}. {advice}")
+    with open_text(path) as stream:
+        text = stream.read(_MOST_CHARACTERS + 1)
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(f"{path} is larger than 256 MiB, the limit for a spec")
+    try:
+        entries = msgspec.json.decode(text, type=dict[str, _Entry]).values()
+        ours = [entry.kernelscope for entry in entries if entry.kernelscope]
+        if not ours:
+            raise InputError(f"{path} was not written by kernelscope, and lacks what encoding needs. {advice}")
+        if (version := max(entry.version for entry in ours)) > _VERSION:
+            raise InputError(
+                f"{path} is a spec of format version {version}, and this kernelscope reads up to {_VERSION}. "
+                "Upgrade kernelscope"
+            )
+        decode = msgspec.json.Decoder(list[Encoding]).decode
+        encodings = [encoding for entry in ours for encoding in decode(entry.encodings)]
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is a damaged spec, or none: {error}") from None
+    if len({(entry.arch, entry.nvdisasm) for entry in ours}) > 1:
+        raise InputError(f"{path} mixes the forms of several targets or versions of nvdisasm. {advice}")
+    for encoding in encodings:
+        if flaw := flaw_in(encoding):
+            raise InputError(f"{path} is a damaged spec: in {encoding.shape[:80]}, {flaw}")
+    return Spec(ours[0].arch, ours[0].nvdisasm, tuple(encodings))
