@@ -44,7 +44,7 @@ class Line(NamedTuple):
 
 def tidy(text: str) -> str:
     """Remove the blanks that nvdisasm puts in unevenly."""
-    return text.replace(" ,", ",").replace("] [", "][").replace("] .", "].")
+    return text.replace(" ,", ",").replace("] [", "][").replace("] .", "].").replace("INF .", "INF.").replace("NAN .", "NAN.")
 
 
 def split_guard(text: str) -> tuple[str, int, str]:

@@ -12,7 +12,8 @@ from kernelscope.isa.solver.prober import REJECTED
 from kernelscope.isa.syntax import parse, split_guard
 
 FILLED = mask_of(BODY_BITS)
-_FIRST_FILLS, _KIN_FILLS = 12, 48
+# A conversion such as FRND accepts only 3% of random words.
+_FIRST_FILLS, _KIN_FILLS = 40, 48
 # Opcodes that agree in these bits are one operation with other kinds of operands.
 _FAMILY = 0x1FF
 _ENDS_IN_NUMBER = re.compile(r" -?0x\w+$")
@@ -43,12 +44,14 @@ def fills(opcode: int, count: int, salt: int = 0) -> list[int]:
 
 
 def discover(ask: Ask, seeds: Sequence[int]) -> list[Find]:
-    """Try every opcode a few times, and then those that answer and their kin many times."""
+    """Try every opcode with random words, and then the silent kin of those that answer with more."""
     opcodes = [opcode for opcode in range(1 << 13) if opcode & 0xFFF]
     words = [word for opcode in opcodes for word in fills(opcode, _FIRST_FILLS, 1)]
     answers = dict(zip(words, ask(words, False), strict=True))
-    families = {opcode_of(word) & _FAMILY for word, text in answers.items() if text != REJECTED}
-    words = [word for opcode in opcodes if opcode & _FAMILY in families for word in fills(opcode, _KIN_FILLS, 2)]
+    live = {opcode_of(word) for word, text in answers.items() if text != REJECTED}
+    families = {opcode & _FAMILY for opcode in live}
+    kin = [opcode for opcode in opcodes if opcode & _FAMILY in families and opcode not in live]
+    words = [word for opcode in kin for word in fills(opcode, _KIN_FILLS, 2)]
     for batch in (words, seeds):
         answers.update(zip(batch, ask(batch, False), strict=True))
     return _sum_up(answers.items(), ask)

@@ -34,10 +34,12 @@ def _flips(word: int) -> list[int]:
 
 
 def _settle(oracle: Oracle, word: int, line: Line, is_first: bool) -> Probing[Survey]:
-    """Survey a word, and then more telling ones."""
+    """Survey a word, and then more telling ones. Keep the last of those that show the most."""
+    surveys = []
     for moves in range(_MOST_MOVES, -1, -1):
         lines = yield from oracle.ask(_flips(word), line.shape)
         found = survey(word, line, dict(zip(BODY_BITS, lines, strict=True)))
+        surveys.append(found)
         better = telling_word(found, keep_special=not is_first)
         if better == word or not moves:
             break
@@ -52,7 +54,7 @@ def _settle(oracle: Oracle, word: int, line: Line, is_first: bool) -> Probing[Su
                 break
         else:
             break
-    return found
+    return max(reversed(surveys), key=lambda found: found.field_bits)
 
 
 class _Draft:

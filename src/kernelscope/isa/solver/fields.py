@@ -29,6 +29,13 @@ class Survey:
     ignored: list[int]
     marking: list[int]
     blocked: list[int]
+    # A flip changes a number, but not as a bit of its field would.
+    strays: list[int]
+
+    @property
+    def field_bits(self) -> int:
+        """How many bits the fields have in all."""
+        return sum(len(field.bits) for field in self.fields)
 
 
 def survey(word: int, line: Line, flips: Flips) -> Survey:
@@ -58,7 +65,8 @@ def survey(word: int, line: Line, flips: Flips) -> Survey:
         fields.append(found or Field(kind, fixed=number))
     taken = {bit for field in fields for bit in field.bits}
     ignored, marking, blocked = ([b for b in bits if b not in taken] for bits in (ignored, marking, blocked))
-    return Survey(word, line, flips, fields, ignored, marking, blocked)
+    strays = [bit for bits in moved for bit in bits if bit not in taken]
+    return Survey(word, line, flips, fields, ignored, marking, blocked, strays)
 
 
 def _integer(word: int, kind: str, number: int, moved: dict[int, Number]) -> Field | None:
@@ -109,16 +117,18 @@ def is_special(kind: str, number: Number) -> bool:
 
 
 def telling_word(found: Survey, keep_special: bool) -> int:
-    """Clear the ignored bits, and give each field a value whose flips show all of it, and its sign."""
-    word = found.word & ~mask_of(found.ignored)
+    """Clear ignored and stray bits, and give each field a value whose flips show all of it, and its sign."""
+    word = found.word & ~mask_of([*found.ignored, *found.strays])
     for field in found.fields:
         slot, size = Slot(field), len(field.bits)
         if not size or (keep_special and is_special(field.kind, slot.read(word))):
             continue
         if field.float_format:
             stored = _TELLING_FLOAT >> 32 - size
-        elif field.kind in _ZEROS or size < 4:
+        elif field.kind in _ZEROS:
             stored = 1 ^ field.inverted
+        elif size < 4:
+            stored = (1 << size) - 1
         else:
             stored = 1 << size - 1 | (5 if size > 4 else 1)
         word = word & ~slot.mask | slot.place(stored)

@@ -104,7 +104,7 @@ class Search:
 
     def _mutations(self) -> list[int]:
         """Vary several pinned bits at once, since a single flip may not reach the next valid word."""
-        layouts, texts, words = self._layouts(), self.oracle.texts, []
+        layouts, words = self._layouts(), []
         refusing = operands = 0
         for layout in layouts:
             flips = (bit for bit in BODY_BITS if not self.oracle.line(layout.word ^ 1 << bit))
@@ -114,7 +114,7 @@ class Search:
             layout = self.random.choice(layouts)
             word = samples.sample(layout, 1, self.random)[0]
             words.append(word ^ self.random.getrandbits(105) & (refusing | layout.pinned & ~operands) & FILLED)
-        return [word for word in words if word not in texts]
+        return words
 
     def _without_repeats(self) -> list[Layout]:
         """Drop each encoding whose words a later, wider one has too."""

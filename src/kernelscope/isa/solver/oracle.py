@@ -35,8 +35,9 @@ def is_valid(text: str) -> bool:
 class Oracle:
     """The answers for one opcode, and the words among them that may be of an encoding not yet solved."""
 
-    def __init__(self, opcode: int, texts: dict[int, str], moving: bool, doubtful: bool) -> None:
-        self.opcode, self.texts = opcode, texts
+    def __init__(self, opcode: int, moving: bool, doubtful: bool) -> None:
+        self.opcode = opcode
+        self.texts: dict[int, str] = {}
         # Whether the text can hold a code address, and whether nvdisasm has called some word an error.
         self.moving, self.doubtful = moving, doubtful
         self.leads: dict[str, dict[int, Line]] = {}

@@ -13,19 +13,30 @@ T = TypeVar("T")
 def run_rounds(prober: Prober, cache: Cache, steps: Mapping[Oracle, Probing[T]]) -> Iterator[dict[int, T]]:
     """After each round, yield the results that are new, by opcode. The cache gets every answer."""
     running = dict(steps)
+    recalled = {oracle: cache.answers(oracle.opcode, oracle.moving) for oracle in steps}
     while running:
         wanted: dict[Oracle, list[int]] = {}
         done: dict[int, T] = {}
         for oracle, step in list(running.items()):
             try:
-                wanted[oracle] = list(dict.fromkeys(next(step)))
+                wanted[oracle] = _next_unknown(oracle, step, recalled[oracle])
             except StopIteration as stop:
                 done[oracle.opcode] = stop.value
-                del running[oracle]
+                del running[oracle], recalled[oracle]
                 oracle.texts.clear()
         yield done
         if wanted:
             cache.add_answers(_answer(prober, wanted))
+
+
+def _next_unknown(oracle: Oracle, step: Probing[T], recalled: Mapping[int, str]) -> list[int]:
+    """Feed a step from the cache, but only with what it asks for. So a resumed solve takes the same path."""
+    while True:
+        words = dict.fromkeys(next(step))
+        if recalled:
+            oracle.texts.update((word, recalled[word]) for word in words if word in recalled)
+        if unknown := [word for word in words if word not in recalled]:
+            return unknown
 
 
 def _answer(prober: Prober, wanted: Mapping[Oracle, list[int]]) -> Iterator[tuple[int, bool, dict[int, str]]]:

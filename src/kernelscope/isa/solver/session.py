@@ -79,8 +79,8 @@ class Session:
         key = key_of("roles", [task.key for task in tasks])
         done = self.cache.result(key, list[Encoding])
         if done is None:
-            exits = [task.find.opcode for task in everything if "EXIT" in task.find.mnemonics]
-            done = roles.add_roles(self.prober, encodings, exits, self._map)
+            end = next((task.find.opcode for task in everything if "EXIT" in task.find.mnemonics), 0)
+            done = roles.add_roles(self.prober, encodings, end, self._map)
             self.cache.add_results({key: done})
         return Spec(self.prober.arch, self.prober.version, tuple(done))
 

@@ -13,6 +13,7 @@ from kernelscope.isa.spec import Table
 from kernelscope.isa.syntax import Line, tokens
 
 MOST_BITS = 11
+_WORTH_WIDENING = 8
 # The bits of one field lie this close together, as a rule. Random tests find the others.
 _NEAR = 3
 
@@ -109,14 +110,21 @@ def join(groups: Iterable[Bits], links: Iterable[Bits]) -> list[Bits]:
     return sorted(joined)
 
 
+def _leaps(found: Survey) -> list[int]:
+    """Set and clear each three neighbours that refuse a single flip. An optional operand may hide there."""
+    refusing = mask_of(bit for bit in found.blocked if not found.flips[bit])
+    windows = [7 << bit for bit in found.blocked if refusing >> bit & 7 == 7]
+    return [word for window in windows for word in (found.word | window, found.word & ~window)]
+
+
 def find_groups(oracle: Oracle, found: Survey) -> Probing[list[Bits]]:
     """Join two bits where flipping both is not the sum of flipping each."""
     pairs, base = pairs_to_try(found), found.line
     words = [found.word ^ 1 << a ^ 1 << b for a, b in pairs]
-    lines = yield from oracle.ask(words, base.shape)
+    lines = yield from oracle.ask([*words, *_leaps(found)], base.shape)
     single = {bit: _changes(line, base) for bit in found.marking if (line := found.flips[bit])}
     links = []
-    for (a, b), word, line in zip(pairs, words, lines, strict=True):
+    for (a, b), word, line in zip(pairs, words, lines, strict=False):
         if a in found.ignored:
             dependent = line != found.flips[b] and _alike(line, base)
         elif a not in single or b not in single:
@@ -131,7 +139,18 @@ def find_groups(oracle: Oracle, found: Survey) -> Probing[list[Bits]]:
         if dependent:
             links.append((a, b))
             oracle.note(word, line)
-    return join([(bit,) for bit in found.marking], sorted(links, key=lambda link: abs(link[0] - link[1])))
+    sets = join([(bit,) for bit in found.marking], sorted(links, key=lambda link: abs(link[0] - link[1])))
+    return _widened(sets, found)
+
+
+def _widened(sets: list[Bits], found: Survey) -> list[Bits]:
+    """Add the refusing bits at a set's edges. In a sparse table, no valid value may lie within two flips."""
+    spare = {bit for bit in found.blocked if not found.flips[bit]}.difference(*sets)
+    for at, bits in enumerate(sets):
+        near = {bit for bit in spare if bit - 1 in bits or bit + 1 in bits}
+        if 1 < len(bits) <= _WORTH_WIDENING - len(near):
+            sets[at], spare = tuple(sorted({*bits, *near})), spare - near
+    return sets
 
 
 def list_values(oracle: Oracle, found: Survey, sets: list[Bits]) -> Probing[list[Group]]:

@@ -56,7 +56,7 @@ def _work(job: Job) -> None:
         keys, steps = {}, {}
         for task in job.tasks:
             find = task.find
-            oracle = Oracle(find.opcode, cache.answers(find.opcode, find.moving), find.moving, find.doubtful)
+            oracle = Oracle(find.opcode, find.moving, find.doubtful)
             keys[find.opcode], steps[oracle] = task.key, _solve(oracle, task)
         for done in run_rounds(prober, cache, steps):
             cache.add_results({keys[opcode]: encodings for opcode, encodings in done.items()})
