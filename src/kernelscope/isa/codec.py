@@ -14,6 +14,7 @@ from kernelscope.isa.statement import Statement, read_statement
 from kernelscope.isa.syntax import Line
 
 _REMEMBERED = 1 << 18
+_SOURCES = (1 << 40) - (1 << 24)
 
 # An encoding, and values for its tables' bits.
 Spelling = tuple[Layout, int]
@@ -39,6 +40,8 @@ class Codec:
         """Write a word as a line that `encode` turns back into it."""
         body = control.without_flags(word) & ~control.MASK
         layout, text, notes, shown = self._decoded.get(body) or self._decode(body)
+        if not word & control.KEEP_WARP and ".reuse" in text:
+            raise Refused("the word has a reuse flag among its operands' bits, which does not go with yield")
         return f"{text} ; {control.checked(word & ~shown, shown, layout.encoding.schedule)}{notes}"
 
     def layout_of(self, word: int) -> Layout:
@@ -94,7 +97,7 @@ class Codec:
             raise Refused(f"{encoding.mnemonic} takes {takes}")
         word |= guard << GUARD_SHIFT | statement.control | _descriptor(layout, statement.descriptor)
         shown = word & REUSE_MASK & layout.table_mask if ".reuse" in text else 0
-        if shown and not word & control.KEEP_WARP:
+        if ".reuse" in text and not word & control.KEEP_WARP:
             raise Refused(".reuse does not go with yield. Remove one of them")
         if word & control.KEEP_WARP and statement.control & REUSE_MASK & layout.table_mask:
             raise Refused("without yield, these flags= mean reuse. Write .reuse on the operand")
@@ -197,7 +200,9 @@ class Codec:
 def preference(layout: Layout) -> tuple[object, ...]:
     """Order the encodings that can give one text, so that the compiler's own comes first."""
     places = [slot.field.bits[:1] or (128,) for slot in layout.slots]
-    return bool(layout.encoding.unproven), opcode_of(layout.word), places, layout.word & layout.fixed
+    # A left-out operand is an immediate 0 rather than RZ, as in BAR.SYNC 0x0.
+    hidden = (layout.word & layout.pinned & _SOURCES).bit_count()
+    return bool(layout.encoding.unproven), hidden, opcode_of(layout.word), places, layout.word & layout.fixed
 
 
 def _vouch(layout: Layout) -> None:

@@ -6,17 +6,17 @@ from random import Random
 from kernelscope.isa.bits import BODY_BITS, every_value, mask_of
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver import samples
-from kernelscope.isa.solver.discovery import FILLED, fills
+from kernelscope.isa.solver.discovery import fills
 from kernelscope.isa.solver.encoding import solve_encoding
 from kernelscope.isa.solver.fields import is_special
-from kernelscope.isa.solver.oracle import Oracle, Probing, flaws
-from kernelscope.isa.solver.tables import MOST_BITS
+from kernelscope.isa.solver.oracle import Oracle, Probing, flaws, is_valid
+from kernelscope.isa.solver.prober import REJECTED
 from kernelscope.isa.syntax import Line, kinds_of
 
 _FILLS = 32
 _MOST_TRIES_OF_A_SHAPE = 12
-_MOST_CLIMBS = 5
-_MOST_MUTATIONS = 3
+_MOST_HINTS, _MOST_CLIMBS, _CLIMBING_BITS = 3, 3, 9
+_MOST_MUTATIONS, _MUTANTS, _MORE_MUTANTS = 3, 512, 4096
 
 
 class Search:
@@ -27,38 +27,50 @@ class Search:
         self.random = Random(oracle.opcode)
         self.solved: dict[str, list[Layout]] = {}
         self._tries: dict[str, int] = {}
+        self._names: set[str] = set()
 
     def run(self, seeds: Sequence[int]) -> Probing[list[Layout]]:
         """Solve what random fills and the `seeds` lead to."""
-        oracle = self.oracle
-        start = [*fills(oracle.opcode, _FILLS), *seeds]
-        yield from oracle.ask(start)
-        yield from self._follow_leads(self._climb(start))
-        for _ in range(_MOST_MUTATIONS):
+        words = [*fills(self.oracle.opcode, _FILLS), *seeds]
+        for number in range(1 + _MOST_MUTATIONS):
             before = len(self._layouts())
-            yield from oracle.ask(self._mutations())
-            yield from self._follow_leads()
-            if len(self._layouts()) == before:
+            yield from self.oracle.ask(words)
+            yield from self._follow_leads(*map(self._climb, self._hints(words)))
+            if number and len(self._layouts()) == before:
                 break
+            # Where mutation has paid once, the valid words lie far apart.
+            words = self._mutations(_MORE_MUTANTS if number else _MUTANTS)
         return self._without_repeats()
 
     def _layouts(self) -> list[Layout]:
         return [layout for shape in sorted(self.solved) for layout in self.solved[shape]]
 
-    def _climb(self, words: Sequence[int]) -> Probing[Layout | None]:
-        """Where no fill is valid, find the bits that change a text's flaws, and try their every value."""
+    def _hints(self, words: Sequence[int]) -> list[int]:
+        """Pick flawed words that have a mnemonic or modifier which no valid text has shown."""
+        texts, hints = self.oracle.texts, []
+        flawed = [word for word in words if texts[word] != REJECTED and not is_valid(texts[word])]
+        if flawed:
+            heads = {text.partition(" ")[0] for text in texts.values() if is_valid(text)}
+            self._names.update(name for head in heads for name in head.split("."))
+        for word in sorted(flawed, key=lambda word: len(flaws(texts[word]))):
+            names = {name for name in texts[word].partition(" ")[0].split(".") if name and not flaws(name)}
+            if names - self._names and len(hints) < _MOST_HINTS:
+                self._names |= names
+                hints.append(word)
+        return hints
+
+    def _climb(self, word: int) -> Probing[Layout | None]:
+        """Find the bits that change a text's flaws, and try their every value, until a text has none."""
         texts = self.oracle.texts
         for _ in range(_MOST_CLIMBS):
-            printed = [word for word in words if len(texts[word]) > 1]
-            if not printed or not all(flaws(texts[word]) for word in printed):
-                break
-            self.random.shuffle(printed)
-            best = min(printed, key=lambda word: len(flaws(texts[word])))
-            yield from self.oracle.ask([best ^ 1 << bit for bit in BODY_BITS])
-            bits = [bit for bit in BODY_BITS if flaws(texts[best ^ 1 << bit]) != flaws(texts[best])]
+            yield from self.oracle.ask([word ^ 1 << bit for bit in BODY_BITS])
+            bits = [bit for bit in BODY_BITS if flaws(texts[word ^ 1 << bit]) not in ([], flaws(texts[word]))]
             self.random.shuffle(bits)
-            words = every_value(best, bits[:MOST_BITS])
+            words = every_value(word, bits[:_CLIMBING_BITS])
             yield from self.oracle.ask(words)
+            if any(is_valid(texts[other]) for other in (*words, *(word ^ 1 << bit for bit in BODY_BITS))):
+                break
+            word = min((w for w in words if flaws(texts[w])), key=lambda w: len(flaws(texts[w])))
         return None
 
     def _follow_leads(self, *others: Probing[Layout | None]) -> Probing[None]:
@@ -102,18 +114,21 @@ class Search:
             for layout in self.solved.get(line.shape, ())
         )
 
-    def _mutations(self) -> list[int]:
+    def _mutations(self, most: int) -> list[int]:
         """Vary several pinned bits at once, since a single flip may not reach the next valid word."""
-        layouts, words = self._layouts(), []
+        layouts, random, words = self._layouts(), self.random, []
         refusing = operands = 0
         for layout in layouts:
-            flips = (bit for bit in BODY_BITS if not self.oracle.line(layout.word ^ 1 << bit))
-            refusing |= mask_of(flips) & FILLED
+            refusing |= mask_of(bit for bit in BODY_BITS if not self.oracle.line(layout.word ^ 1 << bit))
             operands |= sum({slot.mask for slot in layout.slots})
-        for _ in range(min(4 << refusing.bit_count(), 768) if refusing else 0):
-            layout = self.random.choice(layouts)
-            word = samples.sample(layout, 1, self.random)[0]
-            words.append(word ^ self.random.getrandbits(105) & (refusing | layout.pinned & ~operands) & FILLED)
+        for number in range(min(4 << refusing.bit_count(), most) if refusing else 0):
+            layout = random.choice(layouts)
+            loose = refusing | (layout.pinned | layout.ignored) & ~operands
+            noise = random.getrandbits(105) & loose
+            if number % 2:
+                words.append(samples.sample(layout, 1, random)[0] ^ noise)
+            else:  # Most mixes that are valid at all are so with their other modifiers clear.
+                words.append(layout.word & ~(layout.table_mask | loose) | noise)
         return words
 
     def _without_repeats(self) -> list[Layout]:

@@ -36,7 +36,7 @@ def trial_words(layout: Layout, count: int, random: Random) -> Iterator[int]:
             word = word & ~GUARD_MASK | random.getrandbits(4) << GUARD_SHIFT
         if layout.descriptor:
             word = word & ~layout.descriptor.mask | random.getrandbits(128) & layout.descriptor.mask
-        if layout.holds(word):
+        if layout.holds(word) and (word & control.KEEP_WARP or ".reuse" not in layout.text(word)):
             yield word
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from kernelscope.isa import syntax
-from kernelscope.isa.bits import REUSE_MASK
+from kernelscope.isa.bits import GUARD_SHIFT, REUSE_MASK
 from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.solver.life_ranges import Use, list_uses
@@ -19,7 +19,7 @@ from kernelscope.isa.spec import Encoding, Role
 # Far enough apart that operands never touch, except the 128-register ones, which come first or last.
 _NUMBERS = {"R": (8, 32, 56, 80, 104, 112), "UR": (4, 16, 28, 40, 52, 60), "P": range(7), "UP": range(7)}
 _LAST_REGISTER = 120
-# nvdisasm follows these, so what stands after one may never be reached.
+# nvdisasm follows these, so they get a guard, which lets it reach what stands after them.
 _LEAVING = {"BRA", "BRX", "BRXU", "CALL", "EXIT", "JMP", "JMX", "JMXU", "KILL", "RET", "RTT", "BPT", "BSYNC"}
 _PT = 7 << 87
 _BATCH = 1500
@@ -69,11 +69,13 @@ def _registers(layout: Layout) -> dict[int, Slot]:
 
 def _probes(owner: int, layout: Layout) -> Iterator[_Probe]:
     slots = _registers(layout)
-    if not slots or layout.encoding.mnemonic in _LEAVING or layout.encoding.unproven:
+    leaves = layout.encoding.mnemonic in _LEAVING
+    # It will not analyse a kernel that takes a target from constant memory without a relocation.
+    if not slots or layout.encoding.unproven or (leaves and "[" in layout.encoding.shape):
         return
     spare = {kind: iter(numbers) for kind, numbers in _NUMBERS.items()}
     general = [at for at, slot in slots.items() if slot.field.kind == "R"]
-    word, written = layout.word, 0
+    word, written = layout.word ^ leaves << GUARD_SHIFT, 0
     for at, slot in slots.items():
         number = _LAST_REGISTER if general[1:] and at == general[-1] else next(spare[slot.field.kind], 0)
         if not slot.mask & written:

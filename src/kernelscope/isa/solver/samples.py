@@ -2,7 +2,11 @@
 
 from random import Random
 
+from msgspec.structs import replace
+
+from kernelscope.isa.bits import to_hex
 from kernelscope.isa.layout import Layout, Slot
+from kernelscope.isa.spec import Encoding
 from kernelscope.isa.syntax import REGISTERS
 
 # A field of so few bits is tried at every value.
@@ -24,6 +28,8 @@ def specials(slot: Slot) -> list[int]:
     size = len(slot.field.bits)
     if slot.field.kind in ("I", "SB", "B") and 0 < size <= SMALL:
         return [slot.place(stored) for stored in range(1 << size)]
+    if slot.field.kind == "UR" and size > 1:  # The last but one may leave no room for a pair.
+        return [*defaults(slot), slot.place((1 << size) - 2)]
     return defaults(slot) + ([slot.place(1), slot.place(2)] if slot.field.kind == "I" and size else [])
 
 
@@ -41,3 +47,12 @@ def sample(layout: Layout, count: int, random: Random) -> list[int]:
             word = word & ~mask | (random.choice(values) if random.random() < odds else noise & mask)
         words.append(word)
     return words
+
+
+def plainest(layout: Layout) -> Encoding:
+    """Give an encoding the example with the shortest modifiers."""
+    word = layout.word
+    for mask, rows in layout.tables:
+        ranked = sorted((len("".join(row.values())), value) for value, row in rows.items())
+        word = next((other for _, value in ranked if layout.holds(other := word & ~mask | value)), word)
+    return replace(layout.encoding, word=to_hex(word))

@@ -9,6 +9,7 @@ import msgspec
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.isa.bits import from_hex
+from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver.cache import key_of, open_cache
 from kernelscope.isa.solver.discovery import Find
 from kernelscope.isa.solver.idle import add_idle_bits
@@ -17,6 +18,7 @@ from kernelscope.isa.solver.oracle import Oracle, Probing
 from kernelscope.isa.solver.prober import Prober
 from kernelscope.isa.solver.proof import prove
 from kernelscope.isa.solver.rounds import run_rounds
+from kernelscope.isa.solver.samples import plainest
 from kernelscope.isa.solver.scheduling import add_descriptors, add_scheduling
 from kernelscope.isa.spec import Encoding
 
@@ -46,7 +48,7 @@ class Job(msgspec.Struct):
 def _solve(oracle: Oracle, task: Task) -> Probing[list[Encoding]]:
     seeds = {from_hex(word): count for word, count in task.seeds.items()}
     layouts = yield from Search(oracle).run([*map(from_hex, task.find.examples.values()), *seeds])
-    encodings = add_idle_bits(add_descriptors(layouts), seeds)
+    encodings = add_idle_bits(add_descriptors([Layout(plainest(layout)) for layout in layouts]), seeds)
     return (yield from prove(oracle, (yield from add_scheduling(oracle, encodings))))
 
 
