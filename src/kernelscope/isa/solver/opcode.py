@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from random import Random
 
-from kernelscope.isa.bits import BODY_BITS, every_value, mask_of
+from kernelscope.isa.bits import BODY_BITS, every_value
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.solver import samples
+from kernelscope.isa.solver import mutations, samples
 from kernelscope.isa.solver.discovery import fills
 from kernelscope.isa.solver.encoding import solve_encoding
 from kernelscope.isa.solver.fields import is_special
@@ -16,7 +16,7 @@ from kernelscope.isa.syntax import Line, kinds_of
 _FILLS = 32
 _MOST_TRIES_OF_A_SHAPE = 12
 _MOST_HINTS, _MOST_CLIMBS, _CLIMBING_BITS = 3, 3, 9
-_MOST_MUTATIONS, _MUTANTS, _MORE_MUTANTS = 3, 512, 4096
+_MOST_MUTATIONS = 3
 
 
 class Search:
@@ -39,7 +39,7 @@ class Search:
             if number and len(self._layouts()) == before:
                 break
             # Where mutation has paid once, the valid words lie far apart.
-            words = self._mutations(_MORE_MUTANTS if number else _MUTANTS)
+            words = mutations.mutants(self.oracle, self._layouts(), self.random, thorough=bool(number))
         return self._without_repeats()
 
     def _layouts(self) -> list[Layout]:
@@ -113,23 +113,6 @@ class Search:
             layout.holds(word, layout.ignored) and layout.read(word) == line
             for layout in self.solved.get(line.shape, ())
         )
-
-    def _mutations(self, most: int) -> list[int]:
-        """Vary several pinned bits at once, since a single flip may not reach the next valid word."""
-        layouts, random, words = self._layouts(), self.random, []
-        refusing = operands = 0
-        for layout in layouts:
-            refusing |= mask_of(bit for bit in BODY_BITS if not self.oracle.line(layout.word ^ 1 << bit))
-            operands |= sum({slot.mask for slot in layout.slots})
-        for number in range(min(4 << refusing.bit_count(), most) if refusing else 0):
-            layout = random.choice(layouts)
-            loose = refusing | (layout.pinned | layout.ignored) & ~operands
-            noise = random.getrandbits(105) & loose
-            if number % 2:
-                words.append(samples.sample(layout, 1, random)[0] ^ noise)
-            else:  # Most mixes that are valid at all are so with their other modifiers clear.
-                words.append(layout.word & ~(layout.table_mask | loose) | noise)
-        return words
 
     def _without_repeats(self) -> list[Layout]:
         """Drop each encoding whose words a later, wider one has too."""
