@@ -15,9 +15,12 @@ __all__ = [
     "analyze",
     "apply",
     "asm",
+    "assemble",
     "build_experiment",
     "demo",
     "diff_asm",
+    "diff_isa",
+    "disassemble",
     "doctor",
     "extract_code",
     "import_logs",
@@ -27,14 +30,18 @@ __all__ = [
     "merge_logic",
     "new_experiment",
     "open_capture",
+    "open_isa",
     "optimize",
     "plan_experiment",
     "record",
     "report_experiment",
     "run_experiment",
+    "seed_isa",
+    "solve_isa",
     "tune_gemms",
     "tune_hipblaslt",
     "tune_tensile",
+    "verify_isa",
     "which",
 ]
 
@@ -57,6 +64,8 @@ if TYPE_CHECKING:
     from kernelscope.api.gemm_tensile import tune_tensile
     from kernelscope.api.gemm_tune import tune_gemms
     from kernelscope.api.gemm_tune_amd import tune_hipblaslt
+    from kernelscope.api.isa import diff_isa, open_isa, seed_isa, solve_isa, verify_isa
+    from kernelscope.api.isa_kernels import assemble, disassemble
     from kernelscope.api.kernels import extract_code, list_kernels
     from kernelscope.api.optimize import optimize
     from kernelscope.api.record import record
@@ -81,12 +90,16 @@ else:
         "analyze": "api.analyze",
         "apply": "api.apply",
         "asm": "api.asm",
+        "assemble": "api.isa_kernels",
         "demo": "api.demo",
         "diff_asm": "api.asm",
+        "diff_isa": "api.isa",
+        "disassemble": "api.isa_kernels",
         "doctor": "api.doctor",
         "build_experiment": "api.experiment",
         "import_logs": "api.experiment",
         "new_experiment": "api.experiment",
+        "open_isa": "api.isa",
         "plan_experiment": "api.experiment",
         "report_experiment": "api.experiment",
         "run_experiment": "api.experiment",
@@ -98,9 +111,12 @@ else:
         "open_capture": "profile.readers",
         "optimize": "api.optimize",
         "record": "api.record",
+        "seed_isa": "api.isa",
+        "solve_isa": "api.isa",
         "tune_gemms": "api.gemm_tune",
         "tune_hipblaslt": "api.gemm_tune_amd",
         "tune_tensile": "api.gemm_tensile",
+        "verify_isa": "api.isa",
         "which": "api.which",
     }
 

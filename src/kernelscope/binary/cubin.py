@@ -58,7 +58,7 @@ def target(cubin: Elf) -> str:
     if cubin.abi_version < 8:
         return f"sm_{cubin.flags & 0xFF}" + ("a" if cubin.flags & 0x800 else "")
     arch = f"sm_{cubin.flags >> 8 & 0xFF}"
-    marks = (found for index in cubin.of_type(_COMPATIBILITY) for found in _attributes(cubin.contents(index)))
+    marks = (found for index in cubin.of_type(_COMPATIBILITY) for found in attributes(cubin.contents(index)))
     if cubin.flags & 8 or any(kind == _ONE_CHIP and value[0] for kind, value in marks if value):
         return arch + "a"
     # Only the recorded command line of ptxas tells a family's target.
@@ -98,7 +98,7 @@ def thread_limit(cubin: Elf, name: str) -> int | None:
     """Return the block size that a kernel was compiled for, if it names one."""
     home = find_kernel(cubin, name)[1]
     for index in ((cubin.sections["type"] == _INFO) & (cubin.sections["info"] == home)).nonzero()[0]:
-        for attribute, value in _attributes(cubin.contents(index)):
+        for attribute, value in attributes(cubin.contents(index)):
             if attribute in (_MAX_THREADS, _EXACT_THREADS) and len(value) == 12:
                 return int(prod(struct.unpack("<III", value))) or None
     return None
@@ -125,13 +125,14 @@ def _by_symbol(info: memoryview) -> tuple[dict[int, int], dict[int, int]]:
     """Read each function's registers and stack."""
     rows = np.frombuffer(info, "<u4", len(info) // 12 * 3).reshape(-1, 3)
     if not (rows[:, 0] & 0xFFFF00FF == _PAIR_RECORD).all():
-        pairs = [(kind << 8, *_PAIR.unpack(value)) for kind, value in _attributes(info) if len(value) == 8]
+        pairs = [(kind << 8, *_PAIR.unpack(value)) for kind, value in attributes(info) if len(value) == 8]
         rows = np.array(pairs, "<u4").reshape(-1, 3)
     kinds = rows[:, 0] >> 8 & 0xFF
     return dict(rows[kinds == _REGISTERS, 1:].tolist()), dict(rows[kinds == _STACK, 1:].tolist())
 
 
-def _attributes(data: memoryview) -> Iterator[tuple[int, memoryview]]:
+def attributes(data: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Yield the kind and the value of each record in an info section."""
     at, end = 0, len(data) - _ATTRIBUTE.size
     while at <= end:
         form, attribute, size = _ATTRIBUTE.unpack_from(data, at)

@@ -28,6 +28,9 @@ COMMANDS = (
     "gemm_tune",
     "gemm_tensile",
     "gemm_merge",
+    "isa_solve",
+    "isa_codec",
+    "isa_kernels",
     "experiment_new",
     "experiment_build",
     "experiment_run",
@@ -36,6 +39,7 @@ COMMANDS = (
 )
 GROUPS = {
     "gemm": "list and tune matrix products",
+    "isa": "derive NVIDIA's instruction encodings, and assemble with them",
     "experiment": "find which software stack works on this machine, and which is fastest",
 }
 

@@ -1,7 +1,7 @@
 """Instruction words, from whatever file has them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -71,7 +71,9 @@ def _from_raw(path: Path) -> Iterator[list[int]]:
     with open_bytes(path) as stream:
         while piece := stream.read(_BATCH * WORD_BYTES):
             if len(piece) % WORD_BYTES:
-                raise InputError(f"{path} is no cubin or library, nor raw words: its length is no multiple of 16")
+                raise InputError(
+                    f"{path} is no cubin or library, nor raw words: its length is no multiple of 16"
+                )
             yield from_bytes(piece)
 
 
@@ -104,11 +106,6 @@ def parse_word(line: str) -> int:
     if not _HEX.fullmatch(digits):
         raise Refused(f"{line.strip()[:40]!r} is not 32 hex digits")
     return from_hex(digits)
-
-
-def is_listing(lines: Iterable[str]) -> bool:
-    """Tell whether these lines show words as cuobjdump does."""
-    return any(map(_HALF.search, lines))
 
 
 def read_peer_cache(path: Path) -> dict[int, str]:

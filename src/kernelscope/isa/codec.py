@@ -88,9 +88,7 @@ class Codec:
         """Like `encode`, for a line that has been read."""
         address = statement.address if address is None else address
         kind, guard, text = syntax.split_guard(statement.text)
-        layout, word = self._encoded.get((text, statement.alt)) or self._encode(
-            text, address, statement.alt
-        )
+        layout, word = self._encoded.get((text, statement.alt)) or self._encode(text, address, statement.alt)
         encoding = layout.encoding
         if kind and kind != encoding.guard:
             takes = f"a guard such as @{encoding.guard}0" if encoding.guard else "no guard"
@@ -194,7 +192,9 @@ class Codec:
                     hint = "".join(f". Is it {name}?" for name in near)
                     return f"{line.shape} has no {token[:40]} {place}{hint}"
         example = layouts[0].text(layouts[0].word)
-        return f"{line.shape} lacks a modifier, or does not take these in this mix or order. Compare: {example}"
+        return (
+            f"{line.shape} lacks a modifier, or does not take these in this mix or order. Compare: {example}"
+        )
 
 
 def preference(layout: Layout) -> tuple[object, ...]:

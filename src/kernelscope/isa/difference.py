@@ -1,6 +1,7 @@
 """What changed between two specs."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import msgspec
 
@@ -28,6 +29,13 @@ class SpecDifference(msgspec.Struct):
     removed_shapes: list[str]
     changed: list[Change]
     unchanged: int
+
+    def only(self, text: str) -> "SpecDifference":
+        """List only the mnemonics and shapes that hold a text."""
+        names = self.added_mnemonics, self.removed_mnemonics, self.added_shapes, self.removed_shapes
+        added, removed, new, gone = ([name for name in some if text in name] for some in names)
+        changed = [change for change in self.changed if text in change.shape]
+        return SpecDifference(self.a, self.b, added, removed, new, gone, changed, self.unchanged)
 
 
 def compare_specs(a: Spec, b: Spec) -> SpecDifference:
@@ -67,8 +75,10 @@ def _differences(old: list[Layout], new: list[Layout]) -> list[str]:
 
     compare("opcode", lambda layout: [f"{layout.encoding.opcode:#06x}"])
     for number, operand in enumerate(syntax.operands_of(old[0].encoding.shape), 1):
-        compare(f"operand {number}", lambda layout, at=operand.numbers: [_places(layout, at)])  # type: ignore[misc]
-    before, after = both(lambda layout: (t for at in range(len(layout.encoding.marks)) for t in layout.tokens(at)))
+        compare(f"operand {number}", partial(_places, operand.numbers))
+    before, after = both(
+        lambda layout: (t for at in range(len(layout.encoding.marks)) for t in layout.tokens(at))
+    )
     for what, tokens in (("gains", after - before), ("loses", before - after)):
         if tokens:
             found.append(f"{what} {' '.join(sorted(tokens))}")
@@ -76,8 +86,8 @@ def _differences(old: list[Layout], new: list[Layout]) -> list[str]:
     return found
 
 
-def _places(layout: Layout, numbers: range) -> str:
-    return " + ".join(describe(layout.slots[at].field.bits) or "fixed" for at in numbers)
+def _places(numbers: range, layout: Layout) -> list[str]:
+    return [" + ".join(describe(layout.slots[at].field.bits) or "fixed" for at in numbers)]
 
 
 def _modifier_bits(layout: Layout) -> str:

@@ -201,7 +201,9 @@ class Layout:
         """Collect the signs and words that one mark can hold."""
         texts = set() if at else set(self.alias_names)
         for piece in self.encoding.marks[at]:
-            texts |= {piece} if isinstance(piece, str) else {row[at] for row in self.tables[piece][1].values()}
+            texts |= (
+                {piece} if isinstance(piece, str) else {row[at] for row in self.tables[piece][1].values()}
+            )
         return {token for text in texts for token in syntax.tokens(text)}
 
     def choices(self, marks: tuple[str, ...]) -> list[int]:

@@ -42,7 +42,9 @@ class PeerForm:
         self._leaves = 0
         parsed = [self._operand(operand) for operand in syntax.operands_of(layout.encoding.shape)]
         self._operands = [operand for _, operand in parsed]
-        self.key = "_".join([f"{layout.word & 0xFFF}.{layout.encoding.mnemonic}", *(key for key, _ in parsed)])
+        self.key = "_".join(
+            [f"{layout.word & 0xFFF}.{layout.encoding.mnemonic}", *(key for key, _ in parsed)]
+        )
 
     def _operand(self, operand: Operand) -> tuple[str, Json]:
         self._of_mark.update(dict.fromkeys(operand.marks, self._leaves))
@@ -135,7 +137,10 @@ class PeerForm:
             what = {"type": "operand", "operand_index": self._of_field[span.number]}
         elif span.job == "table":
             what = self._table(span, tables)
-        what = what or {"type": "constant", "constant": self._layout.word >> span.start & (1 << span.length) - 1}
+        what = what or {
+            "type": "constant",
+            "constant": self._layout.word >> span.start & (1 << span.length) - 1,
+        }
         blank = dict.fromkeys(("operand_index", "group_id", "name", "constant"))
         return {"type": "", "start": span.start, "length": span.length, **blank, **what}
 
@@ -144,7 +149,9 @@ class PeerForm:
         mask, rows = self._layout.tables[span.number]
         at = min(self._layout.encoding.tables[span.number].marks)
         rest = self._layout.word & mask & ~((1 << span.length) - 1 << span.start)
-        values = {v: rows[key][at] for v in range(1 << span.length) if (key := rest | v << span.start) in rows}
+        values = {
+            v: rows[key][at] for v in range(1 << span.length) if (key := rest | v << span.start) in rows
+        }
         operand = self._of_mark.get(at)
         if operand is not None and operand not in self._of_field.values():
             return {"type": "operand", "operand_index": operand}

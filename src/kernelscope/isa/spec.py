@@ -128,7 +128,9 @@ def flaw_in(encoding: Encoding) -> str | None:
     if any(len(row) != len(table.marks) for table in encoding.tables for row in table.rows.values()):
         return "a table is ragged"
     owners = {(number, at) for number, table in enumerate(encoding.tables) for at in table.marks}
-    pieces = {(piece, at) for at, mark in enumerate(encoding.marks) for piece in mark if isinstance(piece, int)}
+    pieces = {
+        (piece, at) for at, mark in enumerate(encoding.marks) for piece in mark if isinstance(piece, int)
+    }
     if pieces != owners or len(encoding.marks) != 1 + sum(len(o.marks) for o in operands_of(encoding.shape)):
         return "the marks do not fit the shape and the tables"
     if not all(-1 <= role.field < len(encoding.fields) for role in encoding.roles or ()):

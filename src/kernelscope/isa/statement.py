@@ -42,8 +42,13 @@ def read_statement(line: str) -> Statement:
         raise Refused("the line has no instruction")
     if "[" in text:
         text = _PADDED.sub("", text)
+    return Statement(tidy(text), origin_of(line), *_notes(notes))
+
+
+def origin_of(line: str) -> int | None:
+    """Read the address that starts a line, as in `/*0040*/`."""
     address = _ADDRESS.match(line)
-    return Statement(tidy(text), int(address[1], 16) if address else None, *_notes(notes))
+    return int(address[1], 16) if address else None
 
 
 @lru_cache(1 << 14)

@@ -57,7 +57,9 @@ def read_spec(path: Path) -> Spec:
         entries = msgspec.json.decode(text, type=dict[str, _Entry]).values()
         ours = [entry.kernelscope for entry in entries if entry.kernelscope]
         if not ours:
-            raise InputError(f"{path} was not written by kernelscope, and lacks what encoding needs. {advice}")
+            raise InputError(
+                f"{path} was not written by kernelscope, and lacks what encoding needs. {advice}"
+            )
         if (version := max(entry.version for entry in ours)) > _VERSION:
             raise InputError(
                 f"{path} is a spec of format version {version}, and this kernelscope reads up to {_VERSION}. "

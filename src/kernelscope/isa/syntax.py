@@ -44,7 +44,13 @@ class Line(NamedTuple):
 
 def tidy(text: str) -> str:
     """Remove the blanks that nvdisasm puts in unevenly."""
-    return text.replace(" ,", ",").replace("] [", "][").replace("] .", "].").replace("INF .", "INF.").replace("NAN .", "NAN.")
+    return (
+        text.replace(" ,", ",")
+        .replace("] [", "][")
+        .replace("] .", "].")
+        .replace("INF .", "INF.")
+        .replace("NAN .", "NAN.")
+    )
 
 
 def split_guard(text: str) -> tuple[str, int, str]:

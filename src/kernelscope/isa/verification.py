@@ -50,7 +50,9 @@ def verify(codec: Codec, batches: Iterable[Sequence[int]], prober: Prober | None
             if reason and not tally.wrong and (outcome == "wrong" or not tally.reason):
                 tally.example, tally.reason = to_hex(word), reason
             setattr(tally, outcome, getattr(tally, outcome) + count)
-    forms = sorted(tallies.values(), key=lambda tally: (-tally.wrong, -tally.refused, -tally.exact, tally.form))
+    forms = sorted(
+        tallies.values(), key=lambda tally: (-tally.wrong, -tally.refused, -tally.exact, tally.form)
+    )
     exact, refused, wrong = (sum(getattr(t, name) for t in forms) for name in ("exact", "refused", "wrong"))
     version = prober.version if prober else None
     return Verification(codec.arch, exact + refused + wrong, exact, refused, wrong, version, forms)

@@ -31,6 +31,8 @@ def add_idle_bits(encodings: Sequence[Encoding], compiled: Mapping[int, int]) ->
                 seen[word & layout.ignored] += count
         operands = _conventions().get(layout.encoding.mnemonic, {})
         masks = ((1 << widths[name]) - 1 << start for start, name in operands.items())
-        idle = seen.most_common(1)[0][0] if seen else sum(mask for mask in masks if not mask & ~layout.ignored)
+        idle = (
+            seen.most_common(1)[0][0] if seen else sum(mask for mask in masks if not mask & ~layout.ignored)
+        )
         done.append(replace(layout.encoding, word=to_hex(layout.word & ~layout.ignored | idle)))
     return done

@@ -69,7 +69,9 @@ def _cubin(prober: Prober, code: bytes) -> bytes:
     )
     body, table = bytes(128), bytes(_SECTION.size)
     for name, kind, flags, content, link, info, size in sections:
-        table += _SECTION.pack(names.index(name), kind, flags, 0, len(body), len(content), link, info, 128, size)
+        table += _SECTION.pack(
+            names.index(name), kind, flags, 0, len(body), len(content), link, info, 128, size
+        )
         body += content + bytes(-len(content) % 128)
     number, one_chip = int(prober.arch[3:].rstrip("af")), prober.arch.endswith("a")
     # CUDA 13 moved every target to the header that Blackwell brought.

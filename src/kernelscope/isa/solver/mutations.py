@@ -26,7 +26,9 @@ def mutants(oracle: Oracle, layouts: Sequence[Layout], random: Random, *, thorou
         loose = refusing | (layout.pinned | layout.ignored) & ~operands
         # Most mixes that are valid at all are so with their other modifiers clear.
         plain = layout.word & ~(layout.table_mask | loose)
-        words.append((samples.sample(layout, 1, random)[0] if number % 2 else plain) ^ random.getrandbits(105) & loose)
+        words.append(
+            (samples.sample(layout, 1, random)[0] if number % 2 else plain) ^ random.getrandbits(105) & loose
+        )
     return words + (_every_mix(layouts, operands) if thorough else [])
 
 

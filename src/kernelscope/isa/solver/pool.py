@@ -31,7 +31,9 @@ def run_workers(prober: Prober, cache: Path, tasks: Sequence[worker.Task], cores
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
         for number in range(count):
             given, complaints = stack.enter_context(TemporaryFile()), stack.enter_context(TemporaryFile())
-            job = worker.Job(str(prober.program), prober.version, prober.arch, str(cache), tasks[number::count])
+            job = worker.Job(
+                str(prober.program), prober.version, prober.arch, str(cache), tasks[number::count]
+            )
             given.write(msgspec.json.encode(job))
             given.seek(0)
             command = [sys.executable, "-c", start]

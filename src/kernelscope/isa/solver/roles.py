@@ -48,9 +48,13 @@ def add_roles(prober: Prober, encodings: Sequence[Encoding], exit_opcode: int, r
     for probe, use in zip(probes, (use for some in answers for use in some), strict=True):
         if use:
             roles = list(_roles(layouts[probe.owner], probe, use))
-            found[probe.owner] = _merged(found[probe.owner], roles, probe.name) if probe.owner in found else roles
+            found[probe.owner] = (
+                _merged(found[probe.owner], roles, probe.name) if probe.owner in found else roles
+            )
     if probes and not any(use for some in answers for use in some):
-        logging.getLogger(__name__).warning("this nvdisasm gave no life ranges, so the operands' roles are unknown")
+        logging.getLogger(__name__).warning(
+            "this nvdisasm gave no life ranges, so the operands' roles are unknown"
+        )
     return [replace(e, roles=tuple(found[at])) if at in found else e for at, e in enumerate(encodings)]
 
 
@@ -92,13 +96,23 @@ def _probes(owner: int, layout: Layout) -> Iterator[_Probe]:
     for mask, rows in layout.tables:
         for value, row in rows.items():
             other, pieces = word & ~mask | value, [p for p in row.values() if not p or p[0] == "."]
-            if pieces and _may_resize(rows) and not mask & REUSE_MASK and other != word and layout.holds(other):
-                yield _Probe(owner, other, numbers, "".join(pieces) or "without " + "".join(rows[word & mask].values()))
+            if (
+                pieces
+                and _may_resize(rows)
+                and not mask & REUSE_MASK
+                and other != word
+                and layout.holds(other)
+            ):
+                yield _Probe(
+                    owner, other, numbers, "".join(pieces) or "without " + "".join(rows[word & mask].values())
+                )
 
 
 def _may_resize(rows: dict[int, dict[int, str]]) -> bool:
     """Pass over the tables that hold only signs."""
-    return any(token[0] == "." for row in rows.values() for text in row.values() for token in syntax.tokens(text))
+    return any(
+        token[0] == "." for row in rows.values() for text in row.values() for token in syntax.tokens(text)
+    )
 
 
 def _roles(layout: Layout, probe: _Probe, use: Use) -> Iterator[Role]:
@@ -121,7 +135,9 @@ def _width(registers: set[tuple[str, int]], kind: str, first: int) -> int:
 def _merged(known: list[Role], new: list[Role], name: str) -> list[Role]:
     counts = {role.field: role.count for role in new}
     merged = [
-        role if counts.get(role.field, 0) == role.count else replace(role, counts={**role.counts, name: counts.get(role.field, 0)})
+        role
+        if counts.get(role.field, 0) == role.count
+        else replace(role, counts={**role.counts, name: counts.get(role.field, 0)})
         for role in known
     ]
     fields = {role.field for role in known}

@@ -56,7 +56,11 @@ def _limit_reuse(oracle: Oracle, layout: Layout) -> Probing[Encoding]:
     words = {row: word for row in rows if layout.holds(word := layout.word & ~row[0] | row[1])}
     yield from oracle.fetch(word | flags for word in words.values())
     odd = [row for row, word in words.items() if oracle.line(word | flags) != layout.read(word | flags)]
-    tries = {(mask | 1 << b, value | 1 << b): words[mask, value] | 1 << b for mask, value in odd for b in bits_of(flags)}
+    tries = {
+        (mask | 1 << b, value | 1 << b): words[mask, value] | 1 << b
+        for mask, value in odd
+        for b in bits_of(flags)
+    }
     yield from oracle.fetch(tries.values())
     cases = sorted(case for case, word in tries.items() if oracle.line(word) != layout.read(word))
     excluded = (*layout.encoding.excluded, *(Case(to_hex(mask), to_hex(value)) for mask, value in cases))

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from kernelscope.core.errors import InputError
 from kernelscope.core.progress import Progress
 from kernelscope.isa.bits import opcode_of, to_bytes, to_hex
 from kernelscope.isa.solver import discovery, roles
@@ -63,17 +62,12 @@ class Session:
                 task.seeds[to_hex(word)] = count
         return list(tasks.values())
 
-    def solve(self, wanted: Callable[[int, str], bool] | None = None) -> Spec:
-        """Solve the opcodes that are `wanted`, which is asked with an opcode and a shape or a mnemonic."""
-        everything = tasks = self.discover()
-        if wanted:
-            tasks = [
-                task
-                for task in tasks
-                if any(wanted(task.find.opcode, name) for name in (*task.find.mnemonics, *task.find.examples))
-            ]
-        if not tasks:
-            raise InputError(f"{self.prober.arch} has no instruction that the filter takes. Try a mnemonic: IMAD")
+    def solve(self, wanted: Callable[[str], bool]) -> Spec:
+        """Solve the opcodes that are `wanted`, which is asked with names such as `1057.FADD`."""
+        everything = self.discover()
+        tasks = [
+            t for t in everything if any(wanted(f"{t.find.opcode & 0xFFF}.{m}") for m in t.find.mnemonics)
+        ]
         encodings = self._encodings(tasks)
         self.progress("Finding what each operand reads and writes")
         key = key_of("roles", [task.key for task in tasks])

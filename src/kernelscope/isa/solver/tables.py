@@ -191,7 +191,11 @@ def ties(word: int, groups: list[Group]) -> dict[tuple[int, int, int], tuple[int
         for at, span in a.spans.items():
             if b.spans.get(at) == span:
                 first, second = (
-                    [(value, text) for value, marks in group.marks.items() if (text := group.piece(marks, at))]
+                    [
+                        (value, text)
+                        for value, marks in group.marks.items()
+                        if (text := group.piece(marks, at))
+                    ]
                     for group in (a, b)
                 )
                 x = first[0]

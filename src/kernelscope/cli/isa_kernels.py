@@ -1,0 +1,47 @@
+"""`kernelscope isa disassemble` and `assemble`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from kernelscope.cli.isa_codec import add_spec
+from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, start_quickly
+
+
+def register(commands: Subcommands) -> None:
+    parser = add_command(
+        commands, "disassemble", "turn a kernel into text that can be edited", run_disassemble
+    )
+    parser.add_argument("path", metavar="PATH", help="a cubin, library, program or capture")
+    parser.add_argument("-k", "--kernel", metavar="NAME", help="the name, mangled or not, or a part of it")
+    parser.add_argument("--pick", type=positive_int, metavar="N", help="take the Nth of several matches")
+    add_spec(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write (default: stdout)")
+    parser = add_command(commands, "assemble", "turn an edited kernel into a cubin", run_assemble)
+    parser.add_argument("path", metavar="FILE", help="the text")
+    add_spec(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="CUBIN", help="the new cubin")
+    parser.add_argument("--cubin", metavar="PATH", help="the original (default: the one that the text names)")
+
+
+def run_disassemble(args: Namespace) -> None:
+    start_quickly()
+    from kernelscope.api.isa_kernels import disassemble
+
+    text = disassemble(args.path, args.kernel, spec=args.spec, output=args.output, pick=args.pick)
+    if args.json:
+        print_json({"file": args.output, "text": text})
+    else:
+        print(f"Wrote {args.output}\n" if args.output else text, end="")
+
+
+def run_assemble(args: Namespace) -> None:
+    start_quickly()
+    from kernelscope.api.isa_kernels import assemble
+
+    done = assemble(args.path, args.output, spec=args.spec, cubin=args.cubin)
+    if args.json:
+        print_json(done)
+        return
+    print(f"Wrote {done.file}. Instructions changed: {done.changed:,}")
+    if done.registers != done.registers_before:
+        print(f"A thread now has {done.registers} registers, up from {done.registers_before}.")

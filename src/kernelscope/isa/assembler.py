@@ -1,0 +1,133 @@
+"""Puts an edited kernel back into its cubin, and refuses the edits that would need more than that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from math import prod
+
+from kernelscope.core.errors import InputError
+from kernelscope.isa import syntax
+from kernelscope.isa.bits import WORD_BYTES, opcode_of
+from kernelscope.isa.codec import Codec
+from kernelscope.isa.errors import Refused
+from kernelscope.isa.image import Image
+from kernelscope.isa.layout import Layout
+from kernelscope.isa.source import Source, encode_source, find_moves
+from kernelscope.isa.spec import Role
+
+# Other code or tables hold these instructions' addresses as plain numbers.
+_IMMOVABLE = ("CALL", "BRX", "BRXU", "LEPC")
+# The compiler gives a kernel two registers more than it names.
+_SPARE_REGISTERS = 2
+_MOST_REGISTERS, _BLOCK_REGISTERS = 255, 1 << 16
+
+# An address, the word there, and its encoding.
+Known = list[tuple[int, int, Layout]]
+
+
+def assemble_into(image: Image, codec: Codec, source: Source) -> int:
+    """Change the image. Returns how many of its words differ."""
+    _check_length(image, source)
+    words = encode_source(codec, source)
+    changed = sum(old != new for old, new in zip(image.words, words, strict=True))
+    if not changed:
+        return 0
+    before, after, moves = _known(codec, image.words), _known(codec, words), find_moves(source)
+    for why in (*_lost_addresses(image, words, moves), *_moved(before, after), *_new_barriers(before, after)):
+        raise InputError(f"{source.name}: {why}")
+    image.set_words(words, moves)
+    if _addresses(before, "EXIT") != _addresses(after, "EXIT"):
+        image.set_exits(_addresses(after, "EXIT"))
+    _grant_registers(image, source.name, before, after)
+    return changed
+
+
+def _check_length(image: Image, source: Source) -> None:
+    more = len(source.instructions) - len(image.words)
+    if more:
+        advice = (
+            f"Remove {more:,}, such as the NOPs at its end" if more > 0 else f"Add {-more:,} `NOP ; stall=1`"
+        )
+        raise InputError(
+            f"{source.name} has {len(source.instructions):,} instructions, and the kernel has "
+            f"{len(image.words):,}. An edit must keep the kernel's length. {advice}"
+        )
+
+
+def _known(codec: Codec, words: Sequence[int]) -> Known:
+    known = []
+    for at, word in enumerate(words):
+        with suppress(Refused):
+            known.append((at * WORD_BYTES, word, codec.layout_of(word)))
+    return known
+
+
+def _addresses(known: Known, mnemonic: str) -> list[int]:
+    return [address for address, _, layout in known if layout.encoding.mnemonic == mnemonic]
+
+
+def _lost_addresses(image: Image, words: Sequence[int], moves: dict[int, int]) -> Iterator[str]:
+    for old in sorted(image.relocated() & {*range(0, len(words) * WORD_BYTES, WORD_BYTES)}):
+        is_taken = old not in moves and old in moves.values()
+        if is_taken or opcode_of(words[moves.get(old, old) // WORD_BYTES]) != opcode_of(
+            image.words[old // WORD_BYTES]
+        ):
+            yield (
+                f"the loader puts an address into the instruction that was at {old:#x}. "
+                f"Keep that instruction, with the /*{old:04x}*/ before it"
+            )
+
+
+def _moved(before: Known, after: Known) -> Iterator[str]:
+    for mnemonic in _IMMOVABLE:
+        for address in sorted({*_addresses(after, mnemonic)} - {*_addresses(before, mnemonic)}):
+            yield (
+                f"there was no {mnemonic} at {address:#x}. One cannot be added or moved, because return "
+                "addresses and jump tables are plain numbers"
+            )
+
+
+def _new_barriers(before: Known, after: Known) -> Iterator[str]:
+    def highest(known: Known) -> int:
+        slots = (
+            (word, layout.slots[0]) for _, word, layout in known if layout.encoding.shape.startswith("BAR ")
+        )
+        return max(
+            (int(slot.read(word)) if slot.field.kind == "I" else 15 for word, slot in slots), default=-1
+        )
+
+    if highest(after) > highest(before):
+        yield f"the kernel was given {highest(before) + 1} block barriers, and BAR now names number {highest(after)}"
+
+
+def _grant_registers(image: Image, name: str, before: Known, after: Known) -> None:
+    used = _registers_used(after)
+    needed = used + _SPARE_REGISTERS
+    if used <= _registers_used(before) or needed <= image.registers:
+        return
+    most = min(_MOST_REGISTERS, _BLOCK_REGISTERS // (-(-(image.most_threads or 1) // 128) * 128) // 8 * 8)
+    if _addresses(before, "USETMAXREG"):
+        most = max(image.registers, _registers_used(before) + _SPARE_REGISTERS)
+    if needed > most:
+        raise InputError(
+            f"{name} now uses R{used - 1}, but this kernel's registers can only go up to "
+            f"R{most - _SPARE_REGISTERS - 1}"
+        )
+    image.set_registers(needed)
+
+
+def _registers_used(known: Known) -> int:
+    used = 0
+    for _, word, layout in known:
+        roles = {role.field: role for role in layout.encoding.roles or ()}
+        for at, slot in enumerate(layout.slots):
+            if slot.field.kind == "R" and (first := int(slot.read(word))) != syntax.ZERO:
+                used = max(used, first + (_width(roles[at], layout.marks(word) or ()) if at in roles else 1))
+    return used
+
+
+def _width(role: Role, marks: Sequence[str]) -> int:
+    """Count an operand's registers. Each modifier that widens it is taken to multiply."""
+    named = {token for mark in marks for token in syntax.tokens(mark)}
+    counts = [count for name, count in role.counts.items() if named.issuperset(syntax.tokens(name))]
+    base = max(role.count, 1)
+    return -(-base * prod(counts) // base ** len(counts)) or 1
