@@ -38,11 +38,11 @@ CUDA_KERNELS = {"rows", "product", "_Z7indexedIfEvPT_i", "_Z7indexedIiEvPT_i"}
 
 
 @cache
-def compile_cuda(arch="sm_90", scale="2.0f", file="ours.cu"):
+def compile_cuda(arch="sm_90", scale="2.0f", file="ours.cu", source=CUDA):
     """Compile CUDA to a cubin, or for `compute_90` to PTX."""
     from cuda.bindings import nvrtc
 
-    program = nvrtc.nvrtcCreateProgram(CUDA.encode(), file.encode(), 0, [], [])[1]
+    program = nvrtc.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], [])[1]
     options = [f"-arch={arch}".encode(), f"-DSCALE={scale}".encode(), b"-lineinfo"]
     assert not nvrtc.nvrtcCompileProgram(program, len(options), options)[0]
     kind = "PTX" if arch.startswith("compute") else "CUBIN"

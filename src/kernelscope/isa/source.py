@@ -73,12 +73,12 @@ def write_source(codec: Codec, image: Image, origin: Origin) -> tuple[str, int]:
     lines.append("")
     for address, text, notes in rows:
         if address in anchors:
-            why = (
+            what = (
                 f"the function {json.dumps(image.functions[address][:200])}"
                 if address in image.functions
                 else "this"
             )
-            lines.append(f".at {address:#x}  // {why} is reached by its address, so it cannot move")
+            lines.append(f".at {address:#x}  // {what} is reached by its address, so it cannot move")
         if address in labels:
             lines.append(f"{labels[address]}:")
         text += labels[targets[address]] if address in targets else ""

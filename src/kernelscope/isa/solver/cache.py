@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import zstandard
@@ -131,6 +131,6 @@ def _pack(value: object) -> bytes:
     return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgspec.json.encode(value))
 
 
-def _unpack(packed: bytes, kind: type[T] | Any) -> T:
+def _unpack(packed: bytes, kind: type[T]) -> T:
     value: T = msgspec.json.decode(zstandard.decompress(packed), type=kind)
     return value

@@ -47,7 +47,8 @@ class Search:
 
     def _hints(self, words: Sequence[int]) -> list[int]:
         """Pick flawed words that have a mnemonic or modifier which no valid text has shown."""
-        texts, hints = self.oracle.texts, []
+        texts = self.oracle.texts
+        hints: list[int] = []
         flawed = [word for word in words if texts[word] != REJECTED and not is_valid(texts[word])]
         if flawed:
             heads = {text.partition(" ")[0] for text in texts.values() if is_valid(text)}

@@ -11,7 +11,6 @@ from tempfile import TemporaryFile
 
 import msgspec
 
-import kernelscope
 from kernelscope.core import programs
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.isa.solver import worker
@@ -26,7 +25,7 @@ def run_workers(prober: Prober, cache: Path, tasks: Sequence[worker.Task], cores
     count = min(cores, -(-len(tasks) // _FEWEST_TASKS))
     # Opcodes of one family cost about the same, so dealing them in turn evens out the work.
     tasks = sorted(tasks, key=lambda task: (task.find.mnemonics, task.find.opcode))
-    home = str(Path(kernelscope.__file__).parents[1])
+    home = str(Path(__file__).parents[3])
     start = f"import sys; sys.path[0] = {home!r}; from {worker.__name__} import main; main()"
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
         for number in range(count):

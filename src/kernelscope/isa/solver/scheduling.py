@@ -73,11 +73,12 @@ def _with_reuse(oracle: Oracle, encoding: Encoding) -> Encoding:
     base = oracle.line(word)
     for bit in _REUSE_BITS:
         line = oracle.line(word | 1 << bit)
-        if line and base and line[:2] == base[:2]:
-            if changed := tuple(at for at, mark in enumerate(line.marks) if mark == _REUSE + base.marks[at]):
-                for at in changed:
-                    marks[at] = (len(tables), *marks[at])
-                tables.append(Table((bit,), changed, {0: ("",) * len(changed), 1: (_REUSE,) * len(changed)}))
+        if not line or not base or line[:2] != base[:2]:
+            continue
+        if changed := tuple(at for at, mark in enumerate(line.marks) if mark == _REUSE + base.marks[at]):
+            for at in changed:
+                marks[at] = (len(tables), *marks[at])
+            tables.append(Table((bit,), changed, {0: ("",) * len(changed), 1: (_REUSE,) * len(changed)}))
     return replace(encoding, tables=tuple(tables), marks=tuple(marks))
 
 
