@@ -126,3 +126,8 @@ gemms = st.builds(
 @given(gemms)
 def test_the_bench_is_given_the_gemm_that_was_logged(gemm):
     assert parse_bench(["hipblaslt-bench", *bench_arguments(gemm)]).gemms == (gemm,)
+
+
+def test_the_scales_of_c_and_d_get_the_value_that_the_bench_asks_for():
+    gemm = replace(dense_gemm(8, 8, 8, "f16"), hipblaslt=HipblasltExtras(scale_cd=True))
+    assert "--scaleC 1 --scaleD 1" in " ".join(bench_arguments(gemm))

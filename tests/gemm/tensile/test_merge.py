@@ -190,3 +190,28 @@ def test_a_kill_at_any_point_leaves_the_old_library_or_the_new(tmp_path):
     assert old in states
     assert all(state in (old, new) for state in states)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["base", "new"]
+
+
+def test_results_are_found_below_the_folder_of_their_configs(tmp_path):
+    write_logic(tmp_path / "base/x.yaml", [(A, solution(), 0.0)])
+    write_logic(tmp_path / "work/results/3_LibraryLogic/x.yaml", [(B, solution(), 0.0)])
+    (tmp_path / "work/tuning_template.0.yaml").write_text("GlobalParameters: {}\nBenchmarkProblems: []\n")
+    merge_logic(tmp_path / "base", tmp_path / "work", tmp_path / "base")
+    assert list(depths(tmp_path / "base/x.yaml")) == [A, B]
+
+
+def test_an_output_folder_with_other_things_in_it_is_not_swapped(tmp_path):
+    for code in (4, 7):
+        write_logic(tmp_path / f"base/{code}.yaml", [(A, solution(), 0.0)], DataType=code)
+    before = tmp_path.stat().st_ino
+    merge_logic(tmp_path / "base", tmp_path / "base", tmp_path)
+    assert tmp_path.stat().st_ino == before
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["4.yaml", "7.yaml", "base"]
+
+
+@pytest.mark.parametrize("cus", [None, 80])
+def test_results_that_name_no_cu_count_are_pointed_out(tmp_path, cli, cus):
+    write_logic(tmp_path / "base/x.yaml", [(A, solution(), 0.0)], cus=80)
+    write_logic(tmp_path / "new/x.yaml", [(B, solution(), 0.0)], cus=cus)
+    outcome = cli("gemm", "merge", tmp_path / "base", tmp_path / "new", tmp_path / "out")
+    assert (outcome.code, "names no CU count" in outcome.err) == (0, cus is None)

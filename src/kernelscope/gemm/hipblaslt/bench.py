@@ -69,13 +69,13 @@ def bench_arguments(gemm: Gemm) -> list[str]:
         "activation_type": gemm.activation,
         "scaleA": _SCALE_MODES.get(gemm.scale_a or ""),
         "scaleB": _SCALE_MODES.get(gemm.scale_b or ""),
+        # The library logs these two bare, but the bench wants a value.
+        **dict.fromkeys(("scaleC", "scaleD"), 1 if extras.scale_cd else None),
     }
     switches = {
         # Else the bench widens a stride of 0, and each batch entry gets weights of its own.
         "any_stride": gemm.batch > 1,
         "bias_vector": gemm.bias_type,
-        "scaleC": extras.scale_cd,
-        "scaleD": extras.scale_cd,
         "scaleAlpha_vector": extras.scale_alpha_vector,
         "amaxD": extras.amax_d,
         "gradient": extras.gradient,

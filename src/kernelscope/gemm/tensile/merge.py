@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import atomic_path, cache_folder, open_bytes, write_atomic
+from kernelscope.gemm.tensile import yaml_files
 from kernelscope.gemm.tensile.logic import Header, Logic, logic_files, read_header, read_logic
 from kernelscope.gemm.tensile.merge_tables import Policy, SizeChange, merge_tables
 from kernelscope.gemm.tensile.pairing import check_belongs, partner, plain_name
@@ -44,12 +45,17 @@ def incremental_files(path: Path) -> list[Path]:
     """List the logic files of a folder, or of all Tensile's result folders below it. One file will do too."""
     if not path.is_dir():
         return [path]
-    found = logic_files(path) or [
+    found = [file for file in logic_files(path) if not _is_config(file)] or [
         file for folder in sorted(path.rglob(RESULTS_FOLDER)) for file in logic_files(folder)
     ]
     if not found:
         raise InputError(f"{path} has no logic files. Name the {RESULTS_FOLDER} folder that Tensile wrote")
     return found
+
+
+def _is_config(path: Path) -> bool:
+    """Tuning configs often lie beside the folders of their results."""
+    return "\nBenchmarkProblems:" in "\n" + yaml_files.read_text(path)
 
 
 def merge_folder(
@@ -78,7 +84,7 @@ def merge_folder(
             for path in incrementals
         ]
         if not dry_run:
-            _write(output, library.contents(all_files=not in_place))
+            _write(output, library.contents(all_files=not in_place), in_place=in_place)
     return MergeResult(output=output, dry_run=dry_run, files=changes)
 
 
@@ -138,12 +144,14 @@ class _Library:
         return copies | {name: logic.text() for name, logic in self._changed.items()}
 
 
-def _write(output: Path, contents: dict[str, str | Path]) -> None:
+def _write(output: Path, contents: dict[str, str | Path], *, in_place: bool) -> None:
     output = output.resolve()
     # What a killed merge left behind holds logic files, which a library build could pick up.
     for stale in output.parent.glob(f".{output.name}.????????.tmp"):
         shutil.rmtree(stale, ignore_errors=True)
-    if len(contents) <= 1:
+    # A folder with more than logic files in it, such as a home folder, is not ours to swap.
+    foreign = not in_place and output.is_dir() and len(list(output.iterdir())) > len(logic_files(output))
+    if len(contents) <= 1 or foreign:
         for name, content in contents.items():
             write_atomic(output / name, _bytes(content))
         return

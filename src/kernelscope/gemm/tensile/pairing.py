@@ -56,6 +56,11 @@ def check_belongs(incremental: Header, library: Sequence[Header]) -> None:
             f"{incremental.path} has a {incremental.library_type} table, and {same_gpu[0].path} has a "
             f"{same_gpu[0].library_type} one. Merge into the {incremental.library_type} folder"
         )
+    if counted and not incremental.cus and 2 * len(counted) > len(same_arch):
+        logging.getLogger(__name__).warning(
+            f"{incremental.path} names no CU count, and this library is for {_gpu(counted[0])}. "
+            "Check that it was tuned on that GPU"
+        )
 
 
 def partner(incremental: Header, library: Sequence[Header]) -> Header | None:
