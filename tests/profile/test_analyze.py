@@ -2,6 +2,8 @@
 
 import csv
 import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -122,6 +124,17 @@ def test_exports(tmp_path):
         (HOSTILE, 1, 3),
     ]
     assert events[0]["tid"] != events[1]["tid"]
+
+
+def test_the_tables_as_a_database(tmp_path, cli):
+    trace(tmp_path / "c", [1, 3], kernel=[HOSTILE] * 2)
+    for _ in range(2):
+        assert (
+            cli("analyze", tmp_path / "c", "--output-format", "db", "--output-name", tmp_path / "a").code == 0
+        )
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        assert database.execute("SELECT kernel, total_ns FROM kernels").fetchall() == [(HOSTILE, 4)]
+        assert database.execute("SELECT mean FROM metrics WHERE metric = 'duration'").fetchall() == [(2,)]
 
 
 def painted(page, canvas, colour):

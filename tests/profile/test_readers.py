@@ -117,6 +117,9 @@ def test_rocpd(tmp_path):
         (b"", "is empty"),
         (b"name,age\nAda,36\n", "not a profile in a known format"),
         (b"\x89PNG\0\0" * 9, "not a profile in a known format"),
+        (b'"Name","Calls","TotalDurationNs"\n"k",1,5\n', "a summary by kernel"),
+        (b"Kernel_Name,Count,Sum(ns)\nk,1,5\n", "a summary by kernel"),
+        (b"[7] app@127.0.0.1\n  k (1, 1, 1)x(32, 1, 1)\n    Section: Occupancy\n", "Run ncu with --csv"),
         (b"\x7fELF", "a program or library"),
         (b'{"a": 1}', "not a PyTorch trace"),
         (b'{"traceEvents": [{"ph": "X"', "truncated"),
@@ -216,3 +219,113 @@ def test_a_capture_without_the_later_columns_opens(tmp_path):
     file = trace(tmp_path / "c", [5, 7]) / "dispatches.parquet"
     pq.write_table(pq.read_table(file).drop_columns(["duration_ns", "work_items"]), file)
     assert open_capture(tmp_path / "c").dispatches["work_items"].null_count == 2
+
+
+def test_a_number_that_reads_only_one_way_is_read_that_way():
+    assert (parse_number("3,88"), parse_number("0.5", True), parse_number("1 638,4")) == (3.88, 0.5, 1638.4)
+    assert (parse_number("1,024"), parse_number("1.024", True)) == (1024, 1024)
+
+
+def test_a_pass_with_a_filter_is_joined_by_id(tmp_path):
+    write_rows(tmp_path / "trace/1_kernel_trace.csv", [launch(id, ns=1000 * id) for id in range(1, 7)])
+    counted = [launch(id, run=1, TCC_HIT_sum=id, TCC_MISS_sum=10 - id) for id in (4, 5)]
+    write_rows(tmp_path / "pass/2_counter_collection.csv", long_rows(counted))
+    analysis = analyze(tmp_path, dispatch=5)
+    assert (analysis.total_ns, analysis.kernels[0].metrics["l2_hit_rate"].pooled) == (5000, 50)
+    assert "l2_hit_rate" not in analyze(tmp_path, dispatch=1).kernels[0].metrics
+    assert "lacks 4 dispatches" in analysis.notes[0]
+    assert "wrong ones" not in analysis.notes[0]
+
+
+def test_ids_that_disagree_are_not_trusted(tmp_path):
+    write_rows(tmp_path / "trace/1_kernel_trace.csv", [launch(id, name) for id, name in enumerate("abab", 1)])
+    counted = [launch(id, "b", run=1, TCC_HIT_sum=id, TCC_MISS_sum=10 - id) for id in (3, 5)]
+    write_rows(tmp_path / "pass/2_counter_collection.csv", long_rows(counted))
+    assert [analyze(tmp_path, dispatch=id).kernels[0].metrics["l2_hit_rate"].pooled for id in (2, 4)] == [
+        30,
+        50,
+    ]
+
+
+def test_thinned_real_passes_keep_each_counter_with_its_dispatch(shared_data, tmp_path):
+    for file in (shared_data / "profiles/rocprofv3").glob("llama_*"):
+        (tmp_path / file.name).symlink_to(file)
+
+    def fetched(path):
+        capture = open_capture(path)
+        values = capture.counters.read(["FETCH_SIZE"])["FETCH_SIZE"]
+        return {
+            id: size
+            for id, size in zip(capture.dispatches["id"].to_pylist(), values, strict=True)
+            if size >= 0
+        }
+
+    joined, alone = fetched(tmp_path), fetched(tmp_path / "llama_decode_fetch_counter_collection.csv")
+    assert len(joined) == 20
+    assert joined.items() <= alone.items()
+
+
+def test_a_folder_of_different_programs_is_refused(tmp_path):
+    write_rows(tmp_path / "a_counter_collection.csv", long_rows([launch(1, "a", TCC_HIT_sum=1)]))
+    write_rows(tmp_path / "b_counter_collection.csv", long_rows([launch(1, "b", TCC_MISS_sum=1)]))
+    with pytest.raises(InputError, match="not passes of one program"):
+        analyze(tmp_path)
+
+
+@pytest.mark.parametrize("run", [0, 1])
+def test_runs_that_pile_up_in_a_folder_are_pointed_out(tmp_path, run):
+    write_rows(tmp_path / "7_kernel_trace.csv", [launch(1), launch(2)])
+    write_rows(tmp_path / "8_kernel_trace.csv", [launch(1, run=run), launch(2, run=run)])
+    analysis = analyze(tmp_path)
+    assert (analysis.dispatch_count, any("separate runs" in note for note in analysis.notes)) == (4, run)
+
+
+def test_each_table_of_nsight_compute_has_its_own_columns_and_units(tmp_path):
+    first = '"ID","Kernel Name","gpu__time_duration.sum"\n"","","us"\n"0","k","2"\n'
+    second = (
+        '"ID","Kernel Name","dram__bytes.sum","gpu__time_duration.sum"\n"","","byte","ms"\n"0","k","9","3"\n'
+    )
+    (tmp_path / "raw").write_text(f"{first}==PROF== Disconnected\n\ufeff{second}")
+    assert [one.duration_ns for one in analyze(tmp_path / "raw").dispatches] == [2000, 3_000_000]
+    (tmp_path / "details").write_text(
+        "ID,Kernel Name,Metric Name,Metric Unit,Metric Value\n0,k,Duration,us,2\n" * 2
+    )
+    assert analyze(tmp_path / "details").total_ns == 4000
+
+
+def test_an_unknown_grid_is_not_a_grid_of_nothing(tmp_path):
+    [kernel] = analyze(write_rows(tmp_path / "c.csv", [launch(1), launch(2, grid="")])).kernels
+    assert kernel.metrics["grid_blocks"].mean == 4
+
+
+def test_counts_that_cannot_be_divided_are_reported(tmp_path):
+    notes = analyze(write_rows(tmp_path / "c.csv", ROWS), normal_unit="per_wave").notes
+    assert any("lacks what per_wave divides by" in note for note in notes)
+
+
+def test_all_details_with_labels_and_names(tmp_path):
+    (tmp_path / "n").write_text(
+        "ID,Kernel Name,Section Name,Body Item Label,Metric Name,Metric Unit,Metric Value\n"
+        "0,k,s,,Duration (gpu__time_duration.sum),us,2\n"
+        "GPU ID,GPU Name,CPU Affinity\n0,Quadro P620,0-15\n"
+        "0,k,s,,Compute (SM) Throughput,%,40\n"
+    )
+    [kernel] = analyze(tmp_path / "n").kernels
+    assert (kernel.total_ns, kernel.metrics["compute_throughput"].mean) == (2000, 40)
+
+
+def test_a_roofline_without_tensor_counts_has_the_launches_that_used_no_tensor_core(tmp_path):
+    operation = "smsp__sass_thread_inst_executed_op_{}_pred_on.sum.per_cycle_elapsed".format
+    counts = {operation(kind + name): 0 for kind in "fd" for name in ("add", "mul", "fma")}
+    counts |= {
+        operation("dfma"): 5,
+        "gpu__time_duration.sum": 100,
+        "smsp__cycles_elapsed.avg.per_second": 2e9,
+    }
+    busy = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
+    rows = [
+        {"ID": id, "Kernel Name": name, **counts, busy: id} for id, name in enumerate(("plain", "tensor"))
+    ]
+    plain, tensor = analyze(write_rows(tmp_path / "n", rows)).kernels
+    assert plain.metrics["flop_rate"].pooled == pytest.approx(20)
+    assert "flop_rate" not in tensor.metrics

@@ -56,6 +56,7 @@ def analyze(
     parquet: StrPath | None = None,
     perfetto: StrPath | None = None,
     tables: StrPath | None = None,
+    database: StrPath | None = None,
 ) -> Analysis:
     """Analyse a profile, compare it with `baseline` if given, and write the files that are named.
 
@@ -73,13 +74,15 @@ def analyze(
     )
     inputs = [Path(one) for one in (path, baseline) if one is not None]
     table_files = [Path(tables) / name for name in ("kernels.csv", "metrics.csv")] if tables else []
-    _check_outputs([Path(one) for one in (html, csv, parquet, perfetto, *table_files) if one], inputs)
+    _check_outputs(
+        [Path(one) for one in (html, csv, parquet, perfetto, database, *table_files) if one], inputs
+    )
     if baseline is None:
         study = study_profile(inputs[0], question)
         analysis = summarise(study)
     else:
         study, analysis = _compare(inputs[1], inputs[0], question)
-    if csv or parquet or perfetto or tables:
+    if csv or parquet or perfetto or tables or database:
         from kernelscope.profile import export
 
         for target, write in (
@@ -91,6 +94,8 @@ def analyze(
                 write(study, Path(target))
         if tables:
             export.write_tables(analysis, Path(tables))
+        if database:
+            export.write_database(analysis, Path(database))
     if html:
         from kernelscope.profile.series import gather_series
         from kernelscope.report.analysis_page import write_analysis_page

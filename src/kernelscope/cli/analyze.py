@@ -75,9 +75,11 @@ def register(commands: Subcommands) -> None:
     write.add_argument("--perfetto", metavar="FILE", help="write a trace for ui.perfetto.dev")
     write.add_argument("--save-dfs", metavar="DIR", help="write kernels.csv and metrics.csv")
     # rocprof-compute's own spellings.
-    write.add_argument("--output-format", choices=("stdout", "csv"), help="csv is --save-dfs")
     write.add_argument(
-        "--output-name", default="analysis", metavar="DIR", help="the folder for --output-format csv"
+        "--output-format", choices=("stdout", "csv", "db"), help="csv is --save-dfs; db is the same as SQLite"
+    )
+    write.add_argument(
+        "--output-name", default="analysis", metavar="NAME", help="the folder for csv, or NAME.db"
     )
     write.add_argument("--gui", "--tui", nargs="?", const=True, help=SUPPRESS)
 
@@ -103,6 +105,7 @@ def run(args: Namespace) -> None:
         raise InputError("there is no server to start. For an interactive page, add: --html FILE")
     if args.output_format == "csv":
         args.save_dfs = args.save_dfs or args.output_name
+    args.database = f"{args.output_name.removesuffix('.db')}.db" if args.output_format == "db" else None
     paths = [*args.paths, *args.path]
     if not 1 <= len(paths) <= 2:
         raise InputError(
@@ -123,6 +126,7 @@ def run(args: Namespace) -> None:
         parquet=args.parquet,
         perfetto=args.perfetto,
         tables=args.save_dfs,
+        database=args.database,
     )
     if args.json:
         print_json(analysis)
@@ -148,7 +152,9 @@ def _finish(args: Namespace, notes: list[str]) -> None:
     sys.stdout.flush()
     for note in notes:
         say(f"warning: {note}", "yellow", stderr=True)
-    for written in filter(None, (args.html, args.csv, args.parquet, args.perfetto, args.save_dfs)):
+    for written in filter(
+        None, (args.html, args.csv, args.parquet, args.perfetto, args.save_dfs, args.database)
+    ):
         say(f"wrote {written}", stderr=True)
 
 

@@ -1,8 +1,10 @@
-"""An analysis as files for other programs: CSV, Parquet and a Perfetto trace."""
+"""An analysis as files for other programs: CSV, Parquet, SQLite and a Perfetto trace."""
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -11,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
+from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import atomic_path, write_atomic
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.arrays import Array, integers
@@ -59,10 +62,31 @@ def write_parquet(study: Study, path: Path) -> None:
 
 
 def write_tables(analysis: Analysis, folder: Path) -> None:
-    """Write kernels.csv, and metrics.csv with a row for each kernel, group and metric."""
+    """Write kernels.csv and metrics.csv."""
+    for name, headings, rows in _tables(analysis):
+        _write_rows(folder / f"{name}.csv", headings, rows)
+
+
+def write_database(analysis: Analysis, path: Path) -> None:
+    """Write the same two tables as SQLite."""
+    with atomic_path(path) as draft:
+        try:
+            with closing(sqlite3.connect(draft)) as database, database:
+                for name, headings, rows in _tables(analysis):
+                    columns = ", ".join(f'"{heading}"' for heading in headings)
+                    database.execute(f"CREATE TABLE {name} ({columns})")
+                    database.executemany(
+                        f"INSERT INTO {name} VALUES ({', '.join('?' * len(headings))})", rows
+                    )
+        except sqlite3.Error as error:
+            raise KernelscopeError(f"cannot write {path}: {error}") from None
+
+
+def _tables(analysis: Analysis) -> Iterator[tuple[str, list[str], Iterable[Sequence[object]]]]:
+    """Give a table of kernels, and one of metrics with a row for each kernel, group and metric."""
     kernels = analysis.kernels
-    _write_rows(
-        folder / "kernels.csv",
+    yield (
+        "kernels",
         ["rank", "kernel", "dispatch_count", "total_ns", "exclusive_ns", "groups"],
         ([k.rank, k.name, k.dispatch_count, k.total_ns, k.exclusive_ns, len(k.groups)] for k in kernels),
     )
@@ -86,7 +110,7 @@ def write_tables(analysis: Analysis, folder: Path) -> None:
         if (figure := figures.get(name))
     )
     headings = ["rank", "kernel", "group", "id", "metric", "unit", *Figure.__struct_fields__]
-    _write_rows(folder / "metrics.csv", headings, rows)
+    yield "metrics", headings, rows
 
 
 def timeline(study: Study, rows: Array) -> tuple[Array, Array]:

@@ -139,6 +139,8 @@ def _panels(
     """Keep the rows that the capture has counters for."""
     asked = select_panels(evaluator.catalog, question.blocks)
     notes = []
+    if capture.counters.replay and not evaluator.bind(NORMAL_UNITS[question.normal_unit]):
+        notes.append(f"{path} lacks what {question.normal_unit} divides by, so counts are left out.")
     if not question.blocks and len(capture.dispatches) > MAX_CHANNEL_DISPATCHES:
         if any(p.id.startswith("18.") and evaluator.metric(n) for p in asked for n in p.rows.values()):
             notes.append("The L2 channels of so many dispatches are read only when asked for, with -b 18.")

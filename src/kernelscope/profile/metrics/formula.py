@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": np.minimum,
     "round": np.round,
     "floor": np.floor,
+    "only_zero": lambda values: np.where(values == 0, 0, np.nan),
     # Over the channels of `each(COUNTER)`.
     "total": lambda values: values.sum(axis=0),
     "average": lambda values: values.mean(axis=0),

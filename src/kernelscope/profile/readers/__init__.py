@@ -1,5 +1,6 @@
 """Opens any profile as a Capture. A file is recognised by its content, never by its name."""
 
+import re
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,8 @@ _ADVICE = {
     b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
     b"PAR1": "a Parquet file. If it lies in a capture, give the capture's folder",
 }
+# The totals that rocprof, Omniperf and `nsys stats` write beside a profile.
+_SUMMARY = re.compile(rb'TotalDurationNs|Count"?,"?Sum\(|Total Time \(ns\)')
 _FORMATS = (
     "a kernelscope capture, an Omniperf workload, rocprof CSV, rocpd or RPD, Nsight Compute CSV or .ncu-rep, "
     "Nsight Systems SQLite, or a PyTorch trace"
@@ -72,4 +75,9 @@ def _refusal(source: Source) -> str:
     for magic, advice in _ADVICE.items():
         if source.start.startswith(magic):
             return f"{source.path} is {advice}"
+    if _SUMMARY.search(source.start):
+        return (
+            f"{source.path} is a summary by kernel, with no row for each dispatch. Give the profile that it "
+            "was made from: rocprofv3's kernel_trace.csv, Omniperf's workload folder, or nsys's SQLite export"
+        )
     return f"{source.path} is not a profile in a known format, or is cut off in its header. Give {_FORMATS}"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from kernelscope.core.errors import InputError
@@ -14,6 +15,7 @@ from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
 from kernelscope.profile.readers.source import Source
 
 Row = dict[str, str]
+Lines = list[tuple[int, list[str]]]
 
 _WHOLE_NUMBERS = {"id": "id", "process id": "process", "stream": "stream", "device": "device"}
 _scale = cache(unit_scale)
@@ -24,20 +26,41 @@ def read(source: Source) -> Capture | None:
     header = find_header(source.path, "Kernel Name")
     if header is None:
         said = re.search(rb"==(?:ERROR|WARNING)== ([^\r\n]+)", source.start)
-        if said or b"==PROF==" in source.start:
+        if said or re.search(rb"==PROF==|\n +Section: ", source.start):
             cause = said[1].decode(errors="replace") if said else "Run ncu with --csv"
             raise InputError(f"{source.path} is a log of Nsight Compute with no table in it. {cause}")
         return None
     if not header.find("ID"):
         raise InputError(f"{source.path} has no ID column. From ncu, export without --print-summary")
-    return ncu_capture(_details(header) if header.find("Metric Name") else _raw(header))
+    launches = []
+    for own, lines in _tables(header):
+        launches += _details(own, lines) if own.find("Metric Name") else _raw(own, lines)
+    return ncu_capture(launches)
 
 
-def _rows(header: Header, width: int) -> list[list[str]]:
+def _tables(header: Header) -> list[tuple[Header, Lines]]:
+    """Under mpirun, or after `cat`, a file has several tables, each with its own columns and units."""
+    tables: list[tuple[Header, Lines]] = [(header, [])]
+    position, id_column = header.names.index(header.find("ID") or ""), header.find("ID")
+    for line, row in read_rows(header):
+        if len(row) > position and row[position].strip('\ufeff" ') == id_column:
+            again = replace(header, names=tuple(name.strip('\ufeff" ') for name in row))
+            if again.find("Kernel Name"):
+                tables.append((again, []))
+                continue
+        tables[-1][1].append((line, row))
+    return tables
+
+
+def _rows(header: Header, lines: Lines, width: int) -> list[list[str]]:
     """Keep the table's rows. Lines of the program and of the profiler may stand among them."""
     position = header.names.index(header.find("ID") or "")
-    rows = []
-    for line, row in read_rows(header):
+    rows, foreign = [], False
+    for line, row in lines:
+        # `--print-details all` puts narrow tables, such as one headed `GPU ID`, among the rows.
+        foreign = len(row) < width and (foreign or (len(row) > 1 and row[0][:1].isalpha()))
+        if foreign:
+            continue
         key = row[position].strip().removesuffix(".0") if len(row) > position else "-"
         if key.isdecimal() and 1 < len(row) < width:
             raise InputError(f"{header.path} is truncated: line {line} has {len(row)} of {width} columns")
@@ -46,11 +69,12 @@ def _rows(header: Header, width: int) -> list[list[str]]:
     return rows
 
 
-def _details(header: Header) -> list[Launch]:
+def _details(header: Header, lines: Lines) -> list[Launch]:
     names = [name.lower() for name in header.names]
     if "metric value" not in names:
         raise InputError(f"{header.path} is truncated: its header has no Metric Value")
-    rows = [dict(zip(names, row, strict=False)) for row in _rows(header, names.index("metric value") + 1)]
+    width = names.index("metric value") + 1
+    rows = [dict(zip(names, row, strict=False)) for row in _rows(header, lines, width)]
     comma = uses_decimal_comma(row["metric value"] for row in rows)
     launches: dict[tuple[str, str], Launch] = {}
     for row in rows:
@@ -74,8 +98,8 @@ def _check_last(header: Header, launches: Sequence[Launch]) -> None:
         )
 
 
-def _raw(header: Header) -> list[Launch]:
-    rows = _rows(header, len(header.names))
+def _raw(header: Header, lines: Lines) -> list[Launch]:
+    rows = _rows(header, lines, len(header.names))
     position = header.names.index(header.find("ID") or "")
     units = rows[0] if rows and not rows[0][position] else [""] * len(header.names)
     rows = [row for row in rows if row[position]]
@@ -113,6 +137,8 @@ def _value(text: str, comma: bool) -> float:
 @cache
 def _metric_name(label: str, unit: str) -> str:
     """Find the metric behind a label of the details page. Two labels differ only in their unit."""
+    if both := re.fullmatch(r".* \((\w+__[\w.]+)\)", label):
+        return both[1]  # --print-metric-name label-name
     labels = _labels()
     return labels.get(f"{label} [{unit}]") or labels.get(label, label)
 

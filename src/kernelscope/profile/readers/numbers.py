@@ -13,7 +13,8 @@ _SPACERS = str.maketrans("", "", " '_\u00a0\u202f\u2019")
 
 def uses_decimal_comma(texts: Iterable[str], default: bool = False) -> bool:
     """Tell a file's convention from the first number that can be read in only one."""
-    for text in texts:
+    for spaced in texts:
+        text = spaced.translate(_SPACERS)
         if _ONLY_WITH_DECIMAL_COMMA.fullmatch(text):
             return True
         if _ONLY_WITH_DECIMAL_POINT.fullmatch(text):
@@ -22,8 +23,10 @@ def uses_decimal_comma(texts: Iterable[str], default: bool = False) -> bool:
 
 
 def plain_number(text: str, decimal_comma: bool) -> str:
-    """Drop the marks between thousands, and use a decimal point."""
+    """Drop the marks between thousands, and use a decimal point. `decimal_comma` settles only doubts."""
     text = text.translate(_SPACERS)
+    if ("." if decimal_comma else ",") in text:
+        decimal_comma = uses_decimal_comma([text], decimal_comma)
     return text.replace(".", "").replace(",", ".") if decimal_comma else text.replace(",", "")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,13 @@ class Pass:
     label: str
     dispatches: pa.Table
     counters: Counters = field(default_factory=Counters)
+
+
+class Match(NamedTuple):
+    """For each dispatch of one pass, its row in another or -1. `guessed` if only their order pairs them."""
+
+    rows: Array
+    guessed: bool = False
 
 
 def concatenate(parts: Sequence[Pass]) -> Pass:
@@ -43,8 +51,11 @@ def join_passes(passes: Sequence[Pass], timed: Pass | None = None) -> tuple[Pass
     base = timed or max(passes, key=lambda one: len(one.dispatches))
     if not len(base.dispatches):
         return base, []
-    rows = [np.arange(len(one.dispatches)) if one is base else match_rows(base, one) for one in passes]
-    notes = [note for one, found in zip(passes, rows, strict=True) for note in _unmatched(base, one, found)]
+    matches = [match_rows(base, one) for one in passes]
+    rows = [match.rows for match in matches]
+    notes = [
+        note for one, match in zip(passes, matches, strict=True) for note in _unmatched(base, one, match)
+    ]
     if len(notes) > 4:
         notes[3:] = [f"{len(notes) - 3} more mismatches between the passes are not listed."]
     dispatches = base.dispatches
@@ -55,9 +66,11 @@ def join_passes(passes: Sequence[Pass], timed: Pass | None = None) -> tuple[Pass
     return Pass(base.label, dispatches, _gather(passes, rows)), notes
 
 
-def match_rows(base: Pass, other: Pass) -> Array:
-    """Find each dispatch of `base` in `other`, or give -1."""
+def match_rows(base: Pass, other: Pass) -> Match:
+    """Find each dispatch of `base` in `other`."""
     ours, theirs = base.dispatches, other.dispatches
+    if other is base:
+        return Match(np.arange(len(ours)))
     numbers: dict[str, int] = {}
 
     def kernels(table: pa.Table) -> Array:
@@ -76,15 +89,29 @@ def match_rows(base: Pass, other: Pass) -> Array:
     kernel = np.concatenate([kernels(ours), kernels(theirs)])
     keys = ["id", "device", "work_items"]
     if np.array_equal(kernel[: len(ours)], kernel[len(ours) :]) and ours.select(keys) == theirs.select(keys):
-        return np.arange(len(ours))
+        return Match(np.arange(len(ours)))
     if not theirs["start_ns"].null_count:
         # Two files of one run need no guessing, even where a filter left launches out of one.
         found = lookup(row_codes(kernel, both("id"), both("start_ns")))
         if (found >= 0).sum() == len(theirs):
-            return found
+            return Match(found)
     key = row_codes(_devices(ours, theirs), kernel, both("work_items"))
+    if _is_filtered(ours) or _is_filtered(theirs):
+        # A filter upsets the count of occurrences, but not the ids. They hold if they never disagree.
+        ids = row_codes(both("id"), _devices(ours, theirs))
+        found = lookup(ids)
+        shared = np.flatnonzero(found >= 0)
+        distinct = len(np.unique(ids)) == len(ids) - len(shared)
+        if distinct and len(shared) and np.array_equal(key[shared], key[len(ours) + found[shared]]):
+            return Match(found)
     occurrence = np.concatenate([occurrences(key[: len(ours)]), occurrences(key[len(ours) :])])
-    return lookup(row_codes(key, occurrence))
+    return Match(lookup(row_codes(key, occurrence)), guessed=True)
+
+
+def _is_filtered(dispatches: pa.Table) -> bool:
+    """A whole run has every id, from 0 or 1."""
+    ids = np.unique(integers(dispatches["id"]))
+    return bool(len(ids) and (ids[0] > 1 or ids[-1] - ids[0] >= len(ids)))
 
 
 def _devices(ours: pa.Table, theirs: pa.Table) -> Array:
@@ -96,19 +123,19 @@ def _devices(ours: pa.Table, theirs: pa.Table) -> Array:
     return np.concatenate([own_rank, other_rank] if len(own_ids) == len(other_ids) else [own, other])
 
 
-def _unmatched(base: Pass, other: Pass, found: Array) -> list[str]:
-    notes = []
+def _unmatched(base: Pass, other: Pass, match: Match) -> list[str]:
+    notes, found = [], match.rows
     if len(absent := np.flatnonzero(found < 0)):
         notes.append(
-            f"{other.label} lacks {_describe(base, absent)}, so they have none of its counters. "
-            "Later launches of those kernels may be paired with the wrong ones."
+            f"{other.label} lacks {_describe(base, absent)}, so they have none of its counters."
+            + " Later launches of those kernels may be paired with the wrong ones." * match.guessed
         )
     extra = np.ones(len(other.dispatches), bool)
     extra[found[found >= 0]] = False
     if extra.any():
         notes.append(
             f"{other.label} has {_describe(other, np.flatnonzero(extra))} that {base.label} lacks. "
-            "They are left out: the program did not run alike in each pass."
+            f"They are left out{': the program did not run alike in each pass' * match.guessed}."
         )
     return notes
 

@@ -2,14 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from kernelscope.core.errors import InputError
-from kernelscope.profile.arrays import integers
+from kernelscope.profile.arrays import integers, text_codes
 from kernelscope.profile.capture import Capture
+from kernelscope.profile.names import bare_name
 from kernelscope.profile.readers.amd_specs import Hardware, read_agents
 from kernelscope.profile.readers.passes import Pass, concatenate, join_passes
 from kernelscope.profile.readers.rocprof_tables import find_table, read_table
@@ -70,13 +72,42 @@ def _join(tables: dict[Path, list[Pass]]) -> tuple[Pass, list[str]]:
                 traces[file.parent].append(one)
     passes = [concatenate(parts) for parts in replays.values()]
     if not traces:
-        return join_passes(passes or next(iter(tables.values())))
+        _check_one_program(passes)
+        joined, notes = join_passes(passes or next(iter(tables.values())))
+        return joined, [*_repeated_runs(max(replays.values(), key=len, default=[])), *notes]
     uncounted = [folder for folder in traces if folder not in counted]
     if len({folder.parent for folder in uncounted}) > 1:
         raise InputError(f"there are traces of several runs. Give one of them, such as {uncounted[0]}")
     chosen = [one for folder in uncounted or list(traces)[:1] for one in traces[folder]]
     trace = concatenate([_in_launch_order(one) for one in chosen])
-    return join_passes([trace, *passes], trace)
+    _check_one_program([trace, *passes])
+    joined, notes = join_passes([trace, *passes], trace)
+    return joined, [*_repeated_runs(max([chosen, *replays.values()], key=len)), *notes]
+
+
+def _check_one_program(passes: Sequence[Pass]) -> None:
+    """Each pass has most of its kernels in common with the one that has the most, whatever its filter."""
+    kernels = [set(map(bare_name, text_codes(one.dispatches["kernel"])[1])) for one in passes]
+    for one, own in zip(passes, kernels, strict=True):
+        most = max(kernels, key=len)
+        if 2 * len(own & most) < len(own):
+            raise InputError(
+                f"{passes[kernels.index(most)].label} and {one.label} have few kernels in common, so they are "
+                "not passes of one program. Give one of the files, or a folder with one program's files"
+            )
+
+
+def _repeated_runs(parts: Sequence[Pass]) -> list[str]:
+    """rocprofv3 names its files by process id, so each new run adds to the folder of the last."""
+    timed = [one for one in parts if len(one.dispatches) and not one.dispatches["start_ns"].null_count]
+    timed.sort(key=lambda one: integers(one.dispatches["start_ns"]).min())
+    for earlier, later in pairwise(timed):
+        if integers(earlier.dispatches["end_ns"]).max() < integers(later.dispatches["start_ns"]).min():
+            return [
+                f"{len(parts)} files are added up as the processes of one run, but {later.label} begins after "
+                f"{earlier.label} ends. If they are separate runs, give one of them."
+            ]
+    return []
 
 
 def _in_launch_order(trace: Pass) -> Pass:

@@ -116,7 +116,8 @@ def amd_dispatches(columns: Columns) -> pa.Table:
     else:
         sizes = {}
     for axis, (items, block) in sizes.items():
-        made[f"grid_{axis}"], made[f"block_{axis}"] = -(-items // np.maximum(block, 1)), block
+        made[f"grid_{axis}"] = pa.array(-(-items // np.maximum(block, 1)), mask=items == 0)
+        made[f"block_{axis}"] = block
     times = [name for name in ("start_ns", "end_ns") if name in columns]
     if any(columns[name].type == pa.float64() for name in times):
         if len(times) == 2:
