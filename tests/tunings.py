@@ -27,18 +27,20 @@ def tuned_with(gemm, plan):
     return TunedGemm(gemm=gemm, default_ns=4000, winner=winner)
 
 
-def library_tuning(folder, algo=RIGHT, scratch=0, beta_zero=True):
-    """Write a tuning whose winners are for 8x8x8 and, so that the table must be searched, for other sizes."""
-    gemms = []
-    for size in (9, 8, 2, 30):
-        gemm = msgspec.structs.replace(
-            dense_gemm(size, size, size, "f32"), beta_zero=beta_zero, cublas=CublasCall()
-        )
-        arguments = (*OPERANDS, ("scratch", 0))
-        step = LibraryStep(
-            gemm=gemm, algo=f"{algo:02x}".ljust(128, "0"), workspace_bytes=scratch, arguments=arguments
-        )
-        gemms.append(tuned_with(gemm, Plan((step,), scratch)))
+def library_winner(gemm, algo=RIGHT, scratch=0, least_n=None):
+    gemm = msgspec.structs.replace(gemm, cublas=CublasCall())
+    algo = f"{algo:02x}".ljust(128, "0")
+    step = LibraryStep(gemm=gemm, algo=algo, workspace_bytes=scratch, arguments=(*OPERANDS, ("scratch", 0)))
+    return msgspec.structs.replace(tuned_with(gemm, Plan((step,), scratch, least_n)), least_n=least_n)
+
+
+def store(folder, gemms):
     tuning = Tuning(gpu=GPU, library_version=130100, gemms=tuple(gemms))
     write_tuning(tuning, folder)
     return tuning
+
+
+def library_tuning(folder, algo=RIGHT, scratch=0, beta_zero=True):
+    """Write a tuning whose winners are for 8x8x8 and, so that the table must be searched, for other sizes."""
+    gemms = (msgspec.structs.replace(dense_gemm(n, n, n, "f32"), beta_zero=beta_zero) for n in (9, 8, 2, 30))
+    return store(folder, [library_winner(gemm, algo, scratch) for gemm in gemms])

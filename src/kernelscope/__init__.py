@@ -28,6 +28,7 @@ __all__ = [
     "list_kernels",
     "list_metrics",
     "merge_logic",
+    "merge_tunings",
     "new_experiment",
     "open_capture",
     "open_isa",
@@ -62,7 +63,7 @@ if TYPE_CHECKING:
     from kernelscope.api.gemm_list import list_gemms
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.api.gemm_tensile import tune_tensile
-    from kernelscope.api.gemm_tune import tune_gemms
+    from kernelscope.api.gemm_tune import merge_tunings, tune_gemms
     from kernelscope.api.gemm_tune_amd import tune_hipblaslt
     from kernelscope.api.isa import diff_isa, open_isa, seed_isa, solve_isa, verify_isa
     from kernelscope.api.isa_kernels import assemble, disassemble
@@ -108,6 +109,7 @@ else:
         "list_kernels": "api.kernels",
         "merge_logic": "api.gemm_merge",
         "list_metrics": "api.analyze",
+        "merge_tunings": "api.gemm_tune",
         "open_capture": "profile.readers",
         "optimize": "api.optimize",
         "record": "api.record",

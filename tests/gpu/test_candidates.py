@@ -8,18 +8,14 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.candidates import Candidate
 from kernelscope.gemm.cuda.finals import find_fault
-from kernelscope.gemm.cuda.libraries import find_cuda_library
-from kernelscope.gemm.cuda.messages import Setup
+from kernelscope.gemm.cuda.messages import Job
 from kernelscope.gemm.cuda.plan import Plan
 from kernelscope.gemm.cuda.sources import SOURCES
 from kernelscope.gemm.cuda.sources.library import library_plan
 from kernelscope.gemm.cuda.supervisor import Supervisor
-from kernelscope.gemm.cuda.worker import Worker
-from kernelscope.launch.build import native_library
 
 pytestmark = pytest.mark.gpu
 
@@ -73,20 +69,6 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module")
-def setup():
-    library, interposer = str(find_cuda_library("cublasLt")), str(native_library("interposer"))
-    return Setup(
-        device=0, gpu=nvidia_gpus()[0], library=library, interposer=interposer, scratch_limit=4 << 20
-    )
-
-
-@pytest.fixture(scope="module")
-def worker(setup):
-    with ExitStack() as lifetime:
-        yield Worker(setup, lifetime, lambda report: None)
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_candidates_are_as_accurate_as_cublas(worker, case):
     gemm, wanted = CASES[case]
@@ -131,7 +113,9 @@ def test_the_check_catches_wrong_plans(worker, changes, message):
 def test_the_search_survives_a_fault_and_a_hang(setup, tmp_path, caplog):
     command = [sys.executable, str(Path(__file__).parent / "troubled_worker.py")]
     with Supervisor(setup, command, hang_seconds=2) as supervisor:
-        tuned = supervisor.search(dense_gemm(3001, 512, 512, "bf16", "TN"), 1, tmp_path / "journal")
+        tuned = supervisor.search(
+            Job(gemm=dense_gemm(3001, 512, 512, "bf16", "TN"), seconds=1), tmp_path / "journal"
+        )
     assert "the candidate faults failed" in caplog.text
     assert "the candidate spins hung" in caplog.text
     assert tuned.winner

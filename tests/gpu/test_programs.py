@@ -76,3 +76,23 @@ def test_a_cpp_program_is_sped_up(cli, tmp_path, program):
         [],
     )
     assert len(open_capture(tmp_path / "capture").gemm_calls) == 201
+
+
+SERVING = """
+import sys, torch
+weights = [torch.randn(m, 1024, device="cuda", dtype=torch.bfloat16) for m in (4096, 9001)]
+for rows in map(int, sys.argv[1:]):
+    for w in weights:
+        x = torch.randn(rows, 1024, device="cuda", dtype=torch.bfloat16)
+        wanted = x.double() @ w.double().T
+        assert (torch.nn.functional.linear(x, w) - wanted).norm() < 3e-3 * wanted.norm(), rows
+"""
+
+
+def test_ranges_serve_rows_that_were_never_recorded(cli, tmp_path):
+    serving = [sys.executable, "-c", SERVING]
+    cli("record", "-o", tmp_path / "capture", "--", *serving, 6, 7, 10, 14, 15)
+    print(cli("gemm", "tune", tmp_path / "capture", "-o", tmp_path / "tuning", "--budget", 5).out)
+    applied = cli("apply", tmp_path / "tuning", "--json", "--", *serving, 5, 9, 11, 12, 13, 17)
+    assert applied.code == 0, applied.err
+    assert 5 <= applied.json["routing"]["rerouted"] <= 10

@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from tunings import FAILS, WRONG, library_tuning
+from tunings import FAILS, WRONG, library_tuning, library_winner, store
+
+from kernelscope.core.gemm import dense_gemm
 
 
 @pytest.fixture
@@ -91,3 +93,19 @@ def test_the_program_inherits_open_files(tmp_path):
     script = '"$0" -m kernelscope apply "$1" -- cat <(echo inherited)'
     done = subprocess.run(["bash", "-c", script, sys.executable, tmp_path], capture_output=True, text=True)
     assert done.stdout == "inherited\n"
+
+
+def test_each_row_count_goes_to_the_nearest_winner_that_serves_it(on_standin, tmp_path):
+    ranges = [(9, 24), (None, 12), (3, 4), (None, 4), (20, 22), (None, 30)]
+    winners = [library_winner(dense_gemm(8, n, 8, "f32"), least_n=least) for least, n in ranges]
+    others = [
+        library_winner(dense_gemm(m, 32, k, "f32"), WRONG, least_n=1) for m, k in ((7, 8), (8, 9), (9, 8))
+    ]
+    tuning = store(tmp_path / "tuning", winners + others)
+    script = " ".join(f"rows {n} gemm 8" for n in range(1, 33))
+    assert on_standin(f"apply tuning -- program {script}").out == "right\n" * 32
+    routing = on_standin(f"apply tuning --json -- program {script}").json["routing"]
+    counts = [use["rerouted"] for use in routing["winners"]]
+    assert counts == [12, 1, 1, 1, 3, 1, 0, 0, 0]
+    reported = [tuning.result_for(dense_gemm(8, n, 8, "f32")) for n in range(1, 33)]
+    assert [reported.count(tuned) for tuned in tuning.gemms] == counts

@@ -1,6 +1,8 @@
 """Search this GPU for faster ways to run a program's GEMMs."""
 
 import logging
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from kernelscope.core.environment import Environment
@@ -8,10 +10,12 @@ from kernelscope.core.errors import InputError, KernelscopeError, require_extra
 from kernelscope.core.files import StrPath, check_replaceable
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.libraries import find_cuda_library
+from kernelscope.gemm.cuda.merge import merge
 from kernelscope.gemm.cuda.messages import Setup
+from kernelscope.gemm.cuda.ranges import Rows, check_rows, plan_tasks
 from kernelscope.gemm.cuda.supervisor import Supervisor
 from kernelscope.gemm.cuda.tuner import tune
-from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning
+from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, locked
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.launch.build import native_library
@@ -25,13 +29,16 @@ def tune_gemms(
     output: StrPath,
     budget: float | None = None,
     scratch_mib: int = 256,
+    rows: Rows = "auto",
     library: StrPath | None = None,
     progress: Progress = silent,
 ) -> Tuning:
     """Tune the GEMMs of captures and logs into the folder `output`, or go on with the tuning that is there.
 
     `budget` is the search's time in seconds. `library` is a libcublasLt, by default the recorded one.
+    `rows` is the range of n that the winners should serve, as (least, most).
     """
+    check_rows(rows)
     workload = read_workload([Path(path) for path in paths])
     if workload.unread_count:
         _log.warning(workload.describe_unread())
@@ -39,20 +46,35 @@ def tune_gemms(
     gpus = require_nvidia_gpu("gemm tune").gpus
     require_extra("nvidia", "cuda.bindings", "gemm tune")
     recorded = workload.environment.gpus[:1]
-    device = next((number for number, gpu in enumerate(gpus) if any(map(gpu.is_like, recorded))), 0)
-    if recorded and not gpus[device].is_like(recorded[0]):
+    kind = next((gpu for gpu in gpus if any(map(gpu.is_like, recorded))), gpus[0])
+    if recorded and not kind.is_like(recorded[0]):
         _log.warning(
             f"the capture is of the {recorded[0].name}, but the tuning will be for the {gpus[0].name}"
         )
-    setup = Setup(
-        device=device,
-        gpu=gpus[device],
+    setup = partial(
+        Setup,
+        gpu=kind,
         library=str(_choose_library(library, workload.environment)),
         interposer=str(native_library("interposer")),
         scratch_limit=scratch_mib << 20,
     )
-    with Supervisor(setup) as supervisor:
-        return tune(rank(workload).gemms, supervisor, Path(output), budget, progress)
+    with ExitStack() as lifetime:
+        devices = [number for number, gpu in enumerate(gpus) if gpu.is_like(kind)]
+        supervisors = [lifetime.enter_context(Supervisor(setup(device=number))) for number in devices]
+        return tune(plan_tasks(rank(workload).gemms, rows), supervisors, Path(output), budget, progress)
+
+
+def merge_tunings(*inputs: StrPath, output: StrPath, dry_run: bool = False) -> Tuning:
+    """Write to `output` each GEMM's best result among tunings for one GPU and library. It may be an input."""
+    folders, folder = [Path(path) for path in inputs], Path(output)
+    if not folders:
+        raise InputError("merge_tunings needs at least one tuning")
+    check_replaceable(folder, MANIFEST, "tuning")
+    if dry_run or not (folder / MANIFEST).exists():
+        return merge(folders, None if dry_run else folder)
+    with locked(folder):
+        # What the output holds already is not lost.
+        return merge([*folders, folder], folder)
 
 
 def _choose_library(named: StrPath | None, recorded: Environment) -> Path:

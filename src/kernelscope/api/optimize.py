@@ -11,6 +11,7 @@ from kernelscope.core.errors import InputError, require_extra
 from kernelscope.core.files import StrPath, check_replaceable
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda import tuning as stored_tuning
+from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import rank
@@ -37,6 +38,7 @@ def optimize(
     better: Better | None = None,
     budget: float | None = None,
     scratch_mib: int = 256,
+    rows: Rows = "auto",
     skip: float = 0,
     duration: float | None = None,
     progress: Progress = silent,
@@ -49,6 +51,7 @@ def optimize(
     check_program(command)
     if runs < 2:
         raise InputError("--runs must be at least 2: one pair of runs gives no interval")
+    check_rows(rows)
     figure = Metric(metric) if metric else None
     stored_capture.check_output(folder / "capture")
     check_replaceable(folder / "tuning", stored_tuning.MANIFEST, "tuning")
@@ -73,6 +76,7 @@ def optimize(
             output=folder / "tuning",
             budget=budget,
             scratch_mib=scratch_mib,
+            rows=rows,
             progress=progress,
         )
     else:
@@ -114,10 +118,10 @@ def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tun
         "differed": "its winner differed from cuBLAS on live data",
         "failed": "its winner did not launch",
     }
-    dropped = {use.gemm: reasons[use.state] for use in routing.winners if use.state in reasons}
+    states = (use.state for use in routing.winners)
     kept = (
-        msgspec.structs.replace(tuned, winner=None, note=dropped[tuned.gemm])
-        if tuned.gemm in dropped
+        msgspec.structs.replace(tuned, winner=None, note=reason)
+        if tuned.winner and (reason := reasons.get(next(states)))
         else tuned
         for tuned in tuning.gemms
     )

@@ -1,12 +1,13 @@
 """`kernelscope gemm merge`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from kernelscope.cli.parsing import Subcommands, add_command, print_json, truth
 
 
 def register(commands: Subcommands) -> None:
-    parser = add_command(commands, "merge", "merge tuned Tensile logic files into a library's", run)
+    parser = add_command(commands, "merge", "merge tuned Tensile logic into a library's, or two tunings", run)
     add = parser.add_argument
     add("base", metavar="BASE", help="the library's logic folder, such as .../gfx942/Equality")
     add("incremental", metavar="INCREMENTAL", help="Tensile's 3_LibraryLogic, a folder above it, or one file")
@@ -25,6 +26,22 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
+    are_tunings = any(Path(folder, "tuning.json").is_file() for folder in (args.base, args.incremental))
+    (_merge_tunings if are_tunings else _merge_logic)(args)
+
+
+def _merge_tunings(args: Namespace) -> None:
+    from kernelscope.api.gemm_tune import merge_tunings
+    from kernelscope.report.tuning import print_tuning
+
+    tuning = merge_tunings(args.base, args.incremental, output=args.output, dry_run=args.dry_run)
+    if args.json:
+        print_json(tuning)
+    else:
+        print_tuning(tuning, None if args.dry_run else args.output)
+
+
+def _merge_logic(args: Namespace) -> None:
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.report.tensile import print_merge
 

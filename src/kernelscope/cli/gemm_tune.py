@@ -1,6 +1,6 @@
 """`kernelscope gemm tune`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from kernelscope.cli.parsing import Subcommands, add_command, print_json, seconds, whole_number
 
@@ -29,6 +29,22 @@ def add_limits(parser: ArgumentParser) -> None:
         metavar="MIB",
         help="the most GPU memory that a winner may use (default: %(default)s)",
     )
+    parser.add_argument(
+        "--rows",
+        type=_rows,
+        default="auto",
+        metavar="LEAST-MOST",
+        help="tune each layer for this range of rows, or `exact` (default: the recorded range, where it varies)",
+    )
+
+
+def _rows(text: str) -> tuple[int, int] | str:
+    least, _, most = text.partition("-")
+    if least.isdecimal() and (most or least).isdecimal():
+        return int(least), int(most or least)
+    if text not in ("auto", "exact"):
+        raise ArgumentTypeError(f"{text!r} is not a range such as 1-2048, nor auto or exact")
+    return text
 
 
 def run(args: Namespace) -> None:
@@ -63,6 +79,7 @@ def _run_on_nvidia(args: Namespace) -> None:
             output=args.output,
             budget=args.budget,
             scratch_mib=args.scratch,
+            rows=args.rows,
             library=args.library,
             progress=progress,
         )

@@ -46,6 +46,7 @@ def run(args: Namespace) -> None:
             better=args.better,
             budget=args.budget,
             scratch_mib=args.scratch,
+            rows=args.rows,
             skip=args.skip,
             duration=args.duration,
             progress=progress,

@@ -3,14 +3,15 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.tuning import Tuning, stored_code
-from kernelscope.gemm.cuda.wire import WinnerState, decode_counts, encode_key, encode_table
+from kernelscope.gemm.cuda.tuning import Tuning, range_label, stored_code
+from kernelscope.gemm.cuda.wire import WinnerState, decode_counts, encode_table
 from kernelscope.launch.build import preload_variables
 
 
@@ -18,9 +19,15 @@ class WinnerUse(msgspec.Struct, frozen=True, kw_only=True):
     """What became of one winner. `declined` calls matched it, and went to cuBLAS all the same."""
 
     gemm: Gemm
+    least_n: int | None = None
     state: WinnerState
     rerouted: int
     declined: int
+
+    @property
+    def label(self) -> str:
+        """A short name for people."""
+        return range_label(self.gemm, self.least_n)
 
 
 class Routing(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,16 +42,16 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
         """Say what did not go as the tuning meant."""
         for use in self.winners:
             if use.state == "differed":
-                yield f"the winner of {use.gemm.label} was dropped: its result differed from cuBLAS's"
+                yield f"the winner of {use.label} was dropped: its result differed from cuBLAS's"
             elif use.state == "failed":
-                yield f"the winner of {use.gemm.label} was dropped: it could not be launched"
+                yield f"the winner of {use.label} was dropped: it could not be launched"
             elif use.declined and verifying and use.state == "unchecked":
                 yield (
-                    f"the winner of {use.gemm.label} was NOT verified on live data, and has passed only the "
+                    f"the winner of {use.label} was NOT verified on live data, and has passed only the "
                     "tuner's check: its calls were all captured into graphs, or memory ran out"
                 )
             elif use.declined and not verifying:
-                yield f"{use.declined:,} calls of {use.gemm.label} went to cuBLAS: scratch memory ran out"
+                yield f"{use.declined:,} calls of {use.label} went to cuBLAS: scratch memory ran out"
         if (
             self.mismatched
             or self.rerouted
@@ -70,10 +77,10 @@ class Router:
     def routing(self) -> Routing:
         """Read the counters."""
         counts = decode_counts(self._path.read_bytes())
-        uses = []
-        for gemm, _ in self._tuning.plans:
-            own = counts.winners[encode_key(gemm)]
-            uses.append(WinnerUse(gemm=gemm, state=own.state, rerouted=own.rerouted, declined=own.declined))
+        uses = [
+            WinnerUse(gemm=gemm, least_n=plan.least_n, **asdict(own))
+            for (gemm, plan), own in zip(self._tuning.plans, counts.winners, strict=True)
+        ]
         rerouted = sum(use.rerouted for use in uses)
         return Routing(
             calls=counts.calls, rerouted=rerouted, mismatched=counts.mismatched, winners=tuple(uses)

@@ -8,11 +8,11 @@ from kernelscope.report.terminal import plain, print_table, say
 from kernelscope.report.units import duration, times
 
 
-def print_tuning(tuning: Tuning, folder: str) -> None:
+def print_tuning(tuning: Tuning, folder: str | None) -> None:
     """Print what was found for each GEMM, and how to use it."""
     rows = (
         (
-            tuned.gemm.label,
+            tuned.label,
             duration(tuned.default_ns),
             duration(winner.time_ns if winner else None),
             times(winner.speedup.ratio if winner else None),
@@ -23,7 +23,7 @@ def print_tuning(tuning: Tuning, folder: str) -> None:
     )
     print_table(["GEMM (m x n x k)", ">cuBLAS", ">tuned", ">speed-up", "winner"], rows)
     say(f"{len(tuning.plans)} of {len(tuning.gemms)} GEMMs have a winner on the {tuning.gpu.name}.")
-    if tuning.plans:
+    if tuning.plans and folder:
         say(f"Use them with: kernelscope apply {shlex.quote(folder)} -- PROGRAM")
 
 

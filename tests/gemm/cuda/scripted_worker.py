@@ -6,7 +6,7 @@ import time
 
 import msgspec
 
-from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Running, Timed
+from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Running, Setup, Timed
 from kernelscope.gemm.cuda.tuning import TunedGemm
 
 
@@ -14,7 +14,7 @@ def tell(report):
     print(msgspec.json.encode(report).decode(), flush=True)
 
 
-sys.stdin.readline()
+setup = msgspec.json.decode(sys.stdin.readline(), type=Setup)
 tell(Ready(130100))
 for line in sys.stdin:
     job = msgspec.json.decode(line, type=Job)
@@ -25,4 +25,4 @@ for line in sys.stdin:
             os._exit(1)
         time.sleep(100 * (name == "hang"))
         tell(Timed(name, 1))
-    tell(Finished(TunedGemm(gemm=job.gemm, note=" ".join(fresh))))
+    tell(Finished(TunedGemm(gemm=job.gemm, note=" ".join(fresh).format(gpu=setup.device))))

@@ -1,16 +1,19 @@
 import sys
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from tunings import GPU, library_tuning
+from tunings import GPU, library_tuning, library_winner
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.core.progress import silent
 from kernelscope.gemm.cuda.messages import Setup
+from kernelscope.gemm.cuda.ranges import plan_tasks
 from kernelscope.gemm.cuda.supervisor import Supervisor
-from kernelscope.gemm.cuda.tuner import tune
+from kernelscope.gemm.cuda.tuner import nearby_algos, tune
 from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.workload import Workload
@@ -20,14 +23,18 @@ GEMM = dense_gemm(64, 64, 64, "bf16")
 
 @pytest.fixture
 def search(tmp_path):
-    def run(candidates, gemms=(GEMM,), budget=None, gpu=GPU):
+    def run(candidates, gemms=(GEMM,), budget=None, gpu=GPU, gpus=1, progress=silent, hang_seconds=1):
         workload = Workload()
         for gemm in gemms:
             workload.add(gemm)
         setup = Setup(device=0, gpu=gpu, library="", interposer="", scratch_limit=0)
         worker = [sys.executable, str(Path(__file__).parent / "scripted_worker.py"), *candidates.split()]
-        with Supervisor(setup, worker, hang_seconds=1) as supervisor:
-            tuning = tune(rank(workload).gemms, supervisor, tmp_path, budget, silent)
+        with ExitStack() as lifetime:
+            supervisors = [
+                lifetime.enter_context(Supervisor(replace(setup, device=number), worker, hang_seconds))
+                for number in range(gpus)
+            ]
+            tuning = tune(plan_tasks(rank(workload).gemms, "auto"), supervisors, tmp_path, budget, progress)
         assert read_tuning(tmp_path) == tuning
         return [tuned.note for tuned in tuning.gemms]
 
@@ -70,3 +77,31 @@ def test_an_empty_tuning_binds_no_library(search, tmp_path):
 def test_winners_over_a_new_scratch_limit_are_searched_again(search, tmp_path):
     first = library_tuning(tmp_path, scratch=4096).gemms[0].gemm
     assert search("a", [first])[:2] == ["a", "its winner needed more than --scratch"]
+
+
+def test_gemms_are_dealt_over_the_gpus(search):
+    notes = search("{gpu}", [dense_gemm(64 * size, 64, 64, "bf16") for size in range(1, 8)], gpus=3)
+    assert (len(notes), set(notes)) == (7, {"0", "1", "2"})
+
+
+def test_an_interrupt_ends_every_search_and_blames_no_candidate(search, tmp_path):
+    def interrupt(message, done, total):
+        while done and not any(path.stat().st_size for path in tmp_path.glob("search/*")):
+            time.sleep(0.01)
+        if done:
+            raise KeyboardInterrupt
+
+    gemms = [GEMM, dense_gemm(8, 8, 8, "bf16")]
+    with pytest.raises(KeyboardInterrupt):
+        search("a hang", gemms, gpus=2, progress=interrupt, hang_seconds=90)
+    assert [path.read_text() for path in tmp_path.glob("search/*")] == ['\n["a",1.0]']
+
+
+def test_hints_come_from_the_nearest_winners_of_the_same_kind():
+    sizes = {1: (64, "f32"), 2: (1000, "f32"), 3: (1024, "bf16"), 4: (4096, "f32")}
+    known = [library_winner(dense_gemm(n, n, n, dtype), algo) for algo, (n, dtype) in sizes.items()]
+    assert [algo[:2] for algo in nearby_algos(dense_gemm(1024, 1024, 1024, "f32"), known)] == [
+        "02",
+        "04",
+        "01",
+    ]

@@ -16,12 +16,13 @@ int cublasLtMatmul(void *, void *, float *, float *, void *, float *, void *, fl
 void standin_launch(const char *), standin_capture(int), standin_replay(void);
 const char *standin_load(const char *, const char *);
 
-static int math_mode, offset, direct, counters;
+static int math_mode, offset, direct, counters, rows;
 static float beta;
 
 static void product(int n, float fill) {
     float a[256] __attribute__((aligned(16))), b[256] __attribute__((aligned(16))), c[256] __attribute__((aligned(16)));
     float alpha = 2;
+    int columns = rows ? rows : n;
     for (int i = 0; i < 256; i++) a[i] = fill, b[i] = 1, c[i] = 5;
     if (direct) {
         void *operation, *layout;
@@ -29,9 +30,9 @@ static void product(int n, float fill) {
         cublasLtMatmulDescSetAttribute(operation, 30, &(int64_t){counters}, 8);
         cublasLtMatrixLayoutCreate(&layout, 0, n, n, n);
         cublasLtMatmul(&math_mode, operation, &alpha, a + offset, layout, b, layout, &beta, c, layout, c, layout, 0, 0, 0, 0);
-    } else cublasSgemm_v2(&math_mode, 0, 0, n, n, n, &alpha, a + offset, n, b, n, &beta, c, n);
+    } else cublasSgemm_v2(&math_mode, 0, 0, n, columns, n, &alpha, a + offset, n, b, n, &beta, c, n);
     int right = 1;
-    for (int i = 0; i < n * n; i++) right &= c[i] == 2 * n * fill + 5 * beta;
+    for (int i = 0; i < 256; i++) right &= c[i] == (i < n * columns ? 2 * n * fill + 5 * beta : 5);
     puts(right ? "right" : "wrong");
 }
 
@@ -50,6 +51,7 @@ int main(int count, char **words) {
         else ON("load") functions[loaded++] = standin_load(word[1], word[2]), word += 2;
         else ON("call") standin_launch(functions[atoi(*++word)]);
         else ON("gemm") product(atoi(*++word), 3);
+        else ON("rows") rows = atoi(*++word);
         else ON("beta") beta = 1;
         else ON("tf32") math_mode = 3;
         else ON("offset") offset = 1;

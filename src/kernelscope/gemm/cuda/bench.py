@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelscope.core.gemm import CublasCall, Gemm, dense_gemm
-from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.candidates import Candidate, Refused
 from kernelscope.gemm.cuda.cublas import Cublas, workspace_size
-from kernelscope.gemm.cuda.device import Device, Refused
+from kernelscope.gemm.cuda.device import Device
 from kernelscope.gemm.cuda.executor import Executor, Operands
 from kernelscope.gemm.cuda.finals import Accuracy, Regime
 from kernelscope.gemm.cuda.layout import Matrix, Operand, ceil_div, matrices, round_up

@@ -4,7 +4,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+from kernelscope.core.errors import KernelscopeError
 from kernelscope.gemm.cuda.plan import Plan
+
+
+class Refused(KernelscopeError):
+    """A launch was turned down, and the GPU is unharmed."""
 
 
 @dataclass(frozen=True)

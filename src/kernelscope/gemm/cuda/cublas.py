@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import CublasCall, Gemm
-from kernelscope.gemm.cuda.device import Refused
+from kernelscope.gemm.cuda.candidates import Refused
 from kernelscope.gemm.cuda.executor import Operands
 from kernelscope.gemm.cuda.libraries import MAJOR_VERSIONS, version_text
 from kernelscope.gemm.cuda.wire import COMPUTE_CODES, TYPE_CODES

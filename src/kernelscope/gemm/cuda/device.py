@@ -7,14 +7,11 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from kernelscope.core.errors import KernelscopeError
+from kernelscope.gemm.cuda.candidates import Refused
 
 
 class OutOfMemory(KernelscopeError):
     """The GPU has no room for an allocation."""
-
-
-class Refused(KernelscopeError):
-    """A launch was turned down, and the GPU is unharmed."""
 
 
 def _checked(result: tuple[Any, ...]) -> Any:

@@ -7,8 +7,8 @@ from functools import cache
 
 from kernelscope.core.environment import Gpu
 from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.candidates import Refused
 from kernelscope.gemm.cuda.compiler import cached_code
-from kernelscope.gemm.cuda.device import Refused
 from kernelscope.gemm.cuda.plan import Plan
 from kernelscope.gemm.cuda.wire import KEY_WORDS, encode_key, encode_table
 

@@ -18,7 +18,7 @@ _SEMIFINAL_ROUNDS = 5
 _FINAL_ROUNDS = 10
 _MOST_FINALS = 5
 _LEAST_GAIN = 1.01
-_MOST_LOSS_APART = 0.98
+MOST_LOSS = 0.98
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> Tun
             note = "no gain held when it was timed again"
             continue
         apart = [median(ns) for ns in judge.interleave([None, candidate], "apart", _SEMIFINAL_ROUNDS)]
-        if apart[0] / apart[1] < _MOST_LOSS_APART:
+        if apart[0] / apart[1] < MOST_LOSS:
             note = "the gain turns into a loss between other kernels"
             continue
         winner = Winner(

@@ -22,7 +22,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     gemm: Gemm
     seconds: float
-    known: dict[str, float | None]
+    least_n: int | None = None
+    # cuBLASLt algorithms that won on nearby sizes.
+    hints: tuple[str, ...] = ()
+    known: dict[str, float | None] = {}
 
 
 class Ready(msgspec.Struct, frozen=True, tag=True):

@@ -6,7 +6,7 @@ import msgspec
 
 from kernelscope.core.gemm import Gemm, Size
 
-Base = Literal["a", "b", "c", "d", "bias", "scratch", "literal", "alpha", "beta"]
+Base = Literal["a", "b", "c", "d", "bias", "scratch", "literal", "alpha", "beta", "n"]
 # The call's value of that name, plus so many bytes.
 Argument = tuple[Base, Size]
 
@@ -42,10 +42,15 @@ Step = LibraryStep | KernelStep
 
 
 class Plan(msgspec.Struct, frozen=True):
-    """Steps to run in order on the call's stream."""
+    """Steps to run in order on the call's stream.
+
+    With `least_n`, it also serves calls with a smaller n than its Gemm's: every cuBLASLt step takes the
+    call's n, and kernels have it as an argument. Grids and scratch stay as they are.
+    """
 
     steps: Annotated[tuple[Step, ...], msgspec.Meta(min_length=1)]
     scratch_bytes: Size = 0
+    least_n: Size | None = None
 
     @property
     def codes(self) -> set[str]:

@@ -10,13 +10,13 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.gemm import Gemm
 from kernelscope.core.programs import start
 from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Report, Running, Setup, Timed, Warned
 from kernelscope.gemm.cuda.tuning import TunedGemm
@@ -44,6 +44,7 @@ class Supervisor:
         self._stderr: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         self._unread = b""
         self._version = 0
+        self._aborted = False
 
     def __enter__(self) -> "Supervisor":
         return self
@@ -57,9 +58,15 @@ class Supervisor:
         self._start()
         return self._version
 
-    def search(self, gemm: Gemm, seconds: float, journal: Path) -> TunedGemm:
+    def abort(self) -> None:
+        """End, from another thread, the search that is under way."""
+        self._aborted = True
+        self._kill()
+
+    def search(self, job: Job, journal: Path) -> TunedGemm:
         """Tune one Gemm, reusing the times that `journal` holds from an interrupted search."""
-        known = _read_journal(journal)
+        gemm, known = job.gemm, _read_journal(journal)
+        unsettled = partial(TunedGemm, gemm=gemm, least_n=job.least_n, settled=False)
         journal.parent.mkdir(exist_ok=True)
         began = time.monotonic()
         with journal.open("ab", buffering=0) as lines:
@@ -72,17 +79,15 @@ class Supervisor:
                 self._start()
                 running = None
                 try:
-                    self._send(
-                        Job(gemm=gemm, seconds=max(began + seconds - time.monotonic(), 0), known=known)
-                    )
+                    left = max(began + job.seconds - time.monotonic(), 0)
+                    self._send(msgspec.structs.replace(job, seconds=left, known=known))
                     # Even at 1 TFLOP/s, which no GPU falls below, a candidate finishes within this.
                     patience = self._hang_seconds + 10 * gemm.flops / 1e12
                     while True:
                         report = self._receive(patience if running else _QUIET_SECONDS)
                         if isinstance(report, Finished):
-                            return msgspec.structs.replace(
-                                report.tuned, seconds=round(time.monotonic() - began, 2)
-                            )
+                            seconds = round(time.monotonic() - began, 2)
+                            return msgspec.structs.replace(report.tuned, least_n=job.least_n, seconds=seconds)
                         if isinstance(report, Timed):
                             note(report)
                         elif isinstance(report, Warned):
@@ -90,12 +95,14 @@ class Supervisor:
                         running = report.name if isinstance(report, Running) else None
                 except _Lost as why:
                     self._stop()
+                    if self._aborted:
+                        return unsettled(note="the search was interrupted")
                     culprit = f"the candidate {running}" if running else "the search"
                     _log.warning(f"{gemm.label}: {culprit} {why}")
                     if not running:
-                        return TunedGemm(gemm=gemm, note=f"the search {why}", settled=False)
+                        return unsettled(note=f"the search {why}")
                     note(Timed(running, None))
-        return TunedGemm(gemm=gemm, note=f"{_MOST_FAULTS} candidates faulted or hung", settled=False)
+        return unsettled(note=f"{_MOST_FAULTS} candidates faulted or hung")
 
     def _start(self) -> None:
         if self._worker:
@@ -104,6 +111,8 @@ class Supervisor:
         self._stderr.truncate()
         pipe = subprocess.PIPE
         self._worker = start(self._command, stdin=pipe, stdout=pipe, stderr=self._stderr, new_session=True)
+        if self._aborted:
+            self._kill()
         try:
             self._send(self.setup)
             ready = self._receive(_QUIET_SECONDS)
@@ -111,11 +120,15 @@ class Supervisor:
             raise KernelscopeError(f"the tuner could not start: it {why}") from None
         self._version = ready.library_version if isinstance(ready, Ready) else 0
 
-    def _stop(self) -> None:
-        if self._worker:
+    def _kill(self) -> None:
+        if worker := self._worker:
             # The group holds the worker's compilers too.
             with suppress(ProcessLookupError):
-                os.killpg(self._worker.pid, signal.SIGKILL)
+                os.killpg(worker.pid, signal.SIGKILL)
+
+    def _stop(self) -> None:
+        self._kill()
+        if self._worker:
             with suppress(BrokenPipeError), self._worker:
                 pass
         self._worker, self._unread = None, b""

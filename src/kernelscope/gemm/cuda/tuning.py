@@ -1,11 +1,13 @@
 """The stored tuning: a folder with tuning.json and the cubins that its winners launch."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from kernelscope.core.comparison import Comparison
 from kernelscope.core.environment import Gpu
@@ -13,6 +15,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_bytes, write_atomic
 from kernelscope.core.gemm import CublasCall, Gemm
 from kernelscope.core.stored import StoredFormat
+from kernelscope.gemm.cuda.libraries import version_text
 from kernelscope.gemm.cuda.plan import Plan
 
 MANIFEST = "tuning.json"
@@ -37,6 +40,8 @@ class TunedGemm(msgspec.Struct, frozen=True, kw_only=True):
     """What the search found for one Gemm. Without a winner, `note` says why."""
 
     gemm: Gemm
+    # Where a range of n was asked for. The winner's plan says how much of it held; times are at the top.
+    least_n: int | None = None
     default_ns: float | None = None
     candidates: int = 0
     seconds: float = 0
@@ -44,6 +49,21 @@ class TunedGemm(msgspec.Struct, frozen=True, kw_only=True):
     note: str = ""
     # False where the search has yet to run, so that the next one takes it up.
     settled: bool = True
+
+    @property
+    def identity(self) -> tuple[Gemm, int | None]:
+        """What was searched. A tuning holds one result for each."""
+        return problem_of(self.gemm), self.least_n
+
+    @property
+    def label(self) -> str:
+        """A short name for people, with the range that is served."""
+        return range_label(self.gemm, self.winner.plan.least_n if self.winner else self.least_n)
+
+
+def range_label(gemm: Gemm, least_n: int | None) -> str:
+    """Name a Gemm whose n may be as small as `least_n`."""
+    return gemm.label.replace(f"x{gemm.n}x", f"x({least_n}-{gemm.n})x") if least_n else gemm.label
 
 
 class Tuning(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,10 +78,26 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
         """Each Gemm that has a winner, with its plan."""
         return [(tuned.gemm, tuned.winner.plan) for tuned in self.gemms if tuned.winner]
 
+    @property
+    def setting(self) -> str:
+        """What the results hold for, in words."""
+        return f"the {self.gpu.name} with cuBLASLt {version_text(self.library_version)}"
+
+    def is_like(self, other: "Tuning") -> bool:
+        """Tell whether two tunings hold for the same GPU and library."""
+        return self.gpu.is_like(other.gpu) and self.library_version == other.library_version
+
     def result_for(self, gemm: Gemm) -> TunedGemm | None:
-        """Find what was found for a call."""
+        """Find the winner that `apply` gives a call, else the search that found none for it."""
         wanted = problem_of(gemm)
-        return next((tuned for tuned in self.gemms if problem_of(tuned.gemm) == wanted), None)
+        serving = [
+            tuned
+            for tuned in self.gemms
+            for least_n in [tuned.winner.plan.least_n if tuned.winner else tuned.least_n]
+            if (least_n or tuned.gemm.n) <= gemm.n <= tuned.gemm.n
+            and msgspec.structs.replace(problem_of(tuned.gemm), n=gemm.n) == wanted
+        ]
+        return min(serving, key=lambda t: (not t.winner, t.gemm.n, bool(t.least_n)), default=None)
 
 
 def problem_of(gemm: Gemm) -> Gemm:
@@ -80,6 +116,18 @@ class _Plain(msgspec.Struct):
 
 _TYPED = StoredFormat("tuning", 1, Tuning)
 _PLAIN = StoredFormat("tuning", 1, _Plain)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a tuning."""
+    try:
+        with FileLock(folder / ".lock", blocking=False):
+            yield
+    except Timeout:
+        raise InputError(
+            f"another search is writing {folder}. Wait for it, or choose another output"
+        ) from None
 
 
 def write_tuning(tuning: Tuning, folder: Path, read_code: Callable[[str], bytes] | None = None) -> None:
@@ -104,7 +152,7 @@ def read_tuning(folder: Path) -> Tuning:
     for tuned, written in zip(tuning.gemms, plain.gemms, strict=True):
         if tuned.winner and written["winner"].get("checksum") != _checksum(plain, written):
             raise InputError(
-                f"{path} is a damaged tuning: the winner of {tuned.gemm.label} was changed. "
+                f"{path} is a damaged tuning: the winner of {tuned.label} was changed. "
                 "Remove its folder, and tune again"
             )
     for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:

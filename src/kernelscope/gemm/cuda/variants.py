@@ -135,6 +135,10 @@ class Variants:
                 )
         return found
 
+    def adopt(self, algo: str) -> Variant:
+        """Read the variant of a stored algorithm."""
+        return self._read((c_uint64 * 8).from_buffer_copy(bytes.fromhex(algo)))
+
     def check(self, variant: Variant) -> Accepted | None:
         """Ask whether a variant can run the Gemm."""
         algo = self._start(variant.algo)

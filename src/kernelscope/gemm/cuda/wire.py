@@ -32,7 +32,7 @@ _SCALE_CODES = {None: 0, "scalar": 1, "vector": 4}
 KEY_WORDS = 37
 _MAGIC = 0x31454C4241545F4B
 _HEADER = struct.Struct("=7q128s")
-_WINNER = struct.Struct(f"={KEY_WORDS}q6q")
+_WINNER = struct.Struct(f"={KEY_WORDS}q9q")
 _STEP = struct.Struct(f"={KEY_WORDS}q64s9q32q64s")
 
 WinnerState = Literal["unchecked", "verified", "differed", "failed"]
@@ -128,15 +128,18 @@ def encode_table(
         rest += read_code(digest)
     rest += bytes(-len(rest) % 8)
     rows = []
-    for gemm, plan in sorted(winners, key=lambda winner: encode_key(winner[0])):
-        rows.append(
-            _WINNER.pack(*encode_key(gemm), plan.scratch_bytes, start + len(rest), len(plan.steps), 0, 0, 0)
-        )
+    reaches: dict[int, int] = {}
+    # Of the winners that serve a call, the interposer takes the first: the one tuned nearest to its n.
+    order = sorted(enumerate(winners), key=lambda w: (w[1][0].m, w[1][0].n, bool(w[1][1].least_n)))
+    for number, (gemm, plan) in reversed(order):
+        reach = reaches[gemm.m] = min(reaches.get(gemm.m, gemm.n), plan.least_n or gemm.n)
+        words = (plan.least_n or 0, reach, plan.scratch_bytes, start + len(rest), len(plan.steps), number)
+        rows.append(_WINNER.pack(*encode_key(gemm), *words, 0, 0, 0))
         rest += b"".join(_encode_step(step, code_offsets) for step in plan.steps)
     header = _HEADER.pack(
         _MAGIC, verify, library_version, gpu.compute_units, len(winners), 0, 0, gpu.name.encode()
     )
-    return b"".join([header, *rows, rest])
+    return b"".join([header, *reversed(rows), rest])
 
 
 def _encode_step(step: Step, code_offsets: dict[str, int]) -> bytes:
@@ -172,12 +175,14 @@ class TableCounts:
 
     calls: int
     mismatched: bool
-    winners: dict[tuple[int, ...], WinnerCounts]
+    # In the order in which they were given.
+    winners: list[WinnerCounts]
 
 
 def decode_counts(table: bytes) -> TableCounts:
     """Read the counters of a table that a program has used."""
     *_, count, calls, mismatched, _ = _HEADER.unpack_from(table)
     rows = _WINNER.iter_unpack(table[_HEADER.size : _HEADER.size + count * _WINNER.size])
-    winners = {row[:KEY_WORDS]: WinnerCounts(get_args(WinnerState)[row[-3]], *row[-2:]) for row in rows}
+    tails = sorted(row[-4:] for row in rows)
+    winners = [WinnerCounts(get_args(WinnerState)[state], *counts) for _, state, *counts in tails]
     return TableCounts(calls, bool(mismatched), winners)

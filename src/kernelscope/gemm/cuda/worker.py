@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,15 +13,16 @@ import msgspec
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import CublasCall, Gemm
 from kernelscope.gemm.cuda.bench import Bench, Rig
-from kernelscope.gemm.cuda.candidates import Candidate, Source
+from kernelscope.gemm.cuda.candidates import Candidate, Refused, Source
 from kernelscope.gemm.cuda.compiler import Compiler
 from kernelscope.gemm.cuda.cublas import Cublas
-from kernelscope.gemm.cuda.device import Device, OutOfMemory, Refused
+from kernelscope.gemm.cuda.device import Device, OutOfMemory
 from kernelscope.gemm.cuda.executor import Executor
 from kernelscope.gemm.cuda.finals import hold_finals
 from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Report, Running, Setup, Timed, Warned
 from kernelscope.gemm.cuda.plan import Plan
 from kernelscope.gemm.cuda.race import Race
+from kernelscope.gemm.cuda.ranges import widen
 from kernelscope.gemm.cuda.sources import SOURCES
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.library import library_plan
@@ -75,7 +77,7 @@ class Worker:
         """Race the sources' candidates, and hold the finals."""
         try:
             with ExitStack() as lifetime:
-                context = self.context(lifetime)
+                context = replace(self.context(lifetime), elastic=bool(job.least_n), hints=job.hints)
                 sources = [make(job.gemm, context) for make in makers]
                 bench = self.bench(job.gemm, context, lifetime)
 
@@ -89,9 +91,15 @@ class Worker:
                 race = Race(sources, measure)
                 race.run(job.seconds * _RACE_SHARE)
                 tuned = hold_finals(job.gemm, race.finalists(_FINALISTS), bench)
-                return msgspec.structs.replace(tuned, candidates=len(race.tried))
+            tuned = msgspec.structs.replace(tuned, candidates=len(race.tried))
+            return widen(tuned, job.least_n, self._judge) if job.least_n else tuned
         except (OutOfMemory, Refused) as error:
             return TunedGemm(gemm=job.gemm, note=str(error), settled=isinstance(error, Refused))
+
+    @contextmanager
+    def _judge(self, gemm: Gemm) -> Iterator[Bench]:
+        with ExitStack() as lifetime:
+            yield self.bench(gemm, self.context(lifetime), lifetime)
 
 
 def _default_plan(gemm: Gemm, context: Context) -> Plan | None:

@@ -1,5 +1,6 @@
 // Products with few columns (a linear layer on a few tokens), which only have to stream A once.
-// Both A and B run along k, in aligned 16-byte pieces. Every size is a compile-time constant.
+// Both A and B run along k, in aligned 16-byte pieces. Every size is a compile-time constant,
+// but with ELASTIC the call may have fewer than N columns.
 //
 // A block is GROUPS groups of K_WARPS warps. A group owns ROWS rows of A, its warps share k out, and their
 // sums meet in shared memory in a fixed order.
@@ -19,8 +20,9 @@ __device__ inline const uint4 *row_of(const char *a, i64 row) {
     return reinterpret_cast<const uint4 *>(a + (M % (GROUPS * ROWS) ? min(row, i64(M - 1)) : row) * LDA * unit_of(TYPE));
 }
 
-__device__ inline const uint4 *column_of(const char *b, i64 column) {
-    return reinterpret_cast<const uint4 *>(b + column * LDB * unit_of(TYPE));
+__device__ inline const uint4 *column_of(const char *b, int column, int columns) {
+    // Likewise for columns.
+    return reinterpret_cast<const uint4 *>(b + i64(ELASTIC ? min(column, columns - 1) : column) * LDB * unit_of(TYPE));
 }
 
 #if MMA
@@ -34,7 +36,8 @@ __device__ inline void mma(float (&sum)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 
     else MMA_OF("f16");
 }
 
-__device__ inline void accumulate(const char *a, const char *b, i64 first_row, int warp, float (&out)[N][ROWS]) {
+__device__ inline void accumulate(const char *a, const char *b, int columns, i64 first_row, int warp,
+                                  float (&out)[N][ROWS]) {
     constexpr int TILES = ROWS / 16, WIDTH = (N + 7) / 8, STEP = K_WARPS * UNROLL * 4;
     int line = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
     float sum[TILES][WIDTH][4] = {};
@@ -49,7 +52,7 @@ __device__ inline void accumulate(const char *a, const char *b, i64 first_row, i
             for (int r = 0; r < 2 * TILES; r++) w[u][r] = load_once(row_of(a, first_row + 8 * r + line) + piece);
 #pragma unroll
             for (int j = 0; j < WIDTH; j++)
-                if (8 * j + line < N) x[u][j] = column_of(b, 8 * j + line)[piece];
+                if (8 * j + line < N) x[u][j] = column_of(b, 8 * j + line, columns)[piece];
         }
 #pragma unroll
         for (int e = 0; e < UNROLL * TILES * WIDTH; e++) {
@@ -76,7 +79,8 @@ __device__ inline float part(const uint4 &piece, int index) {
     return __uint_as_float(index % 2 ? word & 0xffff0000 : word << 16);
 }
 
-__device__ inline void accumulate(const char *a, const char *b, i64 first_row, int warp, float (&out)[N][ROWS]) {
+__device__ inline void accumulate(const char *a, const char *b, int columns, i64 first_row, int warp,
+                                  float (&out)[N][ROWS]) {
     constexpr int STEP = K_WARPS * 32;
     float sum[N][ROWS] = {};
 #pragma unroll 1
@@ -89,7 +93,7 @@ __device__ inline void accumulate(const char *a, const char *b, i64 first_row, i
 #pragma unroll
             for (int r = 0; r < ROWS; r++) w[u][r] = load_once(row_of(a, first_row + r) + piece);
 #pragma unroll
-            for (int j = 0; j < N; j++) x[u][j] = column_of(b, j)[piece];
+            for (int j = 0; j < N; j++) x[u][j] = column_of(b, j, columns)[piece];
         }
 #pragma unroll
         for (int e = 0; e < UNROLL * PER_PIECE * N * ROWS; e++) {
@@ -109,7 +113,8 @@ __device__ inline void accumulate(const char *a, const char *b, i64 first_row, i
 
 // Without the 1, the compiler saves registers by holding loads back.
 extern "C" __global__ __launch_bounds__(GROUPS * K_WARPS * 32, 1) void few_rows(
-    const char *a, const char *b, const char *c, char *d, const char *bias, float alpha, float beta, u32 prefetch) {
+    const char *a, const char *b, const char *c, char *d, const char *bias, float alpha, float beta, u32 prefetch,
+    int columns) {
     __shared__ float partial[GROUPS][K_WARPS][N][ROWS];
     i64 item = blockIdx.y, block_row = i64(blockIdx.x) * GROUPS * ROWS;
     a += item * STRIDE_A * unit_of(TYPE);
@@ -121,13 +126,13 @@ extern "C" __global__ __launch_bounds__(GROUPS * K_WARPS * 32, 1) void few_rows(
 #endif
     await_predecessor();
     int group = threadIdx.x / 32 / K_WARPS, warp = threadIdx.x / 32 % K_WARPS;
-    accumulate(a, b, block_row + group * ROWS, warp, partial[group][warp]);
+    accumulate(a, b, columns, block_row + group * ROWS, warp, partial[group][warp]);
     __syncthreads();
 
     for (int e = threadIdx.x; e < N * GROUPS * ROWS; e += GROUPS * K_WARPS * 32) {
         int within = e % (GROUPS * ROWS);
         i64 row = block_row + within, column = e / (GROUPS * ROWS);
-        if (row >= M) continue;
+        if (row >= M || (ELASTIC && column >= columns)) continue;
         float value = 0;
         for (int w = 0; w < K_WARPS; w++) value += partial[within / ROWS][w][column][within % ROWS];
         value *= alpha;

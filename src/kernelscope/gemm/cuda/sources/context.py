@@ -18,6 +18,10 @@ class Context:
     sm_count: int
     shared_limit: int
     scratch_limit: int
+    # Plans must also be right for any smaller n. See Plan.least_n.
+    elastic: bool = False
+    # cuBLASLt algorithms that won on nearby sizes.
+    hints: tuple[str, ...] = ()
 
     def suits_own_kernels(self, gemm: Gemm) -> bool:
         """Tell whether a Gemm is of the plain kind that our kernels compute."""

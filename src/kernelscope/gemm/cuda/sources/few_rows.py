@@ -95,6 +95,7 @@ class FewRows:
             "D_TYPE": TYPE_CODES[gemm.d_type],
             "BIAS_TYPE": TYPE_CODES[gemm.bias_type] if gemm.bias_type else -1,
             "HAS_BETA": not gemm.beta_zero,
+            "ELASTIC": self._context.elastic,
         }
 
     def _candidate(self, config: Config, prefetch_mib: int) -> Candidate:
@@ -109,7 +110,7 @@ class FewRows:
             grid=(ceil_div(gemm.m, config.groups * config.rows), gemm.batch, 1),
             threads=32 * config.groups * config.k_warps,
             overlaps=self._overlaps,
-            arguments=(*OPERANDS, ("alpha", 0), ("beta", 0), ("literal", prefetch)),
+            arguments=(*OPERANDS, ("alpha", 0), ("beta", 0), ("literal", prefetch), ("n", 0)),
         )
         name = (
             f"few-rows {'MMA' if config.mma else 'FMA'} kernel, {config.groups}x{config.rows} rows, "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from typing import cast
 
 from kernelscope.core.gemm import TYPE_BITS, Gemm
@@ -61,7 +61,7 @@ def estimate_cycles(gemm: Gemm, tile: tuple[int, int], split: int, sm_count: int
 
 
 class Library:
-    """The suggestions, then tiles in the order of an estimate, then one change at a time to the fastest."""
+    """The suggestions and hints, then tiles in the order of an estimate, then one change at a time to the fastest."""
 
     name = "cublaslt"
 
@@ -77,7 +77,8 @@ class Library:
         return self._variants.suggestions(self._context.scratch_limit)
 
     def essential(self) -> Iterator[Candidate]:
-        return map(self._candidate, self.suggestions)
+        hinted = self._accepted(map(self._variants.adopt, self._context.hints))
+        return map(self._candidate, chain(self.suggestions, hinted))
 
     def further(self) -> Iterator[Candidate]:
         # The families that the library suggests are those written for this GPU and alignment.

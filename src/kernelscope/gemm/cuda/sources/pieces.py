@@ -39,15 +39,16 @@ class Copy(NamedTuple):
     target: Placed
     source: Placed
 
-    def step(self, code: str, *, overlaps: bool) -> KernelStep:
-        """Make the launch of kernels/repack.cu."""
+    def step(self, code: str, *, overlaps: bool, elastic: bool) -> KernelStep:
+        """Make the launch of kernels/repack.cu. If `elastic`, columns along n are as many as the call has."""
         target = self.target.matrix
         chunks = ceil_div(target.rows * target.unit, 16) + 1
         lanes_log = min(max(ceil_div(chunks, 4) - 1, 1).bit_length(), 7)
         parts = ceil_div(chunks, 4 << lanes_log)
         arguments: list[Argument] = []
         for start, x in self:
-            arguments += [start, *literals(x.ld * x.unit, x.stride * x.unit, x.rows * x.unit, x.columns)]
+            columns: Argument = ("n", 0) if elastic and x.axes[1] == "n" else ("literal", x.columns)
+            arguments += [start, *literals(x.ld * x.unit, x.stride * x.unit, x.rows * x.unit), columns]
         return KernelStep(
             code=code,
             name="repack",

@@ -32,6 +32,8 @@ class Rewrites:
         suits = (
             ragged and all(x.unit > 1 for x in stored) and gemm.batch < 1 << 16 and gemm.c_type == gemm.d_type
         )
+        # If the library refused a later piece at some n, the call could not be redone with C overwritten.
+        suits = suits and (gemm.beta_zero or not context.elastic)
         self._repack = context.compiler.submit("repack.cu", {}) if suits else None
         self._library = cache(lambda part: Library(part, context))
         self._pieces: dict[Cut, list[Piece]] = {}
@@ -39,7 +41,8 @@ class Rewrites:
     def essential(self) -> Iterator[Candidate]:
         if not self._repack:
             return
-        for mode, axis, limit in product(("repack", "pad", "split"), ("m", "n"), _PIECE_BYTES):
+        axes = "m" if self._context.elastic else "mn"
+        for mode, axis, limit in product(("repack", "pad", "split"), axes, _PIECE_BYTES):
             room = min(
                 limit, self._context.scratch_limit - min(_WORKSPACE_BYTES, self._context.scratch_limit // 8)
             )
@@ -84,4 +87,5 @@ class Rewrites:
 
     def _copy_step(self, copy: Copy) -> Step:
         assert self._repack is not None
-        return copy.step(self._repack.result().code, overlaps=self._context.compiler.capability >= 90)
+        overlaps = self._context.compiler.capability >= 90
+        return copy.step(self._repack.result().code, overlaps=overlaps, elastic=self._context.elastic)

@@ -91,7 +91,7 @@ class Tiled:
 
     def _configs(self) -> tuple[Config, ...]:
         gemm = self._gemm
-        if not self._context.suits_own_kernels(gemm) or not is_installed("triton"):
+        if self._context.elastic or not self._context.suits_own_kernels(gemm) or not is_installed("triton"):
             return ()
         stored = matrices(gemm)
         # Offsets within a tile are 32-bit.

@@ -66,7 +66,7 @@ void free_descriptors(const struct blas *, struct descriptors *);
 
 /* ---- plan.c: the table of winners, which gemm/cuda/wire.py writes */
 
-enum base { SCRATCH = OPERANDS, LITERAL, ALPHA, BETA };
+enum base { SCRATCH = OPERANDS, LITERAL, ALPHA, BETA, COLUMNS };
 enum winner_state { UNCHECKED, VERIFIED, DIFFERED, FAILED };
 enum { MAX_ARGUMENTS = 16, MAX_DEVICES = 64 };
 
@@ -81,7 +81,9 @@ struct step {
 
 struct winner {
     struct key key;
-    int64_t scratch_bytes, steps_offset, step_count;
+    int64_t least_n; /* 0, or it serves any n from this up to its key's */
+    int64_t reach;   /* the least n that this winner or a later one of its m serves */
+    int64_t scratch_bytes, steps_offset, step_count, number;
     int64_t state, rerouted, declined; /* all of the program's processes write these */
 };
 
@@ -94,7 +96,7 @@ struct table {
 
 /* Returns 0, or a cuBLAS status. After a failure, `*wrote` tells whether D may have changed. */
 int run_plan(const struct blas *, const struct table *, const struct winner *, const struct operands *,
-             char *scratch, int *wrote);
+             int64_t n, char *scratch, int *wrote);
 
 /* ---- scratch.c */
 

@@ -50,10 +50,13 @@ static int launch(const struct table *table, const struct step *step, uint64_t *
     return failed ? KS_CUBLAS_STATUS_EXECUTION_FAILED : 0;
 }
 
-static int multiply(const struct blas *lt, const struct step *step, const uint64_t *values, struct operands on) {
+static int multiply(const struct blas *lt, const struct step *step, int64_t n, const uint64_t *values,
+                    struct operands on) {
+    struct key key = step->key;
+    key.n = n;
     for (enum operand x = A; x < OPERANDS; x++) on.pointer[x] = (char *)values[x];
     struct descriptors made;
-    int status = make_descriptors(lt, &step->key, &on, &made);
+    int status = make_descriptors(lt, &key, &on, &made);
     if (!status)
         status = lt->cublasLtMatmul(on.handle, made.operation, on.alpha, on.pointer[A], made.layout[A],
                                     on.pointer[B], made.layout[B], on.beta, on.pointer[C], made.layout[C],
@@ -64,8 +67,8 @@ static int multiply(const struct blas *lt, const struct step *step, const uint64
 }
 
 int run_plan(const struct blas *lt, const struct table *table, const struct winner *winner,
-             const struct operands *operands, char *scratch, int *wrote) {
-    uint64_t bases[BETA + 1] = {[SCRATCH] = (uintptr_t)scratch};
+             const struct operands *operands, int64_t n, char *scratch, int *wrote) {
+    uint64_t bases[] = {[SCRATCH] = (uintptr_t)scratch, [COLUMNS] = (uint64_t)n};
     for (enum operand x = A; x < OPERANDS; x++) bases[x] = (uintptr_t)operands->pointer[x];
     float alpha = scalar(&winner->key, operands->alpha), beta = scalar(&winner->key, operands->beta);
     memcpy(&bases[ALPHA], &alpha, sizeof alpha);
@@ -78,7 +81,7 @@ int run_plan(const struct blas *lt, const struct table *table, const struct winn
             values[i] = bases[step->arguments[i][0]] + (uint64_t)step->arguments[i][1];
         *wrote = step > steps;
         int status = step->code_offset ? launch(table, step, values, operands->stream)
-                                       : multiply(lt, step, values, *operands);
+                                       : multiply(lt, step, winner->least_n ? n : step->key.n, values, *operands);
         if (status) return status;
     }
     return 0;
@@ -89,7 +92,7 @@ EXPORT int ks_run_plan(int major, const struct table *table, const struct operan
     const struct blas *lt = blas(major, 0);
     int wrote;
     if (!lt || !driver()) return KS_CUBLAS_STATUS_NOT_INITIALIZED;
-    return run_plan(lt, table, table->winners, operands, operands->workspace, &wrote);
+    return run_plan(lt, table, table->winners, operands, table->winners->key.n, operands->workspace, &wrote);
 }
 
 EXPORT int ks_make_descriptors(int major, const struct key *key, const struct operands *operands,

@@ -32,7 +32,7 @@ static void open_table(void) {
     close(file);
 }
 
-/* The first winner of this m and n, if there is one. */
+/* The first winner that may serve this m and n, if any does. */
 static struct winner *first_of_size(const struct key *key) {
     struct winner *low = table->winners, *end = low + table->winner_count, *high = end;
     while (low < high) {
@@ -40,12 +40,15 @@ static struct winner *first_of_size(const struct key *key) {
         if (middle->key.m < key->m || (middle->key.m == key->m && middle->key.n < key->n)) low = middle + 1;
         else high = middle;
     }
-    return low < end && low->key.m == key->m && low->key.n == key->n ? low : NULL;
+    return low < end && low->key.m == key->m && low->reach <= key->n ? low : NULL;
 }
 
-static struct winner *exact_match(struct winner *winner, const struct key *key) {
-    for (; winner < table->winners + table->winner_count && winner->key.m == key->m; winner++)
-        if (!memcmp(&winner->key, key, KEY_MATCH_BYTES)) return winner;
+static struct winner *match(struct winner *winner, const struct key *key) {
+    const struct winner *end = table->winners + table->winner_count;
+    for (; winner < end && winner->key.m == key->m && winner->reach <= key->n; winner++) {
+        int serves_n = winner->least_n ? winner->least_n <= key->n : winner->key.n == key->n;
+        if (serves_n && !memcmp(&winner->key.k, &key->k, KEY_MATCH_BYTES - offsetof(struct key, k))) return winner;
+    }
     return NULL;
 }
 
@@ -88,7 +91,7 @@ static int run_winner(struct call *call, struct winner *winner, const struct ope
         return 0;
     }
     int wrote = 0;
-    call->status = run_plan(call->blas, table, winner, operands, scratch, &wrote);
+    call->status = run_plan(call->blas, table, winner, operands, call->key.n, scratch, &wrote);
     if (borrows) return_scratch(scratch, operands->stream, capture);
     if (!call->status) return 1;
     __atomic_store_n(&winner->state, FAILED, __ATOMIC_RELAXED);
@@ -143,7 +146,7 @@ int begin_call(struct call *call) {
     if (!winner && !agent) return 0;
     complete_key(call);
     if ((call->observed = agent != NULL)) agent->call_begins(&call->key);
-    return winner && (winner = exact_match(winner, &call->key)) && device_fits() && reroute(call, winner);
+    return winner && (winner = match(winner, &call->key)) && device_fits() && reroute(call, winner);
 }
 
 int end_call(struct call *call) {
