@@ -52,6 +52,8 @@ def analyze(
     specs: Mapping[str, float] | None = None,
     baseline: StrPath | None = None,
     html: StrPath | None = None,
+    tuning: StrPath | None = None,
+    library: StrPath | Sequence[StrPath] = (),
     csv: StrPath | None = None,
     parquet: StrPath | None = None,
     perfetto: StrPath | None = None,
@@ -62,6 +64,7 @@ def analyze(
 
     A `kernel` is a rank, a name or a pattern. A `dispatch` is an id, `10-20` or `> 100`. A `block` is a
     panel or metric, as `17`, `17.1.2` or `l2_hit_rate`. `specs` override what the capture says of its GPU.
+    The `html` page also shows what a `tuning` found, and assembly from `library` where the capture has none.
     """
     question = Question(
         kernels=_several(kernel),
@@ -72,6 +75,8 @@ def analyze(
         arch=parse_arch(arch) if arch else "",
         specs=dict(specs or {}),
     )
+    if (tuning or library) and not html:
+        raise InputError("--tuning and --library add to the page. Name that with --html FILE")
     inputs = [Path(one) for one in (path, baseline) if one is not None]
     table_files = [Path(tables) / name for name in ("kernels.csv", "metrics.csv")] if tables else []
     _check_outputs(
@@ -97,10 +102,13 @@ def analyze(
         if database:
             export.write_database(analysis, Path(database))
     if html:
-        from kernelscope.profile.series import gather_series
+        from kernelscope.advice.evidence import gather_evidence
+        from kernelscope.api.kernels import as_paths
+        from kernelscope.gemm.cuda.tuning import read_tuning
         from kernelscope.report.analysis_page import write_analysis_page
 
-        write_analysis_page(Path(html), analysis, gather_series(study))
+        winners = read_tuning(Path(tuning)) if tuning else None
+        write_analysis_page(Path(html), gather_evidence(study, analysis, winners, as_paths(library)))
     return analysis
 
 

@@ -84,14 +84,5 @@ def _from_capture(
                 dispatch.id,
                 ", ".join(str(other.id) for other in others),
             )
-    if dispatch.code:
-        return choose(Catalog([dispatch.code]).named(dispatch.kernel, whole=True), None), dispatch.launch
-    if not libraries:
-        raise InputError(
-            f"{path} does not hold the code of dispatch {dispatch.id}. Name the library, program or folder "
-            "that has its kernel with --library"
-        )
-    gpu = next(iter(capture.info.environment.gpus), None)
-    arch = arch or (gpu.arch if gpu else None)
-    matches = Catalog(libraries, progress).named(dispatch.kernel, arch, whole=True)
-    return choose(matches, arch, pick, gpu.compute_units if gpu else None), dispatch.launch
+    library = Catalog(libraries, progress) if libraries and not dispatch.code else None
+    return code.code_of(dispatch, capture, library, arch, pick), dispatch.launch

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from kernelscope.advice.evidence import gather_evidence
 from kernelscope.api.gemm_tune import tune_gemms
 from kernelscope.core.comparison import Better
 from kernelscope.core.errors import InputError, require_extra
@@ -13,16 +14,15 @@ from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda import tuning as stored_tuning
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
-from kernelscope.gemm.inputs import add_capture
-from kernelscope.gemm.ranking import rank
-from kernelscope.gemm.workload import Workload
 from kernelscope.launch.cupti import require_nvidia_gpu
 from kernelscope.launch.metric import Metric
 from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization
 from kernelscope.launch.program import check_program
 from kernelscope.launch.trial import Run, Trial, compare_gpu_time, measure
 from kernelscope.profile import capture as stored_capture
-from kernelscope.profile.summary import summarise_kernels
+from kernelscope.profile.findings import summarise
+from kernelscope.profile.selection import Question
+from kernelscope.profile.study import study_profile
 from kernelscope.report.optimization import write_optimization_page
 
 # The figure that decides gets `runs` pairs. The other needs only enough for an interval.
@@ -102,13 +102,10 @@ def optimize(
 
 def write_report(folder: Path, page: Path, notice: str = "") -> None:
     """Make the page of an `optimize` folder."""
-    capture = stored_capture.read_capture(folder / "capture")
-    workload = Workload()
-    add_capture(capture, workload)
-    result, tuning = FORMAT.read(folder / MANIFEST), read_tuning(folder / "tuning")
-    write_optimization_page(
-        page, result, capture, summarise_kernels(capture.dispatches), rank(workload), tuning, notice
-    )
+    result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Question())
+    helps = result.speedup.verdict in ("better", "unclear")
+    evidence = gather_evidence(study, summarise(study), read_tuning(folder / "tuning"), tuning_helps=helps)
+    write_optimization_page(page, result, study.capture.info, evidence, notice)
 
 
 def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tuning:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
@@ -20,6 +21,7 @@ from kernelscope.core.stored import load_table
 
 MATRIX = "matrix"
 _LOCAL = "local memory"
+_POLLING_INSTRUCTIONS = 4
 # A binary names these files, so nothing but source code is read and shown.
 _SOURCE_SUFFIXES = {".c", ".cc", ".cl", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".inl", ".py"}
 _MAX_SOURCE_BYTES = 1 << 23
@@ -46,6 +48,16 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     # Loads and stores of a thread's own memory, where spilled registers and indexed arrays go.
     local_memory_instructions: int
     occupancy: Occupancy | None
+
+    @property
+    def hot_loop(self) -> Loop | None:
+        """The loop that most likely takes the time: the innermost with most matrix work, else the deepest."""
+        # A loop that only polls a barrier can lie within the one that does the work.
+        working = [loop for loop in self.loops if MATRIX in loop.mix] or [
+            loop for loop in self.loops if loop.instructions > _POLLING_INSTRUCTIONS
+        ]
+        innermost = (a for a, b in zip_longest(working, working[1:]) if not b or b.depth <= a.depth)
+        return max(innermost, key=lambda x: (x.mix.get(MATRIX, 0), x.depth, x.instructions), default=None)
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True):

@@ -68,6 +68,10 @@ def register(commands: Subcommands) -> None:
 
     write = parser.add_argument_group("files")
     write.add_argument("--html", metavar="FILE", help="write a page that works offline")
+    write.add_argument("--tuning", help="show on the page what this tuning found for each GEMM")
+    write.add_argument(
+        "--library", action="append", default=[], help="take the page's assembly from this file or folder"
+    )
     write.add_argument(
         "--csv", metavar="FILE", help="write a row for each dispatch, with its group and metrics"
     )
@@ -122,6 +126,8 @@ def run(args: Namespace) -> None:
         arch=args.arch,
         specs=args.specs_correction,
         html=args.html,
+        tuning=args.tuning,
+        library=args.library,
         csv=args.csv,
         parquet=args.parquet,
         perfetto=args.perfetto,

@@ -10,6 +10,7 @@ from kernelscope.gemm.workload import Workload
 
 # Captures need pyarrow, which takes longer to import than most logs take to read.
 if TYPE_CHECKING:
+    from kernelscope.profile.arrays import Array
     from kernelscope.profile.capture import Capture
 
 
@@ -43,7 +44,6 @@ def _read_folder(folder: Path, workload: Workload) -> None:
 def add_capture(capture: "Capture", workload: Workload) -> None:
     """Count a capture's GEMM calls, each with the time of the dispatches that it caused."""
     import numpy as np
-    import pyarrow.compute as pc
 
     from kernelscope.profile.busy import added_time
 
@@ -51,7 +51,7 @@ def add_capture(capture: "Capture", workload: Workload) -> None:
     gemm_of_call = calls["gemm"].fill_null(-1).to_numpy()
     if len(calls) and not 0 <= gemm_of_call.min() <= gemm_of_call.max() < len(gemms):
         raise InputError("the capture is damaged: gemm_calls.parquet names GEMMs that capture.json lacks")
-    call_row = pc.index_in(capture.dispatches["gemm_call"], calls["id"]).fill_null(-1).to_numpy()
+    call_row = _call_rows(capture)
     caused = call_row >= 0
     call_ns = np.bincount(call_row[caused], added_time(capture.dispatches)[caused], len(calls))
     timed = np.bincount(call_row[caused], minlength=len(calls)) > 0
@@ -64,3 +64,21 @@ def add_capture(capture: "Capture", workload: Workload) -> None:
             workload.add(gemm, int(count - timed_count))
     if not workload.environment.gpus:
         workload.environment = capture.info.environment
+
+
+def gemm_of_dispatches(capture: "Capture") -> "Array":
+    """Give each dispatch the index of the GEMM that caused it, or -1."""
+    import numpy as np
+
+    return np.append(capture.gemm_calls["gemm"].fill_null(-1).to_numpy().astype(np.int64), -1)[
+        _call_rows(capture)
+    ]
+
+
+def _call_rows(capture: "Capture") -> "Array":
+    import pyarrow.compute as pc
+
+    rows: Array = (
+        pc.index_in(capture.dispatches["gemm_call"], capture.gemm_calls["id"]).fill_null(-1).to_numpy()
+    )
+    return rows

@@ -18,13 +18,23 @@ def busy_time(dispatches: pa.Table) -> int:
     return int(_uncovered(dispatches, ("device",)).sum())
 
 
+def idle_gaps(dispatches: pa.Table) -> NDArray[np.int64]:
+    """Give each dispatch the nanoseconds for which its GPU had run no kernel when it started."""
+    start, _, reached = _covered(dispatches, ("device",))
+    return np.maximum(start - reached, 0, dtype=np.int64)
+
+
 def _uncovered(dispatches: pa.Table, lane: tuple[str, ...]) -> NDArray[np.int64]:
+    start, end, reached = _covered(dispatches, lane)
+    return np.maximum(end - np.maximum(start, reached), 0)
+
+
+def _covered(dispatches: pa.Table, lane: tuple[str, ...]) -> tuple[NDArray[np.int64], ...]:
+    """Give each dispatch's start and end, and the latest end of those that started before it in its lane."""
     start, end, *keys = (dispatches[name].fill_null(0).to_numpy() for name in ("start_ns", "end_ns", *lane))
     order = np.lexsort((start, *keys))
     changes = np.flatnonzero(np.diff(np.stack(keys)[:, order]).any(axis=0)) + 1
-    result = np.zeros(len(order), np.int64)
+    reached = np.zeros(len(order), np.int64)
     for rows in np.split(order, changes) if len(order) else ():
-        reached = np.maximum.accumulate(end[rows])
-        before = np.concatenate((start[rows[:1]], reached[:-1]))
-        result[rows] = np.maximum(end[rows] - np.maximum(start[rows], before), 0)
-    return result
+        reached[rows] = np.concatenate((start[rows[:1]], np.maximum.accumulate(end[rows])[:-1]))
+    return start, end, reached

@@ -7,8 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernelscope.binary.catalog import Catalog
+from kernelscope.binary.choice import choose
 from kernelscope.binary.occupancy import Launch
 from kernelscope.core.errors import InputError
+from kernelscope.core.kernel import Kernel
 from kernelscope.profile.capture import Capture
 
 
@@ -63,6 +66,28 @@ def dispatches_at(capture: Capture, rows: list[int]) -> list[Dispatch]:
     return [
         _dispatch(capture, row) for row in capture.dispatches.take(pa.array(rows, pa.int64())).to_pylist()
     ]
+
+
+def code_of(
+    dispatch: Dispatch,
+    capture: Capture,
+    library: Catalog | None,
+    arch: str | None = None,
+    pick: int | None = None,
+) -> Kernel:
+    """Find the kernel that a dispatch ran: in the capture, else by its name in a library."""
+    if dispatch.code:
+        return choose(Catalog([dispatch.code]).named(dispatch.kernel, whole=True), None)
+    if not library:
+        raise InputError(
+            f"the capture does not hold the code of dispatch {dispatch.id}. Name the library, program or folder "
+            "that has its kernel with --library"
+        )
+    gpu = next(iter(capture.info.environment.gpus), None)
+    arch = arch or (gpu.arch if gpu else None)
+    return choose(
+        library.named(dispatch.kernel, arch, whole=True), arch, pick, gpu.compute_units if gpu else None
+    )
 
 
 def _dispatch(capture: Capture, row: dict[str, Any]) -> Dispatch:

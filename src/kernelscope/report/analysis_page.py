@@ -2,21 +2,32 @@
 
 import base64
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from kernelscope.profile.analysis import Analysis
+from kernelscope.advice.evidence import Evidence
+from kernelscope.advice.trail import MAX_LISTINGS
 from kernelscope.profile.arrays import Array
-from kernelscope.profile.series import Series
+from kernelscope.report.assembly_page import view_of
 from kernelscope.report.page import write_page
 
 MAX_TABLE_ROWS = 2000
+_GEMMS_SHOWN = 100
+_GEMMS_OF_A_KERNEL = 20
 
 
-def write_analysis_page(path: Path, analysis: Analysis, series: Series) -> None:
-    """Write the page. Its data is packed, so that no text of the user's ever stands in a script."""
+def write_analysis_page(
+    path: Path, evidence: Evidence, template: str = "analysis.html", **more: object
+) -> None:
+    """Write the page, or one that extends it. Data is packed, so that no text of the user's stands in a script."""
+    analysis, series, trail = evidence.analysis, evidence.series, evidence.trail
+    gemms_of = defaultdict(list)
+    for one in trail.gemms:
+        for rank in one.ranks:
+            gemms_of[rank].append(one)
     kernels = analysis.kernels[:MAX_TABLE_ROWS]
     columns = {**series.columns, "sample": series.sample}
     data = {
@@ -30,12 +41,22 @@ def write_analysis_page(path: Path, analysis: Analysis, series: Series) -> None:
     }
     write_page(
         path,
-        "analysis.html",
+        template,
         analysis=analysis,
         kernels=kernels,
         has_clock=series.has_clock,
         plotted=len(series.columns["id"]),
         data=_deflate(msgspec.json.encode(data)),
+        steps=evidence.steps,
+        trail=trail,
+        gemms=trail.gemms[:_GEMMS_SHOWN],
+        gemms_of={rank: gemms[:_GEMMS_OF_A_KERNEL] for rank, gemms in gemms_of.items()},
+        tuned=any(one.tuned for one in trail.gemms),
+        code={
+            rank: found if isinstance(found, str) else view_of(found) for rank, found in trail.code.items()
+        },
+        max_listings=MAX_LISTINGS,
+        **more,
     )
 
 

@@ -1,6 +1,6 @@
 """A kernel's listing, and the difference of two, on a terminal and as JSON."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from kernelscope.binary.long_names import differences
 from kernelscope.binary.occupancy import Occupancy
 from kernelscope.core.kernel import Kernel
 from kernelscope.report.lines import Line, columns, print_lines
+from kernelscope.report.units import counted
 
 _CONTEXT = 3
 _LOOPS_SHOWN = 12
@@ -56,11 +57,6 @@ def facts(listing: Listing) -> list[tuple[str, str]]:
             ("occupancy", _occupancy(summary.occupancy)),
         ]
     return found
-
-
-def counted(counts: Mapping[str, int]) -> str:
-    """Write counts as `20 matrix, 3 branch`."""
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def labelled(instructions: Sequence[Instruction]) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelscope.binary.difference import Difference
 from kernelscope.binary.listing import Listing, kind_of
+from kernelscope.binary.loops import find_loops
 from kernelscope.report import assembly
 from kernelscope.report.page import write_page
 
@@ -25,24 +26,32 @@ def write_assembly_page(path: Path, result: Listing | Difference) -> None:
             verdict=verdict,
             hunks=_side_by_side(result),
         )
-        return
+    else:
+        write_page(path, "assembly.html", view=view_of(result))
+
+
+def view_of(listing: Listing) -> dict[str, object]:
+    """Prepare a listing for templates/listing.html."""
+    instructions, summary = listing.instructions, listing.summary
     jumps_to: dict[int, list[int]] = defaultdict(list)
-    for instruction in result.instructions:
+    for instruction in instructions:
         if instruction.target is not None:
             jumps_to[instruction.target].append(instruction.address)
-    loops = result.summary.loops if result.summary else []
-    kinds = [kind_of(instruction.opcode, result.kernel.is_amd) for instruction in result.instructions]
-    write_page(
-        path,
-        "assembly.html",
-        listing=result,
-        facts=assembly.facts(result),
-        loops=assembly.main_loops(loops),
-        loop_at={loop.address: loop for loop in loops},
-        rows=zip(result.instructions, assembly.labelled(result.instructions), kinds, strict=True),
-        jumps_to=jumps_to,
-        counted=assembly.counted,
-    )
+    loops, hot = (summary.loops, summary.hot_loop) if summary else ([], None)
+    bodies = find_loops(instructions).items() if hot else ()
+    body = next((body for head, body in bodies if hot and instructions[head].address == hot.address), set())
+    kinds = [kind_of(instruction.opcode, listing.kernel.is_amd) for instruction in instructions]
+    marks = [at in body for at in range(len(instructions))]
+    shown = assembly.main_loops(loops)
+    return {
+        "listing": listing,
+        "facts": assembly.facts(listing),
+        "loops": [loop for loop in loops if loop in shown or loop == hot],
+        "hot": hot,
+        "loop_at": {loop.address: loop for loop in loops},
+        "rows": list(zip(instructions, assembly.labelled(instructions), kinds, marks, strict=True)),
+        "jumps_to": jumps_to,
+    }
 
 
 def _side_by_side(difference: Difference) -> list[list[tuple[bool, _Cell, _Cell]]]:

@@ -5,19 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from kernelscope.binary.demangle import demangle
-from kernelscope.gemm.cuda.tuning import Tuning
-from kernelscope.gemm.ranking import Ranking
+from kernelscope.advice.evidence import Evidence
 from kernelscope.launch.outcome import Optimization
 from kernelscope.launch.trial import Measure
-from kernelscope.profile.capture import Capture
-from kernelscope.profile.summary import KernelSummary
-from kernelscope.report.page import write_page
+from kernelscope.profile.capture import CaptureInfo
+from kernelscope.report.analysis_page import write_analysis_page
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import duration, interval, times
-
-_KERNELS_SHOWN = 25
-_GEMMS_SHOWN = 100
 
 
 def headline(result: Optimization) -> str:
@@ -56,30 +50,19 @@ def print_optimization(result: Optimization, folder: Path, command: Sequence[str
 
 
 def write_optimization_page(
-    path: Path,
-    result: Optimization,
-    capture: Capture,
-    kernels: Sequence[KernelSummary],
-    ranking: Ranking,
-    tuning: Tuning,
-    notice: str,
+    path: Path, result: Optimization, run: CaptureInfo, evidence: Evidence, notice: str
 ) -> None:
-    """Write report.html."""
-    write_page(
+    """Write report.html: the verdict, and under it the page of the untuned run."""
+    write_analysis_page(
         path,
+        evidence,
         "optimization.html",
         result=result,
         headline=headline(result),
         notice=notice,
-        command=shlex.join(capture.info.command),
-        apply_line=_apply_line(path.parent, capture.info.command),
-        environment=capture.info.environment,
-        dispatch_count=len(capture.dispatches),
-        kernels=[(kernel, demangle(kernel.name)) for kernel in kernels[:_KERNELS_SHOWN]],
-        kernel_count=len(kernels),
-        kernel_ns=sum(kernel.total_ns for kernel in kernels),
-        ranking=ranking,
-        gemms=[(row, tuning.result_for(row.gemm)) for row in ranking.gemms[:_GEMMS_SHOWN]],
+        command=shlex.join(run.command),
+        apply_line=_apply_line(path.parent, run.command),
+        environment=run.environment,
         figure=lambda measure, value: _figure(result, measure, value),
         mean=geometric_mean,
     )

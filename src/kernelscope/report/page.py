@@ -18,7 +18,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for formatter in (units.duration, units.size, units.share, units.times, units.interval):
+    for formatter in (units.duration, units.size, units.share, units.times, units.interval, units.counted):
         templates.filters[formatter.__name__] = formatter
     return templates
 

@@ -1,5 +1,6 @@
 """Figures in the words that every table and page uses."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # It imports scipy, which takes longer than most commands.
@@ -32,6 +33,11 @@ def size(count: float | None) -> str:
 def share(part: float | None, whole: float) -> str:
     """Write a part as a percentage."""
     return f"{100 * part / whole:.1f}%" if part is not None and whole else UNKNOWN
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    """Write counts as `20 matrix, 3 branch`."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def times(ratio: float | None) -> str:

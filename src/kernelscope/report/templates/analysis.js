@@ -143,6 +143,24 @@ function showGroups() {
   byId("groups").replaceChildren(table(["group", ">dispatches", ...titles, "which launches"], rows));
 }
 
+function showTrail() {
+  const copy = (id) => byId(id)?.content.cloneNode(true);
+  byId("calls").replaceChildren(copy(`calls-${kernel.rank}`) ?? "");
+  byId("assembly").replaceChildren(copy(`assembly-${kernel.rank}`) ?? copy("assembly-other"));
+  byId("to-assembly").hidden = !byId("code");
+  const hot = document.querySelector("#code .hot");
+  if (hot) byId("code").scrollTop = hot.offsetTop - byId("code").offsetTop - 48;
+}
+
+// Links name a kernel, so the browser's Back and a shared address lead to it.
+async function followLink() {
+  const rank = location.hash.match(/^#kernel-(\d+)$/)?.[1];
+  if (!rank) return;
+  await showKernel(Number(rank));
+  byId("kernel").focus({ preventScroll: true });
+  byId("kernel").scrollIntoView();
+}
+
 function showChart() {
   const parts = [];
   let filled = 0;
@@ -218,6 +236,7 @@ async function showKernel(rank) {
   byId("name").textContent = kernel.display_name;
   byId("explanation").replaceChildren(...kernel.explanation.map((sentence) => make("p", {}, sentence)));
   showGroups();
+  showTrail();
   showChart();
   showPanels();
   byId("roofline-section").hidden = !analysis.roofs.length;
@@ -267,5 +286,9 @@ if (kernelRows.length) {
   }
   byId("metric").onchange = ({ target }) => showMetric(target.value);
   await showKernel(analysis.kernels[0].rank);
+  await followLink();
+  onhashchange = followLink;
+  // Choosing a row leaves the address as it was, and a link to that address would then do nothing.
+  onclick = ({ target }) => target.hash === location.hash && followLink();
 }
 document.body.dataset.ready = "true";

@@ -1,0 +1,36 @@
+"""All that a page shows of one capture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelscope.advice.steps import Step, best_steps
+from kernelscope.advice.trail import Trail, follow
+from kernelscope.gemm.cuda.tuning import Tuning
+from kernelscope.profile.analysis import Analysis
+from kernelscope.profile.series import Series, gather_series
+from kernelscope.profile.study import Study
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An analysis, the values to plot, the trail to GEMMs and code, and what to do."""
+
+    analysis: Analysis
+    series: Series
+    trail: Trail
+    steps: list[Step]
+
+
+def gather_evidence(
+    study: Study,
+    analysis: Analysis,
+    tuning: Tuning | None = None,
+    libraries: Sequence[Path] = (),
+    *,
+    tuning_helps: bool = True,
+) -> Evidence:
+    """Gather it. Unless `tuning_helps`, the tuning was tried on the program and did not."""
+    trail = follow(study, tuning, libraries)
+    steps = best_steps(study, analysis, trail, tuning_helps=tuning_helps)
+    return Evidence(analysis, gather_series(study), trail, steps)
