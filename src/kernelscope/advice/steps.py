@@ -94,9 +94,9 @@ def _mend_gemms(trail: Trail) -> Iterator[Step]:
     if untuned:
         worst = untuned[0].row
         yield Step(
-            f"Tune {_counted(len(untuned), 'GEMM')} with `kernelscope gemm tune`",
+            f"Tune {_counted(len(untuned), 'GEMM')}",
             f"{worst.gemm.label} has most room: it takes {worst.roofline_distance or 0:.1f} times its floor "
-            f"on the {trail.ranking.device}.",
+            f"on the {trail.ranking.device}. Use kernelscope optimize, or gemm tune.",
             sum(map(_above_floor, untuned)),
             untuned[0].ranks[0],
         )

@@ -21,7 +21,7 @@ def busy_time(dispatches: pa.Table) -> int:
 def idle_gaps(dispatches: pa.Table) -> NDArray[np.int64]:
     """Give each dispatch the nanoseconds for which its GPU had run no kernel when it started."""
     start, _, reached = _covered(dispatches, ("device",))
-    return np.maximum(start - reached, 0, dtype=np.int64)
+    return (start - reached).clip(0)
 
 
 def _uncovered(dispatches: pa.Table, lane: tuple[str, ...]) -> NDArray[np.int64]:

@@ -287,8 +287,8 @@ if (kernelRows.length) {
   byId("metric").onchange = ({ target }) => showMetric(target.value);
   await showKernel(analysis.kernels[0].rank);
   await followLink();
-  onhashchange = followLink;
+  addEventListener("hashchange", followLink);
   // Choosing a row leaves the address as it was, and a link to that address would then do nothing.
-  onclick = ({ target }) => target.hash === location.hash && followLink();
+  addEventListener("click", ({ target }) => target.hash === location.hash && followLink());
 }
 document.body.dataset.ready = "true";
