@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from kernelscope.experiment.journal import Result, read_records
+from stacks import busybox_root, conda, podman, slurm  # noqa: F401 (fixtures)
 
 
 @dataclass
@@ -44,10 +45,10 @@ class Lab:
     def plan(self):
         return self.run("--dry-run")
 
-    def start(self, *flags):
+    def start(self, *flags, stderr=subprocess.DEVNULL):
         """Start a runner in a process of its own."""
         command = [sys.executable, "-m", "kernelscope", "experiment", "run", self.folder, *flags]
-        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr)
 
     def results(self):
         return [record for record in read_records(self.folder) if isinstance(record, Result)]

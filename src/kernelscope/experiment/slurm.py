@@ -142,6 +142,8 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
         job_name=owner_of(experiment, "slurm"),
         time=settings.minutes,
         setup=settings.setup,
+        # Under srun, a cluster that gives out several tasks would start several runners.
+        use_srun=False,
         additional_parameters=settings.options,
         **{name: value for name, value in wishes.items() if value},
     )
