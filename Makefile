@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The demo needs the nvidia extra only where it has a GPU to tune on.
 DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia])
 
-.PHONY: demo test test-packages lint format lock
+.PHONY: demo test test-packages test-stacks lint format lock
 
 demo: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.$(DEMO_EXTRAS)'
@@ -15,6 +15,10 @@ test: lint
 # Checks `which`, `kernels` and `asm` against every real package: 1.3 GB of downloads, 10 GB unpacked.
 test-packages: .venv/installed
 	KERNELSCOPE_ALL_PACKAGES=1 $(BIN)/pytest tests/binary/test_real_packages.py tests/gemm/selection
+
+# Runs experiments on Vulkan, whisper.cpp, apptainer, docker's client and PyTorch too. See docs/experiment-runtimes.md.
+test-stacks: .venv/installed
+	KERNELSCOPE_ALL_STACKS=1 $(BIN)/pytest tests/experiment
 
 lint: .venv/installed
 	$(BIN)/ruff check .

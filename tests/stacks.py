@@ -16,7 +16,6 @@ import pytest
 
 from packages import HOME
 
-EVERYTHING = bool(os.environ.get("KERNELSCOPE_ALL_STACKS"))
 NEW_LLAMA, OLD_LLAMA = "llama.cpp=9222=cpu*", "llama.cpp=6191=cpu*"
 BASE = "localhost/base:1"
 

@@ -1,5 +1,6 @@
 """Experiments that are written for one test."""
 
+import os
 import subprocess
 import sys
 import time
@@ -11,6 +12,8 @@ import pytest
 
 from kernelscope.experiment.journal import Result, read_records
 from stacks import busybox_root, conda, podman, slurm  # noqa: F401 (fixtures)
+
+collect_ignore = [] if os.environ.get("KERNELSCOPE_ALL_STACKS") else ["test_more_stacks.py"]
 
 
 @dataclass
