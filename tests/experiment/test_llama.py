@@ -74,3 +74,20 @@ def test_a_silent_fall_back_to_the_cpu_is_a_failure(llama):
     lab.edit('gpu = "none"', 'gpu = "vulkan"')
     assert lab.verdicts(lab.run()) == {"old": "cpu_fallback", "new": "cpu_fallback"}
     assert {run.exit_code for run in lab.results()} == {0}
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "verdict"),
+    [
+        ("exit 0", "echo Paris", None),
+        ("exit 1", "echo failed to load model; exit 1", "model_load"),
+        ("exit 1", "echo Paris", "no_result"),
+        ("echo Lyon; echo total time = 1 >&2; exit", "echo Paris", "wrong_result"),
+    ],
+)
+def test_a_completion_whose_output_was_lost_is_asked_again(lab, first, later, verdict):
+    completion = f"[ -e asked ] || {{ touch asked; {first}; }}; {later}"
+    toml = '[[workload]]\nname = "llama"\nbin = "."\nmodel = "any.gguf"'
+    lab.write(toml, **{"llama-completion": completion}).run()
+    failure = lab.results()[0].outcome.failure
+    assert (failure and failure.name) == verdict

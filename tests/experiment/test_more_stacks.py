@@ -11,7 +11,7 @@ from ggml_models import write_toy_llama, write_whisper_tiny
 from packages import HOME
 from stacks import BASE, NEW_LLAMA, output
 
-SPOKEN = "the weather is very nice today"
+SPOKEN = "thank you very much for your help"
 
 
 @pytest.fixture(scope="session")
@@ -75,7 +75,7 @@ def test_whisper_transcripts_are_checked(lab, conda, program):
         )
         model.write_bytes((lab.folder / "q8").read_bytes())
     for name, words in {"right": SPOKEN, "other": "please open the window"}.items():
-        output(program("espeak-ng"), "-v", "en-us", "-s", "130", "-w", lab.folder / f"{name}.wav", words)
+        output(program("espeak-ng"), "-v", "en-us", "-s", "150", "-w", lab.folder / f"{name}.wav", words)
     findings = lab.run()
     assert list(lab.verdicts(findings).values()) == ["ok", "wrong_result", "bad_input", "cpu_fallback"]
     assert findings["cells"][0]["metrics"]["realtime_x"]["mean"] > 0

@@ -27,6 +27,8 @@ from kernelscope.experiment.schedule import Schedule, Task
 
 # A change is noticed this late at most, plus one run, and costs the results since the last check.
 _CHECK_SECONDS = 300
+# How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
+_ASKINGS, _ASKING_SECONDS = 30, 20
 
 _log = logging.getLogger(__name__)
 
@@ -154,7 +156,7 @@ class Runner:
         cell, step, here = task.cell, task.step, self._environment.id
         made_of, log, started = self._ingredients.of(cell, step), Log(cell.folder / log_name), time.time()
         sensors.begin()
-        ending, outcome, command = self._once(task, log, sensors)
+        ending, outcome, command = self._until_heard(task, log, sensors)
         seconds = ending.seconds
         while seconds < step.stress and not outcome.failure:
             ending, again, _ = self._once(task, log, sensors)
@@ -178,6 +180,21 @@ class Runner:
             made_of=made_of,
             conditions=None if conditions == Conditions() else conditions,
         )
+
+    def _until_heard(self, task: Task, log: Log, sensors: Sensors) -> tuple[Ending, Outcome, str]:
+        ending, outcome, command = self._once(task, log, sensors)
+        deadline = time.monotonic() + _ASKING_SECONDS - ending.seconds
+        for _try in range(_ASKINGS):
+            is_mute = outcome.failure and outcome.failure.name in ("no_result", "wrong_result")
+            is_lost = ending.code in (0, 1) and task.cell.job.may_have_lost_output(task.step, ending.text)
+            if not is_mute or not is_lost or time.monotonic() > deadline:
+                break
+            log.write(b"\n[the output above may be cut short, so the command runs again]\n")
+            again, verdict, _ = self._once(task, log, sensors)
+            if again.code != ending.code and not verdict.failure:
+                break  # What failed once does not pass by luck.
+            ending, outcome = again, verdict
+        return ending, outcome, command
 
     def _once(self, task: Task, log: Log, sensors: Sensors) -> tuple[Ending, Outcome, str]:
         cell, step, ending = task.cell, task.step, None

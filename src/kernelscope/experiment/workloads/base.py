@@ -59,6 +59,10 @@ class Workload(Settings, frozen=True, kw_only=True):
         """Read a step's output. `text` is both streams, and `seconds` is None unless it exited with 0."""
         raise NotImplementedError
 
+    def may_have_lost_output(self, step: Step, text: str) -> bool:
+        """Tell whether the tool may have ended before it wrote all that it had to say."""
+        return False
+
     def host_programs(self) -> list[str]:
         """Name the programs whose hashes identify the tool, where no image does."""
         return []

@@ -87,5 +87,9 @@ class Llama(Workload, frozen=True, kw_only=True):
             reading.fault = Failure("wrong_result", said)
         return reading
 
+    def may_have_lost_output(self, step: Step, text: str) -> bool:
+        # llama-completion prints from a thread that some builds do not wait for. Its timings come last.
+        return step.stage == "simple" and "total time =" not in text
+
     def host_programs(self) -> list[str]:
         return [program_in(self.bin, "llama-bench")]
