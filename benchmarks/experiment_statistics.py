@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--experiments", type=int, default=1000)
     parser.add_argument("--cells", type=int, nargs="+", default=[2, 4, 8])
-    parser.add_argument("--precision", type=float, default=0.02)
+    parser.add_argument("--precision", type=float, default=0.05)
     parser.add_argument("--drifts", nargs="+", choices=DRIFTS, default=list(DRIFTS))
     args = parser.parse_args()
     print("cells  drift    false alarms  gain found  repeats")

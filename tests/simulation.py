@@ -22,7 +22,7 @@ DRIFTS = {
 }
 
 
-def load(folder, cells, precision=0.02):
+def load(folder, cells, precision=0.05):
     (folder / "experiment.toml").write_text(
         f"repeats = 10\nprecision = {precision}\n[axes]\ncell = {list(range(cells))}\n"
         '[[workload]]\nname = "made up"\nbench = ["nothing", "{cell}"]\n'
@@ -32,7 +32,11 @@ def load(folder, cells, precision=0.02):
 
 def simulate(experiment, seed, drift, gain=0.0, noise=NOISE):
     """Give the findings of one experiment in which the last cell is `gain` faster. `noise` may be one a cell."""
-    cells, design, chance = experiment.cells, replace(experiment.design, seed=seed), np.random.default_rng(seed)
+    cells, design, chance = (
+        experiment.cells,
+        replace(experiment.design, seed=seed),
+        np.random.default_rng(seed),
+    )
     speeds = DRIFTS[drift](np.arange(len(cells) * design.repeats), chance)
     history = History([Machine(environment=Environment("e", "", {}))])
     for at, task in enumerate(Schedule(cells, design, history, "e").everything(cells)):
@@ -40,7 +44,14 @@ def simulate(experiment, seed, drift, gain=0.0, noise=NOISE):
         value = np.exp(speeds[at]) * chance.normal(1, spread) * (1 + gain * (task.cell is cells[-1]))
         outcome = Outcome("ok", None, [Metric("speed", float(value))])
         history.add(
-            Result(cell=task.cell.id, environment="e", stage="bench", step="bench", repeat=task.repeat, outcome=outcome)
+            Result(
+                cell=task.cell.id,
+                environment="e",
+                stage="bench",
+                step="bench",
+                repeat=task.repeat,
+                outcome=outcome,
+            )
         )
     return gather("", cells, design, history, experiment.signatures)
 
@@ -53,4 +64,6 @@ def calls_any_different(findings):
 
 def finds_the_gain(findings):
     last = findings.cells[-1].axes
-    return any((pair.a, pair.b, pair.verdict) == ({"cell": 0}, last, "better") for pair in findings.comparisons)
+    return any(
+        (pair.a, pair.b, pair.verdict) == ({"cell": 0}, last, "better") for pair in findings.comparisons
+    )

@@ -13,7 +13,6 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-
 from packages import HOME
 
 NEW_LLAMA, OLD_LLAMA = "llama.cpp=9222=cpu*", "llama.cpp=6191=cpu*"

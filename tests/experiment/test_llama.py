@@ -3,7 +3,6 @@
 import hashlib
 
 import pytest
-
 from ggml_models import write_toy_llama
 from stacks import NEW_LLAMA, OLD_LLAMA
 

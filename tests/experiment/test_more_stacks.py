@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-
 from ggml_models import write_toy_llama, write_whisper_tiny
 from packages import HOME
 from stacks import BASE, NEW_LLAMA, output
@@ -162,7 +161,7 @@ def test_pytorch_on_the_cpu(lab, torch_python):
 
 def test_a_wrong_product_is_a_failure(lab, torch_python):
     lab.write(
-        f"""
+        """
         [run]
         gpu = "none"
         [[workload]]

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 
 import pytest
-
 from stacks import output
 
 pytestmark = pytest.mark.usefixtures("slurm")

@@ -80,7 +80,7 @@ class Contest:
             return None
         first, second = ([mean([series[at] for series in side]) for at in rounds] for side in (a, b))
         pooled = (self._pooled[0] / len(pairs), self._pooled[1]) if self._pooled else None
-        return compare(first, second, better=self.better, confidence=1 - self._risk, pooled=pooled)
+        return compare(first, second, better=self.better, confidence=1 - self._risk_of(pairs), pooled=pooled)
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
@@ -110,17 +110,29 @@ class Contest:
             if b != a and pairs:
                 yield Contrast(axis, a, b, pairs)
 
+    def _risk_of(self, pairs: Sequence[tuple[Point, Point]]) -> float:
+        planned, count = self._planned, self._count
+        if not planned:
+            return self._risk / count
+        # Half goes to the pairs with a baseline, which were chosen before any figure was seen.
+        is_planned = len(pairs) == 1 and frozenset(point.id for point in pairs[0]) in planned
+        return self._risk / 2 * (1 / count + is_planned / len(planned))
+
+    @cached_property
+    def _planned(self) -> set[frozenset[str]]:
+        pairs = (frozenset((id, baseline.id)) for id, baseline in self.baselines.items())
+        return {pair for pair in pairs if all(id in self.values for id in pair)}
+
+    @cached_property
+    def _count(self) -> int:
+        # Every pair counts, shown or not: which cell is the best was itself read from the figures.
+        return max(1, math.comb(len(self.points), 2) + sum(len(each.pairs) > 1 for each in self.contrasts))
+
     @cached_property
     def _risk(self) -> float:
-        # Every pair counts, shown or not: which cell is the best was itself read from the figures.
-        count = math.comb(len(self.points), 2) + sum(len(each.pairs) > 1 for each in self.contrasts)
         repeats = self.design.repeats
         is_early = self.design.precision and max(map(len, self.values.values())) < repeats
-        return (
-            self.share
-            * (_EARLY_RISK / max(1, repeats - FEWEST_REPEATS) if is_early else _RISK)
-            / max(1, count)
-        )
+        return self.share * (_EARLY_RISK / max(1, repeats - FEWEST_REPEATS) if is_early else _RISK)
 
     @cached_property
     def _pooled(self) -> tuple[float, int] | None:

@@ -74,7 +74,7 @@ def probe(root: Path = Path("/")) -> Environment:
         cards = {tool: pool.submit(_cards, tool) for tool in TOOLS}
         runtimes = {name: pool.submit(_ask, name, "--version") for name in ("podman", "docker", "apptainer")}
         firmware = pool.submit(_firmware)
-    amdgpu = "sys/class/drm/card[0-9]*/device"
+    card = "sys/class/drm/card[0-9]*/device"
     # The kernel keeps a few more or fewer pages for itself at each boot.
     memory = int(field("proc/meminfo", r"^MemTotal: +(\d+)") or 0) / (1 << 20)
     sections = {
@@ -92,7 +92,9 @@ def probe(root: Path = Path("/")) -> Environment:
         },
         "GPU": {
             **{f"GPUs by {tool}": found.result() for tool, found in cards.items()},
-            "AMD VRAM bytes": read(f"{amdgpu}/mem_info_vram_total"),
+            # A host that keeps ROCm in containers has none of those tools.
+            "GPU PCI ids": "; ".join(re.findall(r"PCI_ID=(\w+:\w+)", read(f"{card}/uevent"))),
+            "AMD VRAM bytes": read(f"{card}/mem_info_vram_total"),
         },
         "Drivers": {
             "amdgpu module": read("sys/module/amdgpu/version") or read("sys/module/amdgpu/srcversion"),
@@ -102,11 +104,11 @@ def probe(root: Path = Path("/")) -> Environment:
         "Firmware": {
             "Firmware package": firmware.result(),
             "BIOS": read("sys/class/dmi/id/bios_version"),
-            "AMD VBIOS": read(f"{amdgpu}/vbios_version"),
-            "AMD MES firmware": read(f"{amdgpu}/fw_version/mes_fw_version"),
+            "AMD VBIOS": read(f"{card}/vbios_version"),
+            "AMD MES firmware": read(f"{card}/fw_version/mes_fw_version"),
         },
         "Memory Configuration": {
-            "GTT bytes": read(f"{amdgpu}/mem_info_gtt_total"),
+            "GTT bytes": read(f"{card}/mem_info_gtt_total"),
             **{f"amdgpu.{k}": read(f"sys/module/amdgpu/parameters/{k}") for k in ("gttsize", "gartsize")},
             **{
                 f"ttm.{k}": read(f"sys/module/*ttm/parameters/{k}") for k in ("pages_limit", "page_pool_size")
