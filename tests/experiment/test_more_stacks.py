@@ -1,5 +1,6 @@
 """What `make test-stacks` adds: Vulkan on lavapipe, whisper.cpp, apptainer, docker's client and PyTorch."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,8 @@ import pytest
 from ggml_models import write_toy_llama, write_whisper_tiny
 from packages import HOME
 from stacks import BASE, NEW_LLAMA, output
+
+from kernelscope import new_experiment
 
 SPOKEN = "thank you very much for your help"
 
@@ -178,3 +181,29 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")' "$@"
 """,
     )
     assert lab.verdicts(lab.run()) == {"": "wrong_result"}
+
+
+@pytest.mark.parametrize(
+    ("template", "wanted"),
+    [
+        (
+            "rocm-versions",
+            ["fetch --depth=1 https://github.com/ggml-org/llama.cpp b9222", "-DGPU_TARGETS=gfx1151"],
+        ),
+        ("vulkan-vs-hip", ["-DGGML_HIP=ON", "-DGGML_VULKAN=ON", "mesa-vulkan-drivers"]),
+    ],
+)
+def test_the_templates_containerfiles_pass_their_arguments_on(lab, podman, tmp_path, template, wanted):
+    # In this base, the tools that need the network only say how they were called.
+    (tmp_path / "Containerfile").write_text(
+        f"FROM {BASE}\nRUN for n in apt-get git cmake; do echo 'echo called \"$@\"' > /bin/$n; chmod +x /bin/$n; done"
+    )
+    podman("build", "--tag=localhost/tools:1", tmp_path)
+    lab.folder = new_experiment("x", template=template, parent=tmp_path)
+    lab.write(re.sub(r'"(rocm/dev-|debian:)[^"]*"', '"localhost/tools:1"', lab.read("experiment.toml")))
+    images = lab("build", "--json").json["images"]
+    assert {image["status"] for image in images} == {"ok"}
+    calls = [
+        line for image in images for line in lab.read(image["log"]).splitlines() if line.startswith("called")
+    ]
+    assert all(any(words in call for call in calls) for words in wanted)

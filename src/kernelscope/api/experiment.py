@@ -1,8 +1,9 @@
 """Experiments: which software stack works on this machine, which is fastest, and how sure we are."""
 
+import gc
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -210,6 +211,19 @@ def _run_here(
     runner.run(schedule.everything(cells), schedule.count(cells))
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    # A large report makes a million objects that all stay. Looking for garbage among them takes a fifth of its time.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def _report(experiment: Experiment, analyst: list[str] | None) -> Findings:
     folder = experiment.folder
     findings = findings_of(experiment, History.read(folder))

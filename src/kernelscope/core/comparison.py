@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
-import numpy as np
 from scipy import special
 
 from kernelscope.core.errors import InputError
@@ -40,13 +40,14 @@ def compare(
     """
     if not a or len(a) != len(b) or not all(0 < value < math.inf for value in (*a, *b)):
         raise InputError("a comparison needs equally many positive samples on both sides")
-    logs = np.log(b) - np.log(a)
-    mean = float(logs.mean())
+    # Plain Python: samples are few, and one report compares a hundred thousand times.
+    logs = [math.log(second) - math.log(first) for first, second in zip(a, b, strict=True)]
+    mean = math.fsum(logs) / len(logs)
     if len(logs) < 2:
         return Comparison(math.exp(mean), None, None, "unclear")
     variance, degrees = pooled or (0, len(logs) - 1)
-    error = math.sqrt(max(float(logs.var(ddof=1)), variance) / len(logs))
-    reach = min(float(special.stdtrit(degrees, (1 + confidence) / 2)) * error, 100)
+    own = math.dist(logs, [mean] * len(logs)) ** 2 / (len(logs) - 1)
+    reach = min(_quantile(degrees, confidence) * math.sqrt(max(own, variance) / len(logs)), 100)
     low, high = math.exp(mean - reach), math.exp(mean + reach)
     return Comparison(math.exp(mean), low, high, judge(low, high, better=better, margin=margin))
 
@@ -58,3 +59,8 @@ def judge(low: float, high: float, *, better: Better = "higher", margin: float =
     if low <= 1 <= high:
         return "unclear"
     return "better" if (low > 1) == (better == "higher") else "worse"
+
+
+@lru_cache(1024)
+def _quantile(degrees: int, confidence: float) -> float:
+    return float(special.stdtrit(degrees, (1 + confidence) / 2))

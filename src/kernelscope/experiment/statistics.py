@@ -74,11 +74,12 @@ class Contest:
 
     def compare(self, pairs: Sequence[tuple[Point, Point]]) -> Comparison | None:
         """Compare the second cells with the first, on average. None means that they share no usable round."""
-        a, b = ([self.values[pair[side].id] for pair in pairs] for side in (0, 1))
-        rounds = sorted(set(a[0]).intersection(*a, *b))
-        if not rounds or any(series[at] <= 0 for series in (*a, *b) for at in rounds):
+        series = [self.values[point.id] for pair in pairs for point in pair]
+        rounds = sorted(set(series[0]).intersection(*series))
+        table = [[each[at] for at in rounds] for each in series]
+        if not rounds or min(map(min, table)) <= 0:
             return None
-        first, second = ([mean([series[at] for series in side]) for at in rounds] for side in (a, b))
+        first, second = table if len(pairs) == 1 else (_column_means(table[::2]), _column_means(table[1::2]))
         pooled = (self._pooled[0] / len(pairs), self._pooled[1]) if self._pooled else None
         return compare(first, second, better=self.better, confidence=1 - self._risk_of(pairs), pooled=pooled)
 
@@ -115,7 +116,7 @@ class Contest:
         if not planned:
             return self._risk / count
         # Half goes to the pairs with a baseline, which were chosen before any figure was seen.
-        is_planned = len(pairs) == 1 and frozenset(point.id for point in pairs[0]) in planned
+        is_planned = len(pairs) == 1 and frozenset((pairs[0][0].id, pairs[0][1].id)) in planned
         return self._risk / 2 * (1 / count + is_planned / len(planned))
 
     @cached_property
@@ -174,6 +175,10 @@ def mean(values: Sequence[float]) -> float:
     if len(values) == 1 or min(values) <= 0:
         return sum(value / len(values) for value in values)
     return math.exp(math.fsum(map(math.log, values)) / len(values))
+
+
+def _column_means(rows: Sequence[Sequence[float]]) -> list[float]:
+    return [mean(column) for column in zip(*rows, strict=True)]
 
 
 def estimate(values: Sequence[float]) -> Comparison | None:
