@@ -194,9 +194,10 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")' "$@"
     ],
 )
 def test_the_templates_containerfiles_pass_their_arguments_on(lab, podman, tmp_path, template, wanted):
-    # In this base, the tools that need the network only say how they were called.
+    # In this base, the tools that need the network only say how they were called. No layer is shared.
     (tmp_path / "Containerfile").write_text(
-        f"FROM {BASE}\nRUN for n in apt-get git cmake; do echo 'echo called \"$@\"' > /bin/$n; chmod +x /bin/$n; done"
+        f"FROM {BASE}\nENV TEMPLATE={template}\n"
+        "RUN for n in apt-get git cmake; do echo 'echo called \"$@\"' > /bin/$n; chmod +x /bin/$n; done"
     )
     podman("build", "--tag=localhost/tools:1", tmp_path)
     lab.folder = new_experiment("x", template=template, parent=tmp_path)
