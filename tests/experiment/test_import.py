@@ -109,6 +109,15 @@ def test_logs_read_as_people_save_them(tmp_path, save):
     assert (result.status, values(result)) == ("ok", [812.5])
 
 
+def test_csv_from_a_spreadsheet(tmp_path):
+    rows = "Model Filename;N Prompt;Avg Ts;Build Commit\nm.gguf;512;1 350,5;a1\n;512;1 350,5;\n"
+    (tmp_path / "run.csv").write_text(rows)
+    result = read(tmp_path / "run.csv")
+    assert (result.status, values(result, "pp512")) == ("ok", [1350.5])
+    (tmp_path / "run.csv").write_text(rows + "m.gguf;64;#VALUE!;a1\n")
+    assert read(tmp_path / "run.csv").status == "partial"
+
+
 def test_a_cpu_back_end_fails_only_where_a_gpu_was_meant(tmp_path):
     (tmp_path / "run.log").write_text(TABLE.format("12.5").replace("ROCm", "CPU"))
     assert read(tmp_path / "run.log").status == "ok"

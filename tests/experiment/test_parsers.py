@@ -97,6 +97,7 @@ def test_no_text_breaks_a_reader(text):
 @given(st.integers(0, 10**9))
 def test_numbers_are_read_in_each_spelling(hundredths):
     value = hundredths / 100
+    assert number(f"{value:,.2f}".translate(str.maketrans(",.", ".,"))) == value
     assert (
         number(f"{value:,.2f}")
         == number(f"{value:.2f}".replace(".", ","))

@@ -11,7 +11,7 @@ from kernelscope.experiment.outcome import Failure, Metric, Reading
 _UNIT = "tokens/s"
 _BUILD = re.compile(r"^build: (\w+) \((\d+)\)", re.MULTILINE)
 _TABLE_HEAD = re.compile(r"^\s*\|.*\|\s*test\s*\|\s*t/s\s*\|", re.MULTILINE)
-_CSV_HEAD = re.compile(r'^"?build_commit"?([,;\t]).*avg_ts', re.MULTILINE)
+_CSV_HEAD = re.compile(r'([,;\t])[" ]*avg[_ ]ts[" ]*(?:\1|$)', re.MULTILINE | re.IGNORECASE)
 _SETTINGS = {
     "model_type": "model",
     "backends": "backend",
@@ -27,7 +27,7 @@ def read(text: str) -> Reading | None:
     if _TABLE_HEAD.search(text):
         reading = _from_table(text)
     elif head := _CSV_HEAD.search(text):
-        reading = _from_csv(text[head.start() :], head[1])
+        reading = _from_csv(text[text.rfind("\n", 0, head.start()) + 1 :], head[1])
     elif '"build_commit"' in text:
         reading = _from_json(text)
     else:
@@ -73,12 +73,13 @@ def _from_csv(text: str, delimiter: str) -> Reading:
             return []
 
     head, *lines = text.split("\n")
-    columns = cells(head)
-    rows = [row for line in lines if len(row := cells(line)) == len(columns)]
-    reading = _from_records([dict(zip(columns, row, strict=True)) for row in rows])
-    last = text.rstrip().rpartition("\n")[2]
-    if last.startswith('"') and len(cells(last)) != len(columns):
-        reading.fault = Failure("no_result", "the last row is cut short")
+    columns = [name.lower().replace(" ", "_") for name in cells(head)]
+    rows = (cells(line) for line in lines if line != head)
+    records = [dict(zip(columns, row, strict=True)) for row in rows if len(row) == len(columns)]
+    # A spreadsheet's row of totals names no model.
+    reading = _from_records([record for record in records if record.get("model_filename", "any")])
+    if any(line.startswith('"') and len(cells(line)) != len(columns) for line in lines):
+        reading.fault = Failure("no_result", "a row is cut short")
     return reading
 
 
@@ -104,6 +105,7 @@ def _from_records(records: list[dict[str, Any]]) -> Reading:
     reading = Reading()
     for record in records:
         if (speed := number(record.get("avg_ts"))) is None:
+            reading.fault = Failure("no_result", f"avg_ts is no number: {str(record.get('avg_ts'))[:40]}")
             continue
         settings = {ours: _word(record[theirs]) for theirs, ours in _SETTINGS.items() if theirs in record}
         spread = number(record.get("stddev_ts"))

@@ -9,11 +9,14 @@ from typing import Any
 # An object without nested ones, which may span lines. Strings may hold braces.
 _OBJECT = re.compile(r'\{\s*"(?:[^"\\\n]|\\.)*"(?:[^{}"]|"(?:[^"\\\n]|\\.)*")*\}')
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.\s]\d{3})+,\d+")
 
 
 def number(value: object) -> float | None:
     """Read a finite number, with thousands separators or a decimal comma."""
     text = str(value).strip()
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"[.\s]", "", text).replace(",", ".")
     try:
         result = float(text.replace(",", "" if _THOUSANDS.fullmatch(text) else "."))
     except ValueError:
