@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from kernelscope.cli.experiment_run import add_choices, ending_cleanly
+from kernelscope.cli.experiment_run import add_choices
 from kernelscope.cli.parsing import Subcommands, add_command, print_json
 
 
@@ -14,12 +14,13 @@ def register(commands: Subcommands) -> None:
 
 def run(args: Namespace) -> None:
     from kernelscope.api.experiment import build_experiment, plan_experiment
+    from kernelscope.core.programs import ending_as_interrupt
     from kernelscope.report.terminal import print_table, say, show_progress
 
     if args.dry_run:
         builds = plan_experiment(args.folder, cells=args.cell).builds
         return print_json({"builds": builds}) if args.json else say("\n".join(builds.values()))
-    with ending_cleanly(), show_progress() as progress:
+    with ending_as_interrupt(), show_progress() as progress:
         images = build_experiment(
             args.folder, cells=args.cell, retry_failed=args.retry_failed, force=args.force, progress=progress
         )

@@ -1,11 +1,7 @@
 """`kernelscope experiment run`."""
 
 import shlex
-import signal
-import threading
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from kernelscope.cli.experiment_report import add_reporting, show
 from kernelscope.cli.parsing import Parser, Subcommands, add_command, print_json
@@ -33,29 +29,14 @@ def add_choices(parser: Parser, cells: str) -> None:
     parser.add_argument("--retry-failed", action="store_true", help="try again whatever failed")
 
 
-@contextmanager
-def ending_cleanly() -> Iterator[None]:
-    """Treat `kill` and a closed terminal like Ctrl-C, which takes the run in flight along."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [
-        n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL
-    ]
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-
-
 def run(args: Namespace) -> int:
     from kernelscope.api.experiment import run_experiment
+    from kernelscope.core.programs import ending_as_interrupt
     from kernelscope.report.terminal import show_progress
 
     if args.dry_run:
         return _dry_run(args)
-    with ending_cleanly(), show_progress() as progress:
+    with ending_as_interrupt(), show_progress() as progress:
         findings = run_experiment(
             args.folder,
             cells=args.cell,

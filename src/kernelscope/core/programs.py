@@ -4,7 +4,9 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -81,6 +83,20 @@ def run(
         said = (done.stderr or done.stdout).strip()[-2000:]
         raise KernelscopeError(f"{command[0]} {describe_exit(done.returncode)}: {said}")
     return done
+
+
+@contextmanager
+def ending_as_interrupt() -> Iterator[None]:
+    """Take a scheduler's SIGTERM or a closed terminal like Ctrl-C, so that nothing we started is left running."""
+    in_main = threading.current_thread() is threading.main_thread()
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def describe_exit(code: int) -> str:

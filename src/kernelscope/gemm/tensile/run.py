@@ -6,10 +6,9 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,20 +49,6 @@ class Outcome:
     resumed: int
 
 
-@contextlib.contextmanager
-def _ending_as_interrupt() -> Iterator[None]:
-    """Take a scheduler's SIGTERM or a closed terminal like Ctrl-C, so that no Tensile is left running."""
-    in_main = threading.current_thread() is threading.main_thread()
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
-
-
 @dataclass
 class Runner:
     """`settings` names all that shaped the search, so that only like work is resumed."""
@@ -83,7 +68,7 @@ class Runner:
         waiting = deque(job for job in sorted(jobs, key=lambda job: -job.seconds) if not self._done(job))
         resumed = len(jobs) - len(waiting)
         try:
-            with FileLock(self.folder / "lock", timeout=0), _ending_as_interrupt():
+            with FileLock(self.folder / "lock", timeout=0), programs.ending_as_interrupt():
                 failures = self._work_off(waiting, len(jobs), progress)
         except Timeout:
             raise InputError(
