@@ -1,5 +1,8 @@
 """FINDINGS.md, report.html, the analyst and the gate for CI."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 TOML = """
@@ -141,3 +144,15 @@ def test_a_journal_of_a_later_release_is_refused(lab, findings):
     path.write_text(path.read_text().replace('"version":1', '"version":2'))
     outcome = lab("report")
     assert (outcome.code, "Upgrade kernelscope" in outcome.err) == (2, True)
+
+
+def test_the_stored_example_from_a_real_gpu_gives_its_findings_again(lab):
+    example = Path(__file__).parents[2] / "examples/blas-experiment"
+    lab.folder = Path(shutil.copytree(example, lab.folder.with_name(example.name)))
+    findings = lab("report", "--json").json
+    assert list(lab.verdicts(findings).values()) == ["ok", "ok", "bad_arguments", "ok", "ok"]
+    assert [(pair["a"]["dtype"], pair["verdict"]) for pair in findings["comparisons"][:2]] == [
+        ("bfloat16", "same"),
+        ("tf32", "worse"),
+    ]
+    assert lab.read("FINDINGS.md") == (example / "FINDINGS.md").read_text()

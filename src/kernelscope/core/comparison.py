@@ -1,6 +1,7 @@
 """A ratio with its interval and a verdict."""
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
@@ -41,7 +42,7 @@ def compare(
     if not a or len(a) != len(b) or not all(0 < value < math.inf for value in (*a, *b)):
         raise InputError("a comparison needs equally many positive samples on both sides")
     # Plain Python: samples are few, and one report compares a hundred thousand times.
-    logs = [math.log(second) - math.log(first) for first, second in zip(a, b, strict=True)]
+    logs = list(map(operator.sub, map(math.log, b), map(math.log, a)))
     mean = math.fsum(logs) / len(logs)
     if len(logs) < 2:
         return Comparison(math.exp(mean), None, None, "unclear")

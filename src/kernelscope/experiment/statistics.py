@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +46,7 @@ class Contest:
     values: dict[str, dict[int, float]]
     baselines: Mapping[str, Point]
     share: float = 1
+    _compared: dict[tuple[str, ...], Comparison | None] = field(default_factory=dict)
 
     @cached_property
     def ranking(self) -> list[Point]:
@@ -74,14 +75,10 @@ class Contest:
 
     def compare(self, pairs: Sequence[tuple[Point, Point]]) -> Comparison | None:
         """Compare the second cells with the first, on average. None means that they share no usable round."""
-        series = [self.values[point.id] for pair in pairs for point in pair]
-        rounds = sorted(set(series[0]).intersection(*series))
-        table = [[each[at] for at in rounds] for each in series]
-        if not rounds or min(map(min, table)) <= 0:
-            return None
-        first, second = table if len(pairs) == 1 else (_column_means(table[::2]), _column_means(table[1::2]))
-        pooled = (self._pooled[0] / len(pairs), self._pooled[1]) if self._pooled else None
-        return compare(first, second, better=self.better, confidence=1 - self._risk_of(pairs), pooled=pooled)
+        ids = tuple([point.id for pair in pairs for point in pair])
+        if ids not in self._compared:
+            self._compared[ids] = self._compare(ids)
+        return self._compared[ids]
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
@@ -100,6 +97,16 @@ class Contest:
                 return False
         return True
 
+    def _compare(self, ids: tuple[str, ...]) -> Comparison | None:
+        series, count = [self.values[id] for id in ids], len(ids) // 2
+        rounds = sorted(set(series[0]).intersection(*series))
+        table = [[each[at] for at in rounds] for each in series]
+        if not rounds or min(map(min, table)) <= 0:
+            return None
+        first, second = table if count == 1 else (_column_means(table[::2]), _column_means(table[1::2]))
+        pooled = (self._pooled[0] / count, self._pooled[1]) if self._pooled else None
+        return compare(first, second, better=self.better, confidence=1 - self._risk_of(ids), pooled=pooled)
+
     def _contrasts(self, axis: str) -> Iterator[Contrast]:
         by_value: dict[Label, dict[tuple[Label, ...], Point]] = defaultdict(dict)
         for point in self.points:
@@ -111,12 +118,12 @@ class Contest:
             if b != a and pairs:
                 yield Contrast(axis, a, b, pairs)
 
-    def _risk_of(self, pairs: Sequence[tuple[Point, Point]]) -> float:
+    def _risk_of(self, ids: tuple[str, ...]) -> float:
         planned, count = self._planned, self._count
         if not planned:
             return self._risk / count
         # Half goes to the pairs with a baseline, which were chosen before any figure was seen.
-        is_planned = len(pairs) == 1 and frozenset((pairs[0][0].id, pairs[0][1].id)) in planned
+        is_planned = frozenset(ids) in planned
         return self._risk / 2 * (1 / count + is_planned / len(planned))
 
     @cached_property

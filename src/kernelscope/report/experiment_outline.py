@@ -233,10 +233,12 @@ def _software(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
             if name not in ("text", "audio_s", "build_number"):
                 users[name, value].append(cell)
 
+    workloads = {cell.workload for cell in cells}
+
     def who(group: list[CellReport]) -> str:
-        first = {"workload": group[0].workload, **group[0].axes}
+        first = ({"workload": group[0].workload} if len(workloads) > 1 else {}) | group[0].axes
         shared = {k: v for k, v in first.items() if all(c.axes.get(k, c.workload) == v for c in group)}
-        return "all" if len(group) == len(cells) else f"{len(group)}: {describe(shared) or 'various'}"
+        return f"{len(group):,} of {len(cells):,}" + (f", with {describe(shared)}" if shared else "")
 
     rows = [
         [Entry(name), Entry(value, "code"), Entry(who(group))]
