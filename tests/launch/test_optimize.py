@@ -8,8 +8,9 @@ from kernelscope.gemm.cuda.tuning import read_tuning
 from kernelscope.launch.metric import Metric
 
 WITHOUT_SEARCH = """
-import sys, kernelscope.api.optimize as job
-job.tune_gemms = lambda *_, output, **__: job.read_tuning(output)
+import sys, kernelscope.api.optimize_nvidia as job
+from kernelscope.gemm.cuda.tuning import read_tuning
+job.tune_gemms = lambda *_, output, **__: read_tuning(output)
 from kernelscope.cli.main import main
 sys.exit(main())
 """

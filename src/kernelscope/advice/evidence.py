@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelscope.advice.steps import Step, best_steps
-from kernelscope.advice.trail import Trail, follow
-from kernelscope.gemm.cuda.tuning import Tuning
+from kernelscope.advice.trail import AnyTuning, Trail, follow
+from kernelscope.gemm.call import Call
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.series import Series, gather_series
 from kernelscope.profile.study import Study
@@ -25,12 +25,13 @@ class Evidence:
 def gather_evidence(
     study: Study,
     analysis: Analysis,
-    tuning: Tuning | None = None,
+    tuning: AnyTuning | None = None,
     libraries: Sequence[Path] = (),
     *,
     tuning_helps: bool = True,
+    calls: Sequence[Call] = (),
 ) -> Evidence:
     """Gather it. Unless `tuning_helps`, the tuning was tried on the program and did not."""
-    trail = follow(study, tuning, libraries)
+    trail = follow(study, tuning, libraries, calls)
     steps = best_steps(study, analysis, trail, tuning_helps=tuning_helps)
     return Evidence(analysis, gather_series(study), trail, steps)

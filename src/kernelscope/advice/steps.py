@@ -63,7 +63,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _after_tuning(one: GemmTrail) -> float:
-    return one.row.total_ns / (one.tuned.winner.speedup.ratio if one.tuned and one.tuned.winner else 1)
+    return one.row.total_ns / (one.gain or 1)
 
 
 def _above_floor(one: GemmTrail) -> float:
@@ -89,6 +89,7 @@ def _mend_gemms(trail: Trail) -> Iterator[Step]:
         one
         for one in gemms
         if not (one.tuned and one.tuned.settled)
+        and not one.of_rocblas
         and not (one.row.gemm.cublas and why_not_tunable(one.row.gemm))
     ]
     if untuned:
@@ -109,7 +110,7 @@ def _mend_gemms(trail: Trail) -> Iterator[Step]:
             yield Step(
                 f"Pad the size {ragged[0].ld:,} to a multiple of {16 // ragged[0].unit}",
                 f"It misaligns {gemm.label}, which takes {distance:.1f} times its floor"
-                f"{' even tuned' if one.tuned and one.tuned.winner else ''}.",
+                f"{' even tuned' if one.gain else ''}.",
                 _above_floor(one),
                 one.ranks[0],
             )

@@ -1,6 +1,6 @@
 """From each kernel to the GEMM calls that launched it, and to its code."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,11 @@ import numpy as np
 from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning
+from kernelscope.core.kernel import Kernel
+from kernelscope.gemm.call import Call
+from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning, read_tuning
+from kernelscope.gemm.hipblaslt import tuning as hipblaslt
+from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.inputs import add_capture, gemm_of_dispatches
 from kernelscope.gemm.ranking import RankedGemm, Ranking, rank
 from kernelscope.gemm.workload import Workload
@@ -21,14 +25,26 @@ from kernelscope.profile.study import KernelStudy, Study
 MAX_LISTINGS = 12
 MAX_INSTRUCTIONS = 40_000
 
+AnyTuning = Tuning | hipblaslt.HipblasltTuning
+
 
 @dataclass(frozen=True)
 class GemmTrail:
     """A Gemm with what tuning found. `ranks` are the chosen kernels that ran it, the costliest first."""
 
     row: RankedGemm
-    tuned: TunedGemm | None
+    tuned: TunedGemm | hipblaslt.Choice | None
     ranks: list[int]
+    # On AMD: its kernels as its library knows them, and whether no call of it reached hipBLASLt.
+    calls: Sequence[Call] = ()
+    of_rocblas: bool = False
+
+    @property
+    def gain(self) -> float | None:
+        """How many times as fast its winner is."""
+        if isinstance(self.tuned, hipblaslt.Choice):
+            return self.tuned.speedup.ratio if self.tuned.wins and self.tuned.speedup else None
+        return self.tuned.winner.speedup.ratio if self.tuned and self.tuned.winner else None
 
 
 @dataclass(frozen=True)
@@ -40,18 +56,39 @@ class Trail:
     code: dict[int, Listing | str]
 
 
-def follow(study: Study, tuning: Tuning | None, libraries: Sequence[Path] = ()) -> Trail:
-    """Follow the chosen kernels. `libraries` hold the code that the capture lacks."""
-    workload = Workload()
-    add_capture(study.capture, workload)
+def read_any_tuning(folder: Path) -> AnyTuning:
+    """Open a tuning of either vendor."""
+    return hipblaslt.read_tuning(folder) if (folder / hipblaslt.MANIFEST).is_file() else read_tuning(folder)
+
+
+def follow(
+    study: Study, tuning: AnyTuning | None, libraries: Sequence[Path] = (), calls: Sequence[Call] = ()
+) -> Trail:
+    """Follow the chosen kernels. `libraries` hold the code that the capture lacks, or `calls` say where it is."""
+    capture, workload = study.capture, Workload()
+    add_capture(capture, workload)
     ranking = rank(workload)
     ranks = _ranks_by_gemm(study) if ranking.gemms else {}
+    logged = capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls)
+    of_rocblas = only_of_rocblas(capture) if logged else set()
+    # A logged call that is tied to no dispatch belongs to no choice of kernels, only to the whole run.
+    untied_too = logged and len(study.rows) == len(capture.dispatches)
+    named: dict[object, dict[str | None, Call]] = {}
+    for call in sorted(calls, key=lambda call: call.dispatch is None):
+        named.setdefault(call.gemm, {}).setdefault(call.kernel, call)
     gemms = [
-        GemmTrail(row, tuning.result_for(row.gemm) if tuning else None, ranks[row.gemm])
+        GemmTrail(
+            row,
+            tuning.result_for(row.gemm) if tuning else None,
+            ranks.get(row.gemm, []),
+            [call for call in named.get(row.gemm, {}).values() if call.kernel],
+            row.gemm in of_rocblas,
+        )
         for row in ranking.gemms
-        if row.gemm in ranks
+        if row.gemm in ranks or untied_too
     ]
-    return Trail(ranking, gemms, _listings(study, libraries))
+    known = {call.code.name: call.code for call in calls if call.code}
+    return Trail(ranking, gemms, _listings(study, libraries, known))
 
 
 def _ranks_by_gemm(study: Study) -> dict[object, list[int]]:
@@ -65,8 +102,10 @@ def _ranks_by_gemm(study: Study) -> dict[object, list[int]]:
     return ranks
 
 
-def _listings(study: Study, libraries: Sequence[Path]) -> dict[int, Listing | str]:
-    if not study.capture.code and not libraries:
+def _listings(
+    study: Study, libraries: Sequence[Path], known: Mapping[str, Kernel]
+) -> dict[int, Listing | str]:
+    if not study.capture.code and not libraries and not known:
         return {}
     catalog = Catalog(list(libraries)) if libraries else None
 
@@ -74,7 +113,12 @@ def _listings(study: Study, libraries: Sequence[Path]) -> dict[int, Listing | st
         # Triton gives all builds of a kernel one name. The last is the one that its autotuner settled on.
         (dispatch,) = dispatches_at(study.capture, [int(kernel.rows[-1])])
         try:
-            return make_listing(code_of(dispatch, study.capture, catalog), dispatch.launch)
+            found = known.get(dispatch.kernel)
+            if known and not found and not catalog:
+                return (
+                    "only the GEMMs' kernels were looked up. For this one, use kernelscope asm with --library"
+                )
+            return make_listing(found or code_of(dispatch, study.capture, catalog), dispatch.launch)
         except KernelscopeError as error:
             return str(error)
 

@@ -103,11 +103,11 @@ def analyze(
             export.write_database(analysis, Path(database))
     if html:
         from kernelscope.advice.evidence import gather_evidence
+        from kernelscope.advice.trail import read_any_tuning
         from kernelscope.api.kernels import as_paths
-        from kernelscope.gemm.cuda.tuning import read_tuning
         from kernelscope.report.analysis_page import write_analysis_page
 
-        winners = read_tuning(Path(tuning)) if tuning else None
+        winners = read_any_tuning(Path(tuning)) if tuning else None
         write_analysis_page(Path(html), gather_evidence(study, analysis, winners, as_paths(library)))
     return analysis
 

@@ -1,24 +1,29 @@
 """The main job: record a program, tune its GEMMs, run it with and without the tuning, and report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
 from kernelscope.advice.evidence import gather_evidence
-from kernelscope.api.gemm_tune import tune_gemms
+from kernelscope.advice.trail import read_any_tuning
+from kernelscope.api.kernels import as_paths
+from kernelscope.api.optimize_amd import Amd, read_named
+from kernelscope.api.optimize_nvidia import Nvidia
 from kernelscope.core.comparison import Better
-from kernelscope.core.errors import InputError, require_extra
-from kernelscope.core.files import StrPath, check_replaceable
+from kernelscope.core.environment import nvidia_gpus
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import StrPath
 from kernelscope.core.progress import Progress, silent
-from kernelscope.gemm.cuda import tuning as stored_tuning
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
-from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
 from kernelscope.launch.cupti import require_nvidia_gpu
 from kernelscope.launch.metric import Metric
-from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization
+from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization, Search
 from kernelscope.launch.program import check_program
-from kernelscope.launch.trial import Run, Trial, compare_gpu_time, measure
+from kernelscope.launch.rocprofv3 import find_rocprofv3
+from kernelscope.launch.trial import AmdTrial, NvidiaTrial, Run, Trial, compare_gpu_time, measure
+from kernelscope.launch.tuned import Routing
 from kernelscope.profile import capture as stored_capture
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Question
@@ -27,6 +32,20 @@ from kernelscope.report.optimization import write_optimization_page
 
 # The figure that decides gets `runs` pairs. The other needs only enough for an interval.
 _SECOND_FIGURE_PAIRS = 3
+
+
+class Vendor(Protocol):
+    """What differs between NVIDIA and AMD. Making one refuses what would fail after the first run."""
+
+    @property
+    def trial(self) -> Trial: ...
+
+    @property
+    def verifies(self) -> bool: ...
+
+    def search(self, first: Run, budget: float | None, progress: Progress) -> Search: ...
+
+    def warnings(self, routing: Routing) -> Iterator[str]: ...
 
 
 def optimize(
@@ -41,11 +60,13 @@ def optimize(
     rows: Rows = "auto",
     skip: float = 0,
     duration: float | None = None,
+    library: StrPath | Sequence[StrPath] = (),
     progress: Progress = silent,
 ) -> Optimization:
     """Make a program's GEMMs faster and measure the gain. Writes report.html, tuning/ and capture/ to `output`.
 
     The program runs up to 8 + 2 x `runs` times. `metric` is a regular expression for a figure that it prints.
+    On AMD, `library` is the rocBLAS or hipBLASLt that it loads, where that is not the installed one.
     """
     folder = Path(output)
     check_program(command)
@@ -54,14 +75,23 @@ def optimize(
     check_rows(rows)
     figure = Metric(metric) if metric else None
     stored_capture.check_output(folder / "capture")
-    check_replaceable(folder / "tuning", stored_tuning.MANIFEST, "tuning")
-    trial = Trial(command, require_nvidia_gpu("optimize"), folder / "runs", skip, duration)
-    require_extra("nvidia", "cuda.bindings", "optimize")
+    vendor: Vendor
+    if rocprofv3 := None if nvidia_gpus() else find_rocprofv3():
+        vendor = Amd(AmdTrial(command, folder / "runs", skip, duration, rocprofv3), folder, as_paths(library))
+    else:
+        machine = require_nvidia_gpu("without ROCm's rocprofv3, optimize")
+        if library:
+            raise InputError("--library is for AMD. On NVIDIA, the capture holds the code that ran")
+        vendor = Nvidia(
+            NvidiaTrial(command, folder / "runs", skip, duration, machine), folder, scratch_mib, rows
+        )
+    trial = vendor.trial
 
     pairs = runs + min(runs, _SECOND_FIGURE_PAIRS)
     progress(
-        f"The program will run up to {2 + 2 * pairs} times: once to record, once to verify, and {pairs} times each "
-        f"with and without the tuning (--runs). Its side effects repeat. Its output goes to {trial.logs}."
+        f"The program will run up to {1 + vendor.verifies + 2 * pairs} times: once to record, "
+        f"{'once to verify, ' * vendor.verifies}and {pairs} times each with and without the tuning (--runs). "
+        f"Its side effects repeat. Its output goes to {trial.logs}."
     )
     progress("Recording")
     first = trial.record("record", keep=folder / "capture")
@@ -69,32 +99,16 @@ def optimize(
         value = figure.read(first.log, stopped=first.stopped)
         better = better or figure.direction(first.log, stopped=first.stopped)
         progress(f"The metric is {value:g}, and {better} is better (--better)")
-    notes = list(first.troubles)
-    if first.gemm_calls:
-        tuning = tune_gemms(
-            folder / "capture",
-            output=folder / "tuning",
-            budget=budget,
-            scratch_mib=scratch_mib,
-            rows=rows,
-            progress=progress,
-        )
-    else:
-        notes.append(
-            "no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one reached through dlsym, is hidden"
-        )
-        tuning = Tuning(gpu=trial.machine.gpus[0], library_version=0)
-        if not (folder / "tuning" / stored_tuning.MANIFEST).exists():
-            write_tuning(tuning, folder / "tuning")
-    if unsettled := sum(not tuned.settled for tuned in tuning.gemms):
-        notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to go on")
-    if tuning.plans:
-        progress("Verifying the winners on the program's own data")
-        tuning = _verify(trial, tuning, folder / "tuning", notes)
-    result = (
-        _compare(trial, folder / "tuning", runs, figure, better, progress) if tuning.plans else Optimization()
+    search = vendor.search(first, budget, progress)
+    result = Optimization()
+    if search.has_winners:
+        result = _compare(vendor, folder / "tuning", runs, figure, better, progress)
+    result = msgspec.structs.replace(
+        result,
+        notes=tuple(dict.fromkeys([*first.troubles, *search.notes, *result.notes])),
+        searched=search.searched,
+        tensile_configs=search.tensile_configs,
     )
-    result = msgspec.structs.replace(result, notes=tuple(dict.fromkeys([*notes, *result.notes])))
     FORMAT.write(folder / MANIFEST, result)
     write_report(folder, folder / "report.html")
     return result
@@ -103,28 +117,10 @@ def optimize(
 def write_report(folder: Path, page: Path, notice: str = "") -> None:
     """Make the page of an `optimize` folder."""
     result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Question())
+    tuning = read_any_tuning(folder / "tuning") if result.searched or result.measures else None
     helps = result.speedup.verdict in ("better", "unclear")
-    evidence = gather_evidence(study, summarise(study), read_tuning(folder / "tuning"), tuning_helps=helps)
+    evidence = gather_evidence(study, summarise(study), tuning, tuning_helps=helps, calls=read_named(folder))
     write_optimization_page(page, result, study.capture.info, evidence, notice)
-
-
-def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tuning:
-    routing = trial.record("verify", folder, verify=True).routing
-    notes += routing.warnings(verifying=True)
-    reasons = {
-        "differed": "its winner differed from cuBLAS on live data",
-        "failed": "its winner did not launch",
-    }
-    states = (use.state for use in routing.winners)
-    kept = (
-        msgspec.structs.replace(tuned, winner=None, note=reason)
-        if tuned.winner and (reason := reasons.get(next(states)))
-        else tuned
-        for tuned in tuning.gemms
-    )
-    tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
-    write_tuning(tuning, folder)
-    return tuning
 
 
 def _take_turns(
@@ -144,9 +140,9 @@ def _take_turns(
 
 
 def _compare(
-    trial: Trial, tuning: Path, runs: int, figure: Metric | None, better: Better | None, progress: Progress
+    vendor: Vendor, tuning: Path, runs: int, figure: Metric | None, better: Better | None, progress: Progress
 ) -> Optimization:
-    fewer = min(runs, _SECOND_FIGURE_PAIRS)
+    trial, fewer = vendor.trial, min(runs, _SECOND_FIGURE_PAIRS)
     before, after = _take_turns(trial.record, "recorded", fewer if figure else runs, tuning, progress)
     gpu_time, wall_time, metric = compare_gpu_time(before, after), None, None
     if figure or not any(run.stopped for run in before + after):
@@ -165,6 +161,6 @@ def _compare(
         routing=after[-1].routing,
         notes=(
             *(trouble for run in before + after for trouble in run.troubles),
-            *after[-1].routing.warnings(),
+            *vendor.warnings(after[-1].routing),
         ),
     )

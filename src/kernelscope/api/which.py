@@ -1,6 +1,7 @@
 """The kernel and file behind each GEMM call."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,6 +53,8 @@ def which(
         capture = _open_instead(Path(log or ""))
         gpu = next(iter(capture.info.environment.gpus), None)
         arch, cus = arch or (gpu.arch if gpu else None), cus or (gpu.compute_units if gpu else None)
+        if capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls):
+            return _logged_calls(capture, as_paths(library), arch, cus, workspace)
         captured = captured_calls(capture) if len(capture.gemm_calls) else []
         names = (
             [call.kernel or "" for call in captured if not call.file] if captured else kernel_names(capture)
@@ -62,17 +65,77 @@ def which(
             return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured)
         if not trace.calls:
             raise InputError(f"{log} holds no GEMM call. List its kernels with: kernelscope analyze {log}")
-    named = [found for path in as_paths(library) for found in installed.libraries_at(path)]
+    answerer, machine = _answerer(trace, as_paths(library), arch, cus, workspace)
+    calls = [answerer.answer(seen) for seen in trace.calls]
+    return _found(answerer, machine, _completed(captured, calls) if captured else calls)
+
+
+def distinct_calls(capture: "Capture", library: Sequence[Path]) -> Calls:
+    """Explain a capture of `record` on AMD: one call for each bench line, with the count of those like it."""
+    from kernelscope.gemm.captured_calls import one_of_each
+
+    sample, counts = one_of_each(capture)
+    gpu = next(iter(capture.info.environment.gpus), None)
+    found = _logged_calls(
+        sample, library, gpu.arch if gpu else None, gpu.compute_units if gpu else None, None
+    )
+    return replace(found, calls=[replace(c, count=n) for c, n in zip(found.calls, counts, strict=True)])
+
+
+def _answerer(
+    trace: Trace, library: Sequence[Path], arch: str | None, cus: int | None, workspace: int | None
+) -> tuple[Answerer, Machine]:
+    named = [found for path in library for found in installed.libraries_at(path)]
     libraries = named or installed.installed_libraries(dict.fromkeys(path.parent for path in trace.loaded))
     machine = _machine(arch, cus, trace, libraries)
-    answerer = Answerer(libraries, machine, list(trace.loaded), workspace)
-    calls = [answerer.answer(seen) for seen in trace.calls]
+    return Answerer(libraries, machine, list(trace.loaded), workspace), machine
+
+
+def _found(answerer: Answerer, machine: Machine, calls: list[Call]) -> Calls:
     return Calls(
         arch=machine.arch or None,
         compute_units=None if machine.units_assumed else machine.compute_units,
         libraries=answerer.folders_read,
-        calls=_completed(captured, calls) if captured else calls,
+        calls=calls,
     )
+
+
+def _logged_calls(
+    capture: "Capture", library: Sequence[Path], arch: str | None, cus: int | None, workspace: int | None
+) -> Calls:
+    """Answer from a call's dispatch where it has one, and else from its bench line alone."""
+    from kernelscope.gemm.captured_calls import captured_calls
+    from kernelscope.gemm.hipblaslt.served import read_bench_line
+    from kernelscope.profile.code import kernel_names
+
+    ran = set(kernel_names(capture))
+    trace = Trace([Sighting(kernel=name) for name in ran if is_gemm_kernel(name)])
+    answerer, machine = _answerer(trace, library, arch, cus, workspace)
+
+    @cache
+    def look_up(line: str | None, kernel: str | None) -> Call:
+        try:
+            return answerer.answer(Sighting(bench=read_bench_line(line or ""), kernel=kernel))
+        except InputError as error:
+            return Call(kernel=kernel, source="capture", doubts=(f"{error}.",))
+
+    def explain(call: Call, line: str | None) -> Call:
+        known = look_up(line, call.kernel)
+        if call.kernel:
+            files = {helper.kernel: helper.file for helper in known.helpers}
+            helpers = tuple(replace(helper, file=files.get(helper.kernel)) for helper in call.helpers)
+            return replace(known, gemm=call.gemm, source=call.source, dispatch=call.dispatch, helpers=helpers)
+        doubts = [*call.doubts, *known.doubts]
+        if known.kernel:
+            doubts[0] += (
+                f" The library chooses this kernel, which the trace {'has' if known.kernel in ran else 'lacks'}."
+            )
+        elif known.doubts:
+            doubts = [" ".join(doubts)]
+        return replace(known, gemm=call.gemm, uncertain=True, doubts=tuple(doubts))
+
+    lines = capture.gemm_calls["bench_line"].to_pylist()
+    return _found(answerer, machine, list(map(explain, captured_calls(capture), lines)))
 
 
 def _symbol(name: str) -> str:

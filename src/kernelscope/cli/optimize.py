@@ -28,6 +28,13 @@ def register(commands: Subcommands) -> None:
     parser.add_argument(
         "--better", choices=["higher", "lower"], help="of the metric (default: from its unit)"
     )
+    parser.add_argument(
+        "--library",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="on AMD, the program's rocBLAS or hipBLASLt (default: the installed one)",
+    )
     add_limits(parser)
     add_window(parser)
 
@@ -49,6 +56,7 @@ def run(args: Namespace) -> None:
             rows=args.rows,
             skip=args.skip,
             duration=args.duration,
+            library=args.library,
             progress=progress,
         )
     if args.json:

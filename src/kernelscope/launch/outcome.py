@@ -1,5 +1,7 @@
 """What `optimize` found, as stored in optimize.json."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from kernelscope.core.comparison import Comparison
@@ -8,6 +10,15 @@ from kernelscope.launch.trial import Measure
 from kernelscope.launch.tuned import Routing
 
 MANIFEST = "optimize.json"
+
+
+class Search(NamedTuple):
+    """What a vendor's tuner adds to an Optimization."""
+
+    has_winners: bool
+    notes: list[str]
+    searched: bool = True
+    tensile_configs: tuple[str, ...] = ()
 
 
 class Optimization(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +34,10 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     # Of the last tuned run.
     routing: Routing = Routing()
     notes: tuple[str, ...] = ()
+    # False where no search could run, so that the lack of a winner says nothing.
+    searched: bool = True
+    # On AMD, the configs for Tensile, relative to the output folder.
+    tensile_configs: tuple[str, ...] = ()
 
     @property
     def measures(self) -> list[Measure]:

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,16 +15,17 @@ from kernelscope.core import programs
 from kernelscope.core.environment import this_machine
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.progress import Progress, silent
-from kernelscope.gemm.logs import read_log
-from kernelscope.gemm.workload import Workload
+from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
 from kernelscope.launch.counter_passes import plan_passes, wanted_counters
 from kernelscope.launch.counter_request import CounterRequest
-from kernelscope.launch.program import run_program
+from kernelscope.launch.program import Ending, run_program
 from kernelscope.profile.arrays import text_codes
-from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, Capture, CaptureInfo, make_table
+from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.counters import Counters
 from kernelscope.profile.names import bare_name
 from kernelscope.profile.readers import open_capture
+from kernelscope.profile.readers.passes import Pass
+from kernelscope.profile.readers.rocprof_tables import find_table, read_table
 
 
 def find_rocprofv3() -> Path | None:
@@ -39,8 +40,10 @@ def record_amd(
     request: CounterRequest | None,
     stdout: programs.Stream = None,
     progress: Progress = silent,
+    run: Callable[[Sequence[str], Mapping[str, str]], Ending] | None = None,
 ) -> Capture:
-    """Run a program under rocprofv3, as often as the counters need."""
+    """Run a program under rocprofv3, as often as the counters need. `run` starts it in another way."""
+    run = run or (lambda words, variables: run_program(words, variables, stdout=stdout))
     with tempfile.TemporaryDirectory(prefix="kernelscope-rocprofv3-") as name:
         runs, logs = Path(name) / "runs", Path(name) / "logs"
         logs.mkdir()
@@ -56,7 +59,7 @@ def record_amd(
             ]
             return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
 
-        ending = run_program(under(["--kernel-trace"], "trace"), _log_variables(logs), stdout=stdout)
+        ending = run(under(["--kernel-trace"], "trace"), _log_variables(logs))
         notes, partial = [], ending.code < 0 or ending.interrupted
         if not any(runs.glob("trace/**/*kernel_trace.csv")):
             if ending.code:
@@ -73,9 +76,7 @@ def record_amd(
             for number, counters in enumerate(passes, 1):
                 progress(f"collecting counters: pass {number} of {len(passes)}")
                 folder = f"pass{number:03}"
-                again = run_program(
-                    under(["--pmc", *counters, *_filters(request)], folder), {}, stdout=stdout
-                )
+                again = run(under(["--pmc", *counters, *_filters(request)], folder), {})
                 if again.code or again.interrupted:
                     for file in (runs / folder).glob("**/*.csv"):
                         file.unlink()
@@ -84,9 +85,8 @@ def record_amd(
                     partial = True
                     break
             capture = open_capture(runs)
-        workload = Workload()
-        for log in sorted(logs.iterdir()):
-            read_log(log, workload)
+        dispatches = _with_processes(_with_symbol_names(capture.dispatches), runs / "trace")
+        capture = add_logged_calls(replace(capture, dispatches=dispatches), _logs_in(logs))
         # The files go with this folder.
         values = capture.counters.read(list(capture.counters.replay))
     info = msgspec.structs.replace(
@@ -96,16 +96,11 @@ def record_amd(
         exit_code=ending.shell_code,
         environment=msgspec.structs.replace(this_machine(), gpus=capture.info.environment.gpus),
         partial=partial,
-        notes=(*capture.info.notes, *notes, *([workload.describe_unread()] if workload.unread_count else [])),
-        gemms=tuple(workload.gemms),
+        notes=(*capture.info.notes, *notes),
     )
-    # The logs do not say which dispatches a call caused.
-    calls = np.repeat(np.arange(len(workload.gemms)), [usage.calls for usage in workload.gemms.values()])
     return replace(
         capture,
         info=info,
-        dispatches=_with_symbol_names(capture.dispatches),
-        gemm_calls=make_table(GEMM_CALLS, {"id": np.arange(len(calls)), "gemm": calls}),
         counters=Counters(capture.counters.replay, lambda names: {name: values[name] for name in names}),
     )
 
@@ -118,6 +113,32 @@ def _log_variables(folder: Path) -> dict[str, str]:
         "ROCBLAS_LAYER": "2",
         "ROCBLAS_LOG_BENCH_PATH": str(folder / "rocblas.log"),
     }
+
+
+def _logs_in(folder: Path) -> list[Log]:
+    return [Log(path, path.name.startswith("hipblaslt"), _pid(path)) for path in sorted(folder.iterdir())]
+
+
+def _pid(path: Path) -> int | None:
+    found = re.search(r"\d+", path.name)
+    return int(found[0]) if found else None
+
+
+def _with_processes(dispatches: pa.Table, folder: Path) -> pa.Table:
+    """A trace names its process only in the name of its file. The reader puts the files end to end."""
+    files = sorted(folder.glob("**/*kernel_trace.csv"))
+    counts = [len(dispatches)]
+    if len(files) != 1:
+        counts = [sum(len(one.dispatches) for one in _passes(file)) for file in files]
+    column = pa.array([_pid(file) for file in files], pa.int64()).take(
+        np.repeat(np.arange(len(files)), counts)
+    )
+    return dispatches.set_column(dispatches.schema.get_field_index("process"), "process", column)
+
+
+def _passes(file: Path) -> list[Pass]:
+    header = find_table(file)
+    return read_table(header, lambda _: ()) if header else []
 
 
 def _plan(tool: Path, trace: Capture, request: CounterRequest) -> list[list[str]]:

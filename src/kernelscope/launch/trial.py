@@ -2,10 +2,12 @@
 
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -14,11 +16,15 @@ from kernelscope.core.environment import Environment
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.tuning import read_tuning
+from kernelscope.gemm.hipblaslt import tuning as hipblaslt
+from kernelscope.gemm.hipblaslt.override import override_variables
+from kernelscope.gemm.hipblaslt.served import count_overridden
 from kernelscope.launch.cupti import recorder
 from kernelscope.launch.program import Ending, run_program
+from kernelscope.launch.rocprofv3 import record_amd
 from kernelscope.launch.tuned import Routing, router
 from kernelscope.profile.busy import busy_time
-from kernelscope.profile.capture import write_capture
+from kernelscope.profile.capture import Capture, write_capture
 
 
 class Measure(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,28 +56,43 @@ class Run:
     troubles: tuple[str, ...] = ()
 
 
+class Routes(Protocol):
+    """What sends one run's calls to a tuning's winners."""
+
+    variables: dict[str, str]
+
+    def routing(self) -> Routing: ...
+
+
 @dataclass(frozen=True)
-class Trial:
+class Trial(ABC):
     """A program, and the part of each of its runs that counts. Their output goes to files in `logs`."""
 
     command: Sequence[str]
-    machine: Environment
     logs: Path
-    skip: float = 0
-    duration: float | None = None
+    skip: float
+    duration: float | None
+
+    @abstractmethod
+    def _recorded(
+        self, name: str, tuning: Path | None, *, verify: bool, code: bool
+    ) -> AbstractContextManager[tuple[Run, Ending, Capture]]:
+        """Make a recorded run. The capture's code lasts as long as the context."""
+
+    @abstractmethod
+    def _routes(self, tuning: Path, *, verify: bool) -> AbstractContextManager[Routes]:
+        """Prepare a tuned run."""
 
     def time(self, name: str, tuning: Path | None) -> Run:
         """Run the program once as the user would, since a recorder slows its launches."""
         deadline = time.monotonic() + self.skip + (self.duration or 0)
-        return self._checked(*self._run(name, tuning, {}, lambda: time.monotonic() > deadline))
+        return self._checked(*self._run(name, self.command, tuning, {}, lambda: time.monotonic() > deadline))
 
     def record(
         self, name: str, tuning: Path | None = None, *, verify: bool = False, keep: Path | None = None
     ) -> Run:
         """Run the program once, recorded. `keep` is where to store the capture."""
-        with recorder(self.logs / name, skip=self.skip, duration=self.duration, code=bool(keep)) as recording:
-            run, ending = self._run(name, tuning, recording.variables, recording.is_over, verify=verify)
-            capture = recording.capture(self.command, ending, self.machine)
+        with self._recorded(name, tuning, verify=verify, code=bool(keep)) as (run, ending, capture):
             if keep and not ending.shell_code and len(capture.dispatches):
                 write_capture(capture, keep)
         self._checked(run, ending)
@@ -88,6 +109,7 @@ class Trial:
     def _run(
         self,
         name: str,
+        command: Sequence[str],
         tuning: Path | None,
         variables: Mapping[str, str],
         is_over: Callable[[], bool],
@@ -95,12 +117,12 @@ class Trial:
         verify: bool = False,
     ) -> tuple[Run, Ending]:
         log = self.logs / f"{name}.log"
-        routed = router(read_tuning(tuning), tuning, verify=verify) if tuning else nullcontext()
+        routed = self._routes(tuning, verify=verify) if tuning else nullcontext()
         # What a program still holds in its buffer is lost when we stop it.
         unbuffered = {} if self.duration is None else {"PYTHONUNBUFFERED": "1"}
         with routed as routes, log.open("wb") as output:
             ending = run_program(
-                self.command,
+                command,
                 {**unbuffered, **variables, **(routes.variables if routes else {})},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -119,6 +141,64 @@ class Trial:
                 f"the program {describe_exit(ending.code)}. Its output is in {run.log}{said}"
             )
         return run
+
+
+@dataclass(frozen=True)
+class NvidiaTrial(Trial):
+    """CUPTI records, and the interposer routes."""
+
+    machine: Environment
+
+    @contextmanager
+    def _recorded(
+        self, name: str, tuning: Path | None, *, verify: bool, code: bool
+    ) -> Iterator[tuple[Run, Ending, Capture]]:
+        with recorder(self.logs / name, skip=self.skip, duration=self.duration, code=code) as recording:
+            run, ending = self._run(
+                name, self.command, tuning, recording.variables, recording.is_over, verify=verify
+            )
+            yield run, ending, recording.capture(self.command, ending, self.machine)
+
+    def _routes(self, tuning: Path, *, verify: bool) -> AbstractContextManager[Routes]:
+        return router(read_tuning(tuning), tuning, verify=verify)
+
+
+@dataclass
+class _Override:
+    variables: dict[str, str]
+
+    def routing(self) -> Routing:
+        return Routing(mismatched=not self.variables)
+
+
+@dataclass(frozen=True)
+class AmdTrial(Trial):
+    """rocprofv3 records, and hipBLASLt routes by its override file. Its log tells which solutions it took."""
+
+    rocprofv3: Path
+
+    @contextmanager
+    def _recorded(
+        self, name: str, tuning: Path | None, *, verify: bool, code: bool
+    ) -> Iterator[tuple[Run, Ending, Capture]]:
+        ran: list[tuple[Run, Ending]] = []
+
+        def start(command: Sequence[str], variables: Mapping[str, str]) -> Ending:
+            ran.append(self._run(name, command, tuning, variables, lambda: False))
+            self._checked(*ran[0])
+            return ran[0][1]
+
+        self.logs.mkdir(parents=True, exist_ok=True)
+        capture = record_amd(self.rocprofv3, self.command, None, run=start)
+        run, ending = ran[0]
+        if tuning:
+            taken = count_overridden(capture, hipblaslt.read_tuning(tuning))
+            routing = msgspec.structs.replace(run.routing, calls=len(capture.gemm_calls), rerouted=taken)
+            run = replace(run, routing=routing)
+        yield run, ending, capture
+
+    def _routes(self, tuning: Path, *, verify: bool) -> AbstractContextManager[Routes]:
+        return nullcontext(_Override(override_variables(tuning)))
 
 
 def _last_lines(log: Path) -> list[str]:

@@ -59,6 +59,7 @@ GEMM_CALLS = pa.schema(
         "id": pa.int64(),
         "gemm": pa.int32(),  # an index into CaptureInfo.gemms
         "process": pa.int64(),
+        "bench_line": _TEXT,  # the call as rocBLAS or hipBLASLt logged it
     }
 )
 

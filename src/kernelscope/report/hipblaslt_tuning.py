@@ -22,7 +22,7 @@ def print_hipblaslt_tuning(tuning: HipblasltTuning, folder: str) -> None:
         for choice in tuning.gemms
     )
     print_table(["GEMM (m x n x k)", ">hipBLASLt", ">tuned", ">speed-up", "verdict", "winner"], rows)
-    changed = sum(bool(choice.lines and not choice.note) for choice in tuning.gemms)
+    changed = sum(choice.wins for choice in tuning.gemms)
     say(f"{changed} of {len(tuning.gemms)} GEMMs get another kernel of hipBLASLt {tuning.library_version}.")
     if changed:
         say(f"Use them with: kernelscope apply {shlex.quote(folder)} -- PROGRAM")

@@ -16,6 +16,8 @@ from kernelscope.report.units import duration, interval, times
 
 def headline(result: Optimization) -> str:
     """Put the verdict into one sentence."""
+    if not result.searched:
+        return "Not tuned: no search could run"
     if not result.measures:
         return "No gain: no faster way to run a GEMM was found"
     ratio, basis = result.speedup.ratio, result.measures[0].name
@@ -45,6 +47,8 @@ def print_optimization(result: Optimization, folder: Path, command: Sequence[str
         say(f"Note: {note}.", "yellow")
     say(f"{headline(result)}.", "bold")
     say(f"Report: {folder / 'report.html'}")
+    for config in result.tensile_configs:
+        say(f"For new kernels, give Tensile: {folder / config}")
     if command and result.speedup.verdict == "better":
         say(f"Keep the gain with: {_apply_line(folder, command)}")
 
@@ -63,6 +67,9 @@ def write_optimization_page(
         command=shlex.join(run.command),
         apply_line=_apply_line(path.parent, run.command),
         environment=run.environment,
+        tensile_line=shlex.join(
+            ["kernelscope", "gemm", "tensile", "--hipblaslt-log", str(path.parent / "capture")]
+        ),
         figure=lambda measure, value: _figure(result, measure, value),
         mean=geometric_mean,
     )

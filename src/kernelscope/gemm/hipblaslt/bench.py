@@ -46,6 +46,13 @@ def find_bench() -> Path | None:
     return programs.find_program("hipblaslt-bench") or programs.find_program("hipblaslt-bench", rocm_folder())
 
 
+def check_variables() -> None:
+    """Refuse to measure under a tuning that the user has set."""
+    for name in (_TUNING_VARIABLE, OVERRIDE_VARIABLE):
+        if name in os.environ:
+            raise InputError(f"{name} is set, which would change what is measured. Unset it")
+
+
 def bench_arguments(gemm: Gemm) -> list[str]:
     """Describe a Gemm to the bench. Flags at their defaults are left out, since older versions lack some."""
     extras = gemm.hipblaslt or HipblasltExtras()
@@ -98,9 +105,7 @@ class Bench:
     scratch: Path
 
     def __post_init__(self) -> None:
-        for name in (_TUNING_VARIABLE, OVERRIDE_VARIABLE):
-            if name in os.environ:
-                raise InputError(f"{name} is set, which would change what is measured. Unset it")
+        check_variables()
 
     def search(self, gemm: Gemm, repeats: int) -> Found:
         """Time every kernel that can serve a Gemm."""

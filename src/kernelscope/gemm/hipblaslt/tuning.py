@@ -28,6 +28,11 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     # False where the search failed or has yet to run, so that the next one takes it up.
     settled: bool = True
 
+    @property
+    def wins(self) -> bool:
+        """Whether the override file gives this Gemm another kernel than hipBLASLt's own choice."""
+        return bool(self.lines and not self.note)
+
 
 class HipblasltTuning(msgspec.Struct, frozen=True, kw_only=True):
     """Results, the costliest first. Solution indices hold for one build of hipBLASLt on one kind of GPU."""
@@ -36,6 +41,10 @@ class HipblasltTuning(msgspec.Struct, frozen=True, kw_only=True):
     arch: str = ""
     cus: int | None = None
     gemms: tuple[Choice, ...] = ()
+
+    def result_for(self, gemm: Gemm) -> Choice | None:
+        """Find what the search found for a Gemm."""
+        return next((choice for choice in self.gemms if choice.gemm == gemm), None)
 
     @property
     def override_text(self) -> str:

@@ -34,7 +34,7 @@ class BenchLog:
             command = line[start:]
             calls[command] = calls.get(command, 0) + repeats * (uniq_count(line[:start]) if start else 1)
         for command, count in calls.items():
-            gemms = self._gemms(command)
+            gemms = self.gemms_of(command)
             if isinstance(gemms, str):
                 piece.unread(workload, command, gemms, count)
             else:
@@ -55,7 +55,8 @@ class BenchLog:
             piece.text, _, rest = piece.text.rpartition("\n")
             self._continued = Piece(piece.path, piece.first_line, rest[:_MAX_CONTINUED])
 
-    def _gemms(self, command: str) -> tuple[Gemm, ...] | str:
+    def gemms_of(self, command: str) -> tuple[Gemm, ...] | str:
+        """Give a command's GEMMs, or the reason why it cannot be read."""
         known = self._parsed.get(hash(command))
         if known is None:
             if len(self._parsed) == _MAX_REMEMBERED:
