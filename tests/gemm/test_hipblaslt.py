@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from amd_tools import BENCH
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -12,25 +13,6 @@ from kernelscope.core.gemm import HipblasltExtras, dense_gemm
 from kernelscope.gemm.hipblaslt.bench import bench_arguments
 from kernelscope.gemm.logs.bench import parse_bench
 
-# The default kernel and its time are from hipBLASLt's manual, whose winner takes 16.1 us.
-BENCH = """#!{python}
-import json, os, sys
-with open("{folder}/calls", "a") as calls:
-    print(json.dumps(sys.argv[1:]), file=calls)
-m = sys.argv[2]
-if m == os.environ.get("FAIL"):
-    sys.exit("error: NO solution found!")
-_, header, row = open("{logs}/bench_output_winner.txt").read().replace(",1024,512,", f",{{m}},512,").splitlines()
-if path := os.environ.get("HIPBLASLT_TUNING_FILE"):
-    text = f"Git Version: {{os.environ.get('BUILD', 'abc')}}\\n    {{row}},gfx942:sramecc+:xnack-,304\\n"
-    open(path, "a").write(open("{logs}/tuning_override_with_header.txt").read() if m == "512" else text)
-elif (path := os.environ.get("HIPBLASLT_TUNING_OVERRIDE_FILE")) and not os.environ.get("DEAF"):
-    index = open(path).read().split(",")[-3]
-    row = row.replace("56537", index).replace("16.1189", os.environ.get("TUNED_US", "16.1189"))
-else:
-    row = row.replace("16.1189,56537", "28.5758,56073")
-print("Winner:", header, row, sep="\\n")
-"""
 SHOW = "import os; print(open(os.environ['HIPBLASLT_TUNING_OVERRIDE_FILE'], newline='').read(), end='')"
 
 

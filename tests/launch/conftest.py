@@ -56,3 +56,16 @@ def on_standin(standin, tmp_path):
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def write(name, source):
+        tests = str(Path(__file__).parents[1])
+        (tmp_path / name).write_text(f"#!{sys.executable}\nimport sys; sys.path.append({tests!r})\n{source}")
+        (tmp_path / name).chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+        monkeypatch.setattr("kernelscope.api.record.nvidia_gpus", tuple)
+        monkeypatch.setattr("kernelscope.api.optimize.nvidia_gpus", tuple)
+
+    return write

@@ -3,11 +3,10 @@
 import csv
 import io
 import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
+from amd_tools import ROCPROFV3
 
 from kernelscope import KernelscopeError, analyze, open_capture
 from kernelscope.core.environment import Environment
@@ -15,39 +14,9 @@ from kernelscope.launch.counter_passes import LIMITS, block_of, plan_passes, wan
 from kernelscope.launch.counter_request import CounterRequest
 from kernelscope.launch.ncu import find_ncu, record_counters
 
-ROCPROFV3 = """
-import argparse, os, pathlib, subprocess, sys
-from profiles import launch, long_rows, write_rows
-if "--list-avail" in sys.argv:
-    sys.exit(print("SQ_WAVES TCC_HIT_sum TCC_MISS_sum TCC_REQ_sum TCC_READ_sum TCC_WRITE_sum"))
-parser, end = argparse.ArgumentParser(), sys.argv.index("--")
-parser.add_argument("--pmc", nargs="*")
-for flag in ("--kernel-trace", "--mangled-kernels", "--output-format", "--output-directory", "--output-file"):
-    parser.add_argument(flag, nargs="?")
-args = parser.parse_args(sys.argv[1:end])
-code, folder = subprocess.call(sys.argv[end + 1 :]), pathlib.Path(args.output_directory)
-values = {name: 3 if "HIT" in name else 1 for name in args.pmc or ()}
-times = {"run": os.getpid() % 99, "ns": 9000 if values else 1000}
-rows = [launch(id, "_Z1fv.kd", gpu="Agent 2", **times, **values) for id in (1, 2)]
-write_rows(folder / ("7_counter_collection.csv" if values else "7_kernel_trace.csv"), long_rows(rows) or rows)
-write_rows(folder / "7_agent_info.csv", [{"Logical_Node_Id": 2, "Agent_Type": "GPU", "Name": "gfx942"}])
-sys.exit(code)
-"""
 GEMM = (
     "rocblas-bench -f gemm -r f32_r --transposeA N --transposeB N -m 8 -n 16 -k 32 --lda 8 --ldb 32 --ldc 8"
 )
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    def write(name, source):
-        tests = str(Path(__file__).parents[1])
-        (tmp_path / name).write_text(f"#!{sys.executable}\nimport sys; sys.path.append({tests!r})\n{source}")
-        (tmp_path / name).chmod(0o755)
-        monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-        monkeypatch.setattr("kernelscope.api.record.nvidia_gpus", tuple)
-
-    return write
 
 
 def test_amd_trace_counters_and_gemms(tmp_path, install, cli):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from kernelscope.profile.capture import Capture
 
 _MAX_LINE = 1 << 20
+_TIED = "The call is tied to its dispatch by order, and checked by the kernel's name and grid."
 
 
 def which(
@@ -124,7 +125,14 @@ def _logged_calls(
         if call.kernel:
             files = {helper.kernel: helper.file for helper in known.helpers}
             helpers = tuple(replace(helper, file=files.get(helper.kernel)) for helper in call.helpers)
-            return replace(known, gemm=call.gemm, source=call.source, dispatch=call.dispatch, helpers=helpers)
+            return replace(
+                known,
+                gemm=call.gemm,
+                source=call.source,
+                dispatch=call.dispatch,
+                helpers=helpers,
+                doubts=(*known.doubts, _TIED),
+            )
         doubts = [*call.doubts, *known.doubts]
         if known.kernel:
             doubts[0] += (

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import packages
 import pytest
+from amd_tools import bench_line
 
 from kernelscope import which
 
@@ -30,14 +31,6 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(
             "problems", [p for one, name in named for p in packages.marked(one["package"], one, name=name)]
         )
-
-
-def bench_line(hipblaslt, trans_a, trans_b, m, n, k, kind, compute, batch, *_):
-    return (
-        f"{'hipblaslt-bench' if hipblaslt else 'rocblas-bench -f gemm_strided_batched_ex'} -m {m} -n {n} -k {k} "
-        f"--transA {trans_a} --transB {trans_b} -r {kind} --compute_type {compute} --batch_count {batch} "
-        f"--lda {m if trans_a == 'N' else k} --ldb {k if trans_b == 'N' else n} --ldc {m} --ldd {m}"
-    )
 
 
 def test_selection(problems, real_package):

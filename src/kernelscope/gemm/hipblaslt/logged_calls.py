@@ -79,7 +79,8 @@ def add_logged_calls(capture: Capture, logs: Sequence[Log]) -> Capture:
 
 def _read(path: Path, entries: dict[tuple[str, Gemm], int], unread: Workload) -> Array:
     """List a log's calls in order, by their numbers in `entries`."""
-    parser, calls = BenchLog(), []
+    parser = BenchLog()
+    calls: list[int] = []
     known: dict[str, list[int]] = {}
     with open_text(path) as stream:
         for number, line in enumerate(stream, 1):
