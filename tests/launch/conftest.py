@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from conftest import Outcome
+from packages import real_package  # noqa: F401
 
 from kernelscope.launch.build import SOURCES
 
