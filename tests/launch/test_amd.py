@@ -101,6 +101,7 @@ def test_each_process_is_tied_by_its_own_log(amd, tied):
     one, two = [lt_call(1024, 64), lt_call(1024, 128)], [lt_call(1024, 256), OTHER]
     script = f"{' '.join(amd(one, 'a'))}; {' '.join(amd(two, 'b'))}"
     assert tied(command=["sh", "-c", script]) in (truth(one + two), truth(two + one))
+    assert open_capture("c").dispatches["id"].to_pylist() == [1, 2, 3, 4]
 
 
 def test_processes_that_share_rocblas_s_log_are_not_tied(amd, tied, real):
@@ -176,7 +177,7 @@ def test_from_a_run_to_its_gain_its_assembly_and_its_configs(amd, bench, real, r
     table = page.text_content("#gemms")
     assert all(words in table for words in ("hipBLASLt", "solution 56537", "1.77", "rocBLAS serves it"))
     assert all(words in table for words in (KERNEL, of_rocblas[1][0][0], str(library)))
-    page.click("#gemms tbody tr:nth-child(2) a")
+    page.click("#gemms tr:has-text('8x8x8') a")
     page.wait_for_selector("#code .hot")
     assert "v_mfma" in "".join(page.locator("#code .hot").all_inner_texts())
 

@@ -117,7 +117,7 @@ def optimize(
 def write_report(folder: Path, page: Path, notice: str = "") -> None:
     """Make the page of an `optimize` folder."""
     result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Question())
-    tuning = read_any_tuning(folder / "tuning") if result.searched or result.measures else None
+    tuning = read_any_tuning(folder / "tuning") if result.searched else None
     helps = result.speedup.verdict in ("better", "unclear")
     evidence = gather_evidence(study, summarise(study), tuning, tuning_helps=helps, calls=read_named(folder))
     write_optimization_page(page, result, study.capture.info, evidence, notice)

@@ -130,6 +130,8 @@ def _with_processes(dispatches: pa.Table, folder: Path) -> pa.Table:
     counts = [len(dispatches)]
     if len(files) != 1:
         counts = [sum(len(one.dispatches) for one in _passes(file)) for file in files]
+        # Each process numbers its dispatches from 1.
+        dispatches = dispatches.set_column(0, "id", pa.array(np.arange(1, len(dispatches) + 1)))
     column = pa.array([_pid(file) for file in files], pa.int64()).take(
         np.repeat(np.arange(len(files)), counts)
     )
