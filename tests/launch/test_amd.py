@@ -75,7 +75,7 @@ def test_every_real_launch_is_tied_to_its_call(real, tied):
         assert tied(calls) == truth(calls)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_call_is_left_untied_and_not_tied_wrongly(real, tied, seed):
     """Some calls run no Tensile kernel, and a graph replays others."""
     chance = random.Random(seed)

@@ -115,15 +115,13 @@ def _listings(
         try:
             found = known.get(dispatch.kernel)
             if known and not found and not catalog:
-                return (
-                    "only the GEMMs' kernels were looked up. For this one, use kernelscope asm with --library"
-                )
+                return "only the GEMMs' main kernels were looked up. For this one, use kernelscope asm with --library"
             return make_listing(found or code_of(dispatch, study.capture, catalog), dispatch.launch)
         except KernelscopeError as error:
             return str(error)
 
     kernels = study.kernels[:MAX_LISTINGS]
-    with ThreadPoolExecutor(1 if catalog else 4) as threads:
+    with ThreadPoolExecutor(1 if catalog or known else 4) as threads:
         code = {
             kernel.rank: found for kernel, found in zip(kernels, threads.map(listing, kernels), strict=True)
         }

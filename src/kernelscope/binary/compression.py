@@ -1,8 +1,8 @@
 """Unpacking within a limit, whatever the data or its size fields claim."""
 
 import os
+import threading
 import zlib
-from functools import cache
 
 import lz4.block
 import zstandard
@@ -73,17 +73,22 @@ def _allowed(size: int, limit: int) -> int:
     return size
 
 
-@cache
-def _zstd() -> zstandard.ZstdDecompressor:
-    return zstandard.ZstdDecompressor()
+class _Decompressors(threading.local):
+    """Threads that share a decompressor corrupt each other's output."""
+
+    def __init__(self) -> None:
+        self.zstd = zstandard.ZstdDecompressor()
+
+
+_OWN = _Decompressors()
 
 
 def _unpack_zstd(data: memoryview, raw_size: int | None, limit: int) -> bytes | bytearray:
     in_frame = zstandard.frame_content_size(data)
     _allowed(max(in_frame, raw_size or 0), limit)
     if in_frame >= 0 or raw_size:
-        return _zstd().decompress(data, max_output_size=raw_size or 0)
-    raw, reader = bytearray(), _zstd().stream_reader(data)
+        return _OWN.zstd.decompress(data, max_output_size=raw_size or 0)
+    raw, reader = bytearray(), _OWN.zstd.stream_reader(data)
     while part := reader.read(_STEP):
         raw += part
         _allowed(len(raw), limit)
