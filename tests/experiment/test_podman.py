@@ -5,7 +5,11 @@ import random
 import subprocess
 import time
 
+import pytest
 from stacks import BASE
+
+from kernelscope.experiment.matrix import load_experiment
+from kernelscope.experiment.runner import owner_of
 
 CONTAINERFILE = f"""
 FROM {BASE}
@@ -101,6 +105,16 @@ def test_two_names_of_one_image_are_identical_and_logs_have_softabs_names(lab, p
     """)
     assert "identical: image changes nothing" in lab("run").err
     assert (lab.folder / "raw_results/localhost_alias_1_mine_simple.log").is_file()
+
+
+@pytest.mark.usefixtures("podman")
+def test_a_monitor_that_podman_has_forgotten_is_ended(lab):
+    lab.write(f'[run]\nimage = "{BASE}"\n[[workload]]\nname = "mine"\nsimple = ["true"]')
+    name = owner_of(load_experiment(lab.folder)) + "-123abc"
+    with subprocess.Popen(["sh", "-c", "sleep 30; true", "-n", name], cwd=lab.folder) as monitor:
+        lab.run()
+        assert monitor.poll() == -9
+    assert not lab.processes()
 
 
 def test_twenty_kills_lose_and_double_nothing(lab, podman, tmp_path):

@@ -2,11 +2,10 @@
 
 import os
 import selectors
-import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +13,11 @@ from pathlib import Path
 from kernelscope.core.errors import InputError
 from kernelscope.core.programs import start
 from kernelscope.experiment.judge import clean
+from kernelscope.experiment.killing import MARK, PATIENCE, kill_marked, process_ids
 from kernelscope.experiment.output import Log, Output
 from kernelscope.experiment.runtimes.base import Launch
 
-# Every process of a run inherits this variable, so that even a later runner can find it.
-MARK = "KERNELSCOPE_RUNNER"
 _WATCH_SECONDS = 0.25
-# A process inside a hung driver cannot be killed. After this long we go on without it.
-_PATIENCE = 10
 _CANNOT_START = 127
 
 
@@ -40,7 +36,7 @@ def execute(
     launch: Launch, folder: Path, log: Log, limit: float, owner: str, watch: Callable[[], None] = lambda: None
 ) -> Ending:
     """Run a command in `folder`. `watch` is called four times a second."""
-    before, stdout, both = _pids(), Output(), Output(log)
+    before, stdout, both = process_ids(), Output(), Output(log)
     pipe, env, began = subprocess.PIPE, launch.env | {MARK: owner}, time.monotonic()
     try:
         process = start(
@@ -65,33 +61,13 @@ def execute(
         finally:
             kill_marked(owner, session=process.pid, spared=before)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_PATIENCE)
+                process.wait(PATIENCE)
         for descriptor, outputs in sinks.items():
             os.set_blocking(descriptor, False)
             with suppress(BlockingIOError):
                 _pass_on(descriptor, outputs)
     code = process.returncode if in_time else None
     return Ending(code, None if in_time else limit, seconds, clean(stdout.close()), clean(both.close()))
-
-
-def kill_marked(owner: str, *, session: int | None = None, spared: Set[int] = frozenset()) -> None:
-    """Kill the processes whose mark starts with `owner`, those of their sessions, and all their children."""
-    mark, deadline = f"\0{MARK}={owner}".encode(), time.monotonic() + _PATIENCE
-    sessions, doomed = {session}, set()
-    while time.monotonic() < deadline:
-        family = {pid: kin for pid in _pids() - spared - {os.getpid()} if (kin := _parent_and_session(pid))}
-        doomed = {pid for pid in family if pid in doomed or mark in b"\0" + _proc(pid, "environ")}
-        while True:
-            sessions |= {pid for pid in doomed if family[pid][1] == pid}
-            kin_of_doomed = {
-                pid for pid, (parent, led) in family.items() if parent in doomed or led in sessions
-            }
-            if kin_of_doomed <= doomed:
-                break
-            doomed |= kin_of_doomed
-        if not [pid for pid in doomed if _kill(pid)]:
-            return
-        time.sleep(0.002)
 
 
 def _follow(
@@ -128,27 +104,3 @@ def _pass_on(descriptor: int, outputs: tuple[Output, ...]) -> bool:
     for output in outputs:
         output.add(piece)
     return bool(piece)
-
-
-def _kill(pid: int) -> bool:
-    try:
-        os.kill(pid, signal.SIGKILL)
-    except OSError:
-        return False
-    return True
-
-
-def _pids() -> set[int]:
-    return {int(name) for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208 (several times faster)
-
-
-def _parent_and_session(pid: int) -> tuple[int, int] | None:
-    fields = _proc(pid, "stat").rpartition(b")")[2].split()
-    return (int(fields[1]), int(fields[3])) if fields and fields[0] not in b"ZX" else None
-
-
-def _proc(pid: int, name: str) -> bytes:
-    try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
-    except OSError:
-        return b""

@@ -16,12 +16,13 @@ from kernelscope.experiment.history import History, bench_figures
 from kernelscope.experiment.ingredients import MISSING, Ingredients, differences
 from kernelscope.experiment.journal import LOGS, Change, Journal, Machine, Record, Result
 from kernelscope.experiment.judge import judge
+from kernelscope.experiment.killing import kill_marked
 from kernelscope.experiment.machine.environment import Environment, probe
 from kernelscope.experiment.machine.sensors import Conditions, Sensors
 from kernelscope.experiment.matrix import Cell, Experiment, digest, file_word, identical_cells
 from kernelscope.experiment.outcome import Outcome
 from kernelscope.experiment.output import Log
-from kernelscope.experiment.process import Ending, execute, kill_marked
+from kernelscope.experiment.process import Ending, execute
 from kernelscope.experiment.runtimes import launch, runtime_of
 from kernelscope.experiment.schedule import Schedule, Task
 
@@ -57,10 +58,13 @@ class Runner:
 
     def clear(self, cells: Iterable[Cell]) -> None:
         """End whatever a runner of this folder left running."""
+        runtimes = {runtime for _, runtime in images(cells) if find_program(runtime.program)}
+        # First in the runtime's own way, which is cleaner, and then for what a client made in the meantime.
+        for runtime in runtimes:
+            runtime.clear(self._owner)
         kill_marked(self._owner)
-        for runtime in {runtime for _, runtime in images(cells)}:
-            if find_program(runtime.program):
-                runtime.clear(self._owner)
+        for runtime in runtimes:
+            runtime.clear(self._owner)
 
     def build(self, cells: Sequence[Cell], *, retry_failed: bool = False, force: bool = False) -> None:
         """Make the images of `cells`."""

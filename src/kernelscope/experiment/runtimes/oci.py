@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from kernelscope.core.programs import run
+from kernelscope.experiment.killing import kill_monitors
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder, variables
 from kernelscope.experiment.workloads.base import Step
@@ -75,3 +76,8 @@ class Podman(Docker):
     # A client that is killed early leaves a container that only the storage knows.
     listing: ClassVar[list[str]] = ["ps", "--all", "--external"]
     removal: ClassVar[list[str]] = ["rm", "--force", "--time=0"]
+
+    def clear(self, owner: str) -> None:
+        super().clear(owner)
+        # Killed between making a container and noting that, podman never learns of its processes.
+        kill_monitors(owner)
