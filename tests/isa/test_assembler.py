@@ -1,0 +1,152 @@
+"""disassemble and assemble. nvdisasm and cuobjdump judge the cubins here; tests/gpu runs them."""
+
+import re
+import subprocess
+
+import pytest
+from gpu_code import compile_cuda, fatbin
+from hypothesis import given
+from hypothesis import strategies as st
+from isa_edits import BLEND, EDITS
+
+from kernelscope import InputError, assemble, disassemble, list_kernels
+from kernelscope.isa.source import encode_source, read_source
+
+
+@pytest.fixture(scope="module")
+def blend(spec, tmp_path_factory):
+    (cubin := tmp_path_factory.mktemp("blend") / "blend.cubin").write_bytes(
+        compile_cuda("sm_90a", source=BLEND)
+    )
+    return disassemble(cubin, spec=spec)
+
+
+@pytest.fixture
+def build(spec, tmp_path):
+    def run(text):
+        (tmp_path / "new.sass").write_text(text)
+        return assemble(tmp_path / "new.sass", tmp_path / "new.cubin", spec=spec)
+
+    return run
+
+
+@pytest.fixture
+def judge(prober):
+    return lambda tool, *arguments: subprocess.check_output(
+        [prober.program.with_name(tool), *arguments], text=True
+    )
+
+
+def swapped(text, pattern):
+    """Swap the first line that has a pattern with the one before it."""
+    return re.sub(rf"(    /\*.*\n)(    /\*.*{pattern}.*\n)", r"\2\1", text, count=1)
+
+
+def test_every_kernel_comes_back_byte_for_byte(spec, corpus, build):
+    kernels = list_kernels(corpus())
+    assert len(kernels) == 16
+    for kernel in kernels:
+        text = disassemble(corpus(), kernel.name, spec=spec)
+        assert ".bytes" not in text
+        assert build(text).file.read_bytes() == corpus().read_bytes(), kernel.name
+
+
+def test_words_outside_the_spec_stay_bytes(cli, part_of_sm_89, corpus, tmp_path):
+    options = "--spec", part_of_sm_89.spec, "-o"
+    taken = cli("isa", "disassemble", corpus("sm_89"), "-k", "calls", *options, tmp_path / "k.sass")
+    assert "They stand as .bytes" in taken.err
+    assert (
+        cli("isa", "assemble", tmp_path / "k.sass", *options, tmp_path / "k.cubin", "--json").json["changed"]
+        == 0
+    )
+    assert (tmp_path / "k.cubin").read_bytes() == corpus("sm_89").read_bytes()
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_nvdisasm_reads_an_edited_kernel_as_it_was_written(blend, build, judge, name):
+    text = EDITS[name].apply(blend)
+    listing = judge("nvdisasm", build(text).file)
+
+    def outline(text):
+        lines = re.findall(r"^(?:\.L\w+(?=:)|(?:\s*/\*\w+\*/)? *[@A-Z][^;\n]*(?=;))", text, re.MULTILINE)
+        return [" ".join(re.sub(r"/\*\w+\*/|`\(|\)|(?<=\.L)\w+", "", line).split()) for line in lines]
+
+    assert outline(listing)[:-1] == outline(text) != outline(blend)
+
+
+def test_the_cubins_tables_follow_the_edit(spec, corpus, blend, build, judge):
+    def values(file, attribute):
+        return re.findall(rf"EIATTR_{attribute}\n.*\n\s*Value:\s*(.*?) *\n", judge("cuobjdump", "-elf", file))
+
+    assert len(values(build(EDITS["a further exit"].apply(blend)).file, "EXIT_INSTR_OFFSETS")[0].split()) == 2
+    assert values(build(EDITS["a new register"].apply(blend)).file, "REGCOUNT")[0].endswith("count: 103")
+    assert build(blend.replace("LDC.64 R2,", "LDC.64 R20,", 1)).registers == 24
+    text = disassemble(corpus(), "warps", spec=spec)
+    shuffle = int(re.search(r"    /\*.*\n    /\*(\w+)\*/.*SHFL", text)[1], 16)
+    (offsets,) = {*values(build(swapped(text, "SHFL")).file, "COOP_GROUP_INSTR_OFFSETS")} - {
+        *values(corpus(), "COOP_GROUP_INSTR_OFFSETS")
+    }
+    assert hex(shuffle - 16) in offsets.split()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        (r"(.*NOP.*\n)", r"\1\1", "must keep the kernel's length. Remove 1"),
+        (r".*NOP.*\n", "", "Add 1 `NOP"),
+        (r"FADD R", "FADD.X R", r"new.sass:\d+: FADD R,R,F has no .X"),
+        (r"(FADD.*?) *;.*", r"\1", "how long the instruction stalls"),
+        (r"BRA \.L0", "BRA .nowhere", "no label .nowhere"),
+        (r"\.L1:", ".L0:", "defined twice"),
+        (r"FADD R\d+", "FADD R254", "only go up to R252"),
+        (r"NOP.*", "BAR.SYNC.DEFER_BLOCKING 0x1 ; stall=5", "block barriers"),
+        (r"\.digest \"", '.digest "0', "is not the one that"),
+        (r"\.source \"", '.source "gone', "Name that file with --cubin"),
+        (r"sm_90a", "sm_89", "the spec is for sm_90a"),
+        (r"\.format 1", ".format 2", "reads up to 1"),
+        (r"\.kernel.*", "", "no .kernel line"),
+    ],
+)
+def test_an_edit_that_needs_more_is_refused_and_nothing_is_written(blend, build, tmp_path, old, new, why):
+    with pytest.raises(InputError, match=why):
+        build(re.sub(old, new, blend, count=1))
+    assert not (tmp_path / "new.cubin").exists()
+
+
+def test_code_that_is_reached_by_its_address_cannot_move(spec, corpus, build):
+    calls, jumps = (disassemble(corpus(), name, spec=spec) for name in ("calls", "jumps"))
+    with pytest.raises(InputError, match="there was no CALL"):
+        build(swapped(calls, "CALL"))
+    padding = re.findall(r".*NOP.*\n", jumps)[-1]
+    with pytest.raises(InputError, match="must stay at"):
+        build(jumps.replace(padding, "").replace("    /*0010*/", "NOP ; stall=1\n    /*0010*/"))
+
+
+def test_a_kernel_of_a_fatbin_becomes_a_cubin_and_inputs_are_kept(cli, spec, tmp_path):
+    cubin, text = compile_cuda("sm_90a", source=BLEND), tmp_path / "work" / "k.sass"
+    (packed := tmp_path / "k.fatbin").write_bytes(fatbin(cubin, codec="zstd"))
+    assert cli("isa", "disassemble", packed, "--spec", spec, "-o", text).code == 0
+    text.write_bytes(text.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    assert "is an input" in cli("isa", "assemble", text, "--spec", spec, "-o", packed).err
+    moved = packed.rename(tmp_path / "moved")
+    assert (
+        cli("isa", "assemble", text, "--spec", spec, "--cubin", moved, "-o", tmp_path / "k.cubin").code == 0
+    )
+    assert (tmp_path / "k.cubin").read_bytes() == cubin
+
+
+@given(st.data())
+def test_a_damaged_text_is_refused_or_encoded(blend, codec, data):
+    at = data.draw(st.integers(0, len(blend)))
+    text = (
+        blend[:at]
+        + data.draw(st.text('.:"\\/*L0x;\n ', max_size=4))
+        + blend[at + data.draw(st.integers(0, 9)) :]
+    )
+    try:
+        words = encode_source(codec, read_source("k.sass", text.splitlines()))
+    except InputError as error:
+        message = str(error)
+    else:
+        message = "k.sass" if all(map(codec.decode, words)) else ""
+    assert message.startswith("k.sass")
