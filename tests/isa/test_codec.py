@@ -189,7 +189,7 @@ def test_words_are_read_from_every_kind_of_file(cli, spec, corpus, dump, words, 
         (tmp_path / name).write_bytes(content)
         assert [word for some in read_words(tmp_path / name, "sm_90a") for word in some] == words, name
     assert len(cli("isa", "decode", corpus(), "--spec", spec, "--json").json["lines"]) == len(words)
-    with pytest.raises(InputError, match="no code for sm_89. Its targets are sm_90a"):
+    with pytest.raises(InputError, match=r"no code for sm_89\. Its targets are sm_90a"):
         list(read_words(tmp_path / "dump", "sm_89"))
     (tmp_path / "raw").write_bytes(files["raw"][:-1])
     assert "no multiple of 16" in cli("isa", "verify", tmp_path / "raw", "--spec", spec).err
