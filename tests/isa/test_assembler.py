@@ -150,3 +150,17 @@ def test_a_damaged_text_is_refused_or_encoded(blend, codec, data):
     else:
         message = "k.sass" if all(map(codec.decode, words)) else ""
     assert message.startswith("k.sass")
+
+
+def test_asm_shows_the_same_control_fields_without_a_spec(cli, spec, corpus, tmp_path):
+    ours = re.findall(
+        r"/\*.* ; (.*?)(?:  //.*)?$", disassemble(corpus(), "matrices", spec=spec), re.MULTILINE
+    )
+    command = "asm", corpus(), "-k", "matrices", "--control"
+    assert [line["control"] for line in cli(*command, "--json").json["instructions"]] == ours
+    assert re.findall(r" ; (stall.*)", cli(*command).out) == ours
+    cli(*command, "--html", tmp_path / "k.html")
+    assert re.findall(r" ; (stall.*?)<", (tmp_path / "k.html").read_text()) == ours
+    assert "stall" not in cli(*command[:-1]).out
+    (ptx := tmp_path / "k.ptx").write_bytes(compile_cuda("compute_90", source=BLEND))
+    assert "not for compute_90" in cli("asm", ptx, "--control").err

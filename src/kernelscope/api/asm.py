@@ -8,14 +8,18 @@ from pathlib import Path
 from kernelscope.api.kernels import as_paths, looks_like_capture, open_catalog
 from kernelscope.binary.catalog import Catalog, best_matches
 from kernelscope.binary.choice import choose, only_name
+from kernelscope.binary.cubin import kernel_span
 from kernelscope.binary.difference import Difference, compare_listings
 from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.binary.occupancy import Launch
+from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch
+from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, from_bytes
+from kernelscope.isa.control import beside_listing
 
 
 def asm(
@@ -27,12 +31,13 @@ def asm(
     library: StrPath | Sequence[StrPath] = (),
     pick: int | None = None,
     threads: int | None = None,
+    control: bool = False,
     progress: Progress = silent,
 ) -> Listing:
     """Disassemble a Kernel, or the kernel of that name or dispatch id in a file, folder or capture.
 
     `library` is where to look for a profile's kernels by name. `pick` takes one of several matches,
-    counted from 1. `threads` is the block size for the occupancy.
+    counted from 1. `threads` is the block size for the occupancy. `control` adds NVIDIA's scheduling fields.
     """
     if arch:
         parse_arch(arch)
@@ -44,7 +49,17 @@ def asm(
         found, launch = _from_capture(Path(source), kernel, arch, dispatch, libraries, pick, progress)
     else:
         found = choose(open_catalog([Path(source)], progress).named(kernel, arch), arch, pick)
-    return make_listing(found, replace(launch, threads=threads or launch.threads))
+    if control and (found.is_amd or found.is_ptx or int(found.arch[3:].rstrip("af")) < FIRST_TARGET):
+        raise InputError(
+            f"--control is for NVIDIA's machine code from sm_{FIRST_TARGET} on, not for {found.arch}"
+        )
+    listing = make_listing(found, replace(launch, threads=threads or launch.threads))
+    if control:
+        data = read_place(Path(found.file), found.place)
+        words = from_bytes(data[kernel_span(data, found.name)])
+        for instruction in listing.instructions:
+            instruction.control = beside_listing(words[instruction.address // WORD_BYTES], instruction.text)
+    return listing
 
 
 def diff_asm(a: Listing, b: Listing) -> Difference:

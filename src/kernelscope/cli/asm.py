@@ -36,6 +36,9 @@ def register(commands: Subcommands) -> None:
     )
     parser.add_argument("--pick", type=positive_int, metavar="N", help="take the Nth of several matches")
     parser.add_argument("--threads", type=positive_int, metavar="N", help="the block size for the occupancy")
+    parser.add_argument(
+        "--control", action="store_true", help="show NVIDIA's stall, yield and barrier fields"
+    )
     parser.add_argument("--summary", action="store_true", help="leave the instructions out of the terminal")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a linked listing")
     diff = parser.add_argument_group("comparing, with addresses and register numbers set aside")
@@ -62,6 +65,7 @@ def run(args: Namespace) -> None:
             library=args.library,
             pick=args.pick,
             threads=args.threads,
+            control=args.control,
             progress=progress,
         )
         other = _other(args, listing, progress)
@@ -99,5 +103,6 @@ def _other(args: Namespace, first: "Listing", progress: "Progress") -> "Listing 
         dispatch=args.diff_dispatch,
         library=args.library,
         threads=args.threads,
+        control=args.control,
         progress=progress,
     )

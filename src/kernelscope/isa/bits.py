@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 WORD_BYTES = 16
+# Volta brought the 128-bit word.
+FIRST_TARGET = 70
 OPCODE_BITS = (*range(12), 91)
 OPCODE_MASK = 0xFFF | 1 << 91
 GUARD_SHIFT = 12

@@ -2,10 +2,13 @@
 
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from kernelscope.isa.bits import REUSE_MASK, REUSE_SHIFT
 from kernelscope.isa.errors import Refused
-from kernelscope.isa.spec import Schedule
+
+if TYPE_CHECKING:  # `asm` needs this module, and not the time that a spec takes to import.
+    from kernelscope.isa.spec import Schedule
 
 STALL_SHIFT, WRITE_SHIFT, READ_SHIFT, WAIT_SHIFT = 105, 110, 113, 116
 # Clear, it lets the scheduler turn to another warp. Only while it is set do bits 122-125 mean reuse.
@@ -33,9 +36,9 @@ _NUMBERS = {
 }
 
 
-def describe(word: int) -> str:
-    """Write a word's control fields. `flags` are its bits 122-125: clear those that `.reuse` shows."""
-    return _describe(word >> STALL_SHIFT)
+def beside_listing(word: int, text: str) -> str:
+    """Write the control fields that nvdisasm's text for a word leaves out."""
+    return _describe((word & ~REUSE_MASK if ".reuse" in text else word) >> STALL_SHIFT)
 
 
 @lru_cache(1 << 14)
@@ -54,13 +57,13 @@ def _describe(top: int) -> str:
     return " ".join(parts)
 
 
-def checked(word: int, reuse: int, schedule: Schedule) -> str:
-    """Like `describe`, but refuse what nvdisasm would. `reuse` has the bits that the text shows."""
+def checked(word: int, reuse: int, schedule: "Schedule") -> str:
+    """Write the control fields, or refuse them as nvdisasm would. `reuse` has the bits that the text shows."""
     return _checked(word >> STALL_SHIFT, reuse, schedule)
 
 
 @lru_cache(1 << 16)
-def _checked(top: int, reuse: int, schedule: Schedule) -> str:
+def _checked(top: int, reuse: int, schedule: "Schedule") -> str:
     word = top << STALL_SHIFT | reuse
     if not schedule.paces >> pace(word) & 1:
         how = "without" if word & KEEP_WARP else "with"
@@ -78,7 +81,7 @@ def _checked(top: int, reuse: int, schedule: Schedule) -> str:
 
 
 def apply(word: int, item: str) -> int:
-    """Set one field, written as `describe` writes it."""
+    """Set one field, written as `checked` writes it."""
     name, _, value = item.partition("=")
     if item == "yield":
         return word & ~KEEP_WARP

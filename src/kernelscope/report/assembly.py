@@ -15,6 +15,7 @@ from kernelscope.report.lines import Line, columns, print_lines
 from kernelscope.report.units import counted
 
 _CONTEXT = 3
+_CONTROL_COLUMN = 60
 _LOOPS_SHOWN = 12
 
 
@@ -66,6 +67,17 @@ def labelled(instructions: Sequence[Instruction]) -> list[tuple[str, str]]:
         (i.text, "") if i.target is None else (i.text.rpartition(" ")[0] + " ", labels[i.target])
         for i in instructions
     ]
+
+
+def control_after(instruction: Instruction, text: str) -> str:
+    """Give what follows an instruction's text: its control fields in a column, if it has them."""
+    return f"{' ' * (_CONTROL_COLUMN - len(text))} ; {instruction.control}" if instruction.control else ""
+
+
+def whole_lines(instructions: Sequence[Instruction]) -> list[str]:
+    """Write each instruction with its label and control fields."""
+    texts = map("".join, labelled(instructions))
+    return [text + control_after(i, text) for i, text in zip(instructions, texts, strict=True)]
 
 
 def main_loops(loops: Sequence[Loop]) -> list[Loop]:
@@ -138,7 +150,8 @@ def _code(listing: Listing) -> Iterator[Line]:
             source = instruction.source
             yield f"  // {source}  {listing.sources.get(source, '')}".rstrip(), "dim"
         is_matrix = kind_of(instruction.opcode, listing.kernel.is_amd) == MATRIX
-        yield f"  {instruction.address:06x}  {text}{label}", "green" if is_matrix else ""
+        line = f"{text}{label}{control_after(instruction, text + label)}"
+        yield f"  {instruction.address:06x}  {line}", "green" if is_matrix else ""
 
 
 def print_difference(difference: Difference, *, lines: bool = True) -> None:
@@ -152,7 +165,7 @@ def print_difference(difference: Difference, *, lines: bool = True) -> None:
         )
     out += [("", ""), (verdict(difference), "bold")]
     sides = difference.a.instructions, difference.b.instructions
-    texts = [["".join(parts) for parts in labelled(side)] for side in sides]
+    texts = [whole_lines(side) for side in sides]
     for hunk in hunks(difference.steps) if lines else ():
         out.append(("...", "dim"))
         for step in hunk:

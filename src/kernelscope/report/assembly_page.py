@@ -51,13 +51,14 @@ def view_of(listing: Listing) -> dict[str, object]:
         "loop_at": {loop.address: loop for loop in loops},
         "rows": list(zip(instructions, assembly.labelled(instructions), kinds, marks, strict=True)),
         "jumps_to": jumps_to,
+        "control_after": assembly.control_after,
     }
 
 
 def _side_by_side(difference: Difference) -> list[list[tuple[bool, _Cell, _Cell]]]:
     """Give each hunk's rows: whether the row changed, and its two sides."""
     a, b = (
-        [(i.address, "".join(parts)) for i, parts in zip(side, assembly.labelled(side), strict=True)]
+        [(i.address, line) for i, line in zip(side, assembly.whole_lines(side), strict=True)]
         for side in (difference.a.instructions, difference.b.instructions)
     )
     hunks = []

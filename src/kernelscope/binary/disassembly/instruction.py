@@ -19,6 +19,8 @@ class Instruction(msgspec.Struct, omit_defaults=True, gc=False):
     target: int | None = None
     # `file:line`, where the code was built with line information.
     source: str | None = None
+    # NVIDIA's scheduling fields, such as `stall=4 yield wait=0`, where they were asked for.
+    control: str | None = None
 
     @property
     def opcode(self) -> str:

@@ -11,13 +11,11 @@ from kernelscope.core import programs
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath
 from kernelscope.core.targets import parse_arch
-from kernelscope.isa.bits import WORD_BYTES, to_bytes
+from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, to_bytes
 from kernelscope.isa.syntax import tidy
 
 # The answers for a word that nvdisasm calls an error, and for one that it passes over in silence.
 REJECTED, DROPPED = "!", ""
-# Volta brought the 128-bit word.
-_FIRST_TARGET = 70
 _TIMEOUT = 600
 _MOST_RUNS = 64
 # With fewer sure words than this, a first run for the doubtful ones alone costs more than it may save.
@@ -140,7 +138,7 @@ def open_prober(arch: str, nvdisasm: StrPath | None = None) -> Prober:
     known = {(int(number), letter) for number, letter in re.findall(r"'SM(\d+)([a-z]?)'", usage)}
     if not version or not known:
         raise InputError(f"{program} does not answer --version and --help as nvdisasm does")
-    targets = [f"sm_{number}{letter}" for number, letter in sorted(known) if number >= _FIRST_TARGET]
+    targets = [f"sm_{number}{letter}" for number, letter in sorted(known) if number >= FIRST_TARGET]
     if target not in targets:
         raise InputError(
             f"{target} is not among the 128-bit targets of nvdisasm {version[1]}: {', '.join(targets)}"
