@@ -82,7 +82,7 @@ def seed_isa(
         before, target = len(session.cache.seeds()), session.prober.arch
         words = seeds.add_compiled(session, _words(code_files, target, progress))
         words += seeds.add_crosses(session) if mutate else 0
-        forms = [len(task.find.examples) for task in session.discover() if task.find.mnemonics]
+        forms = [len(task.find.examples) for task in session.discover()]
         new = len(session.cache.seeds()) - before
         return Stocked(target, session.cache.path, words, new, len(forms), sum(forms))
 

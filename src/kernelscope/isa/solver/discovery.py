@@ -1,6 +1,7 @@
 """Finds the opcodes that nvdisasm knows, with no code to learn from."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
 
@@ -29,6 +30,8 @@ class Find(msgspec.Struct, array_like=True):
     # Whether its text can hold a code address, and whether nvdisasm calls some of its words errors.
     moving: bool = False
     doubtful: bool = False
+    # How many random words it did not accept. With many, it takes more rounds to solve.
+    misses: int = 0
     # A valid word for each shape that was seen, and the mnemonics, even of flawed texts.
     examples: dict[str, str] = {}
     mnemonics: list[str] = []
@@ -44,12 +47,13 @@ def fills(opcode: int, count: int, salt: int = 0) -> list[int]:
 
 
 def discover(ask: Ask, seeds: Sequence[int]) -> list[Find]:
-    """Try every opcode with random words, and then the silent kin of those that answer with more."""
+    """Try every opcode with random words, and then the silent kin of the picky ones with more."""
     opcodes = [opcode for opcode in range(1 << 13) if opcode & 0xFFF]
     words = [word for opcode in opcodes for word in fills(opcode, _FIRST_FILLS, 1)]
     answers = dict(zip(words, ask(words, False), strict=True))
     live = {opcode_of(word) for word, text in answers.items() if text != REJECTED}
-    families = {opcode & _FAMILY for opcode in live}
+    picky = live & {opcode_of(word) for word, text in answers.items() if text == REJECTED}
+    families = {opcode & _FAMILY for opcode in picky}
     kin = [opcode for opcode in opcodes if opcode & _FAMILY in families and opcode not in live]
     words = [word for opcode in kin for word in fills(opcode, _KIN_FILLS, 2)]
     for batch in (words, seeds):
@@ -61,9 +65,11 @@ def _sum_up(answers: Iterable[tuple[int, str]], ask: Ask) -> list[Find]:
     """Group answers by opcode. Words that end in a number are asked again, to see if it follows their place."""
     finds: dict[int, Find] = {}
     rejected: set[int] = set()
+    misses: Counter[int] = Counter()
     numbered: dict[tuple[int, str], int] = {}
     for word, text in answers:
         opcode = opcode_of(word)
+        misses[opcode] += not is_valid(text)
         if text == REJECTED:
             rejected.add(opcode)
         elif text:
@@ -77,6 +83,6 @@ def _sum_up(answers: Iterable[tuple[int, str]], ask: Ask) -> list[Find]:
                 numbered[opcode, head] = word
     for (opcode, _), text in zip(numbered, ask(list(numbered.values()), True), strict=True):
         finds[opcode].moving |= ".+0x" in text or ".-0x" in text
-    for opcode in rejected & finds.keys():
-        finds[opcode].doubtful = True
+    for opcode, find in finds.items():
+        find.doubtful, find.misses = opcode in rejected, misses[opcode]
     return [finds[opcode] for opcode in sorted(finds)]

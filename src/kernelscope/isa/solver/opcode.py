@@ -9,14 +9,19 @@ from kernelscope.isa.solver import mutations, samples
 from kernelscope.isa.solver.discovery import fills
 from kernelscope.isa.solver.encoding import solve_encoding
 from kernelscope.isa.solver.fields import is_special
-from kernelscope.isa.solver.oracle import Oracle, Probing, flaws, is_valid
+from kernelscope.isa.solver.oracle import Oracle, Probing, flaws, is_valid, together
 from kernelscope.isa.solver.prober import REJECTED
 from kernelscope.isa.syntax import Line, kinds_of
 
 _FILLS = 32
-_MOST_TRIES_OF_A_SHAPE = 12
+# How many leads of a shape are solved at once. Some will prove to be one encoding, but words are cheap, and
+# each further round starts nvdisasm twice.
+_WAVES = (1, 3, 5, 6, 6)
 _MOST_HINTS, _MOST_CLIMBS, _CLIMBING_BITS = 3, 3, 9
-_MOST_MUTATIONS = 3
+_MOST_MUTATIONS, _MUTATION_GAP = 4, 5
+_EXPLORING = ""
+
+Step = Probing[list[Layout | None]]
 
 
 class Search:
@@ -26,21 +31,50 @@ class Search:
         self.oracle = oracle
         self.random = Random(oracle.opcode)
         self.solved: dict[str, list[Layout]] = {}
-        self._tries: dict[str, int] = {}
+        self._waves: dict[str, int] = {}
+        self._round = 0
+        # When each mutation began, and how many encodings there were.
+        self._mutations: list[tuple[int, int]] = []
         self._names: set[str] = set()
 
     def run(self, seeds: Sequence[int]) -> Probing[list[Layout]]:
-        """Solve what random fills and the `seeds` lead to."""
-        words = [*fills(self.oracle.opcode, _FILLS), *seeds]
-        for number in range(1 + _MOST_MUTATIONS):
-            before = len(self._layouts())
-            yield from self.oracle.ask(words)
-            yield from self._follow_leads(*map(self._climb, self._hints(words)))
-            if number and len(self._layouts()) == before:
-                break
-            # Where mutation has paid once, the valid words lie far apart.
-            words = mutations.mutants(self.oracle, self._layouts(), self.random, thorough=bool(number))
-        return self._without_repeats()
+        """Solve what random fills and the `seeds` lead to. Each step starts as soon as it has its input."""
+        running = {_EXPLORING: self._explore([*fills(self.oracle.opcode, _FILLS), *seeds])}
+        while True:
+            wanted: list[int] = []
+            waiting = list(running)
+            while waiting or (waiting := self._start(running) or self._mutate(running)):
+                shape = waiting.pop()
+                try:
+                    wanted += next(running[shape])
+                except StopIteration as stop:
+                    del running[shape]
+                    for layout in filter(None, stop.value):
+                        self.solved.setdefault(shape, []).append(layout)
+            if not wanted:
+                return self._without_repeats()
+            self._round += 1
+            yield wanted
+
+    def _explore(self, words: list[int]) -> Step:
+        yield from self.oracle.ask(words)
+        return (yield from together([self._climb(word) for word in self._hints(words)]))
+
+    def _mutate(self, running: dict[str, Step]) -> list[str]:
+        """Mutate again whenever there are new encodings, though not at every round while more are coming."""
+        layouts = self._layouts()
+        last_round, last_count = self._mutations[-1] if self._mutations else (0, 0)
+        is_due = not running or (_EXPLORING not in running and self._round >= last_round + _MUTATION_GAP)
+        if not is_due or len(self._mutations) == _MOST_MUTATIONS:
+            return []
+        thorough = mutations.is_sparse(self.oracle, layouts)
+        if len(layouts) == last_count and not thorough:
+            return []
+        self._mutations.append((self._round, len(layouts)))
+        running[_EXPLORING] = self._explore(
+            mutations.mutants(self.oracle, layouts, self.random, thorough=thorough)
+        )
+        return [_EXPLORING]
 
     def _layouts(self) -> list[Layout]:
         return [layout for shape in sorted(self.solved) for layout in self.solved[shape]]
@@ -74,40 +108,39 @@ class Search:
             word = min((w for w in words if flaws(texts[w])), key=lambda w: len(flaws(texts[w])))
         return None
 
-    def _follow_leads(self, *others: Probing[Layout | None]) -> Probing[None]:
-        """Solve a lead of each shape at a time, starting on each new shape as soon as it is seen."""
-        running = {f"#{at}": step for at, step in enumerate(others)}
-        while True:
-            wanted: list[int] = []
-            waiting = list(running)
-            while waiting or (waiting := self._start(running)):
-                shape = waiting.pop()
-                try:
-                    wanted += next(running[shape])
-                except StopIteration as stop:
-                    del running[shape]
-                    if stop.value:
-                        self.solved.setdefault(shape, []).append(stop.value)
-            if not wanted:
-                return
-            yield wanted
-
-    def _start(self, running: dict[str, Probing[Layout | None]]) -> list[str]:
+    def _start(self, running: dict[str, Step]) -> list[str]:
         started = []
         for shape, leads in self.oracle.leads.items():
-            if shape in running or not leads:
+            waves = self._waves.get(shape, 0)
+            if shape in running or waves == len(_WAVES):
                 continue
-            tries = self._tries.get(shape, 0)
-            for word in sorted(leads, key=lambda word: _oddness(leads[word])):
-                line = leads.pop(word)
-                if tries < _MOST_TRIES_OF_A_SHAPE and not self._explains(word, line):
-                    running[shape] = solve_encoding(self.oracle, word, line, is_first=not tries)
-                    self._tries[shape] = tries + 1
-                    started.append(shape)
-                    if not tries:
-                        leads[word] = line
-                    break
+            for word in [word for word, line in leads.items() if self._explains(word, line)]:
+                del leads[word]
+            if chosen := self._choose(leads, _WAVES[waves]):
+                # The first may move away from its lead, which then has to be looked at again.
+                lines = {word: leads.pop(word) if waves else leads[word] for word in chosen}
+                running[shape] = together(
+                    [solve_encoding(self.oracle, *lead, not waves) for lead in lines.items()]
+                )
+                self._waves[shape] = waves + 1
+                started.append(shape)
         return started
+
+    @staticmethod
+    def _choose(leads: dict[int, Line], count: int) -> list[int]:
+        """Take the most ordinary lead, then those least like the ones taken: they may be other encodings."""
+        traits = {
+            word: _traits(leads[word]) for word in sorted(leads, key=lambda word: _oddness(leads[word]))
+        }
+        chosen = list(traits)[:1]
+        while len(chosen) < min(count, len(traits)):
+            distances = {
+                word: min(len(its ^ traits[other]) for other in chosen) for word, its in traits.items()
+            }
+            if not distances[farthest := max(distances, key=distances.__getitem__)]:
+                break
+            chosen.append(farthest)
+        return chosen
 
     def _explains(self, word: int, line: Line) -> bool:
         return any(
@@ -139,3 +172,8 @@ def _oddness(line: Line) -> tuple[int, int]:
     """Rank leads. An ordinary one shows the most of its encoding."""
     kinds = kinds_of(line.shape)
     return sum(map(is_special, kinds, line.numbers)), len(line.marks[0])
+
+
+def _traits(line: Line) -> set[object]:
+    special = map(is_special, kinds_of(line.shape), line.numbers)
+    return {*line.marks[0].split("."), *(at for at, is_so in enumerate(special) if is_so)}

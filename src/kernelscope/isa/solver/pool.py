@@ -1,5 +1,6 @@
 """Shares opcodes out among worker processes."""
 
+import math
 import os
 import selectors
 import subprocess
@@ -16,23 +17,31 @@ from kernelscope.core.errors import KernelscopeError
 from kernelscope.isa.solver import worker
 from kernelscope.isa.solver.prober import Prober
 
-# Each worker starts nvdisasm about a hundred times, however little it has to do.
+# Each worker starts nvdisasm dozens of times, however little it has to do.
 _FEWEST_TASKS = 8
+# The hardest quarter of the opcodes is about half of the work.
+_HARD_SHARE = 0.25
+
+
+def _share_out(tasks: Sequence[worker.Task], cores: int) -> list[Sequence[worker.Task]]:
+    """Keep the opcodes that take many rounds together, so that only half of the workers run that many."""
+    count = min(cores, -(-len(tasks) // _FEWEST_TASKS))
+    if count < 2:
+        return [tasks] * count
+    ranked = sorted(tasks, key=lambda task: -task.find.misses)
+    cut = math.ceil(len(tasks) * _HARD_SHARE * (count // 2) * 2 / count)
+    halves = (ranked[:cut], count // 2), (ranked[cut:], count - count // 2)
+    return [some[at::workers] for some, workers in halves for at in range(workers)]
 
 
 def run_workers(prober: Prober, cache: Path, tasks: Sequence[worker.Task], cores: int) -> Iterator[int]:
     """Solve tasks into the cache. Yields how many more are done, whenever a worker ends a round."""
-    count = min(cores, -(-len(tasks) // _FEWEST_TASKS))
-    # Opcodes of one family cost about the same, so dealing them in turn evens out the work.
-    tasks = sorted(tasks, key=lambda task: (task.find.mnemonics, task.find.opcode))
     home = str(Path(__file__).parents[3])
     start = f"import sys; sys.path[0] = {home!r}; from {worker.__name__} import main; main()"
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
-        for number in range(count):
+        for share in _share_out(tasks, cores):
             given, complaints = stack.enter_context(TemporaryFile()), stack.enter_context(TemporaryFile())
-            job = worker.Job(
-                str(prober.program), prober.version, prober.arch, str(cache), tasks[number::count]
-            )
+            job = worker.Job(str(prober.program), prober.version, prober.arch, str(cache), share)
             given.write(msgspec.json.encode(job))
             given.seek(0)
             command = [sys.executable, "-c", start]

@@ -18,6 +18,8 @@ from kernelscope.isa.syntax import tidy
 REJECTED, DROPPED = "!", ""
 _TIMEOUT = 600
 _MOST_RUNS = 64
+# Spares nvdisasm most of its page faults, which are a tenth of its time.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 # With fewer sure words than this, a first run for the doubtful ones alone costs more than it may save.
 _WORTH_A_RUN = 4000
 _PRINTED = re.compile(r"/\*([0-9a-f]+)\*/ +([^;\n]*[^;\s])")
@@ -90,7 +92,9 @@ class Prober:
             given.write_bytes(content)
             # nvdisasm writes a few bytes at a time, which a pipe makes slow.
             with out.open("wb") as printed, err.open("wb") as complaints:
-                process = programs.start([self.program, *options, given], stdout=printed, stderr=complaints)
+                process = programs.start(
+                    [self.program, *options, given], env=_HUGE_PAGES, stdout=printed, stderr=complaints
+                )
             with process:
                 try:
                     code = process.wait()

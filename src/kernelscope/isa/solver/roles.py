@@ -20,7 +20,7 @@ from kernelscope.isa.spec import Encoding, Role
 _NUMBERS = {"R": (8, 32, 56, 80, 104, 112), "UR": (4, 16, 28, 40, 52, 60), "P": range(7), "UP": range(7)}
 _LAST_REGISTER = 120
 # nvdisasm follows these, so they get a guard, which lets it reach what stands after them.
-_LEAVING = {"BRA", "BRX", "BRXU", "CALL", "EXIT", "JMP", "JMX", "JMXU", "KILL", "RET", "RTT", "BPT", "BSYNC"}
+_LEAVING = {"BRA", "BRX", "BRXU", "CALL", "EXIT", "JMX", "JMXU", "KILL", "RET", "RTT", "BPT", "BSYNC"}
 _PT = 7 << 87
 _BATCH = 1500
 _MOST_SPLITS = 4
@@ -74,8 +74,9 @@ def _registers(layout: Layout) -> dict[int, Slot]:
 def _probes(owner: int, layout: Layout) -> Iterator[_Probe]:
     slots = _registers(layout)
     leaves = layout.encoding.mnemonic in _LEAVING
-    # It will not analyse a kernel that takes a target from constant memory without a relocation.
-    if not slots or layout.encoding.unproven or (leaves and "[" in layout.encoding.shape):
+    # It will not analyse a kernel that jumps to an absolute address, or to one in constant memory.
+    is_opaque = layout.encoding.mnemonic == "JMP" or (leaves and "[" in layout.encoding.shape)
+    if not slots or layout.encoding.unproven or is_opaque:
         return
     spare = {kind: iter(numbers) for kind, numbers in _NUMBERS.items()}
     general = [at for at, slot in slots.items() if slot.field.kind == "R"]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
+from kernelscope.isa import control
 from kernelscope.isa.solver.cache import Cache
 from kernelscope.isa.solver.oracle import Oracle, Probing
 from kernelscope.isa.solver.prober import REJECTED, Prober
@@ -44,11 +45,16 @@ def _answer(prober: Prober, wanted: Mapping[Oracle, list[int]]) -> Iterator[tupl
         prober.read(
             [word for words in wanted.values() for word in words],
             moving={word for oracle, words in wanted.items() if oracle.moving for word in words},
-            doubtful={word for oracle, words in wanted.items() if oracle.doubtful for word in words},
+            doubtful={w for o, words in wanted.items() for w in words if o.doubtful or not _is_plain(w)},
         )
     )
     for oracle, words in wanted.items():
         new = dict(zip(words, texts, strict=False))
         oracle.texts.update(new)
-        oracle.doubtful = oracle.doubtful or REJECTED in new.values()
+        oracle.doubtful = oracle.doubtful or any(t == REJECTED and _is_plain(w) for w, t in new.items())
         yield oracle.opcode, oracle.moving, new
+
+
+def _is_plain(word: int) -> bool:
+    """Tell whether a word has the control fields that every instruction accepts."""
+    return word >> control.STALL_SHIFT == control.PLAIN >> control.STALL_SHIFT

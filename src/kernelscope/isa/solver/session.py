@@ -56,7 +56,7 @@ class Session:
         if finds is None:
             finds = discovery.discover(self.ask, list(seeds))
             self.cache.add_results({key: finds})
-        tasks = {find.opcode: Task(find, {}) for find in finds}
+        tasks = {find.opcode: Task(find, {}) for find in finds if find.mnemonics}
         for word, count in seeds.items():
             if task := tasks.get(opcode_of(word)):
                 task.seeds[to_hex(word)] = count
