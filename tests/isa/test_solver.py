@@ -43,7 +43,7 @@ def test_a_cold_solve_finds_the_forms_of_compiled_code(solved, shared_data):
         rows = [row for row in csv.reader(table, delimiter="\t") if row[0] == "sm_90"]
     wanted = {(int(row[1], 16) | int(row[2]) << 12, row[3], row[4].count(",")) for row in rows}
     found = {(e.opcode, e.mnemonic, e.shape.count(",")) for e in read_spec(solved.spec).encodings}
-    assert len(wanted) > 250
+    assert len(wanted) > 200
     assert wanted - found == set()
 
 

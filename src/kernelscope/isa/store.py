@@ -3,10 +3,12 @@
 Programs written for that schema take every key at the top for a form, so the version stands in each entry.
 """
 
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 
+from kernelscope.binary.cache import stamp_of
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_text, write_atomic
 from kernelscope.isa.codec import preference
@@ -16,6 +18,7 @@ from kernelscope.isa.spec import Encoding, Spec, flaw_in
 
 FILE_NAME = "isa.json"
 _VERSION = 1
+_ADVICE = "Make one with: kernelscope isa solve --arch ARCH -o SPEC"
 _MOST_CHARACTERS = 1 << 28
 
 
@@ -46,9 +49,14 @@ def write_spec(path: Path, spec: Spec) -> None:
 def read_spec(path: Path) -> Spec:
     """Load isa.json, or the one in a folder."""
     path = path / FILE_NAME if path.is_dir() else path
-    advice = "Make one with: kernelscope isa solve --arch ARCH -o SPEC"
     if not path.exists():
-        raise InputError(f"there is no spec at {path}. {advice}")
+        raise InputError(f"there is no spec at {path}. {_ADVICE}")
+    return _read(path, stamp_of(path))
+
+
+@lru_cache(2)
+def _read(path: Path, stamp: bytes) -> Spec:
+    """The `stamp` changes with the file, so a program that edits many kernels reads its spec once."""
     with open_text(path) as stream:
         text = stream.read(_MOST_CHARACTERS + 1)
     if len(text) > _MOST_CHARACTERS:
@@ -58,7 +66,7 @@ def read_spec(path: Path) -> Spec:
         ours = [entry.kernelscope for entry in entries if entry.kernelscope]
         if not ours:
             raise InputError(
-                f"{path} was not written by kernelscope, and lacks what encoding needs. {advice}"
+                f"{path} was not written by kernelscope, and lacks what encoding needs. {_ADVICE}"
             )
         if (version := max(entry.version for entry in ours)) > _VERSION:
             raise InputError(
@@ -70,7 +78,7 @@ def read_spec(path: Path) -> Spec:
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is a damaged spec, or none: {error}") from None
     if len({(entry.arch, entry.nvdisasm) for entry in ours}) > 1:
-        raise InputError(f"{path} mixes the forms of several targets or versions of nvdisasm. {advice}")
+        raise InputError(f"{path} mixes the forms of several targets or versions of nvdisasm. {_ADVICE}")
     for encoding in encodings:
         if flaw := flaw_in(encoding):
             raise InputError(f"{path} is a damaged spec: in {encoding.shape[:80]}, {flaw}")

@@ -32,6 +32,8 @@ _CLOSING_BAR = re.compile(r"(?<=[\w\]])\|")
 _TOKEN = re.compile(r"[-~!|]|\.[^.]*|.+")
 _KIND = re.compile(r"[A-Z]+")
 _GUARD = re.compile(r"@(!?)(U?P)([0-6T]) ")
+# These write `|R1.H1|`, and the others `|R1|.H1`. Either is read.
+_BAR_LAST = ("F2F", "F2I", "FRND", "MUFU")
 
 
 class Line(NamedTuple):
@@ -182,11 +184,15 @@ def template(shape: str, marks: tuple[str, ...]) -> str:
     """Write a line with `%s` for each number."""
     parts = [mnemonic_of(shape), marks[0]]
     for operand in operands_of(shape):
-        parts += operand.separator, operand_template(operand.shape, [marks[at] for at in operand.marks])
+        bar_first = operand.shape == "R" and parts[0] not in _BAR_LAST
+        parts += (
+            operand.separator,
+            _operand_template(operand.shape, [marks[at] for at in operand.marks], bar_first),
+        )
     return "".join(parts)
 
 
-def operand_template(shape: str, marks: list[str]) -> str:
+def _operand_template(shape: str, marks: list[str], bar_first: bool) -> str:
     """Write an operand with `%s` for each number."""
     if shape == "N":
         return marks[0].replace("%", "%%")
@@ -194,7 +200,7 @@ def operand_template(shape: str, marks: list[str]) -> str:
     suffixes = iter(inner)
     body = re.sub(r"\+I|[A-Z]+", lambda kind: "%s" + ("" if "I" in kind[0] else next(suffixes, "")), shape)
     bar = "|" * ("|" in prefix)
-    return prefix + body + (bar + suffix if shape == "R" else suffix + bar)
+    return prefix + body + (bar + suffix if bar_first else suffix + bar)
 
 
 def number_text(kind: str, number: Number) -> str:

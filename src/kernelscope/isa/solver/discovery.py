@@ -14,7 +14,7 @@ from kernelscope.isa.syntax import parse, split_guard
 
 FILLED = mask_of(BODY_BITS)
 # A conversion such as FRND accepts only 3% of random words.
-_FIRST_FILLS, _KIN_FILLS = 40, 48
+_FIRST_FILLS, _KIN_FILLS = 40, 32
 # Opcodes that agree in these bits are one operation with other kinds of operands.
 _FAMILY = 0x1FF
 _ENDS_IN_NUMBER = re.compile(r" -?0x\w+$")
@@ -47,18 +47,32 @@ def fills(opcode: int, count: int, salt: int = 0) -> list[int]:
 
 
 def discover(ask: Ask, seeds: Sequence[int]) -> list[Find]:
-    """Try every opcode with random words, and then the silent kin of the picky ones with more."""
+    """Try every opcode with random words, and some again. The `seeds` may add more."""
     opcodes = [opcode for opcode in range(1 << 13) if opcode & 0xFFF]
     words = [word for opcode in opcodes for word in fills(opcode, _FIRST_FILLS, 1)]
     answers = dict(zip(words, ask(words, False), strict=True))
-    live = {opcode_of(word) for word, text in answers.items() if text != REJECTED}
-    picky = live & {opcode_of(word) for word, text in answers.items() if text == REJECTED}
-    families = {opcode & _FAMILY for opcode in picky}
-    kin = [opcode for opcode in opcodes if opcode & _FAMILY in families and opcode not in live]
-    words = [word for opcode in kin for word in fills(opcode, _KIN_FILLS, 2)]
+    words = _for_kin(opcodes, answers)
     for batch in (words, seeds):
         answers.update(zip(batch, ask(batch, False), strict=True))
     return _sum_up(answers.items(), ask)
+
+
+def _for_kin(opcodes: list[int], answers: dict[int, str]) -> list[int]:
+    """Try the silent kin of each picky opcode with more fills, and with the words that their family accepts."""
+    accepted = [word for word, text in answers.items() if text != REJECTED]
+    counts = Counter(map(opcode_of, accepted))
+    bodies: dict[int, list[int]] = {}
+    for word in accepted:
+        if counts[opcode_of(word)] < _FIRST_FILLS:
+            bodies.setdefault(word & _FAMILY, []).append(word & FILLED)
+    words = []
+    for opcode in opcodes:
+        if opcode not in counts and (some := bodies.get(opcode & _FAMILY)):
+            words += fills(opcode, _KIN_FILLS, 2)
+            words += [
+                blank(opcode) | body for body in Random(opcode).sample(some, min(len(some), _KIN_FILLS))
+            ]
+    return words
 
 
 def _sum_up(answers: Iterable[tuple[int, str]], ask: Ask) -> list[Find]:

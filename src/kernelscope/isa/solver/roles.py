@@ -55,7 +55,15 @@ def add_roles(prober: Prober, encodings: Sequence[Encoding], exit_opcode: int, r
         logging.getLogger(__name__).warning(
             "this nvdisasm gave no life ranges, so the operands' roles are unknown"
         )
-    return [replace(e, roles=tuple(found[at])) if at in found else e for at, e in enumerate(encodings)]
+    return [_with_roles(e, found[at]) if at in found else e for at, e in enumerate(encodings)]
+
+
+def _with_roles(encoding: Encoding, roles: list[Role]) -> Encoding:
+    """A hidden descriptor that is never read was only an optional operand, as UTMALDG has."""
+    if encoding.descriptor and all(role.field >= 0 for role in roles):
+        ignored = tuple(sorted((*encoding.ignored, *encoding.descriptor.bits)))
+        encoding = replace(encoding, descriptor=None, ignored=ignored)
+    return replace(encoding, roles=tuple(roles))
 
 
 def _ask(prober: Prober, words: list[int], end: int, splits: int) -> list[Use | None]:

@@ -1,5 +1,6 @@
 """A solve from start to end: opcodes, their encodings, then the registers' roles."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -56,11 +57,12 @@ class Session:
         if finds is None:
             finds = discovery.discover(self.ask, list(seeds))
             self.cache.add_results({key: finds})
-        tasks = {find.opcode: Task(find, {}) for find in finds if find.mnemonics}
+        own: dict[int, dict[str, int]] = defaultdict(dict)
         for word, count in seeds.items():
-            if task := tasks.get(opcode_of(word)):
-                task.seeds[to_hex(word)] = count
-        return list(tasks.values())
+            own[opcode_of(word)][to_hex(word)] = count
+        return [
+            Task(find, own[find.opcode], key_of(find, own[find.opcode])) for find in finds if find.mnemonics
+        ]
 
     def solve(self, wanted: Callable[[str], bool]) -> Spec:
         """Solve the opcodes that are `wanted`, which is asked with names such as `1057.FADD`."""

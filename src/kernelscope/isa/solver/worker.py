@@ -10,7 +10,7 @@ import msgspec
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.isa.bits import from_hex
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.solver.cache import key_of, open_cache
+from kernelscope.isa.solver.cache import open_cache
 from kernelscope.isa.solver.discovery import Find
 from kernelscope.isa.solver.idle import add_idle_bits
 from kernelscope.isa.solver.opcode import Search
@@ -28,11 +28,8 @@ class Task(msgspec.Struct):
 
     find: Find
     seeds: dict[str, int]
-
-    @property
-    def key(self) -> str:
-        """Where the cache keeps its encodings."""
-        return key_of(self)
+    # Where the cache keeps its encodings.
+    key: str
 
 
 class Job(msgspec.Struct):
