@@ -72,7 +72,8 @@ def signature_of(layout):
 def coverage(arch, layouts):
     found = [layout.encoding for layout in layouts]
     unproven = {encoding.form for encoding in found if encoding.unproven}
-    yield f"{len({e.mnemonic for e in found})} mnemonics, {len({e.form for e in found}):,} forms, {len(unproven)} unproven"
+    mnemonics, forms = {encoding.mnemonic for encoding in found}, {encoding.form for encoding in found}
+    yield f"{len(mnemonics)} mnemonics, {len(forms):,} forms, {len(unproven)} unproven"
     if FORMS.exists():
         ours = set(map(signature_of, layouts))
         with FORMS.open() as table:
@@ -103,7 +104,7 @@ def random_lines(codec, layouts, prober):
 
 def round_trip(arch, work):
     result = verify_isa(work / arch, *libraries(arch))
-    yield f"round trip of {result.instructions:,}: {result.exact:,} exact, {result.refused:,} refused, {result.wrong:,} wrong"
+    yield f"round trip: {result.exact:,} exact, {result.refused:,} refused, {result.wrong:,} wrong"
 
 
 def against_nvdisasm(arch, work, codec, prober):
@@ -128,7 +129,8 @@ def against_nvdisasm(arch, work, codec, prober):
             wrong += bool((codec.encode(line) ^ word) & SHOWN)
         except InputError:
             refused += 1
-    yield f"nvdisasm's {len(lines):,} distinct lines: {1 - (refused + wrong) / len(lines):.3%} encode to their bits, {refused:,} refused, {wrong:,} wrong"
+    share = 1 - (refused + wrong) / len(lines)
+    yield f"encode of nvdisasm's {len(lines):,} lines: {share:.3%} exact, {refused:,} refused, {wrong:,} wrong"
 
 
 def measure(arch, work, runs):

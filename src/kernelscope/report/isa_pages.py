@@ -1,6 +1,7 @@
 """The reference of a spec: an index to search, and a page for each mnemonic."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -9,8 +10,9 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import atomic_path, check_replaceable
 from kernelscope.isa import control, syntax
 from kernelscope.isa.bitmap import Span, spans
-from kernelscope.isa.bits import REUSE_SHIFT, bits_of, describe, from_hex, gather
+from kernelscope.isa.bits import REUSE_SHIFT, bits_of, describe, from_hex, gather, to_hex
 from kernelscope.isa.codec import preference
+from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.spec import Case, Role, Spec
 from kernelscope.report.page import write_page
@@ -76,7 +78,8 @@ class Form:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.encoding = layout, layout.encoding
         self.opcode = f"{self.encoding.opcode:#06x}"
-        self.example = layout.text(layout.word)
+        word = _readable(layout)
+        self.example, self.example_hex = layout.text(word), to_hex(word)
         self._operand_of = {
             at: number
             for number, o in enumerate(syntax.operands_of(self.encoding.shape), 1)
@@ -190,6 +193,24 @@ class Form:
             if its_mask & mask:
                 parts.append(f"bits {describe(bits_of(its_mask))} = {gather(value, bits_of(its_mask))}")
         return " and ".join(parts)
+
+
+def _readable(layout: Layout) -> int:
+    """Give the example distinct registers and small numbers. The solver's own are made to show signs."""
+    word = layout.word
+    for at, slot in enumerate(layout.slots):
+        usual: dict[str, int | str] = {
+            "R": 4 * at + 4,
+            "UR": 4 * at + 4,
+            "I": 4,
+            "+I": 16,
+            "L": 64,
+            "F": "0.5",
+        }
+        with suppress(Refused):
+            other = word & ~slot.mask | slot.write(usual.get(slot.field.kind, at))
+            word = other if layout.holds(other) and layout.aliases.find(other) is None else word
+    return word
 
 
 def _values(slot: Slot) -> str:

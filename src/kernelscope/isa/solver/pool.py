@@ -23,11 +23,11 @@ _FEWEST_TASKS = 8
 _HARD_SHARE = 0.25
 
 
-def _share_out(tasks: Sequence[worker.Task], cores: int) -> list[Sequence[worker.Task]]:
+def _share_out(tasks: Sequence[worker.Task], cores: int) -> list[list[worker.Task]]:
     """Keep the opcodes that take many rounds together, so that only half of the workers run that many."""
     count = min(cores, -(-len(tasks) // _FEWEST_TASKS))
     if count < 2:
-        return [tasks] * count
+        return [list(tasks)] * count
     ranked = sorted(tasks, key=lambda task: -task.find.misses)
     cut = math.ceil(len(tasks) * _HARD_SHARE * (count // 2) * 2 / count)
     halves = (ranked[:cut], count // 2), (ranked[cut:], count - count // 2)
