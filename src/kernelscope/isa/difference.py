@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from kernelscope.isa import syntax
-from kernelscope.isa.bits import REUSE_SHIFT, describe
+from kernelscope.isa.bits import REUSE_MASK, bits_of, describe
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.spec import Spec
 
@@ -82,7 +82,8 @@ def _differences(old: list[Layout], new: list[Layout]) -> list[str]:
     for what, tokens in (("gains", after - before), ("loses", before - after)):
         if tokens:
             found.append(f"{what} {' '.join(sorted(tokens))}")
-    compare("modifier bits", lambda layout: [_modifier_bits(layout)])
+    if _modifier_bits(old) != _modifier_bits(new):
+        found.append(f"modifier bits: {_modifier_bits(old)} -> {_modifier_bits(new)}")
     return found
 
 
@@ -90,6 +91,6 @@ def _places(numbers: range, layout: Layout) -> list[str]:
     return [" + ".join(describe(layout.slots[at].field.bits) or "fixed" for at in numbers)]
 
 
-def _modifier_bits(layout: Layout) -> str:
-    bits = (bit for table in layout.encoding.tables for bit in table.bits if bit < REUSE_SHIFT)
+def _modifier_bits(layouts: list[Layout]) -> str:
+    bits = {bit for layout in layouts for bit in bits_of(layout.table_mask & ~REUSE_MASK)}
     return describe(sorted(bits)) or "none"

@@ -12,10 +12,9 @@ from kernelscope.isa.bits import WORD_BYTES, from_bytes, to_bytes
 
 _INFO = 0x70000000
 _EXITS, _REGISTERS, _JUMP_TARGETS = 0x1C, 0x2F, 0x34
-# The attributes whose records start with an instruction's offset, and the 32-bit numbers in a record:
-# S2R of a block index, cached loads, system atomics, warp collectives, emulated half atomics, warp-wide
-# instructions, mbarriers, loads with unused bytes, system calls and system fences.
-_OFFSET_LISTS = {0x1D: 1, 0x25: 1, 0x27: 1, 0x28: 1, 0x2D: 1, 0x31: 1, 0x39: 4, 0x44: 2, 0x46: 1, 0x47: 1}
+# The attributes that list instructions' offsets, such as EIATTR_COOP_GROUP_INSTR_OFFSETS, each with the 32-bit
+# numbers in its records. Those of mbarriers and of loads with unused bytes have more than the offset.
+_OFFSET_LISTS = {**dict.fromkeys((0x1D, 0x25, 0x27, 0x28, 0x2D, 0x31, 0x46, 0x57, 0x59, 0x65), 1), 0x39: 4, 0x44: 2}
 _SECTION_TABLE_AT = 0x28
 
 
