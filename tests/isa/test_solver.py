@@ -15,6 +15,7 @@ import pytest
 
 from kernelscope import open_isa, solve_isa
 from kernelscope.isa.bits import describe, from_hex, to_hex
+from kernelscope.isa.solver.discovery import fills
 from kernelscope.isa.solver.prober import DROPPED, REJECTED, open_prober
 from kernelscope.isa.store import read_spec
 
@@ -189,3 +190,9 @@ def test_the_peers_cache_is_imported_and_never_written(cli, shared_data, tmp_pat
     assert (tmp_path / "peer_disasm_cache_sm89_excerpt.txt").read_bytes() == (
         shared_data / "isa" / "peer_disasm_cache_sm89_excerpt.txt"
     ).read_bytes()
+
+
+def test_an_opcode_that_ends_nvdisasm_costs_only_its_own_words():
+    words = [word for opcode in (0x202, 0x321, 0x918) for word in fills(opcode, 100)]
+    answers = open_prober("sm_75").ask(words)
+    assert (answers[0][:3], set(answers[100:200]), answers[200]) == ("MOV", {REJECTED}, "NOP")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +12,7 @@ from kernelscope.core import programs
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath
 from kernelscope.core.targets import parse_arch
-from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, to_bytes
+from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, opcode_of, to_bytes
 from kernelscope.isa.syntax import tidy
 
 # The answers for a word that nvdisasm calls an error, and for one that it passes over in silence.
@@ -24,6 +25,8 @@ _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67
 _WORTH_A_RUN = 4000
 _PRINTED = re.compile(r"/\*([0-9a-f]+)\*/ +([^;\n]*[^;\s])")
 _NAMED = re.compile(r"at address 0x([0-9a-f]+)")
+_AMBIGUOUS = "More than one pattern matched"
+_ILLEGAL = 0x7FFF
 _HEX = re.compile(r"(-?0x[0-9a-f]+)")
 
 
@@ -75,11 +78,27 @@ class Prober:
 
     def _run(self, words: Sequence[int]) -> tuple[str, set[int] | None, str]:
         """Return the listing, or else the positions that the errors name and the last complaint."""
-        done = self._call(to_bytes(words), "--binary", self.arch.replace("sm_", "SM"), "--print-raw")
+        done = self._call(to_bytes(words), *self._raw_options)
         if not done[0]:
             return done[1], None, ""
-        named = {int(address, 16) // WORD_BYTES for address in _NAMED.findall(done[2])}
+        named = self._ambiguous(words) if _AMBIGUOUS in done[2] else _positions(done[2])
         return "", named, done[2][-300:].strip()
+
+    def _ambiguous(self, words: Sequence[int]) -> set[int]:
+        """Give up on the first opcode for which nvdisasm has two readings, as it has for ALD on sm_75.
+
+        That ends a run, with a false address. So an illegal word goes before each opcode, and the last error
+        tells how far the run came.
+        """
+        marked = [word for _, some in groupby(words, opcode_of) for word in (_ILLEGAL, *some)]
+        said = self._call(to_bytes(marked), *self._raw_options)[2].partition(_AMBIGUOUS)[0]
+        after = marked[max(_positions(said), default=len(marked)) + 1 :]
+        opcode = opcode_of(after[0]) if after else None
+        return {at for at, word in enumerate(words) if opcode_of(word) == opcode}
+
+    @property
+    def _raw_options(self) -> tuple[str, ...]:
+        return "--binary", self.arch.replace("sm_", "SM"), "--print-raw"
 
     def list_life_ranges(self, cubin: bytes) -> str | None:
         """Return a cubin's listing with the registers' life ranges, unless nvdisasm refuses it."""
@@ -116,6 +135,10 @@ class Prober:
             address += 2 * WORD_BYTES * (first != REJECTED)
         rest = iter(texts[len(twins) :])
         return [relative[word] if word in relative else next(rest) for word in words]
+
+
+def _positions(complaints: str) -> set[int]:
+    return {int(address, 16) // WORD_BYTES for address in _NAMED.findall(complaints)}
 
 
 def _relative(first: str, second: str, address: int) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TypeVar
 
 from kernelscope.core.progress import Progress
@@ -35,7 +36,11 @@ class Session:
         texts = self.cache.result(key, list[str])
         if texts is None:
             size = min(max(-(-len(words) // self.cores), _FEWEST_WORDS), _MOST_WORDS)
-            batches = [words[at : at + size] for at in range(0, len(words), size)]
+            # An opcode's words stay together, because they can spoil each other's answers.
+            batches: list[list[int]] = [[]]
+            for _, some in groupby(words, opcode_of):
+                batches += [[]] * (len(batches[-1]) >= size)
+                batches[-1] += some
             answers = self._map(lambda batch: self.prober.read(batch, set(batch) if moving else ()), batches)
             texts = [text for some in answers for text in some]
             self.cache.add_results({key: texts})
