@@ -72,7 +72,7 @@ def run_decode(args: Namespace) -> int:
     from kernelscope.isa import code
 
     codec, path = open_isa(args.spec), Path(args.file)
-    if args.file != "-" and path.is_file() and not code.is_text(path):
+    if args.file != "-" and not code.is_text(path):
         return _translate(args, chain.from_iterable(code.read_words(path, codec.arch)), codec.decode, "text")
     return _translate(
         args, _lines(args.file), lambda line: line.strip() and codec.decode(code.parse_word(line)), "text"

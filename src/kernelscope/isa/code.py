@@ -28,7 +28,9 @@ def same_encodings(first: str, second: str) -> bool:
 
 
 def is_text(path: Path) -> bool:
-    """Tell a listing from a binary."""
+    """Tell a listing from a binary. A pipe can be read only once, so it is taken for a listing."""
+    if not path.is_file():
+        return True
     with open_bytes(path) as stream:
         start = stream.read(4096)
     return b"\0" not in start or sniff_encoding(start[:4]).startswith("utf-16")

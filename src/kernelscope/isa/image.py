@@ -14,7 +14,11 @@ _INFO = 0x70000000
 _EXITS, _REGISTERS, _JUMP_TARGETS = 0x1C, 0x2F, 0x34
 # The attributes that list instructions' offsets, such as EIATTR_COOP_GROUP_INSTR_OFFSETS, each with the 32-bit
 # numbers in its records. Those of mbarriers and of loads with unused bytes have more than the offset.
-_OFFSET_LISTS = {**dict.fromkeys((0x1D, 0x25, 0x27, 0x28, 0x2D, 0x31, 0x46, 0x57, 0x59, 0x65), 1), 0x39: 4, 0x44: 2}
+_OFFSET_LISTS = {
+    **dict.fromkeys((0x1D, 0x25, 0x27, 0x28, 0x2D, 0x31, 0x46, 0x57, 0x59, 0x65), 1),
+    0x39: 4,
+    0x44: 2,
+}
 _SECTION_TABLE_AT = 0x28
 
 
