@@ -92,6 +92,8 @@ def test_control_fields_lie_where_the_hardware_has_them(codec):
     [
         ("  /*0010*/   FADD   R1 ,R2,0.10 ;  /* 0x1234 */ // note", "FADD R1, R2, 0f3DCCCCCD"),
         ("/*0040*/ BRA 0x20 ;", "BRA .-0x20"),
+        ("/*0040*/ CALL.REL.NOINC 0x80 ;", "CALL.REL.NOINC .+0x40"),
+        ("/*0040*/ CALL.ABS.NOINC 0x80 ;", "CALL.ABS.NOINC 0x80"),
         ("LDS R1, [ R2 + 0x0 ]", "LDS R1, [R2]"),
         ("IMAD.U32 R1, RZ, RZ, R3", "IMAD.MOV.U32 R1, RZ, RZ, R3"),
     ],

@@ -104,7 +104,9 @@ class Codec:
 
     def _encode(self, text: str, address: int | None, alt: int) -> tuple[Layout, int]:
         line = syntax.parse(text)
-        known = line if line.shape in self._by_shape else self._other_reading(line, address)
+        known = self._with_distance(line, address) or line
+        if known.shape not in self._by_shape:
+            raise Refused(self._no_shape(known.shape))
         words = self._words(known) or self._words(known, lenient=True)
         if not words:
             raise Refused(self._why_not(known))
@@ -118,11 +120,13 @@ class Codec:
             self._encoded[text, alt] = layout, word
         return layout, word
 
-    def _other_reading(self, line: Line, address: int | None) -> Line:
-        """Take the last integer for a code address, as nvdisasm writes those."""
+    def _with_distance(self, line: Line, address: int | None) -> Line | None:
+        """Take the last integer for a code address, as nvdisasm writes those, unless it is one as in CALL.ABS."""
         shape = line.shape[:-1] + "L"
         if not line.shape.endswith((" I", ",I")) or shape not in self._by_shape:
-            raise Refused(self._no_shape(line.shape))
+            return None
+        if line.shape in self._by_shape and self._spell(line.shape, line.marks):
+            return None
         if address is None:
             raise Refused(
                 "the target is an address, but the line's own is not known. Start the line with it, as in "
