@@ -68,10 +68,19 @@ def test_nvdisasm_reads_an_edited_kernel_as_it_was_written(blend, build, judge, 
     listing = judge("nvdisasm", "--print-code", build(text).file)
 
     def outline(text):
-        lines = re.findall(r"^(?:\.L\w+(?=:)|(?:\s*/\*\w+\*/)? *[@A-Z][^;\n]*(?=;))", text, re.MULTILINE)
-        return [" ".join(re.sub(r"/\*\w+\*/|`\(|\)|(?<=\.L)\w+", "", line).split()) for line in lines]
+        """List the instructions, with each label as the number of the instruction that it names."""
+        lines, labels = [], {}
+        for label, line in re.findall(
+            r"^(?:(\.L\w+):|(?:\s*/\*\w+\*/)? *([@A-Z][^;\n]*);)", text, re.MULTILINE
+        ):
+            labels[label] = len(lines)
+            lines += [line.strip()] * bool(line)
+        return [
+            re.sub(r"(?:`\()?(\.L[_\d]\w*)\)?", lambda found: str(labels[found[1]]), line) for line in lines
+        ]
 
-    assert outline(listing)[:-1] == outline(text)
+    assert outline(listing) == outline(text)
+    assert len(outline(text)) == 40
 
 
 def test_the_cubins_tables_follow_the_edit(spec, corpus, blend, build, judge):

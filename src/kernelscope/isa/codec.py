@@ -206,7 +206,8 @@ def preference(layout: Layout) -> tuple[object, ...]:
     places = [slot.field.bits[:1] or (128,) for slot in layout.slots]
     # A left-out operand is an immediate 0 rather than RZ, as in BAR.SYNC 0x0.
     hidden = (layout.word & layout.pinned & _SOURCES).bit_count()
-    return bool(layout.encoding.unproven), hidden, opcode_of(layout.word), places, layout.word & layout.fixed
+    unusual = bool(layout.encoding.unproven), not layout.descriptor, hidden
+    return *unusual, opcode_of(layout.word), places, layout.word & layout.fixed
 
 
 def _vouch(layout: Layout) -> None:

@@ -35,6 +35,8 @@ class Find(msgspec.Struct, array_like=True):
     # A valid word for each shape that was seen, and the mnemonics, even of flawed texts.
     examples: dict[str, str] = {}
     mnemonics: list[str] = []
+    # A word with a flawed text, to climb from where no fill is valid.
+    flawed: str = ""
 
 
 def fills(opcode: int, count: int, salt: int = 0) -> list[int]:
@@ -58,16 +60,16 @@ def discover(ask: Ask, seeds: Sequence[int]) -> list[Find]:
 
 
 def _for_kin(opcodes: list[int], answers: dict[int, str]) -> list[int]:
-    """Try the silent kin of each picky opcode with more fills, and with the words that their family accepts."""
+    """Where a picky opcode's kin has no valid word yet, try more fills, and what the family accepts."""
     accepted = [word for word, text in answers.items() if text != REJECTED]
     counts = Counter(map(opcode_of, accepted))
     bodies: dict[int, list[int]] = {}
     for word in accepted:
         if counts[opcode_of(word)] < _FIRST_FILLS:
             bodies.setdefault(word & _FAMILY, []).append(word & FILLED)
-    words = []
+    found, words = {opcode_of(word) for word in accepted if is_valid(answers[word])}, []
     for opcode in opcodes:
-        if opcode not in counts and (some := bodies.get(opcode & _FAMILY)):
+        if opcode not in found and (some := bodies.get(opcode & _FAMILY)):
             words += fills(opcode, _KIN_FILLS, 2)
             words += [
                 blank(opcode) | body for body in Random(opcode).sample(some, min(len(some), _KIN_FILLS))
@@ -93,6 +95,8 @@ def _sum_up(answers: Iterable[tuple[int, str]], ask: Ask) -> list[Find]:
                 find.mnemonics.append(mnemonic)
             if is_valid(text):
                 find.examples.setdefault(parse(text).shape, to_hex(word))
+            else:
+                find.flawed = to_hex(word)
             if _ENDS_IN_NUMBER.search(text):
                 numbered[opcode, head] = word
     for (opcode, _), text in zip(numbered, ask(list(numbered.values()), True), strict=True):

@@ -50,14 +50,16 @@ def fault_in(layout: Layout, word: int, answer: str) -> str | None:
 
 
 def prove(oracle: Oracle, encodings: Sequence[Encoding]) -> Probing[list[Encoding]]:
-    """Mark the encodings that fail."""
+    """Mark the encodings that fail. One is left out if its form has another that holds."""
     codec, layouts = Codec(Spec("", "", tuple(encodings))), [Layout(encoding) for encoding in encodings]
     words = [list(trial_words(layout, _LINES, Random(~layout.word))) for layout in layouts]
     yield from oracle.fetch(word for some in words for word in some)
-    return [
+    judged = [
         replace(layout.encoding, unproven=next(_faults(oracle, codec, layout, some), None))
         for layout, some in zip(layouts, words, strict=True)
     ]
+    proven = {encoding.shape for encoding in judged if not encoding.unproven}
+    return [encoding for encoding in judged if not encoding.unproven or encoding.shape not in proven]
 
 
 def _faults(oracle: Oracle, codec: Codec, layout: Layout, words: list[int]) -> Iterator[str]:

@@ -28,8 +28,9 @@ def specials(slot: Slot) -> list[int]:
     size = len(slot.field.bits)
     if slot.field.kind in ("I", "SB", "B") and 0 < size <= SMALL:
         return [slot.place(stored) for stored in range(1 << size)]
-    if slot.field.kind == "UR" and size > 1:  # The last but one may leave no room for a pair.
-        return [*defaults(slot), slot.place((1 << size) - 2)]
+    if slot.field.kind in REGISTERS and slot.field.lowest and size > 2:
+        # It follows from another register, so its last values run past the end.
+        return [slot.place((1 << size) - back) for back in (1, 2, 3, 4)]
     return defaults(slot) + ([slot.place(1), slot.place(2)] if slot.field.kind == "I" and size else [])
 
 

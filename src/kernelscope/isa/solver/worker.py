@@ -44,7 +44,8 @@ class Job(msgspec.Struct):
 
 def _solve(oracle: Oracle, task: Task) -> Probing[list[Encoding]]:
     seeds = {from_hex(word): count for word, count in task.seeds.items()}
-    layouts = yield from Search(oracle).run([*map(from_hex, task.find.examples.values()), *seeds])
+    examples = filter(None, [*task.find.examples.values(), task.find.flawed])
+    layouts = yield from Search(oracle).run([*map(from_hex, examples), *seeds])
     encodings = add_idle_bits(add_descriptors([Layout(plainest(layout)) for layout in layouts]), seeds)
     return (yield from prove(oracle, (yield from add_scheduling(oracle, encodings))))
 
