@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The demo needs the nvidia extra only where it has a GPU to tune on.
 DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia])
 
-.PHONY: demo test test-packages test-stacks lint format lock
+.PHONY: demo test test-packages test-stacks fuzz lint format lock
 
 demo: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.$(DEMO_EXTRAS)'
@@ -19,6 +19,11 @@ test-packages: .venv/installed
 # Runs experiments on Vulkan, whisper.cpp, apptainer, docker's client and PyTorch too. See docs/experiment-runtimes.md.
 test-stacks: .venv/installed
 	KERNELSCOPE_ALL_STACKS=1 $(BIN)/pytest tests/experiment
+
+# Fuzzes each parser, or those in TARGETS, for SECONDS. Findings go to build/fuzz/TARGET/findings.
+fuzz: .venv/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
+	PYTHONPATH=tests nice -n 19 $(BIN)/python -m fuzz --seconds $(or $(SECONDS),600) $(TARGETS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
