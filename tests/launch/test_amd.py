@@ -102,6 +102,8 @@ def test_each_process_is_tied_by_its_own_log(amd, tied):
     script = f"{' '.join(amd(one, 'a'))}; {' '.join(amd(two, 'b'))}"
     assert tied(command=["sh", "-c", script]) in (truth(one + two), truth(two + one))
     assert open_capture("c").dispatches["id"].to_pylist() == [1, 2, 3, 4]
+    # One process begins after the other ends, which is no sign of a second run.
+    assert open_capture("c").info.notes == ()
 
 
 def test_processes_that_share_rocblas_s_log_are_not_tied(amd, tied, real):

@@ -23,7 +23,7 @@ from kernelscope.profile.arrays import text_codes
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.counters import Counters
 from kernelscope.profile.names import bare_name
-from kernelscope.profile.readers import open_capture
+from kernelscope.profile.readers import read_profile
 from kernelscope.profile.readers.passes import Pass
 from kernelscope.profile.readers.rocprof_tables import find_table, read_table
 
@@ -68,7 +68,7 @@ def record_amd(
                 CaptureInfo(source="", notes=("The program ran no kernel.",)), DISPATCHES.empty_table()
             )
         else:
-            capture = open_capture(runs)
+            capture = read_profile(runs, one_run=True)
         if request and len(capture.dispatches) and (ending.code or partial):
             notes.append("The program failed or was stopped, so it was not run again for the counters.")
         elif request and len(capture.dispatches):
@@ -84,7 +84,7 @@ def record_amd(
                     notes.append(f"Pass {number} of {len(passes)} {how}, so it and later ones are missing.")
                     partial = True
                     break
-            capture = open_capture(runs)
+            capture = read_profile(runs, one_run=True)
         dispatches = _with_processes(_with_symbol_names(capture.dispatches), runs / "trace")
         capture = add_logged_calls(replace(capture, dispatches=dispatches), _logs_in(logs))
         # The files go with this folder.

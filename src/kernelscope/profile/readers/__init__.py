@@ -34,7 +34,7 @@ def open_capture(path: StrPath) -> Capture:
     return read_profile(Path(path))
 
 
-def read_profile(path: Path, expect: Expect = expect_nothing) -> Capture:
+def read_profile(path: Path, expect: Expect = expect_nothing, *, one_run: bool = False) -> Capture:
     """Open a profile. `expect` names the counters to be read along, which saves a pass over a large file."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
@@ -42,7 +42,7 @@ def read_profile(path: Path, expect: Expect = expect_nothing) -> Capture:
         path = path.parent
     if is_capture(path):
         return read_capture(path)
-    source = Source(path, b"" if path.is_dir() else _first_bytes(path), expect)
+    source = Source(path, b"" if path.is_dir() else _first_bytes(path), expect, one_run)
     for name in _FOLDER_READERS if path.is_dir() else _FILE_READERS:
         read: Callable[[Source], Capture | None] = import_module(f"{__name__}.{name}").read
         if capture := read(source):

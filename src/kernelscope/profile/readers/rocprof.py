@@ -30,8 +30,8 @@ def read(source: Source) -> Capture | None:
 
     tables = {file: read_table(header, expect) for file in files if (header := find_table(file))}
     if not tables:
-        return _read_databases(source.path) if source.path.is_dir() else None
-    joined, notes = _join(tables)
+        return _read_databases(source) if source.path.is_dir() else None
+    joined, notes = _join(tables, source.one_run)
     notes += [f"{file} is empty or cut off, and is left out." for file in files if _is_lost(file, tables)]
     agents = _agent_file(next(iter(tables)))
     used = np.unique(integers(joined.dispatches["device"])).tolist()
@@ -47,18 +47,18 @@ def _is_lost(file: Path, read: Collection[Path]) -> bool:
     return file not in read and not file.name.startswith("results")
 
 
-def _read_databases(folder: Path) -> Capture | None:
+def _read_databases(source: Source) -> Capture | None:
     from kernelscope.profile.readers import rocpd
 
-    files = _files_in(folder, re.compile(r".*results\.db(\.gz)?"))
+    files = _files_in(source.path, re.compile(r".*results\.db(\.gz)?"))
     if not files:
         return None
     found = {file: rocpd.read_file(file) for file in files}
-    joined, notes = _join({file: passes for file, (passes, _) in found.items()})
+    joined, notes = _join({file: passes for file, (passes, _) in found.items()}, source.one_run)
     return found[files[0]][1].capture(rocpd.SOURCE, joined, notes)
 
 
-def _join(tables: dict[Path, list[Pass]]) -> tuple[Pass, list[str]]:
+def _join(tables: dict[Path, list[Pass]], one_run: bool) -> tuple[Pass, list[str]]:
     """Files with the same counters are processes of one replay. A plain trace has the best times."""
     replays: dict[frozenset[str], list[Pass]] = defaultdict(list)
     traces: dict[Path, list[Pass]] = defaultdict(list)
@@ -74,7 +74,8 @@ def _join(tables: dict[Path, list[Pass]]) -> tuple[Pass, list[str]]:
     if not traces:
         _check_one_program(passes)
         joined, notes = join_passes(passes or next(iter(tables.values())))
-        return joined, [*_repeated_runs(max(replays.values(), key=len, default=[])), *notes]
+        processes = max(replays.values(), key=len, default=[])
+        return joined, notes if one_run else [*_repeated_runs(processes), *notes]
     uncounted = [folder for folder in traces if folder not in counted]
     if len({folder.parent for folder in uncounted}) > 1:
         raise InputError(f"there are traces of several runs. Give one of them, such as {uncounted[0]}")
@@ -82,7 +83,7 @@ def _join(tables: dict[Path, list[Pass]]) -> tuple[Pass, list[str]]:
     trace = concatenate([_in_launch_order(one) for one in chosen])
     _check_one_program([trace, *passes])
     joined, notes = join_passes([trace, *passes], trace)
-    return joined, [*_repeated_runs(max([chosen, *replays.values()], key=len)), *notes]
+    return joined, notes if one_run else [*_repeated_runs(max([chosen, *replays.values()], key=len)), *notes]
 
 
 def _check_one_program(passes: Sequence[Pass]) -> None:
