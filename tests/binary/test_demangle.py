@@ -19,6 +19,18 @@ def test_names(name, readable):
     assert demangle(name) == readable
 
 
+def doubling(times):
+    """A name whose every parameter holds the one before it twice."""
+    ids = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"[:times]
+    return "_Z1f1AIiiE" + "".join(f"S_IS{id}_S{id}_E" for id in ids)
+
+
+def test_a_name_that_stands_for_gigabytes_stays_mangled():
+    assert demangle(doubling(36)) == doubling(36)
+    # This one is as suspect, and so it takes the same way.
+    assert demangle(doubling(13)).count("A<int, int>") == 2**14 - 1
+
+
 def test_libstdcxx_stands_in():
     assert _libstdcxx_demangler()("_ZN1a1bIiEEvT_") == "void a::b<int>(int)"
     assert _libstdcxx_demangler()("_Z") is None
