@@ -11,7 +11,7 @@ from kernelscope.gemm.workload import Workload
 
 # Calls that came through cuBLAS carry their types in the name: cublasLtTSTMatmul.
 _CALL = re.compile(r"\[Trace\]\[cublasLt(\w*)Matmul\](.*)")
-_FIELD = re.compile(r"(\w+)=(?:\[([^\]]*)\]|(\S*))")
+_FIELD = re.compile(r"\b(\w+)=(?:\[([^\]]{0,999})\]|(\S*))")
 _ADDRESS = re.compile(r"=0[xX][0-9a-fA-F]+\B")
 
 # The log leaves out what is at its default, so any other key means a use that Gemm cannot describe.

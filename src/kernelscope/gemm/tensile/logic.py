@@ -129,6 +129,8 @@ def _header(path: Path, document: Any) -> Header | None:
     arch, cus = re.search(r"gfx\w+|fallback", architecture), re.search(r"CUCount\W+(\d+)", architecture)
     if not arch:
         raise InputError(f"{path} is a damaged logic file: it names no architecture")
+    if cus and len(cus[1]) > 9:
+        raise InputError(f"{path} is a damaged logic file: its CUCount has {len(cus[1]):,} digits")
     version = re.search(r"\d[\d.]*", str(items.get("MinimumRequiredVersion")))
     return Header(
         path,
@@ -154,7 +156,7 @@ def read_logic(path: Path, text: str | None = None) -> Logic:
         rows = [
             Row(tuple(size), position, float(speed)) for size, (position, speed) in items["ExactLogic"] or ()
         ]
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError, KeyError, OverflowError):
         raise InputError(
             f"{path} is a damaged logic file: its solutions or its table are malformed"
         ) from None

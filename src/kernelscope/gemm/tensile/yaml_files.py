@@ -1,5 +1,6 @@
 """YAML as Tensile reads and writes it."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,23 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_text
 
 _MAX_CHARACTERS = 1 << 29
-# libyaml recurses without a limit, and would overflow the stack.
-_TOO_DEEP = ("[" * 64, "- " * 64, "{" * 64)
+_MAX_DEPTH = 64
+# Aliases of aliases let a few lines stand for billions of values.
+_VALUES_A_CHARACTER = 100
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Counts its depth, since libyaml's loader recurses until the stack overflows."""
+
+    depth = 0
+
+    def descend_resolver(self, parent: object, index: object) -> None:
+        self.depth += 1
+        if self.depth > _MAX_DEPTH:
+            raise RecursionError
+
+    def ascend_resolver(self) -> None:
+        self.depth -= 1
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -31,14 +45,31 @@ def read_text(path: Path) -> str:
 
 def parse(text: str, path: Path, *, as_strings: bool = False) -> Any:
     """Parse a document. `as_strings` keeps YAML from reading `1:20` as a time, or `N` as anything else."""
-    if any(nesting in text for nesting in _TOO_DEEP):
-        raise InputError(f"{path} is nested too deeply to be a Tensile file")
     try:
-        return yaml.load(text, yaml.BaseLoader if as_strings else _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        loader = (yaml.BaseLoader if as_strings else _Loader)(text)
+        root = loader.get_single_node()
+        if root and "*" in text and _count_values(root, {}) > _VALUES_A_CHARACTER * len(text):
+            raise InputError(f"{path} has too many aliases of aliases to be a Tensile file")
+        return root and loader.construct_document(root)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a Tensile file") from None
+    # PyYAML lets these out for a value that does not fit its tag, such as `!!bool 2`.
+    except (LookupError, AttributeError, TypeError, OverflowError):
+        raise InputError(f"{path} is not valid YAML: a value does not fit its type") from None
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}:{mark.line + 1}" if mark else path
         raise InputError(f"{place} is not valid YAML: {getattr(error, 'problem', None) or error}") from None
+
+
+def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
+    """Count a node's values with aliases written out. One that holds itself raises RecursionError."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if node not in counted:
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        counted[node] = 1 + sum(_count_values(child, counted) for child in children)
+    return counted[node]
 
 
 def dump(value: object, *, sort_keys: bool = False) -> str:

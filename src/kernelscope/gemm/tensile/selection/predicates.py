@@ -13,6 +13,8 @@ _OFFSET_LIMIT = 1 << 32
 _MAX_SPLIT_WORKSPACE = 128 << 20
 _MAX_WORKGROUPS = 1 << 24
 _BIAS_SOURCES = {"a": 0, "b": 1, "d": 3}
+# What a value of another form than we expect leads to.
+_MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, RecursionError)
 
 
 class Unknown(Exception):
@@ -216,7 +218,7 @@ def refusal(predicate: Predicate | None, context: Context) -> str | None:
         return None
     try:
         return _refusal(predicate.type, predicate.index, predicate.value, context)
-    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, RecursionError):
+    except _MALFORMED:
         raise Unknown(f"a form of the predicate {predicate.type} that we do not know") from None
 
 
@@ -243,6 +245,14 @@ def _refusal(kind: str, index: int, value: Any, context: Context) -> str | None:
     if unknown:
         raise unknown
     return None if kind == "And" else describe(kind, value)
+
+
+def label(predicate: Predicate) -> str:
+    """Spell a predicate that held. Its parts that were not needed for that may be of any form."""
+    try:
+        return describe(predicate.type, predicate.value)
+    except _MALFORMED:
+        return predicate.type
 
 
 def describe(kind: str, value: Any) -> str:

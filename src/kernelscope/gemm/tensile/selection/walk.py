@@ -9,7 +9,7 @@ import msgspec
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.tensile.selection.library import Library, LogicFile
-from kernelscope.gemm.tensile.selection.predicates import Context, Unknown, describe, refusal
+from kernelscope.gemm.tensile.selection.predicates import Context, Unknown, label, refusal
 from kernelscope.gemm.tensile.selection.problem import Machine, Problem
 from kernelscope.gemm.tensile.selection.schema import Node, Predicate, Solution, TableRow
 from kernelscope.gemm.tensile.selection.tables import Table
@@ -154,7 +154,7 @@ class Selector:
         if node.type in ("Hardware", "Problem"):
             for row in node.rows:
                 if not refusal(row.predicate, context):
-                    yield describe(row.predicate.type, row.predicate.value), file, row.library
+                    yield label(row.predicate), file, row.library
         elif node.type == "ProblemMap" and node.property and node.property.type == "OperationIdentifier":
             if context.problem.operation in node.map:
                 yield context.problem.operation, file, node.map[context.problem.operation]
