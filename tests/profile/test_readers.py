@@ -197,7 +197,7 @@ def test_formulas(a, b):
     lookup = {"a": constant(a), "x.y": constant(b)}.get
     assert bind("first(absent, a) * 2 - min(a, x.y) / 4", lookup).compute({}) == a * 2 - min(a, b) / 4
     assert bind("a + absent", lookup) is None
-    with pytest.raises(ValueError, match="not allowed"):
+    with pytest.raises(InputError, match="not allowed"):
         bind("open('f')", lookup)
 
 

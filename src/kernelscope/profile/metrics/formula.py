@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from kernelscope.core.errors import InputError
 from kernelscope.profile.arrays import Array
 
 Inputs = Mapping[str, Array]
 
+_MAX_DEPTH = 100
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -65,7 +67,7 @@ def bind(formula: str, lookup: Callable[[str], Bound | None]) -> Bound | None:
                 return lookup(f"{name}[]")
             case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
                 return apply(_FUNCTIONS[name], arguments)
-        raise ValueError(f"{ast.unparse(node)} is not allowed in the formula {formula}")
+        raise InputError(f"{ast.unparse(node)} is not allowed in the formula {formula}")
 
     def apply(function: Callable[..., Any], nodes: list[ast.expr]) -> Bound | None:
         parts = []
@@ -97,7 +99,16 @@ def names_in(formula: str) -> set[str]:
 
 @cache
 def _parse(formula: str) -> ast.expr:
-    return ast.parse(formula, mode="eval").body
+    try:
+        root = ast.parse(formula, mode="eval").body
+    # Python's parser tells of deep nesting with a MemoryError.
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"the formula {formula[:200]} cannot be read: {error}") from None
+    level: list[ast.AST] = [root]
+    for _ in range(_MAX_DEPTH):
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return root
+    raise InputError(f"the formula {formula[:200]} is nested more than {_MAX_DEPTH} deep")
 
 
 def _dotted(node: ast.expr) -> str:
@@ -106,4 +117,4 @@ def _dotted(node: ast.expr) -> str:
             return f"{_dotted(owner)}.{name}"
         case ast.Name(name):
             return name
-    raise ValueError(f"{ast.unparse(node)} is not a name")
+    raise InputError(f"{ast.unparse(node)} is not a name")

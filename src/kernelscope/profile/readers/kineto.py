@@ -2,7 +2,6 @@
 
 import math
 import re
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,7 +10,7 @@ import pyarrow as pa
 from kernelscope.core.environment import Environment, Gpu
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_bytes, open_text, sniff_encoding
-from kernelscope.core.gemm import Gemm, dense_gemm
+from kernelscope.core.gemm import Gemm, Size, dense_gemm
 from kernelscope.core.targets import find_device
 from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, Capture, CaptureInfo, make_table
 from kernelscope.profile.readers.source import Source
@@ -70,11 +69,11 @@ def read(source: Source) -> Capture | None:
         raise InputError(f"{source.path} is a truncated or damaged trace: {error}") from None
 
 
-def _content(source: Source) -> bytes | str:
-    path: Path = source.path
-    content: bytes | str
+def _content(source: Source) -> bytearray:
+    path, content = source.path, bytearray()
     with open_bytes(path) if source.start[:1] in b"{[" and source.start[1] else open_text(path) as stream:
-        content = stream.read(_MAX_BYTES + 1) if path.stat().st_size > _MAX_BYTES >> 6 else stream.read()
+        while len(content) <= _MAX_BYTES and (part := stream.read(1 << 20)):
+            content += part.encode() if isinstance(part, str) else part
     if len(content) > _MAX_BYTES:
         raise InputError(f"{path} holds more than 8 GiB, the limit for a trace. Profile fewer steps")
     return content
@@ -86,7 +85,9 @@ def _capture(events: list[_Event], devices: list[dict[str, Any]]) -> Capture:
     decode = msgspec.json.Decoder(_Launch | None, strict=False).decode
     launches = [decode(event.args) or _Launch() for event in kernels]
     starts = [_nanoseconds(event.ts) for event in kernels]
-    products = dict(filter(None, (_product(e) for e in events if e.cat == "cpu_op" and e.name in _PRODUCTS)))
+    products = dict(
+        filter(None, (_product(e) for e in events if e.cat == "cpu_op" and str(e.name) in _PRODUCTS))
+    )
     calls = dict.fromkeys(launch.operator for launch in launches if launch.operator in products)
     gemms = {gemm: index for index, gemm in enumerate(dict.fromkeys(products[call] for call in calls))}
     columns: dict[str, Any] = {
@@ -120,12 +121,14 @@ def _product(event: _Event) -> tuple[int | None, Gemm] | None:
     """PyTorch is row-major, so the library computes the transposed product, with the factors swapped."""
     facts, first = msgspec.json.decode(event.args), _PRODUCTS[event.name]
     try:
-        (*batch, rows, inner), (*_, columns) = facts["Input Dims"][first : first + 2]
+        dims = facts["Input Dims"][first : first + 2]
+        (*batch, rows, inner), (*_, columns) = msgspec.convert(dims, list[list[Size]])
         strides = facts.get("Input Strides") or [[1]] * 3
         transposes = "".join("N" if strides[index][-1] == 1 else "T" for index in (first + 1, first))
         kind = _TYPES[facts["Input type"][first]]
-        return facts["External id"], dense_gemm(columns, rows, inner, kind, transposes, math.prod(batch))
-    except (KeyError, IndexError, TypeError, ValueError):
+        id, count = msgspec.convert((facts["External id"], math.prod(batch)), tuple[int | None, Size])
+        return id, dense_gemm(columns, rows, inner, kind, transposes, count)
+    except (KeyError, IndexError, TypeError, ValueError, msgspec.ValidationError):
         return None
 
 
@@ -137,6 +140,5 @@ def _gpu(facts: dict[str, Any]) -> Gpu:
         arch = ""  # The trace gives 9.0 for gfx906, gfx908 and gfx90a alike.
     else:
         arch = f"sm_{facts.get('computeMajor', '')}{facts.get('computeMinor', '')}"
-    return Gpu(
-        name=name, arch=arch, compute_units=facts.get("numSms"), memory_bytes=facts.get("totalGlobalMem")
-    )
+    units, memory = (msgspec.convert(facts.get(key), int | None) for key in ("numSms", "totalGlobalMem"))
+    return Gpu(name=name, arch=arch, compute_units=units, memory_bytes=memory)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+import pyarrow as pa
+
 from kernelscope.core.errors import InputError
 from kernelscope.core.stored import load_table
 from kernelscope.profile.capture import Capture
@@ -35,7 +37,10 @@ def read(source: Source) -> Capture | None:
     launches = []
     for own, lines in _tables(header):
         launches += _details(own, lines) if own.find("Metric Name") else _raw(own, lines)
-    return ncu_capture(launches)
+    try:
+        return ncu_capture(launches)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{source.path} is damaged: {error}") from None
 
 
 def _tables(header: Header) -> list[tuple[Header, Lines]]:
@@ -73,7 +78,7 @@ def _details(header: Header, lines: Lines) -> list[Launch]:
     names = [name.lower() for name in header.names]
     if "metric value" not in names:
         raise InputError(f"{header.path} is truncated: its header has no Metric Value")
-    width = names.index("metric value") + 1
+    width = 1 + max(map(names.index, ("id", "kernel name", "metric name", "metric value")))
     rows = [dict(zip(names, row, strict=False)) for row in _rows(header, lines, width)]
     comma = uses_decimal_comma(row["metric value"] for row in rows)
     launches: dict[tuple[str, str], Launch] = {}

@@ -1,5 +1,6 @@
 """The SQLite export of Nsight Systems. It also holds the process's variables, which we never read."""
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -12,6 +13,10 @@ TABLES = {"StringIds"}
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_GPUS = """
+SELECT ifnull(name, '') AS name, ifnull('sm_' || computeMajor || computeMinor, '') AS arch, smCount AS compute_units
+FROM TARGET_INFO_GPU
+"""
 _COLUMNS = {
     "start_ns": "start",
     "end_ns": "end",
@@ -51,20 +56,13 @@ def read_database(database: Database) -> Capture:
 def _gpus(database: Database) -> tuple[Gpu, ...]:
     if not database.columns("TARGET_INFO_GPU") >= {"name", "computeMajor", "computeMinor", "smCount"}:
         return ()
-    return tuple(
-        Gpu(
-            name=row["name"],
-            arch=f"sm_{row['computeMajor']}{row['computeMinor']}",
-            compute_units=row["smCount"],
-        )
-        for row in database.records("SELECT * FROM TARGET_INFO_GPU")
-    )
+    return msgspec.convert(database.records(_GPUS), tuple[Gpu, ...])
 
 
 def _graph_notes(database: Database) -> tuple[str, ...]:
     if _GRAPHS not in database.tables:
         return ()
-    [graphs] = database.records(f'SELECT count(*) AS count, sum("end" - start) AS ns FROM {_GRAPHS}')
+    [graphs] = database.records(f'SELECT count(*) AS count, total("end" - start) AS ns FROM {_GRAPHS}')
     if not graphs["count"]:
         return ()
     return (

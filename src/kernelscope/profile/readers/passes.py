@@ -143,7 +143,7 @@ def _unmatched(base: Pass, other: Pass, match: Match) -> list[str]:
 def _describe(one: Pass, rows: Array) -> str:
     first = one.dispatches.slice(int(rows[0]), 1).to_pylist()[0]
     count = "1 dispatch" if len(rows) == 1 else f"{len(rows):,} dispatches"
-    return f"{count} (first: id {first['id']}, {first['kernel'][:60]})"
+    return f"{count} (first: id {first['id']}, {(first['kernel'] or 'no name')[:60]})"
 
 
 def _aligned(values: Array, found: Array) -> Array:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from kernelscope.profile.capture import Capture
+from kernelscope.profile.capture import DISPATCHES, Capture
 from kernelscope.profile.readers.amd_specs import Hardware, describe_gpu
 from kernelscope.profile.readers.passes import Pass, join_passes
 from kernelscope.profile.readers.rocprof_tables import amd_dispatches, long_passes
@@ -61,6 +61,8 @@ def _passes(database: Database, label: str) -> list[Pass]:
         device = "agent_abs_index" if "agent_abs_index" in present else "agent_id"
         rows = database.select("counters_collection", {**_COUNTERS, "device": device})
         if len(rows["kernel"]):
+            # SQLite lets a column hold values of any type.
+            rows |= {name: rows[name].cast(DISPATCHES.field("kernel").type) for name in ("kernel", "counter")}
             passes += long_passes(f"the counters of {label}", rows)
     return passes
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from kernelscope.core.errors import InputError
@@ -67,5 +68,5 @@ def open_database(path: Path) -> Iterator[Database]:
             connection = sqlite3.connect(f"{plain.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
             connection.text_factory = lambda text: text.decode(errors="replace")
             yield Database(stack.enter_context(closing(connection)))
-        except (sqlite3.Error, pa.ArrowException, KeyError) as error:
+        except (sqlite3.Error, pa.ArrowException, msgspec.ValidationError, KeyError) as error:
             raise InputError(f"{path} is a truncated or damaged SQLite file: {error}") from None
