@@ -10,7 +10,7 @@ from kernelscope.experiment.outcome import Failure, Metric, Reading
 
 _UNIT = "tokens/s"
 _BUILD = re.compile(r"^build: (\w+) \((\d+)\)", re.MULTILINE)
-_TABLE_HEAD = re.compile(r"^\s*\|.*\|\s*test\s*\|\s*t/s\s*\|", re.MULTILINE)
+_TABLE_HEAD = re.compile(r"^[^\S\n]*\|.*\|\s*test\s*\|\s*t/s\s*\|", re.MULTILINE)
 _CSV_HEAD = re.compile(r'([,;\t])[" ]*avg[_ ]ts[" ]*(?:\1|$)', re.MULTILINE | re.IGNORECASE)
 _SETTINGS = {
     "model_type": "model",
