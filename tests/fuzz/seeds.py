@@ -12,12 +12,37 @@ from pathlib import Path
 import gpu_code
 import pyarrow.parquet as pq
 import tunings
-
 from fuzz.inputs import NEXT_FILE
 
-SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
+import kernelscope
+
+_ROOT = Path(__file__).resolve().parents[2]
+SHARED = _ROOT.parent / "shared" / "data"
+EXAMPLE = _ROOT / "examples/blas-experiment"
 PACKAGE = Path(str(files("kernelscope")))
 _RECORDED = PACKAGE / "launch/demo/recorded"
+
+
+_LAUNCH = {"dispatch_id": 1, "pid": 7, "start": 10, "end": 30, "agent_abs_index": 2, "vgpr_count": 8}
+
+
+def _table(*rows):
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+ROCPD = {
+    "kernels": _table(
+        _LAUNCH | {"name": "k"} | {f"{p}_{a}": 4 for p in ("grid", "workgroup") for a in "xyz"}
+    ),
+    "counters_collection": _table(_LAUNCH | {"kernel_name": "k", "counter_name": "SQ_WAVES", "value": 4.0}),
+    "rocpd_info_agent": _table({"type": "GPU", "name": "gfx942", "extdata": '{"cu_count": 304}'}),
+}
+_RPD = {
+    "rocpd_string": _table({"id": 1, "string": "KernelExecution"}),
+    "rocpd_op": _table(
+        dict.fromkeys(["id", "start", "end", "gpuId", "queueId", "description_id", "opType_id"], 1)
+    ),
+}
 
 
 def _read(path, most=None):
@@ -25,7 +50,7 @@ def _read(path, most=None):
     return data[: data.rfind(b"\n", 0, most) + 1] if most and len(data) > most else data
 
 
-def _joined(*parts):
+def joined(*parts):
     return NEXT_FILE.join(part if isinstance(part, bytes) else json.dumps(part).encode() for part in parts)
 
 
@@ -39,15 +64,17 @@ def tensile_library(scratch):
 
     rows = [([8, 8, 8], 1), ([64, 8, 512], 0), ([512, 512, 4096], 2)]
     for logic in (LOGIC, *(table(distance, rows) for distance in ("GridBased", "Ratio", "Manhattan"))):
-        yield _joined({"solutions": SOLUTIONS, "library": logic})
+        yield joined({"solutions": SOLUTIONS, "library": logic})
 
 
 def rocprof(scratch):
     folder = SHARED / "profiles/rocprofv3"
-    trace, agents = (_read(folder / n, 3500) for n in ("llama_decode_kernel_trace.csv", "gfx950_gemm_agent_info.csv"))
+    trace, agents = (
+        _read(folder / n, 3500) for n in ("llama_decode_kernel_trace.csv", "gfx950_gemm_agent_info.csv")
+    )
     for counters in samples("profiles/rocprofv3/*collection.csv", most=3000)(scratch):
-        yield _joined(counters, agents)
-        yield _joined(counters, agents, trace)
+        yield joined(counters, agents)
+        yield joined(counters, agents, trace)
     yield from samples("profiles/omniperf/*/SQ_LEVEL_WAVES.csv", most=2000)(scratch)
 
 
@@ -55,7 +82,7 @@ def omniperf(scratch):
     for folder in sorted(SHARED.glob("profiles/omniperf/*")):
         names = ("sysinfo.csv", "SQ_LEVEL_WAVES.csv", "timestamps.csv", "roofline.csv")
         parts = [_read(folder / name, 2000) if (folder / name).exists() else b"" for name in names]
-        yield _joined(parts[0], parts[2] or _read(folder / "pmc_perf.csv", 2000) or parts[1], *parts[1:])
+        yield joined(parts[0], parts[2] or _read(folder / "pmc_perf.csv", 2000) or parts[1], *parts[1:])
 
 
 def ncu(scratch):
@@ -68,8 +95,10 @@ def ncu(scratch):
 def kineto(scratch):
     for path in sorted(SHARED.glob("profiles/kineto/*")):
         trace = json.loads(_read(path))
-        kinds = {(e.get("cat"), e.get("name") in ("aten::mm", "aten::addmm")): e for e in trace["traceEvents"]}
-        yield _joined(trace | {"traceEvents": list(kinds.values())})
+        kinds = {
+            (e.get("cat"), e.get("name") in ("aten::mm", "aten::addmm")): e for e in trace["traceEvents"]
+        }
+        yield joined(trace | {"traceEvents": list(kinds.values())})
 
 
 def databases(scratch):
@@ -82,22 +111,24 @@ def databases(scratch):
                     cursor = database.execute(f'SELECT * FROM "{name}" LIMIT 3')
                     tables[name] = [[column[0] for column in cursor.description], *cursor]
         yield json.dumps(tables, default=repr).encode()
+    yield joined(ROCPD)
+    yield joined(_RPD)
 
 
 def capture(scratch):
     paths = [_RECORDED / "capture" / f"{name}.parquet" for name in ("dispatches", "gemm_calls")]
     tables = [pq.read_table(path).slice(0, 6).to_pydict() for path in paths]
     info = json.loads(_read(_RECORDED / "capture/capture.json"))
-    yield _joined(info, *tables)
-    yield _joined(info, *tables, {"gpu__time_duration.sum": [1.0] * 6})
-    yield _joined(info, tables[0], _read(paths[1]))
+    yield joined(info, *tables)
+    yield joined(info, *tables, {"gpu__time_duration.sum": [1.0] * 6})
+    yield joined(info, tables[0], _read(paths[1]))
 
 
 def tuning(scratch):
     tunings.library_tuning(scratch / "tuning")
     for folder in (scratch / "tuning", _RECORDED / "tuning"):
         whole = json.loads(_read(folder / "tuning.json"))
-        yield from (_joined(whole | {"gemms": [one, one | {"winner": None}]}) for one in whole["gemms"])
+        yield from (joined(whole | {"gemms": [one, one | {"winner": None}]}) for one in whole["gemms"])
 
 
 def amd_code(scratch):
@@ -119,7 +150,9 @@ def containers(scratch):
     yield from (gpu_code.ccob(bundle, version) for version in (1, 2, 3))
     yield from (gpu_code.kpack({"lib#0": code}, scheme) for scheme in ("none", "zstd-per-kernel"))
     yield from (gpu_code.fatbin(text[:400], codec=codec) for codec in (None, "lz4", "zstd"))
-    host = gpu_code.host_object(shutil.which, scratch / "seed.o", hip_fatbin=gpu_code.ccob(bundle)).read_bytes()
+    host = gpu_code.host_object(
+        shutil.which, scratch / "seed.o", hip_fatbin=gpu_code.ccob(bundle)
+    ).read_bytes()
     yield from (host, b"!<arch>\n%-48b%-10d`\n%b" % (b"seed.o/", len(host), host))
 
 
@@ -131,3 +164,34 @@ def formulas(scratch):
 def symbols(scratch):
     text = _read(SHARED / "binaries/expected.json")
     return [*map(str.encode, gpu_code.CUDA_KERNELS), *re.findall(rb"_Z\w+", text)[:40]]
+
+
+def journal(scratch):
+    lines = _read(EXAMPLE / "journal/runner.jsonl").splitlines(keepends=True)
+    toml = _read(EXAMPLE / "experiment.toml")
+    return [joined(b"".join(lines[:2] + lines[at : at + 8]), toml) for at in range(2, len(lines), 16)]
+
+
+def isa_spec():
+    """Solve a few opcodes. The spec is kept, since the solver takes a while."""
+    folder = _ROOT / "build/fuzz/sm_89"
+    if not (folder / "isa.json").exists():
+        only = ["902.STG", "2438.STG", "2375.BRA", "1057.FADD"]
+        kernelscope.solve_isa("sm_89", folder, cache_file=folder.with_suffix(".cache"), only=only)
+    return folder / "isa.json"
+
+
+def isa_forms(scratch):
+    return [b"{%b}" % line.rstrip(b",") for line in _read(isa_spec()).splitlines()[1:-1]]
+
+
+def isa_source(scratch):
+    (scratch / "seed.cubin").write_bytes(gpu_code.compile_cuda("sm_89"))
+    text = kernelscope.disassemble(scratch / "seed.cubin", "rows", spec=isa_spec())
+    yield "\n".join(line for line in text.splitlines() if ".bytes" not in line).encode()
+
+
+def isa_statements(scratch):
+    yield from (line for text in isa_source(scratch) for line in text.splitlines()[8:])
+    yield b"@!P1 FADD.FTZ R1, -R2.reuse, 0.5 ; stall=4 write=2 wait=0,3"
+    yield b"STG.E.64 [R2.64+0x10], R4 ; desc=UR4 alt=1"

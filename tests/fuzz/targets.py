@@ -3,12 +3,16 @@
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
-import kernelscope
 from fuzz import seeds
 from fuzz.inputs import write_files
 from fuzz.seeds import samples
+
+import kernelscope
+
+_LIBRARY = ("TensileLibrary.dat",)
 
 
 class Target(NamedTuple):
@@ -18,29 +22,30 @@ class Target(NamedTuple):
     seeds: Callable
     files: tuple[str, ...] = ("input",)
 
-    def attempt(self, data, folder):
+    def run(self, data, folder):
         if self.files:
             shutil.rmtree(folder, ignore_errors=True)
             write_files(data, folder, self.files)
+        return self.read(folder / self.files[0] if self.files else data)
+
+    def attempt(self, data, folder):
         with suppress(kernelscope.KernelscopeError):
-            self.read(folder / self.files[0] if self.files else data)
+            self.run(data, folder)
 
 
 def gemm_log(path):
-    kernelscope.list_gemms(path, arch="gfx942")
+    return kernelscope.list_gemms(path, arch="gfx942")
 
 
 def which_log(path):
-    from kernelscope.gemm.tensile.selection.trace import read_trace
-
-    trace = read_trace(path.read_text(errors="replace").splitlines())
-    trace.arch(), trace.compute_units()
+    write_files(next(seeds.tensile_library(path)), path.parent, _LIBRARY)
+    kernelscope.which(path, library=path.parent)
 
 
 def tensile_library(path):
-    for size in ("-m 64 -n 64 -k 64", "-m 512 -n 500 -k 4096"):
-        kernelscope.which(line=f"rocblas-bench -f gemm -r s {size}", library=path.parent, arch="MI210")
-    kernelscope.which(index=1, library=path.parent, arch="MI210")
+    lines = [f"rocblas-bench -f gemm -r s -m {m} -n {m} -k {k}" for m, k in ((64, 64), (500, 4096))]
+    questions = [*({"line": line} for line in lines), {"index": 1}]
+    return [kernelscope.which(**one, library=path.parent, arch="MI210").calls[0] for one in questions]
 
 
 def logic_file(path):
@@ -58,17 +63,25 @@ def template(path):
     return read.variants, read.lds_buffers
 
 
+def grid(path):
+    from kernelscope.gemm.tensile.grid import read_grid
+
+    read_grid(path)
+
+
 def profile(path):
-    kernelscope.analyze(path)
+    # Only the kernels: with all metrics, an input takes many times as long.
+    return kernelscope.analyze(path, block="0")
 
 
 def profile_folder(path):
-    kernelscope.analyze(path.parent)
+    return profile(path.parent)
 
 
 def capture(path):
-    kernelscope.analyze(path.parent)
-    kernelscope.list_gemms(path.parent)
+    with suppress(kernelscope.KernelscopeError):
+        kernelscope.list_gemms(path.parent)
+    return profile(path.parent)
 
 
 def tuning(path):
@@ -119,12 +132,51 @@ def symbol(data):
     demangle.__wrapped__(data.decode(errors="replace"))
 
 
+def experiment(path):
+    kernelscope.plan_experiment(path.parent)
+
+
+def experiment_log(path):
+    return kernelscope.import_logs([path])
+
+
+def journal(path):
+    kernelscope.report_experiment(path.parents[1])
+
+
+@cache
+def _codec():
+    return kernelscope.open_isa(seeds.isa_spec())
+
+
+def isa_statement(data):
+    _codec().decode(_codec().encode(data.decode(errors="replace")))
+
+
+def isa_spec(path):
+    from kernelscope.isa.bits import from_hex
+    from kernelscope.isa.store import read_spec
+
+    codec = kernelscope.open_isa(path)
+    for encoding in read_spec(path).encodings:
+        with suppress(kernelscope.KernelscopeError):
+            codec.encode(codec.decode(from_hex(encoding.word)))
+
+
+def isa_source(data):
+    from kernelscope.isa.source import encode_source, find_moves, read_source
+
+    source = read_source("input", data.decode(errors="replace").splitlines())
+    find_moves(source), encode_source(_codec(), source)
+
+
 TARGETS = {
     "gemm-logs": Target(gemm_log, samples("gemm/logs/*", "gemm/*.csv", most=3000)),
     "which-logs": Target(which_log, samples("binaries/logs/*", most=3000)),
-    "tensile-library": Target(tensile_library, seeds.tensile_library, ("TensileLibrary_gfx90a.dat",)),
+    "tensile-library": Target(tensile_library, seeds.tensile_library, _LIBRARY),
     "logic": Target(logic_file, samples("gemm/logic/*_SB_*", "gemm/logic/gfx950*", most=None)),
     "template": Target(template, samples("gemm/peer_generator/*fast*/*.yaml")),
+    "grid": Target(grid, samples("gemm/peer_generator/gridbase*")),
     "rocprof": Target(
         profile_folder, seeds.rocprof, ("1_counter_collection.csv", "1_agent_info.csv", "1_kernel_trace.csv")
     ),
@@ -148,4 +200,12 @@ TARGETS = {
     "ptx": Target(binary, seeds.ptx, ()),
     "formula": Target(formula, seeds.formulas, ()),
     "demangle": Target(symbol, seeds.symbols, ()),
+    "experiment": Target(
+        experiment, samples("experiment/templates/*.toml", root=seeds.PACKAGE), ("experiment.toml",)
+    ),
+    "experiment-logs": Target(experiment_log, samples("experiments/*/*", most=3000), ("input.log",)),
+    "journal": Target(journal, seeds.journal, ("journal/runner.jsonl", "experiment.toml")),
+    "isa-statement": Target(isa_statement, seeds.isa_statements, ()),
+    "isa-spec": Target(isa_spec, seeds.isa_forms),
+    "isa-source": Target(isa_source, seeds.isa_source, ()),
 }

@@ -1,0 +1,120 @@
+"""Inputs that once broke a parser, cut down to what matters."""
+
+import pytest
+from fuzz.seeds import ROCPD, joined
+from fuzz.targets import TARGETS
+from gemm.selection.test_which import SOLUTIONS, branches, holds
+
+from kernelscope import InputError
+
+LOGIC = "MinimumRequiredVersion: 4\nProblemType: {}\nSolutions: [{}]\nArchitectureName: "
+ALIASES = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
+TABLE = "Dispatch_ID,Kernel_Name,Start_Timestamp,End_Timestamp"
+NCU = '"ID","Kernel Name","Block Size","gpu__time_duration.sum","launch__registers_per_thread"\n"","","","s",""\n'
+KERNEL = {"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 1, "args": {"External id": 1}}
+NSYS_GPU = ["name", "computeMajor", "computeMinor", "smCount"]
+BENCH = "hipblaslt-bench -m 1 -n 1 -k 1\n"
+# At quadratic cost, it would take hours.
+WORD = "a" * 1_000_000
+
+
+def product(dims, id=1):
+    facts = {"External id": id, "Input Dims": dims, "Input type": ["float"] * 2}
+    return {"cat": "cpu_op", "name": "aten::mm", "args": facts}
+
+
+def library(logic):
+    return joined({"solutions": SOLUTIONS, "library": logic})
+
+
+def rocpd(table, column, value):
+    names, row = ROCPD[table]
+    return joined(
+        ROCPD | {table: [names, [value if n == column else v for n, v in zip(names, row, strict=True)]]}
+    )
+
+
+def nsys(**tables):
+    kernels = [["start", "end", "shortName"], [1, 2, 1]]
+    return joined({"StringIds": [["id", "value"], [1, "k"]], "CUPTI_ACTIVITY_KIND_KERNEL": kernels} | tables)
+
+
+def with_table(rows):
+    return LOGIC + f"gfx942\nExactLogic: {rows}\n"
+
+
+def times(analysis):
+    return [kernel.total_ns for kernel in analysis.kernels]
+
+
+def unread_calls(ranking):
+    return ranking.unread_count
+
+
+# A target, its input, and a part of the message.
+REFUSED = {
+    "aliases of aliases": ("logic", ALIASES + LOGIC + "*a40", "aliases of aliases"),
+    "an alias of itself": ("logic", with_table([]) + "x: &x [*x]", "nested too deeply"),
+    "spaced brackets": ("logic", LOGIC + "[ " * 100_000, "nested too deeply"),
+    "a wrong tag": ("template", "a: !!bool 2", "does not fit its type"),
+    "a huge speed": ("logic", with_table([[[1, 1, 1], [0, 10**400]]]), "malformed"),
+    "a huge CU count": ("logic", LOGIC + f"gfx942 CUCount={'9' * 5000}", "CUCount"),
+    "half a formula": ("formula", "1 +", "cannot be read"),
+    "a deep formula": ("formula", "1" + "+1" * 900, "nested"),
+    "a huge block": ("ncu", NCU + '"0","k","(9999999999, 1, 1)","1","8"', "damaged"),
+    "too many registers": ("ncu", NCU + '"0","k","","1","1e30"', "damaged"),
+    "columns in another order": ("ncu", "ID,Metric Value,Metric Name,Kernel Name\n0,1", "2 of 4 columns"),
+    "a number for a counter": ("databases", rocpd("counters_collection", "counter_name", 1), "damaged"),
+}
+# A target, its input, what to take from the result, and what that must be.
+READ = {
+    "a long word in a profile": ("gemm-logs", BENCH + f"- {{ function: matmul, {WORD}}}", unread_calls, 1),
+    "a long word in a trace": (
+        "gemm-logs",
+        BENCH + f"[cublasLt][Trace][cublasLtMatmul] {WORD}",
+        unread_calls,
+        1,
+    ),
+    "a bad part that is not needed": (
+        "tensile-library",
+        library(branches("Problem", (holds("Or", [holds("TruePred"), 1]), {"type": "Single", "index": 0}))),
+        lambda calls: calls[0].solution_index,
+        0,
+    ),
+    "many empty lines": ("experiment-logs", "\n" * len(WORD) + "x", lambda logs: logs.results[0].tool, None),
+    "an endless dispatch": ("rocprof", f"{TABLE}\n1,k,0,1e999\n2,k,0,1e999\n3,k,0,5", times, [5]),
+    "a list for a name": ("kineto", joined([KERNEL, {"cat": "cpu_op", "name": []}]), times, [1000]),
+    "a list for an id": ("kineto", joined([KERNEL, product([[1, 1], [1, 1]], id=[])]), times, [1000]),
+    "a list for a size": ("kineto", joined([KERNEL, product([[[], 1], [1, 1]])]), times, [1000]),
+    "a kernel with no name": ("databases", rocpd("kernels", "name", None), times, [20]),
+    "a counted kernel with no name": (
+        "databases",
+        rocpd("counters_collection", "kernel_name", None),
+        times,
+        [20],
+    ),
+    "a GPU with no name": ("databases", nsys(TARGET_INFO_GPU=[NSYS_GPU, [None, 9, 0, 132]]), times, [1]),
+    "a graph with no start": (
+        "databases",
+        nsys(CUPTI_ACTIVITY_KIND_GRAPH_TRACE=[["start", "end"], [None, 1]]),
+        times,
+        [1],
+    ),
+}
+
+
+def run(target, data, folder):
+    return TARGETS[target].run(data.encode() if isinstance(data, str) else data, folder)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_is_refused(name, tmp_path):
+    target, data, message = REFUSED[name]
+    with pytest.raises(InputError, match=message):
+        run(target, data, tmp_path)
+
+
+@pytest.mark.parametrize("name", READ)
+def test_is_read(name, tmp_path):
+    target, data, part, expected = READ[name]
+    assert part(run(target, data, tmp_path)) == expected
