@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
+from pathlib import Path
 
 from kernelscope.core import programs
 
@@ -21,6 +22,8 @@ _MAX_LENGTH = 16_384
 _REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_|Dp|sp")
 _SAFE_CHARACTERS = 1 << 26
 _MOST_SECONDS = 0.25
+# In place of the working folder, whose files could hide the modules that we need.
+_START = f"import sys; sys.path[0] = {str(Path(__file__).parents[2])!r}; import {__name__} as m; m._serve()"
 
 
 @lru_cache(maxsize=1 << 16)
@@ -52,7 +55,7 @@ class _Helper:
         with self._lock:
             answer = b""
             try:
-                pipe, command = subprocess.PIPE, [sys.executable, "-m", __name__]
+                pipe, command = subprocess.PIPE, [sys.executable, "-c", _START]
                 process = self._process = self._process or programs.start(
                     command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
                 )
@@ -122,7 +125,3 @@ def _libstdcxx_demangler() -> Callable[[str], str | None]:
             free(text)
 
     return with_libstdcxx
-
-
-if __name__ == "__main__":
-    _serve()
