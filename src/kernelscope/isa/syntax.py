@@ -90,8 +90,8 @@ def parse(text: str) -> Line:
 @lru_cache(1 << 16)
 def _operand(text: str) -> Line:
     if " " in text:  # as in `RET R4 0x0`
-        left, right = map(_operand, text.split(" ", 1))
-        return Line(f"{left.shape} {right.shape}", left.numbers + right.numbers, left.marks + right.marks)
+        shapes, numbers, all_marks = zip(*map(_operand, text.split(" ")), strict=True)
+        return Line(" ".join(shapes), sum(numbers, ()), sum(all_marks, ()))
     found = _OPERAND.fullmatch(_CLOSING_BAR.sub("", text) if text.count("|") == 2 else text)
     if not found or text.count("|") not in (0, 2):
         return Line("N", (), (text,))
