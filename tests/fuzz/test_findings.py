@@ -6,6 +6,7 @@ from fuzz.targets import TARGETS
 from gemm.selection.test_which import SOLUTIONS, branches, holds
 
 from kernelscope import InputError
+from kernelscope.isa import syntax
 
 LOGIC = "MinimumRequiredVersion: 4\nProblemType: {}\nSolutions: [{}]\nArchitectureName: "
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
@@ -14,6 +15,9 @@ NCU = '"ID","Kernel Name","Block Size","gpu__time_duration.sum","launch__registe
 KERNEL = {"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 1, "args": {"External id": 1}}
 NSYS_GPU = ["name", "computeMajor", "computeMinor", "smCount"]
 BENCH = "hipblaslt-bench -m 1 -n 1 -k 1\n"
+BUILT = 'workload = [{name = "w", bench = ["true"]}]\nrun = {image = "a", runtime = "podman", gpu = "none"}\n'
+LLAMA = '{"build_commit": "a", "avg_ts": 1, "n_prompt": 1, "model_type": "%s"}\n'
+WHISPER = "".join(f"whisper_print_timings: {part} time = 1 ms\n" for part in ("total", "encode"))
 # At quadratic cost, it would take hours.
 WORD = "a" * 1_000_000
 
@@ -47,6 +51,14 @@ def times(analysis):
     return [kernel.total_ns for kernel in analysis.kernels]
 
 
+def tool(logs):
+    return logs.results[0].tool
+
+
+def model(logs):
+    return logs.results[0].metrics[0].settings["model"]
+
+
 def unread_calls(ranking):
     return ranking.unread_count
 
@@ -65,6 +77,11 @@ REFUSED = {
     "too many registers": ("ncu", NCU + '"0","k","","1","1e30"', "damaged"),
     "columns in another order": ("ncu", "ID,Metric Value,Metric Name,Kernel Name\n0,1", "2 of 4 columns"),
     "a number for a counter": ("databases", rocpd("counters_collection", "counter_name", 1), "damaged"),
+    "a long number": ("experiment", f"seed = {'9' * 5000}", "not valid TOML|64 bits"),
+    "a long hex number": ("experiment", f"axes.a = [0x{'f' * 5000}]", "64 bits"),
+    "a deep table": ("experiment", f"run{'.a' * 100} = 1", "nested"),
+    "a key of many parts": ("experiment", f"run{'.a' * 100_000} = 1", "nested"),
+    "a long file name": ("experiment", f"{BUILT}build.file = '{'a' * 300}'", "does not exist"),
 }
 # A target, its input, what to take from the result, and what that must be.
 READ = {
@@ -81,7 +98,11 @@ READ = {
         lambda calls: calls[0].solution_index,
         0,
     ),
-    "many empty lines": ("experiment-logs", "\n" * len(WORD) + "x", lambda logs: logs.results[0].tool, None),
+    "many empty lines": ("experiment-logs", "\n" * len(WORD) + "x", tool, None),
+    "empty lines after JSON": ("experiment-logs", LLAMA % "m" + "\n" * len(WORD) + "x", model, "m"),
+    "half a surrogate pair": ("experiment-logs", LLAMA % "\\ud800", model, "?"),
+    "a word that repeats": ("experiment-logs", WHISPER + "whisper_" * 100_000, tool, "whisper"),
+    "a phrase that repeats": ("experiment-logs", WHISPER + "processing '" * 30_000, tool, "whisper"),
     "an endless dispatch": ("rocprof", f"{TABLE}\n1,k,0,1e999\n2,k,0,1e999\n3,k,0,5", times, [5]),
     "a list for a name": ("kineto", joined([KERNEL, {"cat": "cpu_op", "name": []}]), times, [1000]),
     "a list for an id": ("kineto", joined([KERNEL, product([[1, 1], [1, 1]], id=[])]), times, [1000]),
@@ -118,3 +139,7 @@ def test_is_refused(name, tmp_path):
 def test_is_read(name, tmp_path):
     target, data, part, expected = READ[name]
     assert part(run(target, data, tmp_path)) == expected
+
+
+def test_an_operand_of_many_words():
+    assert syntax.parse("RET" + " R1" * 660).numbers == (1,) * 660

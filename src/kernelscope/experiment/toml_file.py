@@ -15,6 +15,9 @@ from kernelscope.core.files import open_text
 T = TypeVar("T")
 
 _MAX_CHARACTERS = 16 << 20
+_MAX_DEPTH = 50
+# The TOML library takes time and memory by the square of a key's parts.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}""")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -23,12 +26,25 @@ def read_toml(path: Path) -> dict[str, Any]:
         text = stream.read(_MAX_CHARACTERS + 1)
     if len(text) > _MAX_CHARACTERS:
         raise InputError(f"{path} is larger than 16 MiB, the limit")
+    if _LONG_KEY.search(text):
+        raise InputError(f"{path} is nested more than {_MAX_DEPTH} deep")
     try:
-        return msgspec.toml.decode(text, type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
+        table = msgspec.toml.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
         at = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
         raise InputError(f"{path} is not valid TOML: {error}: {line.strip()[:200]}") from None
+    _check_sizes(path, table, 0)
+    return table
+
+
+def _check_sizes(path: Path, value: object, depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise InputError(f"{path} is nested more than {_MAX_DEPTH} deep")
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise InputError(f"{path} has a number of more than 64 bits. Put it in quotes")
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _check_sizes(path, inner, depth + 1)
 
 
 def convert(value: object, schema: type[T], where: str = "", *, strict: bool = True) -> T:

@@ -86,8 +86,8 @@ def _from_csv(text: str, delimiter: str) -> Reading:
 def _from_json(text: str) -> Reading:
     records = [record for record in json_objects(text) if "avg_ts" in record]
     reading = _from_records(records)
-    is_array = re.search(r"^\s*\[\s*(\{|$)", text, re.MULTILINE)
-    if is_array and re.search(r"(^|\})\s*\]\s*$", text[text.rfind('"avg_ts"') :], re.MULTILINE):
+    is_array = re.search(r"^[^\S\n]*\[\s*(\{|$)", text, re.MULTILINE)
+    if is_array and re.search(r"(^|\})[^\S\n]*\]\s*$", text[text.rfind('"avg_ts"') :], re.MULTILINE):
         reading.finished = True
     elif len(records) < text.count('"build_commit"'):
         reading.fault = Failure("no_result", "a record is cut short")

@@ -28,6 +28,7 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
     """Find the whole flat objects, also in an array that a crash left open."""
     for match in _OBJECT.finditer(text):
         try:
-            yield json.loads(match[0])
+            # Half of a surrogate pair, as in "\ud800", could not be written again.
+            yield json.loads(json.dumps(json.loads(match[0]), ensure_ascii=False).encode(errors="replace"))
         except (ValueError, RecursionError):
             continue

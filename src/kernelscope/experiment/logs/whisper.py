@@ -6,14 +6,14 @@ from kernelscope.experiment.logs.values import number
 from kernelscope.experiment.outcome import Failure, Metric, Reading
 
 _TIMING = re.compile(r"whisper_print_timings: +(\w+) time = +([\d.,]+) ms")
-_AUDIO = re.compile(r"processing '.*' \(\d+ samples, ([\d.,]+) sec\)")
+_AUDIO = re.compile(r"processing '.{0,4096}' \(\d+ samples, ([\d.,]+) sec\)")
 _SEGMENT = re.compile(r"^\[[\d:.]+ --> [\d:.]+\] *(.*)", re.MULTILINE)
-_ON_CPU = re.compile(r"whisper_backend_init_gpu: no GPU found|whisper_\w+: use gpu += 0")
+_ON_CPU = re.compile(r"whisper_backend_init_gpu: no GPU found|whisper_\w{1,99}: use gpu += 0")
 
 
 def read(text: str) -> Reading | None:
     """Read the timings and the transcript. The realtime factor includes the loading of the model."""
-    if not re.search(r"whisper_(print_timings|model_load|init_\w+):", text):
+    if not re.search(r"whisper_(print_timings|model_load|init_\w{1,99}):", text):
         return None
     times = {name: number(value) for name, value in _TIMING.findall(text)}
     reading = Reading(finished=True, on_cpu=sign[0] if (sign := _ON_CPU.search(text)) else None)
