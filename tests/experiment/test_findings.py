@@ -156,3 +156,32 @@ def test_the_stored_example_from_a_real_gpu_gives_its_findings_again(lab):
         ("tf32", "worse"),
     ]
     assert lab.read("FINDINGS.md") == (example / "FINDINGS.md").read_text()
+
+
+GATE = """
+[axes]
+speed = [100, {other}]
+[[workload]]
+name = "mine"
+bench = ["echo", "speed: {{speed}}"]
+metrics = [{{ name = "speed", pattern = 'speed: ([0-9.]+)' }}]
+"""
+
+
+@pytest.mark.parametrize(("repeats", "other", "code"), [(2, 0, 1), (1, 50, 1), (1, 99.5, 0), (1, 200, 0)])
+def test_the_gate_also_closes_without_an_interval(lab, repeats, other, code):
+    outcome = lab.write(f"repeats = {repeats}" + GATE.format(other=other))("run", "--fail-on-regression")
+    assert (outcome.code, "may be worse than" in outcome.err) == (code, bool(code))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "key"),
+    [
+        ("baseline = { speed = 100 }\nexclude = [{ speed = 100 }]", "", "`baseline`"),
+        ("baseline = { speed = 100 }\nseparate = ['speed']", "", "`baseline.speed`"),
+        ("", "expect = 'never'", "`expect`"),
+    ],
+)
+def test_a_check_that_could_never_fail_is_refused(lab, before, after, key):
+    outcome = lab.write(before + GATE.format(other=1) + after)("run")
+    assert (outcome.code, key in outcome.err) == (2, True)

@@ -163,3 +163,16 @@ def test_a_missing_log_and_an_empty_folder_are_named(tmp_path, cli):
         outcome = cli("experiment", "import", path)
         assert (outcome.code, outcome.err.count("\n")) == (2, 1)
         assert str(path) in outcome.err
+
+
+def test_a_log_under_two_paths_counts_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a_llama_bench.log").write_text(TABLE.format(800))
+    (cell,) = import_logs([tmp_path, "a_llama_bench.log"]).findings.cells
+    assert cell.metrics["pp512"].samples == [800]
+
+
+def test_rows_that_look_alike_all_reach_the_findings(tmp_path):
+    (tmp_path / "run.log").write_text(TABLE.format(800) + TABLE.format(400))
+    (cell,) = import_logs([tmp_path]).findings.cells
+    assert {k: v.samples for k, v in cell.metrics.items()} == {"pp512": [800], "pp512 (row 2)": [400]}

@@ -1,5 +1,6 @@
 """Cells inside real containers."""
 
+import hashlib
 import json
 import random
 import subprocess
@@ -54,7 +55,10 @@ def test_each_image_is_built_once_and_a_failed_build_is_a_result(lab, podman):
     ran = lab("run", "--json")
     assert "Building" not in ran.err
     assert list(lab.verdicts(ran.json).values()) == ["ok", "ok", "build_failed", "build_failed"]
-    assert ran.json["cells"][1]["made_of"] == {"localhost/mine:10": good["image_id"]}
+    assert ran.json["cells"][1]["made_of"] == {
+        "localhost/mine:10": good["image_id"],
+        "check": hashlib.sha256((lab.folder / "check").read_bytes()).hexdigest(),
+    }
     assert ran.json["cells"][1]["metrics"]["speed"]["samples"] == [10]
     assert not leftovers(podman)
 
@@ -161,3 +165,15 @@ def test_twenty_kills_lose_and_double_nothing(lab, podman, tmp_path):
     assert (calls / "all").read_text().count("\n") - len(results) <= 20
     assert not leftovers(podman)
     assert not lab.processes()
+
+
+def test_a_build_past_its_time_limit_leaves_nothing(lab, podman):
+    lab.write("""
+        build_timeout = 2
+        build = { file = "Containerfile", flags = ["--network=none"] }
+        run = { image = "localhost/slow:1" }
+        workload = [{ name = "mine", simple = ["true"] }]
+    """)
+    (lab.folder / "Containerfile").write_text(f"FROM {BASE}\nRUN sleep 600")
+    assert lab("build", "--json").json["images"][0]["failure_class"] == "timeout"
+    assert not leftovers(podman)

@@ -3,10 +3,13 @@
 import json
 import signal
 import subprocess
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from kernelscope.experiment import runner
 from kernelscope.experiment.output import KEPT_BYTES
 
 TOML = """
@@ -283,3 +286,36 @@ def test_a_change_before_a_resume_of_a_killed_run_is_refused(lab, driver):
     assert lab("run").code == 2
     driver.write_text("550.1")
     assert lab.verdicts(lab.run()) == {"a": "ok"}
+
+
+def test_a_changed_script_behind_an_interpreter_is_not_mixed_either(lab):
+    write(lab, ["a"]).edit('["./bench",', '["sh", "bench",')
+    lab.run()
+    (lab.folder / "bench").write_text("echo speed: 20")
+    assert "bench was " in lab("run").err
+
+
+def test_an_edited_extended_step_runs_again_and_keeps_the_bench(lab):
+    more = 'extended = { stress = 0.01, commands = { long = ["./bench", "5"] } }'
+    write(lab, ["1"], bench="echo speed: $1", more=more).run()
+    lab.edit('"5"', '"7"')
+    lab.edit("0.01", "0.02")
+    assert lab.run()["cells"][0]["extended"][0]["metrics"]["speed"]["samples"] == [7]
+    lab.run()
+    assert Counter(run.step for run in lab.results()) == {"simple": 1, "bench": 3, "long": 2, "stress": 2}
+
+
+def test_a_figure_keeps_its_exponent_and_not_a_full_stop(lab):
+    findings = write(lab, ["1.5e-05", "2E+3 s", "12.5.", "3eggs"], bench="echo speed: $1").run()
+    assert [cell["metrics"]["speed"]["samples"][0] for cell in findings["cells"]] == [1.5e-5, 2000, 12.5, 3]
+
+
+def test_a_shutdown_that_reaches_the_workload_first_stores_no_failure(lab, monkeypatch):
+    # The runner's own signal comes while it waits for one.
+    monkeypatch.setattr(
+        runner,
+        "time",
+        SimpleNamespace(**vars(time) | {"sleep": lambda _: signal.raise_signal(signal.SIGTERM)}),
+    )
+    assert write(lab, ["a"], check="kill -TERM $$")("run").code == 130
+    assert not lab.results()

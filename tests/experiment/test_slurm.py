@@ -73,3 +73,15 @@ def test_a_job_that_slurm_refuses_is_one_error(lab):
     outcome = lab.write(TOML.replace("jobs = 2", 'partition = "none"'))("run", "--slurm")
     assert outcome.code == 1
     assert "sbatch refused the jobs" in outcome.err
+
+
+def test_a_cancelled_job_stops_and_its_run_is_no_failure(lab):
+    toml = '[[workload]]\nname = "mine"\nsimple = ["./check"]'
+    with lab.write(toml, check="touch started; sleep 600").start("--slurm") as runner:
+        try:
+            lab.wait_for((lab.folder / "started").exists)
+        finally:
+            runner.terminate()
+    lab.wait_for(lambda: not output("squeue", "--noheader"))
+    assert not lab.results()
+    assert not lab.processes()

@@ -104,6 +104,7 @@ def build_experiment(
     with sole_runner(experiment.folder):
         cluster.refuse_if_queued(experiment)
         runner = Runner(experiment, progress)
+        runner.clear(experiment.cells)
         runner.build(chosen, retry_failed=retry_failed, force=force)
     for cell, runtime in images(chosen):
         build = runner.history.builds.get(cell.image_key)
@@ -226,7 +227,7 @@ def _without_collections() -> Iterator[None]:
 @_without_collections()
 def _report(experiment: Experiment, analyst: list[str] | None) -> Findings:
     folder = experiment.folder
-    findings = findings_of(experiment, History.read(folder))
+    findings = findings_of(experiment, History.read(experiment))
     try:
         if analyst:
             evidence = brief(findings)

@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from kernelscope.experiment.journal import Build, Change, Machine, Record, Rerun, Result, read_records
 from kernelscope.experiment.machine.environment import Environment
-from kernelscope.experiment.matrix import Cell
+from kernelscope.experiment.matrix import Cell, Experiment
 from kernelscope.experiment.outcome import Metric
 
 # One cell's results in one environment, by stage, step and repeat.
@@ -27,9 +26,17 @@ class History:
             self.add(record)
 
     @classmethod
-    def read(cls, folder: Path) -> "History":
-        """Read an experiment's journal."""
-        return cls(read_records(folder))
+    def read(cls, experiment: Experiment) -> "History":
+        """Read an experiment's journal, less the extended runs whose settings have been edited since."""
+        cells = {cell.id: cell for cell in experiment.cells}
+
+        def is_outdated(record: Record) -> bool:
+            if not isinstance(record, Result) or not record.recipe or not (cell := cells.get(record.cell)):
+                return False
+            steps = (step for step in cell.steps if (step.stage, step.name) == (record.stage, record.step))
+            return any(cell.job.recipe(step) != record.recipe for step in steps)
+
+        return cls(record for record in read_records(experiment.folder) if not is_outdated(record))
 
     def add(self, record: Record) -> None:
         """Take in one more record."""
@@ -78,8 +85,11 @@ def bench_figures(runs: Runs) -> dict[str, dict[int, Metric]]:
     figures: dict[str, dict[int, Metric]] = defaultdict(dict)
     for (stage, _, repeat), run in sorted(runs.items(), key=lambda item: item[0]):
         if stage == "bench" and run.outcome.status != "failed":
+            seen: dict[str, int] = defaultdict(int)
             for name, metric in zip(metric_names(run.outcome.metrics), run.outcome.metrics, strict=True):
-                figures[name][repeat] = metric
+                # Rows may differ in a setting that we do not know, and none may take another's place.
+                seen[name] += 1
+                figures[name if seen[name] == 1 else f"{name} (row {seen[name]})"][repeat] = metric
     return figures
 
 

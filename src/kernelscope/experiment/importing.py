@@ -1,5 +1,6 @@
 """Judging logs that were made elsewhere, alone or in SoftAb's folders."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -65,7 +66,7 @@ class Imported(msgspec.Struct, kw_only=True):
 def import_all(paths: Sequence[Path], signatures: Signatures, meant: Meant) -> Imported:
     """Judge files and folders. The logs of each SoftAb folder stay in its environment."""
     results, machines, history, points = [], [], History(), dict[str, Point]()
-    files = list(dict.fromkeys(file for path in paths for file in _files(path)))
+    files = list({os.path.realpath(file): file for path in paths for file in _files(path)}.values())
     names = [file.name for file in files]
     names = names if len(set(names)) == len(names) else [str(file) for file in files]
     for file, name in zip(files, names, strict=True):

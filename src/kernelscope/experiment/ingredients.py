@@ -26,9 +26,13 @@ class Ingredients:
         lookups: dict[str, Callable[[], str | None]] = {}
         if runtime:
             lookups[cell.image] = partial(runtime.image_id, cell)
-        for name in () if runtime else cell.job.host_programs():
-            search = cell.run.variables().get("PATH")
-            files.append(cell.folder / (name if "/" in name else shutil.which(name, path=search) or name))
+        search = cell.run.variables().get("PATH")
+        for name in cell.job.host_programs():
+            if not runtime:
+                files.append(cell.folder / (name if "/" in name else shutil.which(name, path=search) or name))
+            elif name.find("/") > 0 and os.path.isfile(cell.folder / name):  # noqa: PTH113 (never raises)
+                # A relative path leads out of the image, into the experiment's folder.
+                files.append(cell.folder / name)
         lookups |= {_short(file, cell.folder): partial(file_hash, file) for file in files}
         for name, lookup in lookups.items():
             if name not in self._known:

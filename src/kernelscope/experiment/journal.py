@@ -58,6 +58,8 @@ class Result(_Line, frozen=True, kw_only=True):
     # The image's id, and the hashes of models and programs.
     made_of: dict[str, str] = {}
     conditions: Conditions | None = None
+    # The settings of an extended step, which are no part of its cell's id.
+    recipe: str = ""
 
 
 class Build(_Line, frozen=True, kw_only=True):

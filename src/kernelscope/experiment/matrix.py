@@ -175,9 +175,13 @@ def load_experiment(path: Path) -> Experiment:
             axes.check_name(axis, "separate")
         baseline = axes.selector(spec.baseline, "baseline")
         design = Design(spec.repeats, spec.precision, spec.seed, baseline, spec.separate)
-        return Experiment(
-            folder, spec, design, _cells(folder, spec, axes), Signatures(spec.signature + shared)
-        )
+        cells = _cells(folder, spec, axes)
+        # Either would leave cells without a baseline, and no regression could ever be found in them.
+        for axis in (axis for axis in spec.separate if axis in baseline):
+            raise InputError(f"`baseline.{axis}`: the axis is `separate`, so its values are never compared")
+        if not any(matches(baseline, cell.axes) for cell in cells):
+            raise InputError("`baseline` names no cell that `exclude` and `only` leave")
+        return Experiment(folder, spec, design, cells, Signatures(spec.signature + shared))
     except InputError as error:
         raise InputError(f"{folder / FILE}: {error}") from None
 

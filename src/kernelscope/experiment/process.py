@@ -33,9 +33,19 @@ class Ending:
 
 
 def execute(
-    launch: Launch, folder: Path, log: Log, limit: float, owner: str, watch: Callable[[], None] = lambda: None
+    launch: Launch,
+    folder: Path,
+    log: Log,
+    limit: float,
+    owner: str,
+    watch: Callable[[], None] = lambda: None,
+    *,
+    tidies_up: bool = False,
 ) -> Ending:
-    """Run a command in `folder`. `watch` is called four times a second."""
+    """Run a command in `folder`. `watch` is called four times a second.
+
+    A command that `tidies_up` after a child that fails gets a moment to do so, before it is killed itself.
+    """
     before, stdout, both = process_ids(), Output(), Output(log)
     pipe, env, began = subprocess.PIPE, launch.env | {MARK: owner}, time.monotonic()
     try:
@@ -59,6 +69,8 @@ def execute(
             in_time = _follow(process.pid, sinks, began + limit, watch)
             seconds = time.monotonic() - began
         finally:
+            if tidies_up:
+                _let_tidy_up(process.pid, owner, before)
             kill_marked(owner, session=process.pid, spared=before)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(PATIENCE)
@@ -68,6 +80,17 @@ def execute(
                 _pass_on(descriptor, outputs)
     code = process.returncode if in_time else None
     return Ending(code, None if in_time else limit, seconds, clean(stdout.close()), clean(both.close()))
+
+
+def _let_tidy_up(pid: int, owner: str, spared: set[int]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    # A second Ctrl-C only cuts the wait short.
+    with suppress(KeyboardInterrupt):
+        while time.monotonic() < deadline and not os.waitid(
+            os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG
+        ):
+            kill_marked(owner, session=pid, spared=spared | {pid})
+            time.sleep(0.2)
 
 
 def _follow(

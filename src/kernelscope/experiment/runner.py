@@ -1,6 +1,7 @@
 """Carrying out tasks in one environment, and making sure that it stays one."""
 
 import logging
+import signal
 import time
 import uuid
 from collections.abc import Iterable, Sequence
@@ -30,6 +31,8 @@ from kernelscope.experiment.schedule import Schedule, Task
 _CHECK_SECONDS = 300
 # How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
 _ASKINGS, _ASKING_SECONDS = 30, 20
+# A shutdown or a scheduler signals the workload and us, in any order. Such a run must not be stored as failed.
+_TERMINATED, _SIGNAL_SECONDS = (-signal.SIGTERM, 128 + signal.SIGTERM), 1
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +46,7 @@ class Runner:
     """One process at work on an experiment. `job` is the name of a Slurm job, which has its own journal."""
 
     def __init__(self, experiment: Experiment, progress: Progress, job: str = "") -> None:
-        self.experiment, self.history = experiment, History.read(experiment.folder)
+        self.experiment, self.history = experiment, History.read(experiment)
         self._journal, self._progress = Journal(experiment.folder, job or "runner"), progress
         self._owner, self._ingredients = owner_of(experiment, job), Ingredients()
         self._environment: Environment
@@ -167,6 +170,8 @@ class Runner:
             outcome = msgspec.structs.replace(again, metrics=outcome.metrics + again.metrics)
             seconds = time.time() - started
         conditions = sensors.end()
+        if ending.code in _TERMINATED:
+            time.sleep(_SIGNAL_SECONDS)
         return Result(
             cell=cell.id,
             environment=here,
@@ -182,6 +187,7 @@ class Runner:
             command=command,
             log=log_name,
             made_of=made_of,
+            recipe=cell.job.recipe(step),
             conditions=None if conditions == Conditions() else conditions,
         )
 

@@ -5,6 +5,7 @@ A job gets whole rounds, never a part of the rivals, so every pair of runs comes
 
 import logging
 import os
+import signal
 import sys
 import time
 import uuid
@@ -45,12 +46,12 @@ def run_on_slurm(
     if not find_program("sbatch"):
         raise KernelscopeError("--slurm needs sbatch, which is not on the PATH. Run this on a login node")
     _wait(experiment, progress, "of an earlier runner")
-    history = History.read(experiment.folder)
+    history = History.read(experiment)
     # The first wave goes out even with nothing left: only a node can tell whether an image has changed.
     shares = _next_wave(experiment, cells, history) or [Share([cell.id for cell in cells])]
     while shares:
         _submit(experiment, shares, progress, accept_changes)
-        known, history = _extent(history), History.read(experiment.folder)
+        known, history = _extent(history), History.read(experiment)
         if (
             _extent(history) == known
             and not shares[0].extended
@@ -77,7 +78,7 @@ def refuse_if_queued(experiment: Experiment) -> None:
 def start_afresh(experiment: Experiment, cells: Sequence[Cell], *, only_failed: bool) -> None:
     """Let the results of `cells` no longer count, in any environment."""
     refuse_if_queued(experiment)
-    history, ids = History.read(experiment.folder), {cell.id for cell in cells}
+    history, ids = History.read(experiment), {cell.id for cell in cells}
     records = [
         history.rerun(environment, cell)
         for (environment, cell), runs in history.results.items()
@@ -88,6 +89,8 @@ def start_afresh(experiment: Experiment, cells: Sequence[Cell], *, only_failed: 
 
 def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
     """Be a job. Gives the message of an error, which a user should get without a traceback."""
+    # At a time limit or scancel, Slurm ends the workload too. submitit would have us go on and call that a failure.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         experiment, ids = load_experiment(folder), set(share.cells)
         cells = [cell for cell in experiment.cells if cell.id in ids]
@@ -100,6 +103,8 @@ def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
         runner.run(schedule.share(cells, share.rounds, extended=share.extended))
     except KernelscopeError as error:
         return str(error)
+    except KeyboardInterrupt:
+        pass
     return None
 
 
@@ -149,16 +154,15 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
     )
     # It asks sacct for the jobs' states, which many clusters lack, and complains each time.
     logging.getLogger("submitit").setLevel(logging.ERROR)
+    stage = "extended" if shares[0].extended else "bench" if shares[0].rounds else "simple"
     try:
         with executor.batch():
             jobs: list[Any] = [
                 executor.submit(work, experiment.folder, each, accept_changes) for each in shares
             ]
+        _wait(experiment, progress, f"of the {stage} stage")
     except submitit.core.utils.FailedJobError as error:
         raise KernelscopeError(f"sbatch refused the jobs: {error}. Check [slurm]") from None
-    stage = "extended" if shares[0].extended else "bench" if shares[0].rounds else "simple"
-    try:
-        _wait(experiment, progress, f"of the {stage} stage")
     except KeyboardInterrupt:
         run(["scancel", f"--name={owner_of(experiment, 'slurm')}"], timeout=_PATIENCE, check=False)
         raise

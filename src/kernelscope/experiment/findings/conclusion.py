@@ -11,6 +11,7 @@ from kernelscope.experiment.statistics import Contest
 
 _MOST_RANKINGS = 12
 _MOST_NAMES = 3
+_SAME = 0.01
 
 
 def conclude(findings: Findings) -> list[str]:
@@ -56,9 +57,18 @@ def regressions(
     for contest in contests:
         for point in contest.points:
             base = baselines.get(point.id)
-            found = contest.compare([(base, point)]) if base and base.id in contest.values else None
-            if base and found and found.verdict == "worse":
+            if not base or base.id not in contest.values:
+                continue
+            found = contest.compare([(base, point)])
+            if found and found.verdict == "worse":
                 yield f"{point} is worse than {base}: {contest.metric} is {found.ratio:.3f} times as high"
+            elif not found or found.low is None:
+                ours, theirs = contest.means[point.id], contest.means[base.id]
+                if (theirs - ours if contest.better == "higher" else ours - theirs) > _SAME * abs(theirs):
+                    yield (
+                        f"{point} may be worse than {base}: {contest.metric} is {rounded(ours)} against "
+                        f"{rounded(theirs)}, and no interval says whether that is chance"
+                    )
 
 
 def rounded(value: float) -> str:

@@ -63,8 +63,12 @@ class Workload(Settings, frozen=True, kw_only=True):
         """Tell whether the tool may have ended before it wrote all that it had to say."""
         return False
 
+    def recipe(self, step: Step) -> str:
+        """Give the settings of an extended step that its name does not tell."""
+        return f"{step.stress:g} s" if step.stress else ""
+
     def host_programs(self) -> list[str]:
-        """Name the programs whose hashes identify the tool, where no image does."""
+        """Name the programs whose hashes identify the tool, unless they come with an image."""
         return []
 
 

@@ -1,5 +1,7 @@
 """Any command, with patterns for its figures."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import ClassVar
 
@@ -7,6 +9,9 @@ from kernelscope.experiment.failures import compile_pattern, last_line
 from kernelscope.experiment.logs.values import number
 from kernelscope.experiment.outcome import Better, Failure, Metric, Reading
 from kernelscope.experiment.workloads.base import Extended, Settings, Step, Workload, locate
+
+_INTERPRETER = re.compile(r"(.*/)?((ba|da|z)?sh|python[\d.]*|perl)")
+_EXPONENT = re.compile(r"[eE][+-]?\d+\b")
 
 
 class MetricPattern(Settings, frozen=True, kw_only=True):
@@ -43,6 +48,8 @@ class Command(Workload, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.simple and not self.bench:
             raise ValueError("it needs `simple` or `bench`, or a `kind`: pytorch, llama or whisper")
+        if self.expect and not self.simple:
+            raise ValueError("`expect` checks the output of `simple`, which is missing")
         if len({metric.name for metric in self.metrics}) < len(self.metrics):
             raise ValueError("two `metrics` have the same name")
         if not all(self.extended.commands.values()):
@@ -68,7 +75,7 @@ class Command(Workload, frozen=True, kw_only=True):
         reading = Reading()
         for metric in self.metrics:
             matches = list(compile_pattern(metric.pattern, metric.name).finditer(text))
-            if matches and (value := number(matches[-1][1])) is not None:
+            if matches and (value := _figure(matches[-1])) is not None:
                 reading.metrics.append(Metric(metric.name, value, metric.unit, metric.better))
             else:
                 reading.fault = Failure("no_result", f"no number for {metric.name}: {metric.pattern}")
@@ -76,5 +83,20 @@ class Command(Workload, frozen=True, kw_only=True):
             reading.fault = None
         return reading
 
+    def recipe(self, step: Step) -> str:
+        return super().recipe(step) or (shlex.join(step.argv) if step.stage == "extended" else "")
+
     def host_programs(self) -> list[str]:
-        return [argv[0] for argv in (self.simple, self.bench) if argv and "/" in argv[0]]
+        commands = [argv for argv in (self.simple, self.bench) if argv]
+        scripts = [argv[1] for argv in commands if argv[1:] and _INTERPRETER.fullmatch(argv[0])]
+        return [argv[0] for argv in commands if "/" in argv[0]] + [
+            script if "/" in script else f"./{script}" for script in scripts if not script.startswith("-")
+        ]
+
+
+def _figure(match: re.Match[str]) -> float | None:
+    if not match[1]:
+        return None
+    # The usual [0-9.]+ stops short of an exponent, and takes in the full stop of a sentence.
+    exponent = _EXPONENT.match(match.string, match.end(1))
+    return number(match[1] + exponent[0] if exponent else match[1].removesuffix("."))
