@@ -169,7 +169,7 @@ def test_twenty_kills_lose_and_double_nothing(lab, podman, tmp_path):
 
 def test_a_build_past_its_time_limit_leaves_nothing(lab, podman):
     lab.write("""
-        build_timeout = 2
+        build_timeout = 1
         build = { file = "Containerfile", flags = ["--network=none"] }
         run = { image = "localhost/slow:1" }
         workload = [{ name = "mine", simple = ["true"] }]
