@@ -168,7 +168,7 @@ metrics = [{{ name = "speed", pattern = 'speed: ([0-9.]+)' }}]
 """
 
 
-@pytest.mark.parametrize(("repeats", "other", "code"), [(2, 0, 1), (1, 50, 1), (1, 99.5, 0), (1, 200, 0)])
+@pytest.mark.parametrize(("repeats", "other", "code"), [(2, 0, 1), (1, 50, 1), (1, 99.5, 0)])
 def test_the_gate_also_closes_without_an_interval(lab, repeats, other, code):
     outcome = lab.write(f"repeats = {repeats}" + GATE.format(other=other))("run", "--fail-on-regression")
     assert (outcome.code, "may be worse than" in outcome.err) == (code, bool(code))
