@@ -131,6 +131,15 @@ def tuning(scratch):
         yield from (joined(whole | {"gemms": [one, one | {"winner": None}]}) for one in whole["gemms"])
 
 
+def amd_tuning(scratch):
+    from kernelscope.core.gemm import dense_gemm
+    from kernelscope.gemm.hipblaslt.tuning import Choice, HipblasltTuning, write_tuning
+
+    choice = Choice(gemm=dense_gemm(8, 8, 8, "f16"), solution_index=1, time_ns=2, lines="N,N,0\n")
+    write_tuning(HipblasltTuning(arch="gfx942", cus=304, gemms=(choice,)), scratch)
+    yield _read(scratch / "hipblaslt.json")
+
+
 def amd_code(scratch):
     yield gpu_code.assemble_amd(shutil.which, scratch / "seed.co", ["one", "two"]).read_bytes()
 

@@ -91,6 +91,13 @@ def tuning(path):
     return read.setting, [(tuned.label, read.result_for(tuned.gemm)) for tuned in read.gemms]
 
 
+def amd_tuning(path):
+    from kernelscope.gemm.hipblaslt.tuning import read_tuning
+
+    read = read_tuning(path.parent)
+    return read.override_text.encode(), [choice.gemm.label for choice in read.gemms]
+
+
 def binary(data):
     from kernelscope.binary.index import index_bytes
 
@@ -194,6 +201,7 @@ TARGETS = {
         ("capture.json", "dispatches.parquet", "gemm_calls.parquet", "counters.parquet"),
     ),
     "tuning": Target(tuning, seeds.tuning, ("tuning.json",)),
+    "amd-tuning": Target(amd_tuning, seeds.amd_tuning, ("hipblaslt.json",)),
     "containers": Target(binary, seeds.containers, ()),
     "amd-code": Target(amd_code, seeds.amd_code, ()),
     "cubin": Target(cubin, seeds.cubins, ()),
