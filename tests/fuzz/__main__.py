@@ -1,4 +1,4 @@
-"""Fuzzes the targets in turn, each in a process of its own. See `make fuzz` in docs/architecture.md."""
+"""Fuzzes the targets in turn, in processes of their own. See `make fuzz` in docs/architecture.md."""
 
 import argparse
 import logging
@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -15,6 +16,8 @@ OUTPUT = Path(__file__).resolve().parents[2] / "build" / "fuzz"
 SECONDS_AN_INPUT = 10
 MEMORY_MIB = 2048
 LONGEST_INPUT = 1 << 16
+# atheris never frees the result of a comparison, and with numpy that is a whole array.
+RUNS_A_PROCESS = 15_000
 
 
 def fuzz(name, seconds, scratch):
@@ -47,6 +50,7 @@ def fuzz(name, seconds, scratch):
 
         options = {
             "max_total_time": seconds,
+            "runs": RUNS_A_PROCESS,
             "timeout": SECONDS_AN_INPUT,
             "rss_limit_mb": MEMORY_MIB,
             "max_len": LONGEST_INPUT,
@@ -69,13 +73,15 @@ def supervise(name, seconds):
     # Earlier findings are tried again, and come back unless they are mended.
     for old in (home / "findings").iterdir():
         old.unlink() if old.suffix else old.replace(home / "corpus" / old.name)
-    with tempfile.TemporaryDirectory() as scratch, (home / "log").open("w") as log:
-        command = [sys.executable, "-m", "fuzz", name, f"--seconds={seconds}", f"--within={scratch}"]
-        code = subprocess.call(command, stdout=log, stderr=log)
-    runs = re.search(r"number_of_executed_units: (\d+)", (home / "log").read_text(errors="replace"))
+    start, runs, code = time.monotonic(), 0, 0
+    while not code and (left := round(start + seconds - time.monotonic())) > 0:
+        with tempfile.TemporaryDirectory() as scratch, (home / "log").open("w") as log:
+            command = [sys.executable, "-m", "fuzz", name, f"--seconds={left}", f"--within={scratch}"]
+            code = subprocess.call(command, stdout=log, stderr=log)
+        runs += sum(map(int, re.findall(rb"number_of_executed_units: (\d+)", (home / "log").read_bytes())))
     findings = sorted(path.name for path in (home / "findings").iterdir() if not path.suffix)
     findings += [f"(stopped early, see {home / 'log'})"] * bool(code)
-    print(f"{name}: {seconds} s, {runs[1] if runs else 0} executions,", *findings or ["clean"], flush=True)
+    print(f"{name}: {time.monotonic() - start:.0f} s, {runs} executions,", *findings or ["clean"], flush=True)
     return not findings
 
 
