@@ -166,8 +166,7 @@ def isa_spec(path):
 
     codec = kernelscope.open_isa(path)
     for encoding in read_spec(path).encodings:
-        with suppress(kernelscope.KernelscopeError):
-            codec.encode(codec.decode(from_hex(encoding.word)))
+        codec.encode(codec.decode(from_hex(encoding.word)))
 
 
 def isa_source(data):

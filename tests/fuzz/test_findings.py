@@ -47,6 +47,12 @@ def with_table(rows):
     return LOGIC + f"gfx942\nExactLogic: {rows}\n"
 
 
+def spec(*fields, shape="NOP", marks=([],)):
+    encoding = {"shape": shape, "word": "1879" + "0" * 28, "fields": fields, "tables": [], "marks": marks}
+    ours = {"version": 1, "arch": "sm_89", "nvdisasm": "13", "encodings": [encoding]}
+    return joined({"form": {"kernelscope": ours}})
+
+
 def times(analysis):
     return [kernel.total_ns for kernel in analysis.kernels]
 
@@ -82,6 +88,14 @@ REFUSED = {
     "a deep table": ("experiment", f"run{'.a' * 100} = 1", "nested"),
     "a key of many parts": ("experiment", f"run{'.a' * 100_000} = 1", "nested"),
     "a long file name": ("experiment", f"{BUILT}build.file = '{'a' * 300}'", "does not exist"),
+    "a text for a register": (
+        "isa-spec",
+        spec({"kind": "R", "fixed": "x"}, shape="NOP R", marks=[[], [], []]),
+        "no number",
+    ),
+    "a mark of many pieces": ("isa-spec", spec(marks=[[""] * 3000]), "too many pieces"),
+    "a modifier without its dot": ("isa-spec", spec(marks=[["|"]]), "its own line"),
+    "a percent sign": ("isa-spec", spec(marks=[["%"]]), "its own line NOP%"),
 }
 # A target, its input, what to take from the result, and what that must be.
 READ = {

@@ -70,10 +70,12 @@ class Codec:
         guard = syntax.guard_text(layout.encoding.guard, word >> GUARD_SHIFT & 15)
         text = guard + syntax.template(*key) % tuple([slot.text(word) for slot in layout.slots])
         notes = f" desc={layout.descriptor.text(word)}" if layout.descriptor else ""
-        if self._spell(*key)[0] != (layout, word & layout.table_mask):
+        if self._spell(*key)[:1] != [(layout, word & layout.table_mask)]:
             line = Line(key[0], tuple([slot.exact(word) for slot in layout.slots]), marks)
             hidden = GUARD_MASK | (layout.descriptor.mask if layout.descriptor else 0)
-            if rank := list(self._words(line)).index(word & ~hidden):
+            if (plain := word & ~hidden) not in (words := self._words(line)):
+                raise Refused(f"the spec is damaged: it cannot encode its own line {text[:200]}")
+            if rank := list(words).index(plain):
                 notes += f" alt={rank}"
         if len(self._decoded) > _REMEMBERED:
             self._decoded.clear()

@@ -8,6 +8,10 @@ from kernelscope.isa.bits import from_hex, opcode_of
 from kernelscope.isa.floats import FORMATS
 from kernelscope.isa.syntax import kinds_of, mnemonic_of, operands_of
 
+_FLOAT = re.compile(r"0f\w+|[-+]?\w*NAN|-?(inf|\d+(\.\d+)?(e[-+]\d+)?)")
+# Spelling a line recurses once for each piece.
+_MOST_PIECES = 300
+
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where one number of the text lies. It is `lowest + scale * (stored ^ inverted)`, or a float."""
@@ -123,10 +127,14 @@ def flaw_in(encoding: Encoding) -> str | None:
         is_float = field.kind == "F" and field.fixed is None
         if field.scale < 1 or is_float != bool(field.float_format) or (is_float and not form):
             return "a field has no scale or format"
+        if isinstance(field.fixed, str) and not _FLOAT.fullmatch(field.fixed):
+            return "a fixed value is no number"
         if form and form.width != len(field.bits):
             return "a float has the wrong number of bits"
     if any(len(row) != len(table.marks) for table in encoding.tables for row in table.rows.values()):
         return "a table is ragged"
+    if sum(map(len, encoding.marks)) > _MOST_PIECES:
+        return "the marks have too many pieces"
     owners = {(number, at) for number, table in enumerate(encoding.tables) for at in table.marks}
     pieces = {
         (piece, at) for at, mark in enumerate(encoding.marks) for piece in mark if isinstance(piece, int)

@@ -182,6 +182,7 @@ def mnemonic_of(shape: str) -> str:
 @lru_cache(1 << 14)
 def template(shape: str, marks: tuple[str, ...]) -> str:
     """Write a line with `%s` for each number."""
+    shape, marks = shape.replace("%", "%%"), tuple(mark.replace("%", "%%") for mark in marks)
     parts = [mnemonic_of(shape), marks[0]]
     for operand in operands_of(shape):
         bar_first = operand.shape == "R" and parts[0] not in _BAR_LAST
@@ -195,7 +196,7 @@ def template(shape: str, marks: tuple[str, ...]) -> str:
 def _operand_template(shape: str, marks: list[str], bar_first: bool) -> str:
     """Write an operand with `%s` for each number."""
     if shape == "N":
-        return marks[0].replace("%", "%%")
+        return marks[0]
     prefix, *inner, suffix = marks
     suffixes = iter(inner)
     body = re.sub(r"\+I|[A-Z]+", lambda kind: "%s" + ("" if "I" in kind[0] else next(suffixes, "")), shape)
