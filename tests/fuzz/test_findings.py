@@ -77,6 +77,7 @@ REFUSED = {
     "a wrong tag": ("template", "a: !!bool 2", "does not fit its type"),
     "a huge speed": ("logic", with_table([[[1, 1, 1], [0, 10**400]]]), "malformed"),
     "a huge CU count": ("logic", LOGIC + f"gfx942 CUCount={'9' * 5000}", "CUCount"),
+    "half a surrogate pair": ("grid", r'- "\ud800": 1', "not a grid file"),
     "half a formula": ("formula", "1 +", "cannot be read"),
     "a deep formula": ("formula", "1" + "+1" * 900, "nested"),
     "a huge block": ("ncu", NCU + '"0","k","(9999999999, 1, 1)","1","8"', "damaged"),

@@ -61,7 +61,7 @@ def read_grid(path: Path) -> list[Gemm]:
             raise InputError(f"{path} describes {count:,} shapes. A grid may have from 1 to {MAX_SHAPES:,}")
         pairs = zip(entries, axes, strict=True)
         return [_gemm(entry, *size) for entry, values in pairs for size in product(*values)]
-    except (msgspec.ValidationError, UnreadLine) as error:
+    except (msgspec.ValidationError, UnicodeError, UnreadLine) as error:
         raise InputError(f"{path} is not a grid file: {error}") from None
 
 
