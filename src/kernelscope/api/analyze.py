@@ -54,6 +54,7 @@ def analyze(
     html: StrPath | None = None,
     tuning: StrPath | None = None,
     library: StrPath | Sequence[StrPath] = (),
+    spec: StrPath | None = None,
     csv: StrPath | None = None,
     parquet: StrPath | None = None,
     perfetto: StrPath | None = None,
@@ -64,7 +65,8 @@ def analyze(
 
     A `kernel` is a rank, a name or a pattern. A `dispatch` is an id, `10-20` or `> 100`. A `block` is a
     panel or metric, as `17`, `17.1.2` or `l2_hit_rate`. `specs` override what the capture says of its GPU.
-    The `html` page also shows what a `tuning` found, and assembly from `library` where the capture has none.
+    The `html` page also shows what a `tuning` found, assembly from `library` where the capture has none,
+    and each instruction's encoding by an ISA `spec`.
     """
     question = Question(
         kernels=_several(kernel),
@@ -75,8 +77,8 @@ def analyze(
         arch=parse_arch(arch) if arch else "",
         specs=dict(specs or {}),
     )
-    if (tuning or library) and not html:
-        raise InputError("--tuning and --library add to the page. Name that with --html FILE")
+    if (tuning or library or spec) and not html:
+        raise InputError("--tuning, --library and --spec add to the page. Name that with --html FILE")
     inputs = [Path(one) for one in (path, baseline) if one is not None]
     table_files = [Path(tables) / name for name in ("kernels.csv", "metrics.csv")] if tables else []
     _check_outputs(
@@ -104,11 +106,14 @@ def analyze(
     if html:
         from kernelscope.advice.evidence import gather_evidence
         from kernelscope.advice.trail import read_any_tuning
+        from kernelscope.api.isa import open_isa
         from kernelscope.api.kernels import as_paths
         from kernelscope.report.analysis_page import write_analysis_page
 
         winners = read_any_tuning(Path(tuning)) if tuning else None
-        write_analysis_page(Path(html), gather_evidence(study, analysis, winners, as_paths(library)))
+        codec = open_isa(spec) if spec else None
+        evidence = gather_evidence(study, analysis, winners, as_paths(library))
+        write_analysis_page(Path(html), evidence, codec=codec)
     return analysis
 
 

@@ -69,6 +69,7 @@ def register(commands: Subcommands) -> None:
     write = parser.add_argument_group("files")
     write.add_argument("--html", metavar="FILE", help="write a page that works offline")
     write.add_argument("--tuning", help="show on the page what this tuning found for each GEMM")
+    write.add_argument("--spec", help="show on the page each instruction's encoding, by this ISA spec")
     write.add_argument(
         "--library", action="append", default=[], help="take the page's assembly from this file or folder"
     )
@@ -128,6 +129,7 @@ def run(args: Namespace) -> None:
         html=args.html,
         tuning=args.tuning,
         library=args.library,
+        spec=args.spec,
         csv=args.csv,
         parquet=args.parquet,
         perfetto=args.perfetto,

@@ -10,8 +10,10 @@ import numpy as np
 
 from kernelscope.advice.evidence import Evidence
 from kernelscope.advice.trail import MAX_LISTINGS
+from kernelscope.isa.codec import Codec
 from kernelscope.profile.arrays import Array
 from kernelscope.report.assembly_page import view_of
+from kernelscope.report.encodings import encodings_of
 from kernelscope.report.page import write_page
 
 MAX_TABLE_ROWS = 2000
@@ -20,7 +22,12 @@ _GEMMS_OF_A_KERNEL = 20
 
 
 def write_analysis_page(
-    path: Path, evidence: Evidence, template: str = "analysis.html", **more: object
+    path: Path,
+    evidence: Evidence,
+    template: str = "analysis.html",
+    *,
+    codec: Codec | None = None,
+    **more: object,
 ) -> None:
     """Write the page, or one that extends it. Data is packed, so that no text of the user's stands in a script."""
     analysis, series, trail = evidence.analysis, evidence.series, evidence.trail
@@ -34,6 +41,11 @@ def write_analysis_page(
         "analysis": msgspec.structs.replace(analysis, kernels=kernels, dispatches=[], comparison=None),
         "names": {kernel.rank: kernel.display_name[:200] for kernel in analysis.kernels},
         "lanes": series.lanes,
+        "encodings": {
+            rank: encodings_of(found, codec)
+            for rank, found in trail.code.items()
+            if codec and not isinstance(found, str)
+        },
         "columns": {
             name: _pack(values, rising=name in ("id", "start", "sample")) for name, values in columns.items()
         },

@@ -148,12 +148,33 @@ function showTrail() {
   byId("calls").replaceChildren(copy(`calls-${kernel.rank}`) ?? "");
   byId("assembly").replaceChildren(copy(`assembly-${kernel.rank}`) ?? copy("assembly-other"));
   byId("to-assembly").hidden = !byId("code");
+  if (data.encodings[kernel.rank]) {
+    byId("code").before(make("p", { className: "faint" }, "Choose an instruction's address to see its encoding."));
+  }
   const hot = document.querySelector("#code .hot");
   if (hot) byId("code").scrollTop = hot.offsetTop - byId("code").offsetTop - 48;
 }
 
+function showEncoding(line) {
+  const { refusal, words, forms } = data.encodings[kernel.rank];
+  const [hex, form] = words?.[line.id.slice(1)] ?? ["", refusal ?? "This line has no word."];
+  const parts = [make("p", {}, hex && `0x${hex}  `, forms?.[form]?.syntax ?? form)];
+  const bits = hex && BigInt(`0x${hex}`).toString(2).padStart(128, "0");
+  for (const row of forms?.[form]?.rows ?? []) {
+    parts.push(make("p", { className: "word" }, ...row.map(([label, start, length]) => make(
+      "span",
+      { className: /^(fixed|ignored)$/.test(label) ? "faint" : "", style: `grid-column: span ${length}`, title: `${label}: ${length} from bit ${start}` },
+      make("b", {}, bits.slice(128 - start - length, 128 - start)), label,
+    ))));
+  }
+  byId("encoding")?.remove();
+  line.after(make("aside", { id: "encoding" }, ...parts));
+}
+
 // Links name a kernel, so the browser's Back and a shared address lead to it.
 async function followLink() {
+  const line = /^#i[0-9a-f]+$/.test(location.hash) && byId(location.hash.slice(1));
+  if (line && data.encodings[kernel.rank]) showEncoding(line);
   const rank = location.hash.match(/^#kernel-(\d+)$/)?.[1];
   if (!rank) return;
   await showKernel(Number(rank));
