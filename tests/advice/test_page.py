@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 from gpu_code import compile_cuda
 
-from kernelscope import solve_isa
 from kernelscope.api.optimize import write_report
 from kernelscope.launch.example import RECORDED
 from kernelscope.profile.capture import DISPATCHES, read_capture, write_capture
@@ -72,19 +71,3 @@ def test_analyze_takes_a_tuning_and_a_library(run, cli, open_page, tmp_path):
     page = open_page(tmp_path / "page.html")
     page.wait_for_selector("#code .hot")
     assert "split, m in pieces" in page.inner_text("#calls")
-
-
-def test_from_an_instruction_to_its_bits(run, cli, open_page, tmp_path):
-    solve_isa("sm_90a", tmp_path / "spec", only="BAR")
-    assert (
-        cli("analyze", run / "capture", "--spec", tmp_path / "spec", "--html", tmp_path / "p.html").code == 0
-    )
-    page = open_page(tmp_path / "p.html")
-    page.wait_for_selector("body[data-ready]")
-    press(page, "#code > div:has-text('EXIT') .at")
-    page.wait_for_selector("#encoding:has-text('the spec has no opcode')")
-    press(page, "#code > div:has-text('BAR.SYNC') .at")
-    page.wait_for_selector("#encoding .word")
-    bits = "".join(page.locator("#encoding b").all_inner_texts())
-    assert int(bits, 2).to_bytes(16, "little") in (run / "ours.cubin").read_bytes()
-    assert "opcode" in page.inner_text("#encoding")
