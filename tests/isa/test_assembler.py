@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from isa_edits import BLEND, EDITS
 
 from kernelscope import InputError, assemble, disassemble, list_kernels
+from kernelscope.isa.assembler import _bad_operands, _known
+from kernelscope.isa.image import Image
 from kernelscope.isa.source import encode_source, read_source
 
 
@@ -106,6 +108,9 @@ def test_the_cubins_tables_follow_the_edit(spec, corpus, blend, build, judge):
         (r"FADD R", "FADD.X R", r"new.sass:\d+: FADD R,R,F has no .X"),
         (r"(FADD.*?) *;.*", r"\1", "how long the instruction stalls"),
         (r"BRA \.L0", "BRA .nowhere", "no label .nowhere"),
+        (r"BRA \.L0", "BRA .+0x4000", "where the kernel has no instruction"),
+        (r"LDC\.64 R2,", "LDC.64 R3,", r"line \d+ uses 2 registers from R3"),
+        (r"FADD R(\d+), R(\d+)", r"FADD R\1, R|\2|", "no form"),
         (r"\.L1:", ".L0:", "defined twice"),
         (r"FADD R\d+", "FADD R254", "only go up to R252"),
         (r"NOP.*", "BAR.SYNC.DEFER_BLOCKING 0x1 ; stall=5", "block barriers"),
@@ -120,6 +125,30 @@ def test_an_edit_that_needs_more_is_refused_and_nothing_is_written(blend, build,
     with pytest.raises(InputError, match=why):
         build(re.sub(old, new, blend, count=1))
     assert not (tmp_path / "new.cubin").exists()
+
+
+def test_no_compiled_operand_would_be_refused(spec, codec, corpus):
+    for kernel in list_kernels(corpus()):
+        words = Image(corpus().read_bytes(), kernel.name).words
+        source = read_source("", disassemble(corpus(), kernel.name, spec=spec).splitlines())
+        assert not list(_bad_operands(_known(codec, words), 16 * len(words), source))
+
+
+def test_edits_and_whole_specs_are_not_overwritten(cli, spec, corpus, tmp_path):
+    take = ["isa", "disassemble", corpus(), "-k", "calls", "--spec", spec, "-o", tmp_path / "k.sass"]
+    assert cli(*take).code == cli(*take).code == 0
+    (tmp_path / "k.sass").write_text("edited")
+    assert "may hold your edits" in cli(*take).err
+    assert cli(*take, "--force").code == 0
+    assert "holds a whole spec" in cli("isa", "solve", "--arch", "sm_90a", "--filter", "FADD", "-o", spec).err
+
+
+def test_a_cut_word_and_common_slips_are_named(cli, spec, codec, tmp_path):
+    (tmp_path / "words").write_text("0" * 32 + "\n" + "0" * 31 + "\n")
+    assert "words:2 has 31 hex digits" in cli("isa", "verify", tmp_path / "words", "--spec", spec).err
+    assert codec.encode("LDS R0, [R2-0x10]") == codec.encode("LDS R0, [R2+-0x10]")
+    with pytest.raises(InputError, match="in hex"):
+        codec.encode("MOV R1, 5")
 
 
 def test_code_that_is_reached_by_its_address_cannot_move(spec, corpus, build):

@@ -25,6 +25,7 @@ from kernelscope.isa.solver.prober import open_prober
 from kernelscope.isa.solver.session import Session
 from kernelscope.isa.verification import Verification, verify
 
+_MOST_FILTERED_MNEMONICS = 100
 _OPERAND_KIND = re.compile(r"(U?[RP]|F?I|SR|B)*|.*[\[\]].*")
 
 
@@ -46,6 +47,10 @@ def solve_isa(
 
     folder, only = Path(output), [only] if isinstance(only, str) else only
     isa_pages.check_folder(folder, store.FILE_NAME)
+    if only and _is_whole(folder / store.FILE_NAME):
+        raise InputError(
+            f"{folder} holds a whole spec, which a filtered one would replace. Choose another output"
+        )
     # The part of a text that can be judged before the operands are known.
     heads = ["" if _OPERAND_KIND.fullmatch(head := text.partition("_")[0]) else head for text in only or [""]]
     with _session(arch, cache_file, cores, nvdisasm, progress) as session:
@@ -139,6 +144,16 @@ def _session(
                 "the work so far is in %s. Run the command again to go on", path
             )
             raise
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return (
+            len({encoding.mnemonic for encoding in store.read_spec(path).encodings})
+            > _MOST_FILTERED_MNEMONICS
+        )
+    except InputError:
+        return False
 
 
 def _is_foreign(path: Path) -> bool:

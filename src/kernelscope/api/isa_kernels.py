@@ -38,8 +38,12 @@ def disassemble(
     spec: StrPath,
     output: StrPath | None = None,
     pick: int | None = None,
+    force: bool = False,
 ) -> str:
-    """Return a kernel of a cubin, library or capture as text for `assemble`, and write it to `output`."""
+    """Return a kernel of a cubin, library or capture as text for `assemble`, and write it to `output`.
+
+    Another text at `output` may hold edits, and is replaced only with `force`.
+    """
     codec = Codec(store.read_spec(Path(spec)))
     chip = codec.arch.rstrip("af")
     found = choose(open_catalog([Path(path)]).named(kernel, chip), chip, pick)
@@ -58,6 +62,8 @@ def disassemble(
         )
     if output is not None:
         refuse_to_overwrite(Path(output), path, file, spec, Path(spec) / store.FILE_NAME)
+        if not force and Path(output).is_file() and Path(output).read_bytes() not in (b"", text.encode()):
+            raise InputError(f"{output} exists, and may hold your edits. Name another file, or add --force")
         write_atomic(Path(output), text)
     return text
 
@@ -90,6 +96,11 @@ def assemble(path: StrPath, output: StrPath, *, spec: StrPath, cubin: StrPath | 
     refuse_to_overwrite(Path(output), path, file, spec, Path(spec) / store.FILE_NAME)
     registers = image.registers
     changed = assemble_into(image, codec, source)
+    if changed and image.has_second_copy():
+        logging.getLogger(__name__).warning(
+            "the cubin holds a second, unedited copy of the code (.nv.capmerc), which a driver may run instead. "
+            "Check that your edit takes effect"
+        )
     write_atomic(Path(output), image.to_bytes())
     return Assembled(Path(output), origin.kernel, changed, image.registers, registers)
 

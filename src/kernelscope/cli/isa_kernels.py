@@ -16,6 +16,7 @@ def register(commands: Subcommands) -> None:
     parser.add_argument("--pick", type=positive_int, metavar="N", help="take the Nth of several matches")
     add_spec(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write (default: stdout)")
+    parser.add_argument("--force", action="store_true", help="replace a text that differs")
     parser = add_command(commands, "assemble", "turn an edited kernel into a cubin", run_assemble)
     parser.add_argument("path", metavar="FILE", help="the text")
     add_spec(parser)
@@ -27,7 +28,9 @@ def run_disassemble(args: Namespace) -> None:
     start_quickly()
     from kernelscope.api.isa_kernels import disassemble
 
-    text = disassemble(args.path, args.kernel, spec=args.spec, output=args.output, pick=args.pick)
+    text = disassemble(
+        args.path, args.kernel, spec=args.spec, output=args.output, pick=args.pick, force=args.force
+    )
     if args.json:
         print_json({"file": args.output, "text": text})
     else:

@@ -32,7 +32,13 @@ def assemble_into(image: Image, codec: Codec, source: Source) -> int:
     if not changed:
         return 0
     before, after, moves = _known(codec, image.words), _known(codec, words), find_moves(source)
-    for why in (*_lost_addresses(image, words, moves), *_moved(before, after), *_new_barriers(before, after)):
+    edited = [one for one in after if one[1] != image.words[one[0] // WORD_BYTES]]
+    for why in (
+        *_lost_addresses(image, words, moves),
+        *_moved(before, after),
+        *_new_barriers(before, after),
+        *_bad_operands(edited, len(words) * WORD_BYTES, source),
+    ):
         raise InputError(f"{source.name}: {why}")
     image.set_words(words, moves)
     if _addresses(before, "EXIT") != _addresses(after, "EXIT"):
@@ -86,6 +92,19 @@ def _moved(before: Known, after: Known) -> Iterator[str]:
             )
 
 
+def _bad_operands(edited: Known, size: int, source: Source) -> Iterator[str]:
+    """nvdisasm reads these words without complaint, and the GPU would fault on them."""
+    for address, word, layout in edited:
+        line = f"line {source.instructions[address // WORD_BYTES][0]}"
+        for slot in layout.slots:
+            target = address + int(slot.read(word)) if slot.field.kind == "L" else 0
+            if target not in range(0, size, WORD_BYTES):
+                yield f"{line} leads to {target:#x}, where the kernel has no instruction. Use a label"
+        for kind, first, width, _ in _registers(word, layout):
+            if first % (step := min(1 << width.bit_length() >> 1, 4)):
+                yield f"{line} uses {width} registers from {kind}{first}. They must start at a multiple of {step}"
+
+
 def _new_barriers(before: Known, after: Known) -> Iterator[str]:
     def highest(known: Known) -> int:
         slots = (
@@ -116,13 +135,19 @@ def _grant_registers(image: Image, name: str, before: Known, after: Known) -> No
 
 
 def _registers_used(known: Known) -> int:
-    used = 0
-    for _, word, layout in known:
-        roles = {role.field: role for role in layout.encoding.roles or ()}
-        for at, slot in enumerate(layout.slots):
-            if slot.field.kind == "R" and (first := int(slot.read(word))) != syntax.ZERO:
-                used = max(used, first + (_width(roles[at], layout.marks(word) or ()) if at in roles else 1))
-    return used
+    runs = (run for _, word, layout in known for run in _registers(word, layout))
+    return max((first + width for kind, first, _, width in runs if kind == "R"), default=0)
+
+
+def _registers(word: int, layout: Layout) -> Iterator[tuple[str, int, int, int]]:
+    """Give each register operand's kind and first number, and its least and most width."""
+    roles = {role.field: role for role in layout.encoding.roles or ()}
+    marks = layout.marks(word) or ()
+    for at, slot in enumerate(layout.slots):
+        if slot.field.kind in ("R", "UR") and (first := int(slot.read(word))) != syntax.ZERO:
+            # A role does not say whether its `.64` is the instruction's or an address's.
+            widths = [_width(roles[at], some) for some in (marks, marks[:1])] if at in roles else [1]
+            yield slot.field.kind, first, min(widths), max(widths)
 
 
 def _width(role: Role, marks: Sequence[str]) -> int:

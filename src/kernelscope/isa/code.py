@@ -16,6 +16,7 @@ from kernelscope.isa.errors import Refused
 
 _BATCH = 1 << 14
 _HEX = re.compile(r"[0-9a-fA-F]{32}")
+_NEARLY_HEX = re.compile(r"[0-9a-fA-F]{17,}")
 _HALF = re.compile(r"/\* 0x([0-9a-fA-F]{16}) \*/")
 _ADDRESSED = re.compile(r"\s*/\*[0-9a-fA-F]+\*/")
 _TARGET = re.compile(r"\s*(?:arch = |code for |\.target\s+)(sm_\w+)")
@@ -83,7 +84,7 @@ def _from_text(path: Path, arch: str, others: set[str]) -> Iterator[list[int]]:
     words: list[int] = []
     low, target = None, arch
     with open_text(path) as lines:
-        for line in lines:
+        for number, line in enumerate(lines, 1):
             if half := _HALF.search(line):
                 if not same_encodings(target, arch):
                     others.add(target)
@@ -96,6 +97,8 @@ def _from_text(path: Path, arch: str, others: set[str]) -> Iterator[list[int]]:
                 target = named[1]
             elif _HEX.fullmatch(line.strip()):
                 words.append(from_hex(line.strip()))
+            elif _NEARLY_HEX.fullmatch(line.strip()):
+                raise InputError(f"{path}:{number} has {len(line.strip())} hex digits, and a word has 32")
             if len(words) == _BATCH:
                 yield words
                 words = []

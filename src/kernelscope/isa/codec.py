@@ -169,6 +169,8 @@ class Codec:
         if not shapes:
             near = get_close_matches(mnemonic.upper(), {*map(syntax.mnemonic_of, self._by_shape)}, 1)
             return f"the spec has no instruction {mnemonic[:40]!r}" + "".join(f". Is it {n}?" for n in near)
+        if shape.replace(",F", ",I") in shapes:
+            return f"{mnemonic} takes an integer there. Write it in hex, as in 0x5"
         near = get_close_matches(shape[:200], shapes, 3, 0)
         return f"the spec has no form {shape[:200]}. The nearest are {'; '.join(near)}"
 

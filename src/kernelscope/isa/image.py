@@ -60,6 +60,10 @@ class Image:
         lists = (value.tolist() for kind, value in self._attributes(self._section) if kind == _JUMP_TARGETS)
         return {at for some in lists for at in some if 0 < at < len(self._code) and not at % WORD_BYTES}
 
+    def has_second_copy(self) -> bool:
+        """Tell whether the cubin also holds its code in the form that a driver can compile again."""
+        return b".nv.capmerc" in self._data
+
     def set_words(self, words: Sequence[int], moves: Mapping[int, int]) -> None:
         """Replace the code. `moves` has the new address of each instruction that has one, by its old one."""
         self._code[:] = to_bytes(words)

@@ -29,6 +29,7 @@ _OPERAND = re.compile(
 )
 _TERM = re.compile(rf"{_REGISTER}{_SUFFIX}|{_INTEGER}", re.ASCII)
 _CLOSING_BAR = re.compile(r"(?<=[\w\]])\|")
+_MINUS = re.compile(r"(?<=\w)-(?=0x)")
 _TOKEN = re.compile(r"[-~!|]|\.[^.]*|.+")
 _KIND = re.compile(r"[A-Z]+")
 _GUARD = re.compile(r"@(!?)(U?P)([0-6T]) ")
@@ -93,7 +94,7 @@ def _operand(text: str) -> Line:
         shapes, numbers, all_marks = zip(*map(_operand, text.split(" ")), strict=True)
         return Line(" ".join(shapes), sum(numbers, ()), sum(all_marks, ()))
     found = _OPERAND.fullmatch(_CLOSING_BAR.sub("", text) if text.count("|") == 2 else text)
-    if not found or text.count("|") not in (0, 2):
+    if not found or text.count("|") != 2 * found["prefix"].count("|"):
         return Line("N", (), (text,))
     marks = found["prefix"], found["suffix"]
     if found["inside"]:
@@ -121,7 +122,7 @@ def _address(space: str, inside: str, prefix: str, suffix: str) -> Line | None:
     numbers, marks = [], [prefix]
     for bracket in inside.split("]["):
         brackets.append([])
-        for term in bracket.split("+"):
+        for term in _MINUS.sub("+-", bracket).split("+"):
             found = _TERM.fullmatch(term)
             if not found:
                 return None

@@ -47,6 +47,10 @@ def print_verification(result: Verification, *, every_form: bool) -> None:
     )
     if result.nvdisasm:
         say(f"Each line was also held against nvdisasm {result.nvdisasm}.")
+    else:
+        say(
+            "That shows that the spec agrees with itself. --cross-check also holds each line against nvdisasm."
+        )
 
 
 def print_difference(difference: SpecDifference) -> None:
