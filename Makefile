@@ -3,14 +3,23 @@ BIN := .venv/bin
 # The demo needs the nvidia extra only where it has a GPU to tune on.
 DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia])
 
-.PHONY: demo test test-packages test-stacks fuzz lint format lock
+.PHONY: demo test test-first-part test-second-part test-packages test-stacks fuzz lint format lock
 
 demo: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.$(DEMO_EXTRAS)'
 	$(BIN)/kernelscope demo -o build/demo
 
+# Two parts of about equal length, side by side. Each keeps its costly fixtures to itself.
+FIRST_PART := tests/isa tests/binary tests/profile
+
 test: lint
-	$(BIN)/pytest
+	$(MAKE) --jobs 2 --keep-going --output-sync test-first-part test-second-part
+
+test-first-part: .venv/installed
+	$(BIN)/pytest $(FIRST_PART)
+
+test-second-part: .venv/installed
+	$(BIN)/pytest $(addprefix --ignore=,$(FIRST_PART))
 
 # Checks `which`, `kernels` and `asm` against every real package: 1.3 GB of downloads, 10 GB unpacked.
 test-packages: .venv/installed

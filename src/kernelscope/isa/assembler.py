@@ -145,9 +145,10 @@ def _registers(word: int, layout: Layout) -> Iterator[tuple[str, int, int, int]]
     marks = layout.marks(word) or ()
     for at, slot in enumerate(layout.slots):
         if slot.field.kind in ("R", "UR") and (first := int(slot.read(word))) != syntax.ZERO:
-            # A role does not say whether its `.64` is the instruction's or an address's.
-            widths = [_width(roles[at], some) for some in (marks, marks[:1])] if at in roles else [1]
-            yield slot.field.kind, first, min(widths), max(widths)
+            role = roles.get(at, Role(at, "", 1))
+            # A role does not say whether its `.64` is the instruction's or an address's, nor how two combine.
+            widths = [_width(role, some) for some in (marks, marks[:1])]
+            yield slot.field.kind, first, min(*widths, max([1, role.count, *role.counts.values()])), widths[0]
 
 
 def _width(role: Role, marks: Sequence[str]) -> int:
