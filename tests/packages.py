@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 HOME = Path(os.environ.get("KERNELSCOPE_PACKAGES") or Path(__file__).parents[1] / "build" / "packages")
 EVERYTHING = bool(os.environ.get("KERNELSCOPE_ALL_PACKAGES"))
@@ -43,10 +44,16 @@ def real_package(missing):
 
 def unpacked(package):
     """Return the folder of a package, named as in ../shared/data/binaries, or None if it is not served."""
+    HOME.mkdir(parents=True, exist_ok=True)
+    # The parts of the suite run side by side.
+    with FileLock(HOME / ".lock"):
+        return _unpacked(package)
+
+
+def _unpacked(package):
     words = package.split()
     folder = HOME / (f"{words[1]}-{words[2]}" if words[0] == "debian" else words[1])
     if not folder.exists():
-        HOME.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=HOME) as scratch:
             work = Path(scratch)
             (work / "files").mkdir()
