@@ -1,5 +1,7 @@
 """Inputs that once broke a parser, cut down to what matters."""
 
+import tracemalloc
+
 import pytest
 from fuzz.seeds import ROCPD, joined
 from fuzz.targets import TARGETS
@@ -158,3 +160,14 @@ def test_is_read(name, tmp_path):
 
 def test_an_operand_of_many_words():
     assert syntax.parse("RET" + " R1" * 660).numbers == (1,) * 660
+
+
+@pytest.mark.parametrize("target", ["amd-tuning", "logic", "isa-spec"])
+def test_a_short_file_takes_little_memory(target, tmp_path):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError):
+            run(target, "\U0001f600", tmp_path)
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()

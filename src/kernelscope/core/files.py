@@ -51,6 +51,15 @@ def open_text(path: Path) -> Iterator[TextIO]:
         yield io.TextIOWrapper(stream, encoding=sniff_encoding(start), errors="replace")
 
 
+def read_up_to(stream: TextIO, characters: int) -> str:
+    """Like `stream.read(characters)`, which sets aside up to four bytes for each, however short the file is."""
+    parts = []
+    while characters > 0 and (part := stream.read(min(characters, 1 << 20))):
+        parts.append(part)
+        characters -= len(part)
+    return "".join(parts)
+
+
 def sniff_encoding(start: bytes) -> str:
     """Name the encoding of a text from its first four bytes."""
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text, write_atomic
+from kernelscope.core.files import open_text, read_up_to, write_atomic
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class StoredFormat(Generic[T]):
     def read(self, path: Path) -> T:
         """Load a value, or say what is wrong with the file."""
         with open_text(path) as stream:
-            text = stream.read(_MAX_CHARACTERS + 1)
+            text = read_up_to(stream, _MAX_CHARACTERS + 1)
         if len(text) > _MAX_CHARACTERS:
             raise InputError(f"{path} is larger than 1 GiB, the limit for a {self.noun} file")
         try:

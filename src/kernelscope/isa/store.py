@@ -10,7 +10,7 @@ import msgspec
 
 from kernelscope.binary.cache import stamp_of
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text, write_atomic
+from kernelscope.core.files import open_text, read_up_to, write_atomic
 from kernelscope.isa.codec import preference
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.peer_schema import PeerForm
@@ -58,7 +58,7 @@ def read_spec(path: Path) -> Spec:
 def _read(path: Path, stamp: bytes) -> Spec:
     """The `stamp` changes with the file, so a program that edits many kernels reads its spec once."""
     with open_text(path) as stream:
-        text = stream.read(_MOST_CHARACTERS + 1)
+        text = read_up_to(stream, _MOST_CHARACTERS + 1)
     if len(text) > _MOST_CHARACTERS:
         raise InputError(f"{path} is larger than 256 MiB, the limit for a spec")
     try:

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text
+from kernelscope.core.files import open_text, read_up_to
 
 _MAX_CHARACTERS = 1 << 29
 _MAX_DEPTH = 64
@@ -37,7 +37,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 def read_text(path: Path) -> str:
     """Read a file of at most 512 MiB."""
     with open_text(path) as stream:
-        text = stream.read(_MAX_CHARACTERS + 1)
+        text = read_up_to(stream, _MAX_CHARACTERS + 1)
     if len(text) > _MAX_CHARACTERS:
         raise InputError(f"{path} is larger than 512 MiB, the limit for a Tensile file")
     return text
