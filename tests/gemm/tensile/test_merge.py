@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from tensile_configs import load, solution, write_logic
 
@@ -133,6 +133,7 @@ def test_what_does_not_belong_is_refused_before_anything_is_written(tmp_path, cl
 
 
 @given(st.integers(0, 600), st.sampled_from(["", "7", "[", "\n", ": ", "- "]), st.booleans(), st.booleans())
+@example(at=224, junk=": ", cut=False, mapping=True)
 def test_a_damaged_file_is_merged_or_refused_but_no_crash(tmp_path, at, junk, cut, mapping):
     base = write_logic(tmp_path / "base/x.yaml", [(A, solution(), 0.0)])
     path = write_logic(tmp_path / "new/x.yaml", [(B, solution(), 0.0)], mapping=mapping)

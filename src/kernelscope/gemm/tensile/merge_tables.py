@@ -91,7 +91,14 @@ def _identity(solution: Solution) -> bytes:
     plain = {str(name): value for name, value in _normalised(solution).items() if name not in _PLACE}
     # Tensile writes one setting as `true` here and as 1 there.
     numbers = {name: float(value) if isinstance(value, int) else value for name, value in plain.items()}
-    return msgspec.json.encode(numbers, order="sorted", enc_hook=str)
+    return msgspec.json.encode(_with_text_keys(numbers), order="sorted", enc_hook=str)
+
+
+def _with_text_keys(value: object) -> object:
+    """YAML's keys may be of any type, and only texts can be sorted."""
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(inner) for key, inner in value.items()}
+    return [_with_text_keys(inner) for inner in value] if isinstance(value, list) else value
 
 
 def _normalised(solution: Solution) -> Solution:
