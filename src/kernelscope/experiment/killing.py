@@ -42,14 +42,16 @@ def _kill_families(file: str, sign: bytes, session: int | None, spared: Set[int]
             if kin_of_doomed <= doomed:
                 break
             doomed |= kin_of_doomed
-        if not [pid for pid in doomed if _kill(pid)]:
+        # A shell that saw its child die would go on to its next command.
+        stopped = [pid for pid in doomed if _send(pid, signal.SIGSTOP)]
+        if not [pid for pid in stopped if _send(pid, signal.SIGKILL)]:
             return
         time.sleep(0.002)
 
 
-def _kill(pid: int) -> bool:
+def _send(pid: int, number: int) -> bool:
     try:
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
     except OSError:
         return False
     return True
