@@ -77,7 +77,7 @@ def _use_winners(gemms: list[GemmTrail]) -> Iterator[Step]:
         yield Step(
             "Run with the tuning",
             f"It has winners for {_counted(len(won), 'GEMM')}. {best.row.gemm.label} gains most: "
-            f"it runs {best.row.total_ns / _after_tuning(best):.2f} times as fast.",
+            f"it runs {best.gain:.2f} times as fast.",
             sum(gain for gain, _ in won),
             best.ranks[0],
         )
@@ -176,8 +176,6 @@ def _even_out(kernels: list[KernelAnalysis]) -> Iterator[Step]:
 
 def _speed_up(kernels: list[KernelAnalysis], analysis: Analysis, trail: Trail) -> Iterator[Step]:
     for kernel in [k for k in kernels if k.total_ns >= _SHORT_KERNEL_NS * k.dispatch_count][:_SHOWN]:
-        if not kernel.total_ns:
-            continue
         evidence = [f"It takes {kernel.total_ns / analysis.capture_total_ns:.0%} of the kernels' time."]
         figures = {name: kernel.metrics[name] for name in _LIMITS if name in kernel.metrics}
         busy, name = max(((f.pooled or f.mean or 0, name) for name, f in figures.items()), default=(0, ""))
