@@ -1,104 +1,95 @@
-"""Fuzzes the targets in turn, in processes of their own. See `make fuzz` in docs/architecture.md."""
+"""Fuzzes targets side by side, in short turns, until each has had its processor seconds.
+
+build/fuzz/ledger.json counts what each has had, so a second run goes on where the first stopped.
+`--seconds 0` only prints the ledger and the findings. Delete the ledger to count from zero.
+"""
 
 import argparse
-import logging
+import json
 import os
-import re
-import resource
 import subprocess
 import sys
 import tempfile
-import time
-import traceback
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 
+from fuzz.targets import TARGETS
+
 OUTPUT = Path(__file__).resolve().parents[2] / "build" / "fuzz"
-SECONDS_AN_INPUT = 10
-MEMORY_MIB = 2048
-LONGEST_INPUT = 1 << 16
-# atheris never frees the result of a comparison, and with numpy that is a whole array.
-RUNS_A_PROCESS = 15_000
+LEDGER = OUTPUT / "ledger.json"
+SECONDS_A_TURN = 150
 
 
-def fuzz(name, seconds, scratch):
-    """Run one target. An exception is saved once for each place, and the search goes on."""
-    os.environ["KERNELSCOPE_CACHE"] = str(scratch / "cache")
-    # libFuzzer samples the resident size once a second. This stops what grows faster.
-    resource.setrlimit(resource.RLIMIT_DATA, (2 * MEMORY_MIB << 20,) * 2)
-    logging.disable()
-    import atheris
-
-    # Never left, because commands import their modules late.
-    with atheris.instrument_imports(include=["kernelscope"], enable_loader_override=False):
-        from fuzz.mutations import mutate
-        from fuzz.targets import TARGETS
-
-        target, home = TARGETS[name], OUTPUT / name
-        for number, seed in enumerate(target.seeds(scratch)):
-            (home / "corpus" / f"seed-{number}").write_bytes(seed)
-
-        def attempt(data):
-            try:
-                target.attempt(data, scratch / "input")
-            except Exception as error:
-                frames = traceback.extract_tb(error.__traceback__)
-                last = next((f for f in reversed(frames) if "/src/kernelscope/" in f.filename), frames[-1])
-                path = home / "findings" / f"{type(error).__name__}-{Path(last.filename).stem}-{last.lineno}"
-                if not path.exists() or len(data) < path.stat().st_size:
-                    path.write_bytes(data)
-                    path.with_suffix(".txt").write_text(traceback.format_exc(), errors="replace")
-
-        options = {
-            "max_total_time": seconds,
-            "runs": RUNS_A_PROCESS,
-            "timeout": SECONDS_AN_INPUT,
-            "rss_limit_mb": MEMORY_MIB,
-            "max_len": LONGEST_INPUT,
-            "artifact_prefix": f"{home}/findings/",
-            "print_final_stats": 1,
-        }
-        atheris.Setup(
-            [name, *(f"-{key}={value}" for key, value in options.items()), str(home / "corpus")],
-            attempt,
-            custom_mutator=lambda data, most, seed: mutate(data, seed)[:most] or atheris.Mutate(data, most),
-        )
-        atheris.Fuzz()
+def findings(name):
+    return sorted(path for path in (OUTPUT / name).glob("findings/*") if not path.suffix)
 
 
-def supervise(name, seconds):
-    """Run a target's process, print what came of it, and tell whether it was clean."""
-    home = OUTPUT / name
+def prepare(name):
+    """Earlier findings are tried again, and come back unless they are mended."""
     for folder in ("corpus", "findings"):
-        (home / folder).mkdir(parents=True, exist_ok=True)
-    # Earlier findings are tried again, and come back unless they are mended.
-    for old in (home / "findings").iterdir():
-        old.unlink() if old.suffix else old.replace(home / "corpus" / old.name)
-    start, runs, code = time.monotonic(), 0, 0
-    while not code and (left := round(start + seconds - time.monotonic())) > 0:
-        with tempfile.TemporaryDirectory() as scratch, (home / "log").open("w") as log:
-            command = [sys.executable, "-m", "fuzz", name, f"--seconds={left}", f"--within={scratch}"]
-            code = subprocess.call(command, stdout=log, stderr=log)
-        runs += sum(map(int, re.findall(rb"number_of_executed_units: (\d+)", (home / "log").read_bytes())))
-    findings = sorted(path.name for path in (home / "findings").iterdir() if not path.suffix)
-    findings += [f"(stopped early, see {home / 'log'})"] * bool(code)
-    print(f"{name}: {time.monotonic() - start:.0f} s, {runs} executions,", *findings or ["clean"], flush=True)
-    return not findings
+        (OUTPUT / name / folder).mkdir(parents=True, exist_ok=True)
+    for old in findings(name):
+        old.replace(OUTPUT / name / "corpus" / old.name)
+        old.with_suffix(".txt").unlink(missing_ok=True)
+
+
+def turn(name, seconds):
+    """The processor seconds and executions of one process, without its start, and its exit code."""
+    with tempfile.TemporaryDirectory() as scratch, (OUTPUT / name / "log").open("w") as log:
+        command = [sys.executable, "-m", "fuzz.search", name, str(seconds), OUTPUT / name, scratch]
+        code = subprocess.call(command, stdout=log, stderr=log)
+        tally = Path(scratch, "tally")
+        spent, runs = (tally.exists() and tally.read_text().split()) or (0, 0)
+    return float(spent), int(runs), code
+
+
+def describe(name, had):
+    found = " ".join(path.name for path in findings(name)) or "clean"
+    return f"{name}: {had['seconds']:.0f} s, {had['executions']} executions, {found}"
+
+
+def serve(names, seconds, jobs, ledger):
+    """Give each free core the target that has had least. Returns those whose process keeps dying."""
+    running, prepared, broken = {}, set(), set()
+    with ThreadPoolExecutor(jobs) as pool:
+        while True:
+            due = [
+                n for n in names if ledger[n]["seconds"] < seconds and n not in {*broken, *running.values()}
+            ]
+            for name in sorted(due, key=lambda n: ledger[n]["seconds"])[: jobs - len(running)]:
+                if name not in prepared:
+                    prepare(name)
+                    prepared.add(name)
+                left = seconds - ledger[name]["seconds"]
+                running[pool.submit(turn, name, min(SECONDS_A_TURN, left + 0.1))] = name
+            if not running:
+                return broken
+            for done in wait(running, return_when=FIRST_COMPLETED).done:
+                name, (spent, runs, code) = running.pop(done), done.result()
+                had = ledger[name]
+                had.update(seconds=round(had["seconds"] + spent, 1), executions=had["executions"] + runs)
+                LEDGER.with_suffix(".new").write_text(json.dumps(ledger, indent=1))
+                LEDGER.with_suffix(".new").replace(LEDGER)
+                print(describe(name, had), flush=True)
+                if code and spent < SECONDS_A_TURN / 10:
+                    broken.add(name)
+                    print(f"{name}: stopped early, see {OUTPUT / name / 'log'}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--seconds", type=int, default=600)
-    parser.add_argument("--within", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
-    if args.within:
-        return fuzz(args.names[0], args.seconds, args.within)
-    from fuzz.targets import TARGETS
-
     if unknown := set(args.names) - set(TARGETS):
         parser.error(f"there is no target {unknown.pop()}. Choose from: {' '.join(TARGETS)}")
-    clean = [supervise(name, args.seconds) for name in args.names or TARGETS]
-    return 0 if all(clean) else 1
+    names = args.names or list(TARGETS)
+    ledger = {name: {"seconds": 0, "executions": 0} for name in TARGETS}
+    ledger |= json.loads(LEDGER.read_text()) if LEDGER.exists() else {}
+    broken = serve(names, args.seconds, args.jobs, ledger)
+    print("In all:", *(describe(name, ledger[name]) for name in names), sep="\n  ")
+    return 1 if broken or any(map(findings, names)) else 0
 
 
 sys.exit(main())
