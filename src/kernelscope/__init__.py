@@ -12,6 +12,7 @@ __all__ = [
     "InputError",
     "Kernel",
     "KernelscopeError",
+    "Progress",
     "analyze",
     "apply",
     "asm",
@@ -32,6 +33,7 @@ __all__ = [
     "new_experiment",
     "open_capture",
     "open_isa",
+    "open_tuning",
     "optimize",
     "plan_experiment",
     "record",
@@ -70,11 +72,13 @@ if TYPE_CHECKING:
     from kernelscope.api.kernels import extract_code, list_kernels
     from kernelscope.api.optimize import optimize
     from kernelscope.api.record import record
+    from kernelscope.api.tuning import open_tuning
     from kernelscope.api.which import which
     from kernelscope.core.comparison import Comparison
     from kernelscope.core.errors import InputError, KernelscopeError
     from kernelscope.core.gemm import Gemm
     from kernelscope.core.kernel import Kernel
+    from kernelscope.core.progress import Progress
     from kernelscope.profile.analysis import Analysis
     from kernelscope.profile.capture import Capture
     from kernelscope.profile.readers import open_capture
@@ -88,6 +92,7 @@ else:
         "InputError": "core.errors",
         "Kernel": "core.kernel",
         "KernelscopeError": "core.errors",
+        "Progress": "core.progress",
         "analyze": "api.analyze",
         "apply": "api.apply",
         "asm": "api.asm",
@@ -111,6 +116,7 @@ else:
         "list_metrics": "api.analyze",
         "merge_tunings": "api.gemm_tune",
         "open_capture": "profile.readers",
+        "open_tuning": "api.tuning",
         "optimize": "api.optimize",
         "record": "api.record",
         "seed_isa": "api.isa",

@@ -49,7 +49,7 @@ def analyze(
     block: str | Sequence[str] | None = None,
     normal_unit: str = "per_kernel",
     arch: str | None = None,
-    specs: Mapping[str, float] | None = None,
+    specs_correction: Mapping[str, float] | None = None,
     baseline: StrPath | None = None,
     html: StrPath | None = None,
     tuning: StrPath | None = None,
@@ -64,9 +64,9 @@ def analyze(
     """Analyse a profile, compare it with `baseline` if given, and write the files that are named.
 
     A `kernel` is a rank, a name or a pattern. A `dispatch` is an id, `10-20` or `> 100`. A `block` is a
-    panel or metric, as `17`, `17.1.2` or `l2_hit_rate`. `specs` override what the capture says of its GPU.
-    The `html` page also shows what a `tuning` found, assembly from `library` where the capture has none,
-    and each instruction's encoding by an ISA `spec`.
+    panel or metric, as `17`, `17.1.2` or `l2_hit_rate`. `specs_correction` overrides what the capture says of
+    its GPU. The `html` page also shows what a `tuning` found, assembly from `library` where the capture has
+    none, and each instruction's encoding by an ISA `spec`.
     """
     question = Question(
         kernels=_several(kernel),
@@ -75,7 +75,7 @@ def analyze(
         blocks=[str(one) for one in _several(block)],
         normal_unit=normal_unit,
         arch=parse_arch(arch) if arch else "",
-        specs=dict(specs or {}),
+        specs=dict(specs_correction or {}),
     )
     if (tuning or library or spec) and not html:
         raise InputError("--tuning, --library and --spec add to the page. Name that with --html FILE")

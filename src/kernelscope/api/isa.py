@@ -19,7 +19,7 @@ from kernelscope.isa.codec import Codec
 from kernelscope.isa.difference import SpecDifference, compare_specs
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.peer_schema import PeerForm
-from kernelscope.isa.results import Solved, Stocked
+from kernelscope.isa.results import Seeded, Solved
 from kernelscope.isa.solver import cache, seeds
 from kernelscope.isa.solver.prober import open_prober
 from kernelscope.isa.solver.session import Session
@@ -81,7 +81,7 @@ def seed_isa(
     cores: int | None = None,
     nvdisasm: StrPath | None = None,
     progress: Progress = silent,
-) -> Stocked:
+) -> Seeded:
     """Find the opcodes ahead of a solve. Add seeds from compiled code, and with `mutate` from crosses."""
     with _session(arch, cache_file, cores, nvdisasm, progress) as session:
         before, target = len(session.cache.seeds()), session.prober.arch
@@ -89,7 +89,7 @@ def seed_isa(
         words += seeds.add_crosses(session) if mutate else 0
         forms = [len(task.find.examples) for task in session.discover()]
         new = len(session.cache.seeds()) - before
-        return Stocked(target, session.cache.path, words, new, len(forms), sum(forms))
+        return Seeded(target, session.cache.path, words, new, len(forms), sum(forms))
 
 
 def open_isa(spec: StrPath) -> Codec:

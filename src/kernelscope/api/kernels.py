@@ -16,18 +16,18 @@ from kernelscope.core.targets import parse_arch
 
 
 def list_kernels(
-    *paths: StrPath, name: str | None = None, arch: str | None = None, progress: Progress = silent
+    *paths: StrPath, kernel: str | None = None, arch: str | None = None, progress: Progress = silent
 ) -> list[Kernel]:
-    """List the kernels for `arch` whose name, mangled or not, holds `name`. Of a capture, those that ran.
+    """List the kernels for `arch` whose name, mangled or not, holds `kernel`. Of a capture, those that ran.
 
     Finding none is an error, which says why.
     """
     if arch:
         parse_arch(arch)
     catalog = open_catalog([Path(path) for path in paths], progress)
-    kernels = catalog.kernels(name, arch)
+    kernels = catalog.kernels(kernel, arch)
     if not kernels:
-        raise InputError(catalog.why_none(name, arch))
+        raise InputError(catalog.why_none(kernel, arch))
     return kernels
 
 

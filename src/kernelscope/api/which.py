@@ -33,12 +33,12 @@ def which(
     library: StrPath | Sequence[StrPath] = (),
     arch: str | None = None,
     cus: int | None = None,
-    workspace: int | None = None,
+    workspace_bytes: int | None = None,
 ) -> Calls:
     """Explain the calls of a log or capture, those of a pasted `line`, or a solution `index`.
 
     `library` is the folder of a rocBLAS or hipBLASLt, or a prefix above it. That, `arch` and `cus` (compute
-    units) are looked up in the log and on this machine where they are left out. `workspace` is in bytes.
+    units) are looked up in the log and on this machine where they are left out.
     """
     if [log, line, index].count(None) != 2:
         raise InputError("give one of: a log, a capture, --index N, or a bench line after `--`")
@@ -55,7 +55,7 @@ def which(
         gpu = next(iter(capture.info.environment.gpus), None)
         arch, cus = arch or (gpu.arch if gpu else None), cus or (gpu.compute_units if gpu else None)
         if capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls):
-            return _logged_calls(capture, as_paths(library), arch, cus, workspace)
+            return _logged_calls(capture, as_paths(library), arch, cus, workspace_bytes)
         captured = captured_calls(capture) if len(capture.gemm_calls) else []
         names = (
             [call.kernel or "" for call in captured if not call.file] if captured else kernel_names(capture)
@@ -66,7 +66,7 @@ def which(
             return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured)
         if not trace.calls:
             raise InputError(f"{log} holds no GEMM call. List its kernels with: kernelscope analyze {log}")
-    answerer, machine = _answerer(trace, as_paths(library), arch, cus, workspace)
+    answerer, machine = _answerer(trace, as_paths(library), arch, cus, workspace_bytes)
     calls = [answerer.answer(seen) for seen in trace.calls]
     return _found(answerer, machine, _completed(captured, calls) if captured else calls)
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import sys
-from argparse import SUPPRESS, ArgumentTypeError, Namespace
+from argparse import ArgumentTypeError, Namespace
 
 from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json
 from kernelscope.core.errors import InputError
@@ -86,7 +86,7 @@ def register(commands: Subcommands) -> None:
     write.add_argument(
         "--output-name", default="analysis", metavar="NAME", help="the folder for csv, or NAME.db"
     )
-    write.add_argument("--gui", "--tui", nargs="?", const=True, help=SUPPRESS)
+    write.add_argument("--gui", "--tui", nargs="?", const=True, help="refused, with a pointer to --html")
 
 
 def run(args: Namespace) -> None:
@@ -125,7 +125,7 @@ def run(args: Namespace) -> None:
         block=args.block,
         normal_unit=args.normal_unit,
         arch=args.arch,
-        specs=args.specs_correction,
+        specs_correction=args.specs_correction,
         html=args.html,
         tuning=args.tuning,
         library=args.library,

@@ -95,7 +95,7 @@ def run_seed(args: Namespace) -> None:
     from kernelscope.report import isa, terminal
 
     with terminal.show_progress() as progress:
-        stocked = seed_isa(
+        seeded = seed_isa(
             _arch(args),
             *args.files,
             mutate=args.mutate,
@@ -105,6 +105,6 @@ def run_seed(args: Namespace) -> None:
             progress=progress,
         )
     if args.json:
-        print_json(stocked)
+        print_json(seeded)
         return
-    isa.print_stocked(stocked)
+    isa.print_seeded(seeded)

@@ -35,7 +35,7 @@ def run(args: Namespace) -> None:
     from kernelscope.api.kernels import extract_code, list_kernels, refuse_to_overwrite
 
     with progress_on_terminal() as progress:
-        kernels = list_kernels(*args.paths, name=args.kernel, arch=args.arch, progress=progress)
+        kernels = list_kernels(*args.paths, kernel=args.kernel, arch=args.arch, progress=progress)
     written = []
     if args.extract:
         objects = {(kernel.file, kernel.place): kernel for kernel in kernels}

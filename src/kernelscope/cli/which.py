@@ -72,7 +72,7 @@ def run(args: Namespace) -> None:
         library=args.library,
         arch=args.arch,
         cus=args.cus,
-        workspace=args.workspace,
+        workspace_bytes=args.workspace,
     )
     if not any(call.kernel for call in found.calls):
         raise KernelscopeError(found.calls[0].doubts[0].removesuffix("."))

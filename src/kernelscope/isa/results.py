@@ -19,7 +19,7 @@ class Solved(msgspec.Struct):
     unproven: list[str]
 
 
-class Stocked(msgspec.Struct):
+class Seeded(msgspec.Struct):
     """What a cache holds after `words` more were read or tried. The solver finds further forms from these."""
 
     arch: str

@@ -1,7 +1,7 @@
 """The `isa` commands' results on a terminal."""
 
 from kernelscope.isa.difference import SpecDifference
-from kernelscope.isa.results import Solved, Stocked
+from kernelscope.isa.results import Seeded, Solved
 from kernelscope.isa.verification import Verification
 from kernelscope.report.terminal import print_table, say
 
@@ -19,12 +19,12 @@ def print_solved(solved: Solved) -> None:
     say(f"Wrote {solved.spec / 'isa.json'}. The reference is {solved.spec / 'index.html'}")
 
 
-def print_stocked(stocked: Stocked) -> None:
+def print_seeded(seeded: Seeded) -> None:
     """Print what a cache holds now."""
-    if stocked.words:
-        say(f"{stocked.words:,} words gave {stocked.new_seeds:,} new seeds.")
+    if seeded.words:
+        say(f"{seeded.words:,} words gave {seeded.new_seeds:,} new seeds.")
     say(
-        f"{stocked.cache} knows {stocked.opcodes:,} opcodes of {stocked.arch}, and {stocked.forms:,} forms so far."
+        f"{seeded.cache} knows {seeded.opcodes:,} opcodes of {seeded.arch}, and {seeded.forms:,} forms so far."
     )
     say("Go on with `kernelscope isa solve` and the same flags.", "dim")
 

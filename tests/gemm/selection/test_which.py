@@ -131,7 +131,7 @@ def test_an_exact_size_with_its_helper_and_workspace(library):
     call = ask(library(), line(64, 64, 64))
     assert (call.row.table, call.tiling.workgroups) == ("Equality", 16)
     assert [(helper.kernel, helper.when) for helper in call.helpers] == [("Cijk_S_PostGSU4", "after")]
-    assert ask(library(), line(64, 64, 64), workspace=64 * 64 * 16 - 1).solution_index == 0
+    assert ask(library(), line(64, 64, 64), workspace_bytes=64 * 64 * 16 - 1).solution_index == 0
 
 
 @pytest.mark.parametrize(("beside", "uncertain"), [("so.4.4.60404", False), ("so.5", True), ("so", True)])

@@ -1,0 +1,52 @@
+"""The types that the public functions return, for annotations. Their homes in the package may change."""
+
+from kernelscope.api.analyze import MetricList
+from kernelscope.api.apply import Applied
+from kernelscope.api.doctor import Checkup
+from kernelscope.api.experiment import Image as BuiltImage
+from kernelscope.api.experiment import Plan as ExperimentPlan
+from kernelscope.api.isa_kernels import Assembled
+from kernelscope.binary.difference import Difference as ListingDifference
+from kernelscope.binary.listing import Listing
+from kernelscope.experiment.findings.model import Findings
+from kernelscope.experiment.importing import Imported
+from kernelscope.gemm.call import Calls
+from kernelscope.gemm.cuda.tuning import Tuning
+from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning
+from kernelscope.gemm.ranking import Ranking as GemmRanking
+from kernelscope.gemm.tensile.merge import MergeResult
+from kernelscope.gemm.tensile.results import TensilePlan
+from kernelscope.isa.codec import Codec
+from kernelscope.isa.difference import SpecDifference
+from kernelscope.isa.results import Seeded, Solved
+from kernelscope.isa.verification import Verification
+from kernelscope.launch.outcome import Optimization
+from kernelscope.profile.analysis import Analysis
+from kernelscope.profile.capture import Capture
+
+__all__ = [
+    "Analysis",
+    "Applied",
+    "Assembled",
+    "BuiltImage",
+    "Calls",
+    "Capture",
+    "Checkup",
+    "Codec",
+    "ExperimentPlan",
+    "Findings",
+    "GemmRanking",
+    "HipblasltTuning",
+    "Imported",
+    "Listing",
+    "ListingDifference",
+    "MergeResult",
+    "MetricList",
+    "Optimization",
+    "Seeded",
+    "Solved",
+    "SpecDifference",
+    "TensilePlan",
+    "Tuning",
+    "Verification",
+]
