@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The demo needs the nvidia extra only where it has a GPU to tune on.
 DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia])
 
-.PHONY: demo test test-first-part test-second-part test-packages test-stacks fuzz lint format lock
+.PHONY: demo test test-first-part test-second-part test-packages test-stacks test-install fuzz lint format interface lock
 
 demo: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.$(DEMO_EXTRAS)'
@@ -29,6 +29,10 @@ test-packages: .venv/installed
 test-stacks: .venv/installed
 	KERNELSCOPE_ALL_STACKS=1 $(BIN)/pytest tests/experiment
 
+# Installs with no extras, from a wheel and from the last commit, on each of PYTHONS, and tries every command.
+test-install: .venv/installed
+	KERNELSCOPE_PYTHONS='$(or $(PYTHONS),$(PYTHON))' $(BIN)/pytest tests/manual/installation.py
+
 # Fuzzes each parser, or those in TARGETS, for SECONDS. Findings go to build/fuzz/TARGET/findings.
 fuzz: .venv/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
@@ -43,6 +47,10 @@ lint: .venv/installed
 format: .venv/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# Pins new flags, functions and fields in tests/interface.txt, and writes docs/commands.md.
+interface: .venv/installed
+	$(BIN)/python tests/interface.py
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --no-annotate --no-header \

@@ -4,7 +4,6 @@ import json
 
 ROCPROFV3 = """
 import argparse, os, pathlib, subprocess, sys
-from profiles import launch, long_rows, write_rows
 if "--list-avail" in sys.argv:
     sys.exit(print("SQ_WAVES TCC_HIT_sum TCC_MISS_sum TCC_REQ_sum TCC_READ_sum TCC_WRITE_sum"))
 parser, end = argparse.ArgumentParser(), sys.argv.index("--")
@@ -16,6 +15,7 @@ folder = pathlib.Path(args.output_directory)
 code = subprocess.call(sys.argv[end + 1 :], env={**os.environ, "STANDIN_TRACES": str(folder)})
 if folder.exists():  # the program has written its own launches
     sys.exit(code)
+from profiles import launch, long_rows, write_rows
 values = {name: 3 if "HIT" in name else 1 for name in args.pmc or ()}
 times = {"run": os.getpid() % 99, "ns": 9000 if values else 1000}
 rows = [launch(id, "_Z1fv.kd", gpu="Agent 2", **times, **values) for id in (1, 2)]

@@ -8,7 +8,7 @@ from kernelscope.cli.parsing import Subcommands, add_command, print_json
 
 def register(commands: Subcommands) -> None:
     parser = add_command(commands, "new", "make a dated folder from a template", run)
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the folder's name, after the date")
     parser.add_argument(
         "-t", "--template", default="cpu", help="cpu (the default), rocm-versions, vulkan-vs-hip or variables"
     )

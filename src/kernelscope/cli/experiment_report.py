@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def register(commands: Subcommands) -> None:
     parser = add_command(commands, "report", "write FINDINGS.md and report.html", run)
-    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("folder", metavar="DIR", help="the folder with experiment.toml")
     add_reporting(parser)
 
 

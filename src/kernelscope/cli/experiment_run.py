@@ -21,7 +21,7 @@ def register(commands: Subcommands) -> None:
 
 def add_choices(parser: Parser, cells: str) -> None:
     """Add what `build` and `run` share."""
-    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("folder", metavar="DIR", help="the folder with experiment.toml")
     parser.add_argument("--dry-run", action="store_true", help="show each exact command, and run nothing")
     parser.add_argument(
         "--cell", action="append", default=[], metavar="AXIS=VALUE,..", help=f"{cells}; an id does too"
