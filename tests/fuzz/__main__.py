@@ -13,7 +13,7 @@ import tempfile
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from fuzz.targets import TARGETS
+from fuzz.targets import SEARCHES
 
 OUTPUT = Path(__file__).resolve().parents[2] / "build" / "fuzz"
 LEDGER = OUTPUT / "ledger.json"
@@ -82,10 +82,10 @@ def main():
     parser.add_argument("--seconds", type=int, default=600)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
-    if unknown := set(args.names) - set(TARGETS):
-        parser.error(f"there is no target {unknown.pop()}. Choose from: {' '.join(TARGETS)}")
-    names = args.names or list(TARGETS)
-    ledger = {name: {"seconds": 0, "executions": 0} for name in TARGETS}
+    if unknown := set(args.names) - set(SEARCHES):
+        parser.error(f"there is no target {unknown.pop()}. Choose from: {' '.join(SEARCHES)}")
+    names = args.names or list(SEARCHES)
+    ledger = {name: {"seconds": 0, "executions": 0} for name in SEARCHES}
     ledger |= json.loads(LEDGER.read_text()) if LEDGER.exists() else {}
     broken = serve(names, args.seconds, args.jobs, ledger)
     print("In all:", *(describe(name, ledger[name]) for name in names), sep="\n  ")

@@ -9,6 +9,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,11 +18,11 @@ NEXT_FILE = b"\n<next file>\n"
 
 
 def write_files(data, folder, names):
-    """Write an input's parts under these names, each in the format of its suffix."""
+    """Write an input's parts under these names, each in the format of its suffix or name."""
     for name, part in zip(names, data.split(NEXT_FILE), strict=False):
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if write := _WRITERS.get(path.suffix):
+        if write := _WRITERS.get(path.suffix or path.name):
             with suppress(*_NOT_SUCH_DATA):
                 write(json.loads(part), path)
                 continue
@@ -47,7 +48,12 @@ def _sqlite(tables, path):
             database.executemany(f"INSERT INTO {quoted(name)} VALUES ({','.join('?' * len(columns))})", rows)
 
 
+def _words(rows, path):
+    path.write_bytes(np.array(rows, np.int64).tobytes())
+
+
 _WRITERS = {".dat": _msgpack, ".parquet": _parquet, ".db": _sqlite}
+_WRITERS |= dict.fromkeys(("dispatches", "launches", "nodes"), _words)
 _NOT_SUCH_DATA = (
     ValueError,
     TypeError,

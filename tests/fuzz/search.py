@@ -45,9 +45,9 @@ def search(name, seconds, home, scratch):
     # Never left, because commands import their modules late.
     with atheris.instrument_imports(include=["kernelscope"], enable_loader_override=False):
         from fuzz.mutations import mutate
-        from fuzz.targets import TARGETS
+        from fuzz.targets import SEARCHES
 
-        target = TARGETS[name]
+        target = SEARCHES[name]
         for number, seed in enumerate(target.seeds(scratch)):
             (home / "corpus" / f"seed-{number}").write_bytes(seed)
         # The imports that this brings are neither a slow input nor time spent on the search.

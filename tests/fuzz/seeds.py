@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
@@ -204,3 +205,36 @@ def isa_statements(scratch):
     yield from (line for text in isa_source(scratch) for line in text.splitlines()[8:])
     yield b"@!P1 FADD.FTZ R1, -R2.reuse, 0.5 ; stall=4 write=2 wait=0,3"
     yield b"STG.E.64 [R2.64+0x10], R4 ; desc=UR4 alt=1"
+
+
+def spool(scratch):
+    from kernelscope.core.gemm import dense_gemm
+    from kernelscope.gemm.cuda.wire import encode_key
+
+    key = "\t".join(f"{word:d}" for word in encode_key(dense_gemm(8, 8, 8, "f16")))
+    events = (
+        f"kernel\t1\tk\ngemm\t1\t{key}\ndevice\t0\tid\tsm_90\t132\t1024\tH100\n"
+        "library\tcuBLAS\t130100\t/lib/libcublas.so\ndropped\t1\nend\n"
+    )
+    dispatches = [[1, 10, 20, 0, 7, *[1] * 6, 32, 0, node, id] for node, id in ((0, 1), (5, 2), (6, 3))]
+    launches, nodes = [[1, 0, 1, 1, 1], [2, 0, 0, 0, 1]], [[5, 0, 2, 1, 1], [6, 5, 0, 0, 0]]
+    yield joined(events.encode(), dispatches, launches, nodes)
+
+
+def sass_listings(scratch):
+    from kernelscope.binary.nvdisasm import find_nvdisasm
+
+    (scratch / "seed.cubin").write_bytes(gpu_code.compile_cuda("sm_89"))
+    for options in (["-hex"], ["--print-code", "--print-line-info"]):
+        text = subprocess.check_output([find_nvdisasm(), *options, scratch / "seed.cubin"])
+        yield from (part[:5000] for part in re.split(rb"\n(?=\s+\.section\s+\.text)", text)[1:])
+    yield _read(SHARED / "isa/peer_disasm_cache_sm89_excerpt.txt", 1000)
+
+
+def amd_listings(scratch):
+    path = gpu_code.assemble_amd(shutil.which, scratch / "seed.co", ["one"])
+    yield subprocess.check_output(["llvm-objdump-14", "-d", "--mcpu=gfx90a", path])
+
+
+def dwarf(scratch):
+    yield gpu_code.assemble_amd(shutil.which, scratch / "seed.co", ["one"], debug=True).read_bytes()

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from fuzz import seeds
@@ -31,6 +32,19 @@ class Target(NamedTuple):
     def attempt(self, data, folder):
         with suppress(kernelscope.KernelscopeError):
             self.run(data, folder)
+
+
+class Joined(NamedTuple):
+    """Targets that rest on one parser and share one search. An input's first byte chooses among them."""
+
+    targets: list[Target]
+
+    def seeds(self, scratch):
+        return [bytes([at]) + seed for at, one in enumerate(self.targets) for seed in one.seeds(scratch)]
+
+    def attempt(self, data, folder):
+        if data:
+            self.targets[data[0] % len(self.targets)].attempt(data[1:], folder)
 
 
 def gemm_log(path):
@@ -117,6 +131,7 @@ def amd_code(data):
 
 def cubin(data):
     from kernelscope.binary import cubin
+    from kernelscope.isa.image import Image
 
     binary(data)
     code = cubin.open_cubin(data)
@@ -124,6 +139,10 @@ def cubin(data):
         section = cubin.find_kernel(code, name)[1]
         cubin.thread_limit(code, name), cubin.kernel_span(data, name)
         cubin.subroutines(code, section), cubin.stands_alone(code, section)
+        image = Image(data, name)
+        image.relocated(), image.jump_targets()
+        image.set_words(image.words, {0: 16}), image.set_registers(40), image.set_exits([0, 16, 32])
+        image.to_bytes()
 
 
 def formula(data):
@@ -176,6 +195,71 @@ def isa_source(data):
     find_moves(source), encode_source(_codec(), source)
 
 
+def spool(path):
+    from kernelscope.launch.assemble import assemble
+    from kernelscope.launch.spool import read_spool
+    from kernelscope.profile.capture import CaptureInfo
+
+    return assemble([read_spool(path.parent)], CaptureInfo(source="cupti"))
+
+
+def _summarised(instructions, arch):
+    from kernelscope.binary.listing import summarise
+
+    return summarise(instructions, kernelscope.Kernel(name="k", arch=arch, file="")).hot_loop
+
+
+def sass_listing(path):
+    from kernelscope.binary.disassembly.instruction import Unsuitable
+    from kernelscope.binary.disassembly.sass import parse_listing
+    from kernelscope.isa.code import read_peer_cache, read_words
+
+    with suppress(Unsuitable):
+        _summarised(parse_listing(path.read_text(errors="replace"), None, {}), "sm_89")
+    with suppress(kernelscope.KernelscopeError):
+        read_peer_cache(path)
+    return list(read_words(path, "sm_89"))
+
+
+def amd_listing(data):
+    from kernelscope.binary.disassembly.instruction import Instruction
+    from kernelscope.binary.disassembly.llvm import parse_objdump
+
+    decoded = parse_objdump(data.decode(errors="replace"))
+    _summarised([Instruction(at, text or "?") for at, (_, text) in enumerate(decoded)], "gfx90a")
+
+
+def dwarf(data):
+    from kernelscope.binary.disassembly.dwarf import add_source_lines
+    from kernelscope.binary.disassembly.instruction import Instruction
+    from kernelscope.binary.elf import Elf
+
+    instructions = [Instruction(at, "s_nop 0") for at in range(0, 1 << 14, 256)]
+    add_source_lines(instructions, Elf(data))
+    return {instruction.source for instruction in instructions}
+
+
+def hipblaslt_output(path):
+    from kernelscope.gemm.hipblaslt import bench, logged_calls, override
+    from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table
+
+    if override.is_override(path):
+        Path(override.override_variables(path).popitem()[1]).unlink()
+    with suppress(bench.BenchFailed):
+        bench.read_timing(path.read_text(errors="replace"))
+    launch = {"id": [1], "kernel": ["Cijk_Alik_Bljk_HHS_UserArgs_MT64x64x32_"], "grid_x": [4]}
+    trace = Capture(CaptureInfo(source="rocprofv3"), make_table(DISPATCHES, launch))
+    return logged_calls.add_logged_calls(trace, [logged_calls.Log(path, hipblaslt=True)])
+
+
+def machine(data):
+    from kernelscope.experiment.machine import gpu_tools, softab
+
+    text = data.decode(errors="replace")
+    softab.read_environment(text)
+    return [str(card) for read, _ in gpu_tools.TOOLS.values() for card in read(text)]
+
+
 TARGETS = {
     "gemm-logs": Target(gemm_log, samples("gemm/logs/*", "gemm/*.csv", most=3000)),
     "which-logs": Target(which_log, samples("binaries/logs/*", most=3000)),
@@ -215,4 +299,23 @@ TARGETS = {
     "isa-statement": Target(isa_statement, seeds.isa_statements, ()),
     "isa-spec": Target(isa_spec, seeds.isa_forms),
     "isa-source": Target(isa_source, seeds.isa_source, ()),
+    "spool": Target(spool, seeds.spool, ("7-0/events", "7-0/dispatches", "7-0/launches", "7-0/nodes")),
+    "sass-listing": Target(sass_listing, seeds.sass_listings),
+    "amd-listing": Target(amd_listing, seeds.amd_listings, ()),
+    "dwarf": Target(dwarf, seeds.dwarf, ()),
+    "hipblaslt": Target(hipblaslt_output, samples("gemm/logs/bench_*", "gemm/logs/tuning_*", most=2000)),
+    "machine": Target(machine, samples("experiments/environment/*", most=None), ()),
 }
+_JOINED = {
+    "tensile-yaml": ("logic", "template", "grid"),
+    "amd-tables": ("rocprof", "omniperf"),
+    "tunings": ("tuning", "amd-tuning"),
+    "binaries": ("containers", "ptx"),
+    "isa-text": ("isa-statement", "isa-source"),
+    "listings": ("sass-listing", "amd-listing"),
+}
+# Each gets its own ten minutes.
+SEARCHES = {
+    name: one for name, one in TARGETS.items() if not any(name in parts for parts in _JOINED.values())
+}
+SEARCHES |= {name: Joined([TARGETS[part] for part in parts]) for name, parts in _JOINED.items()}

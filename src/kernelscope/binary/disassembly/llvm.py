@@ -100,11 +100,15 @@ def _with_objdump(program: Path, job: _Job) -> list[Instruction]:
         path = Path(folder) / "kernel.o"
         path.write_bytes(_bare_object(job.code, job.code_object))
         said = _run([program, *options, f"--mcpu={job.processor}", f"--mattr={job.features}", path], job)
-    decoded = [
+    return _instructions(parse_objdump(said), job)
+
+
+def parse_objdump(listing: str) -> _Decoded:
+    """Read llvm-objdump's lines."""
+    return [
         (4 * len(words.split()), "" if text.startswith((".", "<unknown>")) else " ".join(text.split()))
-        for text, words in _OBJDUMP_LINE.findall(said)
+        for text, words in _OBJDUMP_LINE.findall(listing)
     ]
-    return _instructions(decoded, job)
 
 
 def _with_gnu_objdump() -> list[Instruction]:

@@ -129,7 +129,7 @@ class Bench:
         """Time the kernel that the library chooses, as it would for a program."""
         flags = ["--algo_method", "heuristic", "--requested_solution", "1", "--print_kernel_info"]
         output = self._run(gemm, repeats, flags, {OVERRIDE_VARIABLE: str(override)} if override else {})
-        return _timing(_last_row(output), output)
+        return read_timing(output)
 
     def _run(self, gemm: Gemm, repeats: int, flags: list[str], variables: dict[str, str]) -> str:
         timing = ["--iters", str(repeats), "--cold_iters", str(repeats), "--rotating", "512", "--flush"]
@@ -149,6 +149,11 @@ class Bench:
             said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2][-200:]
             raise BenchFailed(f"hipblaslt-bench {programs.describe_exit(done.returncode)}: {said}")
         return done.stdout
+
+
+def read_timing(output: str) -> Timing:
+    """Find the last kernel's time in what the bench printed."""
+    return _timing(_last_row(output), output)
 
 
 def _last_row(text: str) -> dict[str, str]:
