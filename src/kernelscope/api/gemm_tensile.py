@@ -63,8 +63,6 @@ def tune_tensile(
         raise InputError("gpus, iters, num_stages, topk and budget must be at least 1")
     checkout = Checkout.at(Path(run)) if run else None
     workload = _grid_workload(Path(grid)) if grid else read_workload([Path(log) for log in logs])
-    if workload.unread_count:
-        _log.warning(workload.describe_unread())
     version = tensile_version or (checkout.version if checkout else "current")
     target = choose_target(arch, cus, version, workload.arch)
     template_path = Path(template) if template else OUR_TEMPLATE
@@ -87,6 +85,7 @@ def tune_tensile(
         _log.warning(
             f"{template} makes {settings.variants} variants of each kernel: consider a larger --budget"
         )
+    settings = settings if exhaustive else settings.within(candidates)
     model = _model(Path(logic) if logic else None, target, shapes, progress)
     planner = Planner(GroupMaker(model, target, settings, search), target, settings)
     hands = (

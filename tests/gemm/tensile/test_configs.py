@@ -170,6 +170,8 @@ def test_switches_are_bare_or_take_a_truth_value(tensile):
 def test_each_flag_shapes_the_space(tensile, monkeypatch):
     usual = tensile(ONE, *MI300X).groups[0]
     assert len(tensile(ONE, *MI300X, "--budget", 40).groups[0].solutions) == 40
+    for budget in (1, 2, 3):
+        assert 1 <= len(tensile(ONE, *MI300X, "--budget", budget).groups[0].solutions) <= budget
     assert len(tensile(ONE, *MI300X, "--budget", 1000).groups[0].instructions) == 80
     assert len({each[:4] for each in tensile(ONE, *MI300X, "--full_mfma").groups[0].instructions}) == 5
     assert tensile(ONE, *MI300X, "--full_stage").groups[0].instructions != usual.instructions

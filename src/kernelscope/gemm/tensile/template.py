@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,14 @@ class Template:
     def variants(self) -> int:
         """How many solutions Tensile makes of each candidate that we name."""
         return math.prod(map(len, self.forks.values()))
+
+    def within(self, candidates: int) -> "Template":
+        """Give up the last values of the longest forks, until one kernel's variants fit a budget."""
+        forks = dict(self.forks)
+        while math.prod(map(len, forks.values())) > candidates:
+            longest = max(forks, key=lambda name: len(forks[name]))
+            forks[longest] = forks[longest][:-1]
+        return replace(self, forks=forks)
 
     @property
     def lds_buffers(self) -> int:
