@@ -1,6 +1,8 @@
+from demo_run import demo_run
 from gpu_code import compile_cuda
 from profiles import store_capture
 
+from kernelscope.api.optimize import write_report
 from kernelscope.core.environment import Gpu
 
 
@@ -23,3 +25,40 @@ def test_an_address_leads_to_its_instructions_bits(spec, cli, open_page, tmp_pat
     page.click("#kernels tr[data-rank='1']")
     page.click("#code > div:has-text('HMMA') .at")
     page.wait_for_selector("#encoding:has-text('this is code for sm_80')")
+
+
+def press(page, selector):
+    page.locator(selector).first.focus()
+    page.keyboard.press("Enter")
+
+
+def test_from_the_verdict_to_an_instructions_bits(codec, open_page, tmp_path):
+    """The whole path through the page of `optimize`, by keyboard."""
+    run = demo_run(tmp_path)
+    write_report(run, run / "report.html", codec=codec)
+    page = open_page(run / "report.html")
+    page.wait_for_selector("body[data-ready]")
+    assert "times faster" in page.inner_text("h1")
+    assert page.locator("#steps li").count() == 3
+
+    press(page, "#gemms tr:nth-child(3) a")
+    page.wait_for_function("document.getElementById('rank').textContent !== '0'")
+    assert "does not hold the code" in page.inner_text("#assembly")
+
+    press(page, "#steps a")
+    page.wait_for_function("document.getElementById('name').textContent === 'rows'")
+    assert "all launches" in page.inner_text("#groups")
+    assert "32003x800x2048" in page.inner_text("#calls")
+    assert "split, m in pieces" in page.inner_text("#calls")
+
+    press(page, "#to-assembly")
+    press(page, "#loops .badge")
+    assert page.locator("#code .hot:target").count() == 1
+    hot = page.locator("#code .hot").all_inner_texts()
+    assert any("FFMA" in line or "FADD" in line for line in hot)
+    assert not any("STS" in line for line in hot)
+
+    press(page, "#code .hot:has-text('BRA') .at")
+    page.wait_for_selector("#encoding:has-text('BRA')")
+    word = int("".join(page.locator("#encoding b").all_inner_texts()), 2)
+    assert word.to_bytes(16, "little") in (run / "ours.cubin").read_bytes()

@@ -66,7 +66,6 @@ def install(tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"#!{sys.executable}\nimport sys; sys.path.append({tests!r})\n{source}")
         (tmp_path / name).chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-        monkeypatch.setattr("kernelscope.api.record.nvidia_gpus", tuple)
-        monkeypatch.setattr("kernelscope.api.optimize.nvidia_gpus", tuple)
+        monkeypatch.setattr("kernelscope.launch.vendor.nvidia_gpus", tuple)
 
     return write

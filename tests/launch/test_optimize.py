@@ -68,6 +68,7 @@ def test_a_winner_that_differs_leaves_the_tuning(optimize, tmp_path):
     ("script", "options", "code", "message"),
     [
         ("true", [], 1, "never touched the GPU"),
+        ("true", ["--spec", "nowhere"], 2, "no spec at nowhere"),
         ("program gemm 8; echo out of luck; exit 3", [], 1, "out of luck"),
         ("program gemm 8", ["--metric", "speed"], 2, "matches nothing"),
         ("program gemm 8", ["--metric", "("], 2, "not a regular expression"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kernelscope.advice.trail import GemmTrail, Trail
 from kernelscope.binary.listing import Listing
+from kernelscope.core.words import plural
 from kernelscope.gemm.cuda.layout import matrices
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.ranking import LAUNCH_NS
@@ -58,10 +59,6 @@ def best_steps(study: Study, analysis: Analysis, trail: Trail, *, tuning_helps: 
     return sorted(worth, key=lambda step: -step.saving_ns)[:_SHOWN]
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _after_tuning(one: GemmTrail) -> float:
     return one.row.total_ns / (one.gain or 1)
 
@@ -76,7 +73,7 @@ def _use_winners(gemms: list[GemmTrail]) -> Iterator[Step]:
         best = max(won, key=lambda pair: pair[0])[1]
         yield Step(
             "Run with the tuning",
-            f"It has winners for {_counted(len(won), 'GEMM')}. {best.row.gemm.label} gains most: "
+            f"It has winners for {plural(len(won), 'GEMM')}. {best.row.gemm.label} gains most: "
             f"it runs {best.gain:.2f} times as fast.",
             sum(gain for gain, _ in won),
             best.ranks[0],
@@ -95,7 +92,7 @@ def _mend_gemms(trail: Trail) -> Iterator[Step]:
     if untuned:
         worst = untuned[0].row
         yield Step(
-            f"Tune {_counted(len(untuned), 'GEMM')}",
+            f"Tune {plural(len(untuned), 'GEMM')}",
             f"{worst.gemm.label} has most room: it takes {worst.roofline_distance or 0:.1f} times its floor "
             f"on the {trail.ranking.device}. Use kernelscope optimize, or gemm tune.",
             sum(map(_above_floor, untuned)),
@@ -124,7 +121,7 @@ def _mend_gemms(trail: Trail) -> Iterator[Step]:
     if streaming:
         yield Step(
             "Store the weights in 8 bits, or batch more rows",
-            f"{_counted(sum(one.row.calls for one in streaming), 'call')} have at most {_FEW_ROWS} rows, so their "
+            f"{plural(sum(one.row.calls for one in streaming), 'call')} have at most {_FEW_ROWS} rows, so their "
             "time goes into reading weights. Half the bytes would take half as long, at a cost in precision.",
             sum(map(_after_tuning, streaming)) / 2,
             max(streaming, key=_after_tuning).ranks[0],
@@ -150,7 +147,7 @@ def _fuse(kernels: list[KernelAnalysis]) -> Iterator[Step]:
     if (count := sum(kernel.dispatch_count for kernel in short)) > 1:
         yield Step(
             "Fuse short kernels into their neighbours",
-            f"{count:,} dispatches of {_counted(len(short), 'kernel')} take under {_SHORT_KERNEL_NS // 1000} us on "
+            f"{count:,} dispatches of {plural(len(short), 'kernel')} take under {_SHORT_KERNEL_NS // 1000} us on "
             f"average, most of it to start and end. Kernel {short[0].rank} is the costliest.",
             sum(kernel.exclusive_ns for kernel in short),
             short[0].rank,
@@ -185,6 +182,6 @@ def _speed_up(kernels: list[KernelAnalysis], analysis: Analysis, trail: Trail) -
             evidence.append("The capture has no counters that say how near to a peak it runs.")
         code = trail.code.get(kernel.rank)
         if isinstance(code, Listing) and code.summary and (spills := code.summary.local_memory_instructions):
-            evidence.append(f"It has {_counted(spills, 'instruction')} on local memory, where spills go.")
+            evidence.append(f"It has {plural(spills, 'instruction')} on local memory, where spills go.")
         saving = kernel.exclusive_ns * max(1 - busy / 100, 0)
         yield Step(f"Make kernel {kernel.rank} faster", " ".join(evidence), saving, kernel.rank)

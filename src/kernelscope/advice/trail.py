@@ -15,10 +15,10 @@ from kernelscope.gemm.call import Call
 from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning, read_tuning
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 from kernelscope.gemm.hipblaslt.served import only_of_rocblas
-from kernelscope.gemm.inputs import add_capture, gemm_of_dispatches
+from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, Ranking, rank
 from kernelscope.gemm.workload import Workload
-from kernelscope.profile.capture import durations
+from kernelscope.profile.capture import durations, gemm_of_dispatches
 from kernelscope.profile.code import code_of, dispatches_at
 from kernelscope.profile.study import KernelStudy, Study
 

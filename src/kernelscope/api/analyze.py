@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath
+from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.targets import parse_arch
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.findings import summarise
@@ -107,7 +107,6 @@ def analyze(
         from kernelscope.advice.evidence import gather_evidence
         from kernelscope.advice.trail import read_any_tuning
         from kernelscope.api.isa import open_isa
-        from kernelscope.api.kernels import as_paths
         from kernelscope.report.analysis_page import write_analysis_page
 
         winners = read_any_tuning(Path(tuning)) if tuning else None

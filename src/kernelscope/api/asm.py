@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelscope.api.kernels import as_paths, looks_like_capture, open_catalog
+from kernelscope.api.kernels import looks_like_capture, open_catalog
 from kernelscope.binary.catalog import Catalog, best_matches
 from kernelscope.binary.choice import choose, only_name
 from kernelscope.binary.cubin import kernel_span
@@ -14,7 +14,7 @@ from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.binary.occupancy import Launch
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath
+from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch

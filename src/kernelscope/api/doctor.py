@@ -10,10 +10,11 @@ from kernelscope.binary import nvdisasm
 from kernelscope.binary.disassembly import llvm
 from kernelscope.core.environment import Environment, this_machine
 from kernelscope.core.errors import install_hint, is_installed
-from kernelscope.core.programs import find_program
+from kernelscope.gemm.amd_gpus import find_rocm_program
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.hipblaslt.bench import find_bench
 from kernelscope.launch.build import find_compiler
+from kernelscope.profile.readers.ncu_report import find_ncu
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -49,8 +50,8 @@ def doctor() -> Checkup:
         _library("CUPTI", "cupti", "record of a program that brings none"),
         _library("cuBLASLt", "cublasLt", "gemm tune from a log, demo"),
         _library("NVRTC", "nvrtc", "gemm tune, optimize"),
-        _program("ncu", "record --counters on NVIDIA", "Install Nsight Compute"),
-        _program("rocprofv3", "record on AMD", "Install ROCm 6.3 or later"),
+        _first("ncu", [find_ncu()], "record --counters on NVIDIA", "Install Nsight Compute"),
+        _first("rocprofv3", [find_rocm_program("rocprofv3")], "record on AMD", "Install ROCm 6.3 or later"),
         _module("ncu_report", "analyze of .ncu-rep files without ncu", "nvidia"),
         _module("cuda.bindings", "gemm tune, optimize", "nvidia"),
         _module("triton", "tiled kernels for misaligned GEMMs", "nvidia"),
@@ -69,11 +70,6 @@ def doctor() -> Checkup:
         ),
     ]
     return Checkup(machine, parts)
-
-
-def _program(name: str, enables: str, how_to_get: str) -> Part:
-    path = find_program(name)
-    return Part(name, str(path) if path else None, enables, how_to_get)
 
 
 def _first(name: str, candidates: Iterable[Path | None], enables: str, how_to_get: str) -> Part:

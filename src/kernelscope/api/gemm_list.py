@@ -1,6 +1,5 @@
 """The distinct GEMMs of captures and logs, costliest first."""
 
-import logging
 from pathlib import Path
 
 from kernelscope.core.files import StrPath
@@ -13,6 +12,4 @@ def list_gemms(*paths: StrPath, arch: str | None = None) -> Ranking:
     """Rank GEMMs by measured time, else by their time on the roofline of `arch`."""
     device = device_for(arch) if arch else None
     workload = read_workload([Path(path) for path in paths])
-    if workload.unread_count:
-        logging.getLogger(__name__).warning(workload.describe_unread())
     return rank(workload, device)

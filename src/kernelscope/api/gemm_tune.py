@@ -40,8 +40,6 @@ def tune_gemms(
     """
     check_rows(rows)
     workload = read_workload([Path(path) for path in paths])
-    if workload.unread_count:
-        _log.warning(workload.describe_unread())
     check_replaceable(Path(output), MANIFEST, "tuning")
     gpus = require_nvidia_gpu("gemm tune").gpus
     require_extra("nvidia", "cuda.bindings", "gemm tune")

@@ -1,6 +1,5 @@
 """Search hipBLASLt's own kernels for faster ways to run a program's GEMMs."""
 
-import logging
 import tempfile
 from pathlib import Path
 
@@ -28,8 +27,6 @@ def tune_hipblaslt(
     No further GEMM is begun after `budget` seconds. `bench` is hipblaslt-bench, by default ROCm's.
     """
     workload = read_workload([Path(path) for path in paths])
-    if workload.unread_count:
-        logging.getLogger(__name__).warning(workload.describe_unread())
     check_replaceable(Path(output), MANIFEST, "tuning for AMD")
     program = Path(bench).absolute() if bench else find_bench()
     if not program:

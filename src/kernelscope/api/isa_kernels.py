@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from kernelscope.api.kernels import open_catalog, refuse_to_overwrite
+from kernelscope.api.kernels import open_catalog
 from kernelscope.binary.choice import choose
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath, open_text, write_atomic
+from kernelscope.core.files import StrPath, open_text, refuse_to_overwrite, write_atomic
 from kernelscope.isa import store
 from kernelscope.isa.assembler import assemble_into
 from kernelscope.isa.bits import to_bytes

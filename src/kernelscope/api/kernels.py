@@ -2,14 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 
 from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import StrPath, write_atomic
+from kernelscope.core.files import StrPath, refuse_to_overwrite, write_atomic
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch
@@ -43,17 +41,6 @@ def extract_code(kernel: Kernel, output: StrPath) -> Path:
     refuse_to_overwrite(path, source)
     write_atomic(path, bytes(data).rstrip(b"\0") if kernel.is_ptx else bytes(data))
     return path
-
-
-def refuse_to_overwrite(output: Path, *inputs: StrPath) -> None:
-    """Stop where an output would replace an input."""
-    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is an input. Choose another output")
-
-
-def as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
-    """Take one path or several."""
-    return [Path(given)] if isinstance(given, str | PathLike) else [Path(path) for path in given]
 
 
 def looks_like_capture(path: Path) -> bool:

@@ -8,22 +8,23 @@ import msgspec
 
 from kernelscope.advice.evidence import gather_evidence
 from kernelscope.advice.trail import read_any_tuning
-from kernelscope.api.kernels import as_paths
+from kernelscope.api.isa import open_isa
 from kernelscope.api.optimize_amd import Amd, read_named
 from kernelscope.api.optimize_nvidia import Nvidia
 from kernelscope.core.comparison import Better
-from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath
+from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
-from kernelscope.launch.cupti import require_nvidia_gpu
+from kernelscope.isa.codec import Codec
 from kernelscope.launch.metric import Metric
 from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization, Search
 from kernelscope.launch.program import check_program
-from kernelscope.launch.rocprofv3 import find_rocprofv3
-from kernelscope.launch.trial import AmdTrial, NvidiaTrial, Run, Trial, compare_gpu_time, measure
+from kernelscope.launch.trial import Run, Trial, compare_gpu_time, measure
+from kernelscope.launch.trial_amd import AmdTrial
+from kernelscope.launch.trial_nvidia import NvidiaTrial
 from kernelscope.launch.tuned import Routing
+from kernelscope.launch.vendor import choose_vendor
 from kernelscope.profile import capture as stored_capture
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Question
@@ -61,12 +62,14 @@ def optimize(
     skip: float = 0,
     duration: float | None = None,
     library: StrPath | Sequence[StrPath] = (),
+    spec: StrPath | None = None,
     progress: Progress = silent,
 ) -> Optimization:
     """Make a program's GEMMs faster and measure the gain. Writes report.html, tuning/ and capture/ to `output`.
 
     The program runs up to 8 + 2 x `runs` times. `metric` is a regular expression for a figure that it prints.
     On AMD, `library` is the rocBLAS or hipBLASLt that it loads, where that is not the installed one.
+    With an ISA `spec`, the report shows each instruction's encoding.
     """
     folder = Path(output)
     check_program(command)
@@ -75,11 +78,13 @@ def optimize(
     check_rows(rows)
     figure = Metric(metric) if metric else None
     stored_capture.check_output(folder / "capture")
+    codec = open_isa(spec) if spec else None
     vendor: Vendor
-    if rocprofv3 := None if nvidia_gpus() else find_rocprofv3():
-        vendor = Amd(AmdTrial(command, folder / "runs", skip, duration, rocprofv3), folder, as_paths(library))
+    if isinstance(machine := choose_vendor("optimize"), Path):
+        if spec:
+            raise InputError("--spec is for NVIDIA's instructions, and this machine records on AMD")
+        vendor = Amd(AmdTrial(command, folder / "runs", skip, duration, machine), folder, as_paths(library))
     else:
-        machine = require_nvidia_gpu("without ROCm's rocprofv3, optimize")
         if library:
             raise InputError("--library is for AMD. On NVIDIA, the capture holds the code that ran")
         vendor = Nvidia(
@@ -110,17 +115,17 @@ def optimize(
         tensile_configs=search.tensile_configs,
     )
     FORMAT.write(folder / MANIFEST, result)
-    write_report(folder, folder / "report.html")
+    write_report(folder, folder / "report.html", codec=codec)
     return result
 
 
-def write_report(folder: Path, page: Path, notice: str = "") -> None:
+def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | None = None) -> None:
     """Make the page of an `optimize` folder."""
     result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Question())
     tuning = read_any_tuning(folder / "tuning") if result.searched else None
     helps = result.speedup.verdict in ("better", "unclear")
     evidence = gather_evidence(study, summarise(study), tuning, tuning_helps=helps, calls=read_named(folder))
-    write_optimization_page(page, result, study.capture.info, evidence, notice)
+    write_optimization_page(page, result, study.capture.info, evidence, notice, codec)
 
 
 def _take_turns(

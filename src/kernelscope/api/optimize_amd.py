@@ -23,7 +23,8 @@ from kernelscope.gemm.tensile.selection.installed import libraries_at
 from kernelscope.gemm.tensile.target import Version
 from kernelscope.gemm.workload import Workload
 from kernelscope.launch.outcome import Search
-from kernelscope.launch.trial import AmdTrial, Run
+from kernelscope.launch.trial import Run
+from kernelscope.launch.trial_amd import AmdTrial
 from kernelscope.launch.tuned import Routing
 from kernelscope.profile.capture import Capture, read_capture
 

@@ -13,7 +13,8 @@ from kernelscope.core.progress import Progress
 from kernelscope.gemm.cuda.ranges import Rows
 from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, write_tuning
 from kernelscope.launch.outcome import Search
-from kernelscope.launch.trial import NvidiaTrial, Run, Trial
+from kernelscope.launch.trial import Run, Trial
+from kernelscope.launch.trial_nvidia import NvidiaTrial
 from kernelscope.launch.tuned import Routing
 
 

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
 from kernelscope.core.progress import Progress, silent
 from kernelscope.launch.counter_request import CounterRequest
-from kernelscope.launch.cupti import recorder, require_nvidia_gpu
+from kernelscope.launch.cupti import recorder
 from kernelscope.launch.ncu import record_counters
 from kernelscope.launch.program import check_program, run_program
-from kernelscope.launch.rocprofv3 import find_rocprofv3, record_amd
+from kernelscope.launch.rocprofv3 import record_amd
+from kernelscope.launch.vendor import choose_vendor
 from kernelscope.profile.capture import Capture, check_output, is_capture, read_capture, write_capture
 
 
@@ -45,12 +45,11 @@ def record(
     request = CounterRequest(tuple(names), kernel, launch_count) if counters else None
     if not request and (kernel or launch_count):
         raise InputError("--kernel and --launch-count choose where counters are collected. Add --counters")
-    rocprofv3 = None if nvidia_gpus() else find_rocprofv3()
-    if (request or rocprofv3) and (skip or duration is not None):
+    machine = choose_vendor("record")
+    if (request or isinstance(machine, Path)) and (skip or duration is not None):
         raise InputError("--skip and --duration work only on NVIDIA, and without --counters")
-    if rocprofv3:
-        return _store(record_amd(rocprofv3, command, request, stdout, progress), folder)
-    machine = require_nvidia_gpu("without ROCm's rocprofv3, record")
+    if isinstance(machine, Path):
+        return _store(record_amd(machine, command, request, stdout, progress), folder)
     if request:
         return _store(record_counters(command, request, machine, stdout), folder)
     with recorder(folder, skip=skip, duration=duration) as recording:

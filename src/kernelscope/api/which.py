@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kernelscope.api.kernels import as_paths
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath, open_text
+from kernelscope.core.files import StrPath, as_paths, open_text
+from kernelscope.core.kernel import bare_name
 from kernelscope.core.targets import devices, find_device, parse_arch
 from kernelscope.gemm.call import Call, Calls
 from kernelscope.gemm.tensile.selection import installed
@@ -60,7 +60,7 @@ def which(
         names = (
             [call.kernel or "" for call in captured if not call.file] if captured else kernel_names(capture)
         )
-        symbols = dict.fromkeys(map(_symbol, names))
+        symbols = dict.fromkeys(map(bare_name, names))
         trace = Trace([Sighting(kernel=name) for name in symbols if is_gemm_kernel(name)])
         if captured and not trace.calls:
             return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured)
@@ -146,16 +146,12 @@ def _logged_calls(
     return _found(answerer, machine, list(map(explain, captured_calls(capture), lines)))
 
 
-def _symbol(name: str) -> str:
-    return name.partition(".kd")[0].removesuffix(" [clone ")
-
-
 def _completed(captured: list[Call], looked_up: list[Call]) -> list[Call]:
     """Add what a library knows of each kernel to the calls of a profile that holds no code."""
     by_name = {call.kernel: call for call in looked_up}
     return [
         replace(known, gemm=call.gemm, source=call.source, dispatch=call.dispatch, helpers=call.helpers)
-        if not call.file and (known := by_name.get(_symbol(call.kernel or "")))
+        if not call.file and (known := by_name.get(bare_name(call.kernel or "")))
         else call
         for call in captured
     ]

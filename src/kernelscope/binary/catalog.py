@@ -11,7 +11,7 @@ from kernelscope.binary.demangle import demangle
 from kernelscope.binary.entry import Entry
 from kernelscope.binary.index import CodeObject, index_file
 from kernelscope.core.errors import InputError
-from kernelscope.core.kernel import Kernel
+from kernelscope.core.kernel import Kernel, bare_name
 from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch, runs_on
 
@@ -119,7 +119,7 @@ def best_matches(name: str | None, names: list[str]) -> list[str]:
 
 def _tests(name: str, whole: bool) -> Iterator[Callable[[str], bool]]:
     """Yield ways to match a name, the strictest first. Profilers add `.kd`, and space C++ their own way."""
-    bare = name.strip().removesuffix(" [clone .kd]").removesuffix(" (.kd)").removesuffix(".kd")
+    bare = bare_name(name)
     yield bare.__eq__
     dense = bare.replace(" ", "")
     yield lambda symbol: demangle(symbol).replace(" ", "") == dense

@@ -53,7 +53,7 @@ def register(commands: Subcommands) -> None:
 def run(args: Namespace) -> None:
     start_quickly()
     from kernelscope.api.asm import asm, diff_asm
-    from kernelscope.api.kernels import refuse_to_overwrite
+    from kernelscope.core.files import refuse_to_overwrite
     from kernelscope.report import assembly
 
     with progress_on_terminal() as progress:

@@ -32,7 +32,8 @@ def register(commands: Subcommands) -> None:
 
 def run(args: Namespace) -> None:
     start_quickly()
-    from kernelscope.api.kernels import extract_code, list_kernels, refuse_to_overwrite
+    from kernelscope.api.kernels import extract_code, list_kernels
+    from kernelscope.core.files import refuse_to_overwrite
 
     with progress_on_terminal() as progress:
         kernels = list_kernels(*args.paths, kernel=args.kernel, arch=args.arch, progress=progress)

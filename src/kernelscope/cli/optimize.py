@@ -35,6 +35,7 @@ def register(commands: Subcommands) -> None:
         metavar="PATH",
         help="on AMD, the program's rocBLAS or hipBLASLt (default: the installed one)",
     )
+    parser.add_argument("--spec", help="show in the report each instruction's encoding, by this ISA spec")
     add_limits(parser)
     add_window(parser)
 
@@ -57,6 +58,7 @@ def run(args: Namespace) -> None:
             skip=args.skip,
             duration=args.duration,
             library=args.library,
+            spec=args.spec,
             progress=progress,
         )
     if args.json:

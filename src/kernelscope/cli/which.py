@@ -93,7 +93,7 @@ def run(args: Namespace) -> None:
             dispatch = firsts[code].dispatch
             listings.append(asm(code) if dispatch is None else asm(log, dispatch=dispatch, library=code.file))
     if args.html:
-        from kernelscope.api.kernels import refuse_to_overwrite
+        from kernelscope.core.files import refuse_to_overwrite
         from kernelscope.report.assembly_page import write_assembly_page
 
         refuse_to_overwrite(args.html, listings[0].kernel.file, *filter(None, [log]))

@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
@@ -21,6 +21,11 @@ StrPath = str | os.PathLike[str]
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+
+
+def as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
+    """Take one path or several."""
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
 
 
 @contextmanager
@@ -51,13 +56,23 @@ def open_text(path: Path) -> Iterator[TextIO]:
         yield io.TextIOWrapper(stream, encoding=sniff_encoding(start), errors="replace")
 
 
-def read_up_to(stream: TextIO, characters: int) -> str:
-    """Like `stream.read(characters)`, which sets aside up to four bytes for each, however short the file is."""
-    parts = []
-    while characters > 0 and (part := stream.read(min(characters, 1 << 20))):
-        parts.append(part)
-        characters -= len(part)
+def read_text(path: Path, limit_mib: int, noun: str) -> str:
+    """Read a whole text input, or refuse one past the limit for such a `noun`."""
+    parts, room = [], limit_mib << 20
+    with open_text(path) as stream:
+        # One `read(room)` would set aside up to four bytes for each character, however short the file is.
+        while part := stream.read(1 << 20):
+            parts.append(part)
+            if (room := room - len(part)) < 0:
+                raise InputError(f"{path} is larger than {limit_mib:,} MiB, the limit for {noun}")
     return "".join(parts)
+
+
+def last_lines(log: Path) -> list[str]:
+    """Give the lines at the end of a program's output, which may be very long."""
+    with log.open("rb") as stream:
+        stream.seek(max(log.stat().st_size - 2000, 0))
+        return stream.read().decode(errors="replace").rstrip().splitlines()
 
 
 def sniff_encoding(start: bytes) -> str:
@@ -126,6 +141,12 @@ def check_replaceable(folder: Path, marker: str, noun: str) -> None:
     """Refuse to write a folder of ours over anything but an earlier one, known by its file `marker`."""
     if folder.exists() and not (folder / marker).is_file() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not a {noun}. Choose another output, or remove it")
+
+
+def refuse_to_overwrite(output: Path, *inputs: StrPath) -> None:
+    """Stop where an output would replace an input."""
+    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is an input. Choose another output")
 
 
 def cache_folder(name: str) -> Path:

@@ -1,6 +1,11 @@
 """One GPU kernel, and where its code lies."""
 
+import re
+
 import msgspec
+
+# AMD's older profilers name the kernel descriptor, not the kernel.
+_DESCRIPTOR = re.compile(r"( \[clone \.kd\]| \(\.kd\)|\.kd)$")
 
 
 class Kernel(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -37,3 +42,8 @@ class Kernel(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def is_ptx(self) -> bool:
         """Whether this is PTX, which the driver has yet to compile."""
         return self.arch.startswith("compute_")
+
+
+def bare_name(name: str) -> str:
+    """Drop the suffix that differs between AMD's profilers."""
+    return _DESCRIPTOR.sub("", name.strip())

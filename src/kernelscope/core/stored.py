@@ -8,11 +8,11 @@ from typing import Generic, TypeVar
 import msgspec
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text, read_up_to, write_atomic
+from kernelscope.core.files import read_text, write_atomic
 
 T = TypeVar("T")
 
-_MAX_CHARACTERS = 1 << 30
+_LIMIT_MIB = 1024
 
 
 class _Header(msgspec.Struct):
@@ -35,10 +35,7 @@ class StoredFormat(Generic[T]):
 
     def read(self, path: Path) -> T:
         """Load a value, or say what is wrong with the file."""
-        with open_text(path) as stream:
-            text = read_up_to(stream, _MAX_CHARACTERS + 1)
-        if len(text) > _MAX_CHARACTERS:
-            raise InputError(f"{path} is larger than 1 GiB, the limit for a {self.noun} file")
+        text = read_text(path, _LIMIT_MIB, f"a {self.noun} file")
         try:
             header = msgspec.json.decode(text, type=_Header)
             if header.format != f"kernelscope.{self.noun}":

@@ -14,9 +14,14 @@ def rocm_folder() -> Path:
     return Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / "bin"
 
 
+def find_rocm_program(name: str) -> Path | None:
+    """Look for a program on the PATH, then in ROCm's folder."""
+    return find_program(name) or find_program(name, rocm_folder())
+
+
 def amd_gpus() -> list[Gpu]:
     """List the GPUs that rocminfo reports."""
-    program = find_program("rocminfo") or find_program("rocminfo", rocm_folder())
+    program = find_rocm_program("rocminfo")
     if not program:
         return []
     gpus = []

@@ -1,5 +1,6 @@
 """Gathers the GEMM calls of any mix of captures and logs."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,6 @@ from kernelscope.gemm.workload import Workload
 
 # Captures need pyarrow, which takes longer to import than most logs take to read.
 if TYPE_CHECKING:
-    from kernelscope.profile.arrays import Array
     from kernelscope.profile.capture import Capture
 
 
@@ -22,6 +22,8 @@ def read_workload(paths: Sequence[Path]) -> Workload:
             _read_folder(path, workload)
         else:
             read_log(path, workload)
+    if workload.gemms and workload.unread_count:
+        logging.getLogger(__name__).warning(workload.describe_unread())
     if not workload.gemms:
         advice = (
             workload.describe_unread()
@@ -51,7 +53,7 @@ def add_capture(capture: "Capture", workload: Workload) -> None:
     gemm_of_call = calls["gemm"].fill_null(-1).to_numpy()
     if len(calls) and not 0 <= gemm_of_call.min() <= gemm_of_call.max() < len(gemms):
         raise InputError("the capture is damaged: gemm_calls.parquet names GEMMs that capture.json lacks")
-    call_row = _call_rows(capture)
+    call_row = capture.call_rows
     caused = call_row >= 0
     call_ns = np.bincount(call_row[caused], added_time(capture.dispatches)[caused], len(calls))
     timed = np.bincount(call_row[caused], minlength=len(calls)) > 0
@@ -64,21 +66,3 @@ def add_capture(capture: "Capture", workload: Workload) -> None:
             workload.add(gemm, int(count - timed_count))
     if not workload.environment.gpus:
         workload.environment = capture.info.environment
-
-
-def gemm_of_dispatches(capture: "Capture") -> "Array":
-    """Give each dispatch the index of the GEMM that caused it, or -1."""
-    import numpy as np
-
-    return np.append(capture.gemm_calls["gemm"].fill_null(-1).to_numpy().astype(np.int64), -1)[
-        _call_rows(capture)
-    ]
-
-
-def _call_rows(capture: "Capture") -> "Array":
-    import pyarrow.compute as pc
-
-    rows: Array = (
-        pc.index_in(capture.dispatches["gemm_call"], capture.gemm_calls["id"]).fill_null(-1).to_numpy()
-    )
-    return rows

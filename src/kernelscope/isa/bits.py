@@ -7,7 +7,6 @@ WORD_BYTES = 16
 # Volta brought the 128-bit word.
 FIRST_TARGET = 70
 OPCODE_BITS = (*range(12), 91)
-OPCODE_MASK = 0xFFF | 1 << 91
 GUARD_SHIFT = 12
 GUARD_MASK = 15 << GUARD_SHIFT
 ALWAYS = 7 << GUARD_SHIFT

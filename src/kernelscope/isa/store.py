@@ -10,7 +10,7 @@ import msgspec
 
 from kernelscope.binary.cache import stamp_of
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text, read_up_to, write_atomic
+from kernelscope.core.files import read_text, write_atomic
 from kernelscope.isa.codec import preference
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.peer_schema import PeerForm
@@ -19,7 +19,7 @@ from kernelscope.isa.spec import Encoding, Spec, flaw_in
 FILE_NAME = "isa.json"
 _VERSION = 1
 _ADVICE = "Make one with: kernelscope isa solve --arch ARCH -o SPEC"
-_MOST_CHARACTERS = 1 << 28
+_LIMIT_MIB = 256
 
 
 class _Ours(msgspec.Struct):
@@ -57,10 +57,7 @@ def read_spec(path: Path) -> Spec:
 @lru_cache(2)
 def _read(path: Path, stamp: bytes) -> Spec:
     """The `stamp` changes with the file, so a program that edits many kernels reads its spec once."""
-    with open_text(path) as stream:
-        text = read_up_to(stream, _MOST_CHARACTERS + 1)
-    if len(text) > _MOST_CHARACTERS:
-        raise InputError(f"{path} is larger than 256 MiB, the limit for a spec")
+    text = read_text(path, _LIMIT_MIB, "a spec")
     try:
         entries = msgspec.json.decode(text, type=dict[str, _Entry]).values()
         ours = [entry.kernelscope for entry in entries if entry.kernelscope]

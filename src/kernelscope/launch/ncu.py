@@ -1,6 +1,5 @@
 """Records hardware counters on NVIDIA by running the program under Nsight Compute."""
 
-import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -11,11 +10,11 @@ import msgspec
 
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.programs import Stream, describe_exit, find_program
+from kernelscope.core.programs import Stream, describe_exit
 from kernelscope.launch.counter_request import CounterRequest
 from kernelscope.launch.program import run_program
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
-from kernelscope.profile.readers.ncu_report import convert_report
+from kernelscope.profile.readers.ncu_report import convert_report, find_ncu
 
 # Sections, not metrics: each section knows its metrics' names on every GPU.
 _SECTIONS = (
@@ -56,13 +55,6 @@ _REPLAY_NOTE = (
     "Nsight Compute ran each launch alone, replaying it as often as its counters needed and emptying the "
     "caches each time. For the times of a normal run, and the GEMM calls, record without --counters."
 )
-
-
-def find_ncu() -> Path | None:
-    """Look for `ncu` on the PATH, then where CUDA installs it."""
-    homes = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"]
-    homes += sorted(Path("/opt/nvidia/nsight-compute").glob("*"), reverse=True)
-    return find_program("ncu") or find_program("ncu", *homes)
 
 
 def ncu_options(request: CounterRequest) -> list[str]:

@@ -1,6 +1,5 @@
 """Records on AMD with rocprofv3: a run for the trace and the GEMM logs, and one for each counter set."""
 
-import os
 import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +13,7 @@ import pyarrow as pa
 from kernelscope.core import programs
 from kernelscope.core.environment import this_machine
 from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.kernel import bare_name
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
 from kernelscope.launch.counter_passes import plan_passes, wanted_counters
@@ -22,16 +22,7 @@ from kernelscope.launch.program import Ending, run_program
 from kernelscope.profile.arrays import text_codes
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.counters import Counters
-from kernelscope.profile.names import bare_name
 from kernelscope.profile.readers import read_profile
-from kernelscope.profile.readers.passes import Pass
-from kernelscope.profile.readers.rocprof_tables import find_table, read_table
-
-
-def find_rocprofv3() -> Path | None:
-    """Look for rocprofv3 on the PATH, then in ROCm."""
-    home = Path(os.environ.get("ROCM_PATH", "/opt/rocm")) / "bin"
-    return programs.find_program("rocprofv3") or programs.find_program("rocprofv3", home)
 
 
 def record_amd(
@@ -85,7 +76,10 @@ def record_amd(
                     partial = True
                     break
             capture = read_profile(runs, one_run=True)
-        dispatches = _with_processes(_with_symbol_names(capture.dispatches), runs / "trace")
+        dispatches = _with_symbol_names(capture.dispatches)
+        if len(dispatches["process"].unique()) > 1:
+            # Each process numbers its dispatches from 1.
+            dispatches = dispatches.set_column(0, "id", pa.array(np.arange(1, len(dispatches) + 1)))
         capture = add_logged_calls(replace(capture, dispatches=dispatches), _logs_in(logs))
         # The files go with this folder.
         values = capture.counters.read(list(capture.counters.replay))
@@ -122,25 +116,6 @@ def _logs_in(folder: Path) -> list[Log]:
 def _pid(path: Path) -> int | None:
     found = re.search(r"\d+", path.name)
     return int(found[0]) if found else None
-
-
-def _with_processes(dispatches: pa.Table, folder: Path) -> pa.Table:
-    """A trace names its process only in the name of its file. The reader puts the files end to end."""
-    files = sorted(folder.glob("**/*kernel_trace.csv"))
-    counts = [len(dispatches)]
-    if len(files) != 1:
-        counts = [sum(len(one.dispatches) for one in _passes(file)) for file in files]
-        # Each process numbers its dispatches from 1.
-        dispatches = dispatches.set_column(0, "id", pa.array(np.arange(1, len(dispatches) + 1)))
-    column = pa.array([_pid(file) for file in files], pa.int64()).take(
-        np.repeat(np.arange(len(files)), counts)
-    )
-    return dispatches.set_column(dispatches.schema.get_field_index("process"), "process", column)
-
-
-def _passes(file: Path) -> list[Pass]:
-    header = find_table(file)
-    return read_table(header, lambda _: ()) if header else []
 
 
 def _plan(tool: Path, trace: Capture, request: CounterRequest) -> list[list[str]]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelscope.core.environment import Gpu, Library
+from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.libraries import version_text
 from kernelscope.gemm.cuda.wire import decode_key
@@ -51,24 +52,33 @@ def read_events(folder: Path) -> Events:
     """Read a process's events, less a last line that a kill cut short."""
     events = Events()
     for line in _content(folder / "events").decode(errors="replace").split("\n")[:-1]:
-        kind, *fields = line.split("\t")
-        if kind == "kernel":
-            events.kernels[int(fields[0])] = "\t".join(fields[1:])
-        elif kind == "gemm":
-            events.gemms[int(fields[0])] = decode_key([int(word) for word in fields[1:]])
-        elif kind == "device":
-            ordinal, identity, arch, sm_count, memory, name = fields
-            gpu = Gpu(name=name, arch=arch, compute_units=int(sm_count), memory_bytes=int(memory))
-            events.devices[int(ordinal)] = identity, gpu
-        elif kind == "library":
-            name, number = fields[0], int(fields[1])
-            version = version_text(number) if number >= 10000 else str(number)
-            events.libraries[name] = Library(name=name, version=version, path=str(Path(fields[2]).absolute()))
-        elif kind == "dropped":
-            events.dropped += int(fields[0])
-        else:
-            events.marks[kind] = " ".join(fields)
+        try:
+            _add_event(events, line)
+        except (ValueError, IndexError):
+            raise KernelscopeError(
+                f"the recording is damaged: {folder} has the event {line[:200]!r}"
+            ) from None
     return events
+
+
+def _add_event(events: Events, line: str) -> None:
+    kind, *fields = line.split("\t")
+    if kind == "kernel":
+        events.kernels[int(fields[0])] = "\t".join(fields[1:])
+    elif kind == "gemm":
+        events.gemms[int(fields[0])] = decode_key([int(word) for word in fields[1:]])
+    elif kind == "device":
+        ordinal, identity, arch, sm_count, memory, name = fields
+        gpu = Gpu(name=name, arch=arch, compute_units=int(sm_count), memory_bytes=int(memory))
+        events.devices[int(ordinal)] = identity, gpu
+    elif kind == "library":
+        name, number = fields[0], int(fields[1])
+        version = version_text(number) if number >= 10000 else str(number)
+        events.libraries[name] = Library(name=name, version=version, path=str(Path(fields[2]).absolute()))
+    elif kind == "dropped":
+        events.dropped += int(fields[0])
+    else:
+        events.marks[kind] = " ".join(fields)
 
 
 def read_spool(folder: Path) -> Spool:

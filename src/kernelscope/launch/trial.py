@@ -3,8 +3,8 @@
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -12,17 +12,11 @@ from typing import Protocol
 import msgspec
 
 from kernelscope.core.comparison import Better, Comparison, compare
-from kernelscope.core.environment import Environment
 from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.files import last_lines
 from kernelscope.core.programs import describe_exit
-from kernelscope.gemm.cuda.tuning import read_tuning
-from kernelscope.gemm.hipblaslt import tuning as hipblaslt
-from kernelscope.gemm.hipblaslt.override import override_variables
-from kernelscope.gemm.hipblaslt.served import count_overridden
-from kernelscope.launch.cupti import recorder
 from kernelscope.launch.program import Ending, run_program
-from kernelscope.launch.rocprofv3 import record_amd
-from kernelscope.launch.tuned import Routing, router
+from kernelscope.launch.tuned import Routing
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import Capture, write_capture
 
@@ -136,75 +130,11 @@ class Trial(ABC):
         if ending.interrupted:
             raise KeyboardInterrupt
         if ending.shell_code:
-            said = "".join(f"\n  {line}" for line in _last_lines(run.log))
+            said = "".join(f"\n  {line}" for line in last_lines(run.log)[-5:])
             raise KernelscopeError(
                 f"the program {describe_exit(ending.code)}. Its output is in {run.log}{said}"
             )
         return run
-
-
-@dataclass(frozen=True)
-class NvidiaTrial(Trial):
-    """CUPTI records, and the interposer routes."""
-
-    machine: Environment
-
-    @contextmanager
-    def _recorded(
-        self, name: str, tuning: Path | None, *, verify: bool, code: bool
-    ) -> Iterator[tuple[Run, Ending, Capture]]:
-        with recorder(self.logs / name, skip=self.skip, duration=self.duration, code=code) as recording:
-            run, ending = self._run(
-                name, self.command, tuning, recording.variables, recording.is_over, verify=verify
-            )
-            yield run, ending, recording.capture(self.command, ending, self.machine)
-
-    def _routes(self, tuning: Path, *, verify: bool) -> AbstractContextManager[Routes]:
-        return router(read_tuning(tuning), tuning, verify=verify)
-
-
-@dataclass
-class _Override:
-    variables: dict[str, str]
-
-    def routing(self) -> Routing:
-        return Routing(mismatched=not self.variables)
-
-
-@dataclass(frozen=True)
-class AmdTrial(Trial):
-    """rocprofv3 records, and hipBLASLt routes by its override file. Its log tells which solutions it took."""
-
-    rocprofv3: Path
-
-    @contextmanager
-    def _recorded(
-        self, name: str, tuning: Path | None, *, verify: bool, code: bool
-    ) -> Iterator[tuple[Run, Ending, Capture]]:
-        ran: list[tuple[Run, Ending]] = []
-
-        def start(command: Sequence[str], variables: Mapping[str, str]) -> Ending:
-            ran.append(self._run(name, command, tuning, variables, lambda: False))
-            self._checked(*ran[0])
-            return ran[0][1]
-
-        self.logs.mkdir(parents=True, exist_ok=True)
-        capture = record_amd(self.rocprofv3, self.command, None, run=start)
-        run, ending = ran[0]
-        if tuning:
-            taken = count_overridden(capture, hipblaslt.read_tuning(tuning))
-            routing = msgspec.structs.replace(run.routing, calls=len(capture.gemm_calls), rerouted=taken)
-            run = replace(run, routing=routing)
-        yield run, ending, capture
-
-    def _routes(self, tuning: Path, *, verify: bool) -> AbstractContextManager[Routes]:
-        return nullcontext(_Override(override_variables(tuning)))
-
-
-def _last_lines(log: Path) -> list[str]:
-    with log.open("rb") as stream:
-        stream.seek(max(log.stat().st_size - 2000, 0))
-        return stream.read().decode(errors="replace").splitlines()[-5:]
 
 
 def compare_gpu_time(before: Sequence[Run], after: Sequence[Run]) -> Measure:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,19 @@ class Capture:
     # Code objects by the name that the `code` column gives them.
     code: Mapping[str, Path] = field(default_factory=dict)
     counters: Counters = field(default_factory=Counters)
+
+    @cached_property
+    def call_rows(self) -> Array:
+        """For each dispatch, the row of `gemm_calls` that caused it, or -1."""
+        import pyarrow.compute as pc
+
+        return integers(pc.index_in(self.dispatches["gemm_call"], self.gemm_calls["id"]))
+
+
+def gemm_of_dispatches(capture: Capture) -> Array:
+    """Give each dispatch the index of the GEMM that caused it, or -1."""
+    indices: Array = np.append(integers(capture.gemm_calls["gemm"]), -1)[capture.call_rows]
+    return indices
 
 
 def durations(dispatches: pa.Table) -> Array:

@@ -16,14 +16,13 @@ from kernelscope.profile.capture import Capture
 
 
 @dataclass(frozen=True)
-class Dispatch:
-    """One dispatch. `code` is None where the capture does not hold its code object."""
+class CodeUse:
+    """The code and the launch of one dispatch. `code` is None where the capture does not hold its code object."""
 
     id: int
     kernel: str
     code: Path | None
     launch: Launch
-    grid: tuple[int, ...] | None
 
 
 def kernels_by_code(capture: Capture) -> dict[Path, set[str]]:
@@ -41,7 +40,7 @@ def kernel_names(capture: Capture) -> list[str]:
     return [name for name in pc.unique(capture.dispatches["kernel"].cast("string")).to_pylist() if name]
 
 
-def dispatch_by_id(capture: Capture, number: int, where: Path) -> Dispatch:
+def dispatch_by_id(capture: Capture, number: int, where: Path) -> CodeUse:
     """Find a dispatch, or say which there are."""
     ids = capture.dispatches["id"]
     at = pc.index(ids, number).as_py() if 0 <= number < 1 << 63 else -1
@@ -53,7 +52,7 @@ def dispatch_by_id(capture: Capture, number: int, where: Path) -> Dispatch:
     return dispatches_at(capture, [at])[0]
 
 
-def first_dispatches(capture: Capture, kernel: str) -> list[Dispatch]:
+def first_dispatches(capture: Capture, kernel: str) -> list[CodeUse]:
     """Return the first dispatch of each build of a kernel. Triton gives all its builds one name."""
     rows = pc.indices_nonzero(pc.equal(capture.dispatches["kernel"].cast("string"), kernel))
     builds = pa.table({"code": capture.dispatches["code"].take(rows).cast("string"), "row": rows})
@@ -61,7 +60,7 @@ def first_dispatches(capture: Capture, kernel: str) -> list[Dispatch]:
     return dispatches_at(capture, sorted(firsts["row_min"].to_pylist()))
 
 
-def dispatches_at(capture: Capture, rows: list[int]) -> list[Dispatch]:
+def dispatches_at(capture: Capture, rows: list[int]) -> list[CodeUse]:
     """Return the dispatches in some rows of the table."""
     return [
         _dispatch(capture, row) for row in capture.dispatches.take(pa.array(rows, pa.int64())).to_pylist()
@@ -69,7 +68,7 @@ def dispatches_at(capture: Capture, rows: list[int]) -> list[Dispatch]:
 
 
 def code_of(
-    dispatch: Dispatch,
+    dispatch: CodeUse,
     capture: Capture,
     library: Catalog | None,
     arch: str | None = None,
@@ -90,8 +89,7 @@ def code_of(
     )
 
 
-def _dispatch(capture: Capture, row: dict[str, Any]) -> Dispatch:
+def _dispatch(capture: Capture, row: dict[str, Any]) -> CodeUse:
     threads = row["block_x"] and row["block_x"] * (row["block_y"] or 1) * (row["block_z"] or 1)
-    grid = (row["grid_x"], row["grid_y"] or 1, row["grid_z"] or 1) if row["grid_x"] else None
     launch = Launch(threads, row["shared_bytes"])
-    return Dispatch(row["id"], row["kernel"] or "", capture.code.get(row["code"]), launch, grid)
+    return CodeUse(row["id"], row["kernel"] or "", capture.code.get(row["code"]), launch)

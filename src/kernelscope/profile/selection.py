@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from kernelscope.core.errors import InputError
+from kernelscope.core.kernel import bare_name
 from kernelscope.profile.arrays import Array, integers
 from kernelscope.profile.metrics.catalog import Catalog, Panel
-from kernelscope.profile.names import bare_name, display_name
+from kernelscope.profile.names import display_name
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,3 @@ def rank_kernels(dispatches: pa.Table) -> tuple[list[KernelSummary], Array]:
         KernelSummary(name=names[c], dispatch_count=int(counts[c]), total_ns=round(totals[c])) for c in order
     ]
     return kernels, rank_of_code[codes]
-
-
-def summarise_kernels(dispatches: pa.Table) -> list[KernelSummary]:
-    """Total the dispatches by kernel, costliest first."""
-    return rank_kernels(dispatches)[0]

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelscope.core.words import plural
 from kernelscope.profile.analysis import Analysis, Changes, KernelAnalysis, MetricInfo, Standing
 from kernelscope.profile.caveats import exceeds_peak
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
@@ -87,20 +88,16 @@ def print_analysis(analysis: Analysis, view: View) -> None:
 def _print_heading(analysis: Analysis, view: View) -> None:
     gpus = ", ".join(dict.fromkeys(gpu.name for gpu in analysis.gpus))
     say(f"{analysis.path}: {analysis.source}{', on ' if gpus else ''}{gpus}", "bold")
-    kernels = _count(len(analysis.kernels), "kernel", "s")
-    facts = f"{_count(analysis.dispatch_count, 'dispatch', 'es')} of {kernels}"
+    kernels = plural(len(analysis.kernels), "kernel")
+    facts = f"{plural(analysis.dispatch_count, 'dispatch', 'es')} of {kernels}"
     facts += f", {view.time(analysis.total_ns)} in all"
     if analysis.busy_ns is not None and analysis.busy_ns < 0.995 * analysis.total_ns:
         facts += f", {view.time(analysis.busy_ns)} with overlaps counted once"
     say(facts)
     if analysis.partial or analysis.dropped_records:
         state = "PARTIAL capture" if analysis.partial else "Incomplete capture"
-        say(f"{state}: {_count(analysis.dropped_records, 'dropped record', 's')}", "bold yellow")
+        say(f"{state}: {plural(analysis.dropped_records, 'dropped record')}", "bold yellow")
     say("")
-
-
-def _count(number: int, noun: str, ending: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else ending}"
 
 
 def _print_kernels(analysis: Analysis, kernels: Sequence[KernelAnalysis], view: View) -> None:
@@ -297,7 +294,7 @@ def _print_changes(analysis: Analysis, changes: Changes, view: View) -> None:
     for side, names in (("a", changes.only_in_a), ("b", changes.only_in_b)):
         if names:
             shown = "; ".join(shorten(name, 60) for name in names[:3]) + ("; ..." if len(names) > 3 else "")
-            say(f"Only in {side}: {_count(len(names), 'kernel', 's')} ({shown})")
+            say(f"Only in {side}: {plural(len(names), 'kernel')} ({shown})")
     for one in [] if view.list_only else listed if view.filtered or view.blocks else listed[:1]:
         say(f"\nKernel {one.a.rank}: {shorten(one.name, 400)}", "bold")
         for panel in analysis.panels:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from kernelscope.binary.demangle import demangle
+from kernelscope.core.words import plural
 from kernelscope.gemm.call import Call, Calls
 from kernelscope.gemm.tensile.selection.launches import Tiling
 from kernelscope.gemm.tensile.selection.walk import TunedSize
@@ -86,7 +87,7 @@ def _launch(tiling: Tiling) -> str:
     groups = (
         "as many workgroups as the run decides, each"
         if tiling.workgroups is None
-        else f"{tiling.workgroups:,} workgroup{'s' * (tiling.workgroups != 1)}"
+        else plural(tiling.workgroups, "workgroup")
     )
     split = f", k split in {tiling.splits_of_k}" if (tiling.splits_of_k or 1) > 1 else ""
     return f"{groups} of {tiling.workgroup_size} threads, tile {tiling.tile[0]}x{tiling.tile[1]}{split}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from kernelscope.advice.evidence import Evidence
+from kernelscope.isa.codec import Codec
 from kernelscope.launch.outcome import Optimization
 from kernelscope.launch.trial import Measure
 from kernelscope.profile.capture import CaptureInfo
@@ -54,13 +55,14 @@ def print_optimization(result: Optimization, folder: Path, command: Sequence[str
 
 
 def write_optimization_page(
-    path: Path, result: Optimization, run: CaptureInfo, evidence: Evidence, notice: str
+    path: Path, result: Optimization, run: CaptureInfo, evidence: Evidence, notice: str, codec: Codec | None
 ) -> None:
     """Write report.html: the verdict, and under it the page of the untuned run."""
     write_analysis_page(
         path,
         evidence,
         "optimization.html",
+        codec=codec,
         result=result,
         headline=headline(result),
         notice=notice,

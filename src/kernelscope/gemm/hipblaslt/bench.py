@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernelscope.core import programs
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.gemm import Gemm, HipblasltExtras
-from kernelscope.gemm.amd_gpus import benchmark_variables, rocm_folder
+from kernelscope.gemm.amd_gpus import benchmark_variables, find_rocm_program
 from kernelscope.gemm.hipblaslt.tuning import OVERRIDE_VARIABLE, VERSION_PREFIX
 from kernelscope.gemm.logs.amd_fields import TYPE_NAMES, nanoseconds
 from kernelscope.gemm.logs.bench_results import Header, parse_header, parse_row
@@ -43,7 +43,7 @@ class Found(NamedTuple):
 
 def find_bench() -> Path | None:
     """Look for hipblaslt-bench on the PATH, then in ROCm's folder."""
-    return programs.find_program("hipblaslt-bench") or programs.find_program("hipblaslt-bench", rocm_folder())
+    return find_rocm_program("hipblaslt-bench")
 
 
 def check_variables() -> None:

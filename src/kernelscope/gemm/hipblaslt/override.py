@@ -4,12 +4,11 @@ import hashlib
 import logging
 from pathlib import Path
 
-from kernelscope.core.errors import InputError
-from kernelscope.core.files import cache_folder, open_text, write_atomic
+from kernelscope.core.files import cache_folder, open_text, read_text, write_atomic
 from kernelscope.gemm.amd_gpus import amd_gpus
 from kernelscope.gemm.hipblaslt.tuning import MANIFEST, OVERRIDE_VARIABLE, VERSION_PREFIX, read_tuning
 
-_MAX_CHARACTERS = 1 << 26
+_LIMIT_MIB = 64
 
 
 def is_override(path: Path) -> bool:
@@ -36,10 +35,7 @@ def override_variables(path: Path) -> dict[str, str]:
             )
             return {}
     else:
-        with open_text(path) as stream:
-            text = stream.read(_MAX_CHARACTERS)
-        if len(text) == _MAX_CHARACTERS:
-            raise InputError(f"{path} is larger than 64 MiB, the limit for an override file")
+        text = read_text(path, _LIMIT_MIB, "an override file")
     # hipBLASLt ignores a file with CRLF or a byte-order mark without a word, so it gets a clean copy.
     copy = cache_folder("overrides") / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
     write_atomic(copy, text)

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ import msgspec
 from filelock import FileLock
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import atomic_path, cache_folder, open_bytes, write_atomic
+from kernelscope.core.files import atomic_path, cache_folder, carry_over, open_bytes, write_atomic
 from kernelscope.gemm.tensile import yaml_files
 from kernelscope.gemm.tensile.logic import Header, Logic, logic_files, read_header, read_logic
 from kernelscope.gemm.tensile.merge_tables import Policy, SizeChange, merge_tables
@@ -158,9 +157,8 @@ def _write(output: Path, contents: dict[str, str | Path], *, in_place: bool) -> 
     standing_in_it = output.is_dir() and Path.cwd().is_relative_to(output)
     with atomic_path(output) as draft:
         if output.is_dir():
-            shutil.copytree(output, draft, symlinks=True, copy_function=_link)
+            carry_over(output, draft, but=contents)
         for name, content in contents.items():
-            (draft / name).unlink(missing_ok=True)
             write_atomic(draft / name, _bytes(content))
     if standing_in_it:
         logging.getLogger(__name__).warning(f"{output} was replaced as a whole. Enter it again: cd {output}")
@@ -171,10 +169,3 @@ def _bytes(content: str | Path) -> bytes:
         return content.encode()
     with open_bytes(content) as stream:
         return stream.read()
-
-
-def _link(source: str, destination: str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copy2(source, destination)

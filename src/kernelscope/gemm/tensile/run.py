@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from kernelscope.core import programs
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import write_atomic
+from kernelscope.core.files import last_lines, write_atomic
 from kernelscope.core.progress import Progress
 from kernelscope.gemm.amd_gpus import amd_gpus, benchmark_variables
 from kernelscope.gemm.tensile.checkout import Checkout
@@ -164,9 +164,7 @@ class Runner:
         if not why:
             write_atomic(home / _DONE, "")
             return None
-        with (home / "tensile.log").open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-            last = log.read().decode(errors="replace").strip().rpartition("\n")[2][-200:]
+        last = "".join(last_lines(home / "tensile.log")[-1:])[-200:]
         labels = [shape.gemm.label for shape in job.shapes]
         return Failure(labels, f"{why}: {last}" if last else why, home / "tensile.log")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
+from kernelscope.core import files
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text, read_up_to
 
-_MAX_CHARACTERS = 1 << 29
+_LIMIT_MIB = 512
 _MAX_DEPTH = 64
 # Aliases of aliases let a few lines stand for billions of values.
 _VALUES_A_CHARACTER = 100
@@ -35,12 +35,8 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
 
 def read_text(path: Path) -> str:
-    """Read a file of at most 512 MiB."""
-    with open_text(path) as stream:
-        text = read_up_to(stream, _MAX_CHARACTERS + 1)
-    if len(text) > _MAX_CHARACTERS:
-        raise InputError(f"{path} is larger than 512 MiB, the limit for a Tensile file")
-    return text
+    """Read a whole file."""
+    return files.read_text(path, _LIMIT_MIB, "a Tensile file")
 
 
 def parse(text: str, path: Path, *, as_strings: bool = False) -> Any:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, stable_order
-from kernelscope.profile.capture import Capture
+from kernelscope.profile.capture import Capture, gemm_of_dispatches
 from kernelscope.profile.names import display_name
 
 # In the order in which they are believed, where several fit.
@@ -59,11 +59,7 @@ class Facts:
             if name == "previous":
                 self._columns[name] = self._previous_ranks()
             elif name == "gemm" and len(calls):
-                import pyarrow.compute as pc
-
-                self._columns[name] = integers(
-                    calls["gemm"].take(pc.index_in(table["gemm_call"], calls["id"]))
-                )
+                self._columns[name] = gemm_of_dispatches(self._capture)
             elif name == "gemm" or table[name].null_count == len(table):
                 self._columns[name] = np.empty(0, np.int64)
             else:

@@ -1,5 +1,6 @@
 """Nsight Compute's .ncu-rep, read by NVIDIA's `ncu-report` package or else by `ncu` itself."""
 
+import os
 import shutil
 import tempfile
 from importlib import import_module
@@ -23,7 +24,7 @@ def read(source: Source) -> Capture | None:
         report = Path(scratch) / "report.ncu-rep"
         with open_bytes(source.path) as stream, report.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
-        if not is_installed("ncu_report") and (ncu := programs.find_program("ncu")):
+        if not is_installed("ncu_report") and (ncu := find_ncu()):
             capture = convert_report(ncu, report)
         else:
             require_extra("nvidia", "ncu_report", f"reading {source.path} without ncu")
@@ -31,6 +32,13 @@ def read(source: Source) -> Capture | None:
     if capture is None or not len(capture.dispatches):
         raise InputError(f"{source.path} is a truncated or damaged Nsight Compute report, or has no launch")
     return capture
+
+
+def find_ncu() -> Path | None:
+    """Look for `ncu` on the PATH, then where CUDA installs it."""
+    homes = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"]
+    homes += sorted(Path("/opt/nvidia/nsight-compute").glob("*"), reverse=True)
+    return programs.find_program("ncu") or programs.find_program("ncu", *homes)
 
 
 def convert_report(ncu: Path, report: Path, names: str = "demangled") -> Capture | None:

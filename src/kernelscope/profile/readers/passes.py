@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from kernelscope.core.kernel import bare_name
+from kernelscope.core.words import plural
 from kernelscope.profile.arrays import Array, integers, occurrences, row_codes, text_codes
 from kernelscope.profile.capture import durations
 from kernelscope.profile.counters import Counters, counters_in_memory
-from kernelscope.profile.names import bare_name
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _unmatched(base: Pass, other: Pass, match: Match) -> list[str]:
 
 def _describe(one: Pass, rows: Array) -> str:
     first = one.dispatches.slice(int(rows[0]), 1).to_pylist()[0]
-    count = "1 dispatch" if len(rows) == 1 else f"{len(rows):,} dispatches"
+    count = plural(len(rows), "dispatch", "es")
     return f"{count} (first: id {first['id']}, {(first['kernel'] or 'no name')[:60]})"
 
 

@@ -3,15 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from kernelscope.core.errors import InputError
+from kernelscope.core.kernel import bare_name
 from kernelscope.profile.arrays import integers, text_codes
 from kernelscope.profile.capture import Capture
-from kernelscope.profile.names import bare_name
 from kernelscope.profile.readers.amd_specs import Hardware, read_agents
 from kernelscope.profile.readers.passes import Pass, concatenate, join_passes
 from kernelscope.profile.readers.rocprof_tables import find_table, read_table
@@ -31,6 +33,8 @@ def read(source: Source) -> Capture | None:
     tables = {file: read_table(header, expect) for file in files if (header := find_table(file))}
     if not tables:
         return _read_databases(source) if source.path.is_dir() else None
+    if source.one_run:
+        tables = {file: [_of_process(one, file) for one in passes] for file, passes in tables.items()}
     joined, notes = _join(tables, source.one_run)
     notes += [f"{file} is empty or cut off, and is left out." for file in files if _is_lost(file, tables)]
     agents = _agent_file(next(iter(tables)))
@@ -41,6 +45,15 @@ def read(source: Source) -> Capture | None:
 def _files_in(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
     found = (path for depth in _DEPTHS for path in folder.glob(depth))
     return sorted(path for path in found if pattern.fullmatch(path.name) and path.is_file())
+
+
+def _of_process(one: Pass, file: Path) -> Pass:
+    """A trace names its process only in the name of its file."""
+    table, pid = one.dispatches, re.match(r"\d+", file.name)
+    column = pa.repeat(pa.scalar(int(pid[0]) if pid else None, pa.int64()), len(table))
+    return replace(
+        one, dispatches=table.set_column(table.schema.get_field_index("process"), "process", column)
+    )
 
 
 def _is_lost(file: Path, read: Collection[Path]) -> bool:

@@ -20,5 +20,5 @@ class Source:
     path: Path
     start: bytes = b""
     expect: Expect = expect_nothing
-    # Whether a folder is known to hold the processes of one run, and nothing older.
+    # Whether a folder is known to hold the processes of one run, each in files named by its id, and nothing older.
     one_run: bool = False

@@ -53,7 +53,6 @@ class SizeMapping(msgspec.Struct, rename="camel"):
 
     work_group: _Triple
     macro_tile: _Triple
-    depth_u: int = 1
     matrix_instruction: list[int] = []
     # Into how many parts k is split. -1 leaves it to the run.
     global_split_u: int = 1
@@ -62,7 +61,6 @@ class SizeMapping(msgspec.Struct, rename="camel"):
     global_accumulation: int = 0
     workspace_size_per_elem_c: int = 0
     stream_k: int = 0
-    stream_k_atomic: int = 0
     persistent_kernel: int = 0
     source_kernel: bool = False
 

@@ -1,0 +1,6 @@
+"""Wording that messages, advice and reports share."""
+
+
+def plural(count: int, noun: str, ending: str = "s") -> str:
+    """Write a count with its noun, as `1 kernel` or `1,200 dispatches`."""
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
