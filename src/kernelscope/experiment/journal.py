@@ -107,7 +107,7 @@ def read_records(folder: Path) -> Iterator[Record]:
                     )
                 if record:
                     yield record
-                elif line.endswith(b"\n") and line.strip():
+                elif (line.endswith(b"\n") or b"\r" in line) and line.strip():
                     _log.warning(f"line {number} of {path} is damaged, and is left out")
 
 

@@ -126,4 +126,6 @@ def _test(record: dict[str, Any]) -> str:
 
 
 def _word(value: object) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
+    # A spreadsheet writes the setting 2048 as 2048.0 or 2,048.
+    text = str(int(value) if isinstance(value, bool) else value).strip()
+    return re.sub(r"\.0$|\D", "", text) if re.fullmatch(r"\d+\.0|\d{1,3}([,.\s]\d{3})+", text) else text
