@@ -14,6 +14,7 @@ LOGIC = "MinimumRequiredVersion: 4\nProblemType: {}\nSolutions: [{}]\nArchitectu
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
 TABLE = "Dispatch_ID,Kernel_Name,Start_Timestamp,End_Timestamp"
 NCU = '"ID","Kernel Name","Block Size","gpu__time_duration.sum","launch__registers_per_thread"\n"","","","s",""\n'
+DETAILS = "ID,Kernel Name,Metric Name,Metric Value\n"
 KERNEL = {"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 1, "args": {"External id": 1}}
 NSYS_GPU = ["name", "computeMajor", "computeMinor", "smCount"]
 BENCH = "hipblaslt-bench -m 1 -n 1 -k 1\n"
@@ -85,6 +86,11 @@ REFUSED = {
     "a huge block": ("ncu", NCU + '"0","k","(9999999999, 1, 1)","1","8"', "damaged"),
     "too many registers": ("ncu", NCU + '"0","k","","1","1e30"', "damaged"),
     "columns in another order": ("ncu", "ID,Metric Value,Metric Name,Kernel Name\n0,1", "2 of 4 columns"),
+    "an id of many digits": (
+        "ncu",
+        DETAILS + "".join(f"{id},k,{name},1\n" for id in "01" for name in "ab") + f"{'9' * 20},k,a,1",
+        "1 of 2 metrics",
+    ),
     "a number for a counter": ("databases", rocpd("counters_collection", "counter_name", 1), "damaged"),
     "a long number": ("experiment", f"seed = {'9' * 5000}", "not valid TOML|64 bits"),
     "a long hex number": ("experiment", f"axes.a = [0x{'f' * 5000}]", "64 bits"),
@@ -121,6 +127,13 @@ READ = {
     "a word that repeats": ("experiment-logs", WHISPER + "whisper_" * 100_000, tool, "whisper"),
     "a phrase that repeats": ("experiment-logs", WHISPER + "processing '" * 30_000, tool, "whisper"),
     "an endless dispatch": ("rocprof", f"{TABLE}\n1,k,0,1e999\n2,k,0,1e999\n3,k,0,5", times, [5]),
+    "an endless amount": (
+        "ncu",
+        "ID,Kernel Name,dram__bytes.sum\n,,Mbyte\n0,k,1\n1,k,1\n2,k,1e308",
+        lambda analysis: analysis.dispatch_count,
+        3,
+    ),
+    "a no-break space": ("gemm-logs", BENCH.replace(" ", "\xa0"), lambda ranking: len(ranking.gemms), 1),
     "a list for a name": ("kineto", joined([KERNEL, {"cat": "cpu_op", "name": []}]), times, [1000]),
     "a list for an id": ("kineto", joined([KERNEL, product([[1, 1], [1, 1]], id=[])]), times, [1000]),
     "a list for a size": ("kineto", joined([KERNEL, product([[[], 1], [1, 1]])]), times, [1000]),

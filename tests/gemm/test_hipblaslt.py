@@ -70,9 +70,12 @@ def test_a_search_goes_on_after_a_failure_and_resumes_on_the_same_build(tune, tm
     assert "Indices do not carry over" in tune(100).err
 
 
-def test_apply_cleans_an_override_file_and_passes_on_the_exit_code(shared_data, tmp_path, cli):
-    text = (shared_data / "gemm/logs/tuning_override_with_header.txt").read_text()
-    (tmp_path / "theirs.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+@pytest.mark.parametrize(
+    "marks", [{"\n": "\r\n"}, {"\n": " \n\n"}, {"\n": ",,\n"}, {",": ";", ".": ",", "\n": ";;\n"}]
+)
+def test_apply_cleans_an_override_file_and_passes_on_the_exit_code(shared_data, tmp_path, cli, marks):
+    text = (shared_data / "gemm/logs/tuning_override_with_header.txt").read_text() + "\n"
+    (tmp_path / "theirs.txt").write_bytes(text.translate(str.maketrans(marks)).encode("utf-8-sig"))
     outcome = cli("apply", tmp_path / "theirs.txt", "--", sys.executable, "-c", f"{SHOW}; exit(7)")
     assert (outcome.code, outcome.out) == (7, text)
 

@@ -25,6 +25,11 @@ SAVINGS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "title and blank lines": lambda text: f"My run, Monday\n\n{text}\n\n,,,\n".encode(),
     "no last newline": lambda text: text.rstrip().encode(),
+    "a header in capitals": lambda text: text.replace(head := text.partition("\n")[0], head.upper()).encode(),
+    "a header in lower case": lambda text: text.replace(
+        head := text.partition("\n")[0], head.lower()
+    ).encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
     "header again": lambda text: (text + text.partition("\n")[0]).encode(),
     "german": lambda text: "\n".join(
         ";".join(cell.replace(".5", ",5") for cell in row) for row in csv.reader(io.StringIO(text))
@@ -43,6 +48,40 @@ def test_files_as_people_save_them(tmp_path, rows, saving):
         2002,
         pytest.approx(75.025),
     )
+
+
+def test_the_gpu_is_found_under_a_row_of_units_and_a_suffix_in_capitals(tmp_path):
+    folder = workload(tmp_path / "w", pmc_perf=ROWS)
+    before = open_capture(folder).info
+    head, row = (folder / "sysinfo.csv").read_text().splitlines()
+    (folder / "sysinfo.csv").write_text(f"{head.upper()}\n,MHz\n{row}\n")
+    for path in list(folder.iterdir()):
+        path.rename(path.with_suffix(".CSV"))
+    assert before.environment.gpus
+    assert open_capture(folder).info == before
+
+
+RAW_PAGE = ["ID,Kernel Name,CC,gpu__time_duration.sum", ",,,us", "0,k,9.00E+00,8"]
+
+
+def test_a_raw_page_from_a_spreadsheet(tmp_path):
+    (tmp_path / "raw.csv").write_text("\n".join([RAW_PAGE[0].upper(), *RAW_PAGE[1:]]))
+    analysis = analyze(tmp_path / "raw.csv")
+    assert (analysis.total_ns, analysis.gpus[0].arch) == (8000, "sm_90")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (RAW_PAGE[::2], "0 rows of units"),
+        ([RAW_PAGE[0], ",,,(time)", *RAW_PAGE[1:]], "2 rows of units"),
+        ([RAW_PAGE[0].replace("_", " "), *RAW_PAGE[1:]], "no column named like a metric"),
+    ],
+)
+def test_a_raw_page_whose_units_or_names_are_in_doubt(tmp_path, lines, message):
+    (tmp_path / "raw.csv").write_text("\n".join(lines))
+    with pytest.raises(InputError, match=message):
+        analyze(tmp_path / "raw.csv")
 
 
 def test_rocprof_v1(tmp_path):
@@ -326,6 +365,7 @@ def test_a_roofline_without_tensor_counts_has_the_launches_that_used_no_tensor_c
     rows = [
         {"ID": id, "Kernel Name": name, **counts, busy: id} for id, name in enumerate(("plain", "tensor"))
     ]
-    plain, tensor = analyze(write_rows(tmp_path / "n", rows)).kernels
+    units = dict.fromkeys(rows[0], "") | {"gpu__time_duration.sum": "ns"}
+    plain, tensor = analyze(write_rows(tmp_path / "n", [units, *rows])).kernels
     assert plain.metrics["flop_rate"].pooled == pytest.approx(20)
     assert "flop_rate" not in tensor.metrics

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from pathlib import Path
 
 from kernelscope.core.files import cache_folder, open_text, read_text, write_atomic
@@ -9,6 +10,8 @@ from kernelscope.gemm.amd_gpus import amd_gpus
 from kernelscope.gemm.hipblaslt.tuning import MANIFEST, OVERRIDE_VARIABLE, VERSION_PREFIX, read_tuning
 
 _LIMIT_MIB = 64
+_OTHER_SEPARATOR = re.compile(r"\w[;\t]\w")
+_FROM_SEMICOLONS = str.maketrans(",;\t", ".,,")
 
 
 def is_override(path: Path) -> bool:
@@ -35,8 +38,16 @@ def override_variables(path: Path) -> dict[str, str]:
             )
             return {}
     else:
-        text = read_text(path, _LIMIT_MIB, "an override file")
+        text = _as_the_bench_writes(read_text(path, _LIMIT_MIB, "an override file"))
     # hipBLASLt ignores a file with CRLF or a byte-order mark without a word, so it gets a clean copy.
     copy = cache_folder("overrides") / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
     write_atomic(copy, text)
     return {OVERRIDE_VARIABLE: str(copy)}
+
+
+def _as_the_bench_writes(text: str) -> str:
+    """Undo what an editor or a spreadsheet does. hipBLASLt compares the first line whole, and splits at commas."""
+    lines = filter(None, (line.rstrip(",; \t") for line in text.replace('"', "").split("\n")))
+    return "".join(
+        (line.translate(_FROM_SEMICOLONS) if _OTHER_SEPARATOR.search(line) else line) + "\n" for line in lines
+    )

@@ -50,6 +50,7 @@ def _pieces(path: Path) -> Iterator[Piece]:
             if len(rest) == _MAX_LINE:
                 line = number + text.count("\n")
                 raise InputError(f"{path}:{line} is over {_MAX_LINE:,} characters long. Is this a log?")
-            text += rest
+            # A log copied from a web page has no-break spaces.
+            text = (text + rest).replace("\xa0", " ")
             yield Piece(path, number, text)
             number += text.count("\n")

@@ -44,7 +44,7 @@ class TunableOpLog:
         for line, count in lines.items():
             if row := _ROW.search(line):
                 cells = [cell.strip('" ') for cell in row[4].split(row[3])]
-                ns = nanoseconds(cells[2], 1e6) if len(cells) > 2 else None
+                ns = next(filter(None, (nanoseconds(cell, 1e6) for cell in cells[2:])), None)
                 try:
                     workload.add(_parse(row[1], row[2], cells[0]), count, ns and ns * count)
                 except UnreadLine as why:

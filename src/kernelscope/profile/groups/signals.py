@@ -33,7 +33,7 @@ class Signal:
     def at(self, rows: Array) -> Array | None:
         """Give the values of some rows. A row without one goes along with the majority."""
         values = self.values[rows]
-        absent = np.isnan(values)
+        absent = ~np.isfinite(values)
         if not absent.any():
             return values
         if absent.all():

@@ -92,6 +92,8 @@ class _Search:
         if cut is None:
             return None
         high = values > cut
+        if high.all() or not high.any():  # The values overflowed.
+            return None
         fitting = self._fitting(high)
         # Any run has a few launches that something held up. They are a group only if they matter.
         if signal.is_time and not fitting and high.mean() < 0.03:

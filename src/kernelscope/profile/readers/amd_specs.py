@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelscope.core.environment import Environment, Gpu
 from kernelscope.core.errors import InputError
 from kernelscope.profile.capture import Capture, CaptureInfo
-from kernelscope.profile.readers.delimited import find_header, read_records
+from kernelscope.profile.readers.delimited import Header, find_header, read_records
 from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
 from kernelscope.profile.readers.passes import Pass
 
@@ -64,22 +64,27 @@ def describe_gpu(record: Mapping[str, object]) -> Hardware:
 def read_sysinfo(path: Path, roofline: Path | None) -> Hardware:
     """Read Omniperf's description of the machine, and the ceilings that it measured."""
     header = find_header(path, "gpu_arch", "gpu_soc")
-    if not header or not (records := read_records(header)):
+    if not header or not (records := _with_numbers(header)):
         raise InputError(f"{path} is empty or truncated: it names no GPU. Restore it, or remove it")
     hardware = describe_gpu(records[0])
-    if roofline and (header := find_header(roofline, "HBMBw")) and (records := read_records(header)):
+    if roofline and (header := find_header(roofline, "HBMBw")) and (records := _with_numbers(header)):
         for name, value in _positive_numbers(records[0]).items():
-            if name.lower().endswith(("bw", "ops")):
-                hardware.specs[f"measured_{name.lower()}"] = value
+            if name.endswith(("bw", "ops")):
+                hardware.specs[f"measured_{name}"] = value
     return hardware
 
 
 def read_agents(path: Path, used: Collection[int]) -> Hardware:
     """Describe the GPU that ran the dispatches, among rocprofv3's agents."""
     header = find_header(path, "Agent_Type")
-    gpus = [row for row in read_records(header) if row.get("Agent_Type") == "GPU"] if header else []
-    ran = [row for row in gpus if parse_number(row.get("Logical_Node_Id", "")) in used]
+    gpus = [row for row in read_records(header) if row.get("agent_type") == "GPU"] if header else []
+    ran = [row for row in gpus if parse_number(row.get("logical_node_id", "")) in used]
     return describe_gpu((ran or gpus)[0]) if gpus else Hardware()
+
+
+def _with_numbers(header: Header) -> list[dict[str, str]]:
+    """Pass over the rows that people add, such as one of units."""
+    return [record for record in read_records(header) if _positive_numbers(record)]
 
 
 def _positive_numbers(facts: Mapping[str, str]) -> dict[str, float]:

@@ -14,7 +14,7 @@ from kernelscope.core.files import atomic_path, cache_folder
 from kernelscope.profile.readers.delimited import Header, Kind, read_columns
 
 # Raise this when a file's cells come to be parsed in another way.
-_LAYOUT = 1
+_LAYOUT = 2
 MIN_BYTES = 4 << 20
 MAX_CACHE_BYTES = 4 << 30
 

@@ -44,6 +44,11 @@ class Header:
         return next((own[name.lower()] for name in spellings if name.lower() in own), None)
 
 
+def clean_cell(text: str) -> str:
+    """Drop the spaces around a text, and the no-break ones that a web page puts within it."""
+    return text.replace("\xa0", " ").strip()
+
+
 def find_header(path: Path, *markers: str) -> Header | None:
     """Find the first line that has one of `markers` as a column."""
     wanted = {marker.lower() for marker in markers}
@@ -77,8 +82,9 @@ def read_rows(header: Header) -> Iterator[tuple[int, list[str]]]:
 
 
 def read_records(header: Header) -> list[dict[str, str]]:
-    """Read a small file as a dictionary a row."""
-    return [dict(zip(header.names, map(str.strip, row), strict=False)) for _, row in read_rows(header)]
+    """Read a small file as a dictionary a row, with the columns' names in lower case."""
+    names = [name.lower() for name in header.names]
+    return [dict(zip(names, map(clean_cell, row), strict=False)) for _, row in read_rows(header)]
 
 
 def read_columns(header: Header, kinds: Mapping[str, Kind]) -> pa.Table:
@@ -182,7 +188,7 @@ def _numbers(header: Header, name: str, texts: list[str], comma: bool, kind: Kin
 
 def _decode(column: pa.ChunkedArray) -> pa.DictionaryArray:
     whole = column.unify_dictionaries().combine_chunks()
-    texts = [codecs.decode(text, errors="replace").strip() for text in whole.dictionary.to_pylist()]
+    texts = [clean_cell(codecs.decode(text, errors="replace")) for text in whole.dictionary.to_pylist()]
     distinct = pa.array(texts, pa.string()).dictionary_encode()
     return pa.DictionaryArray.from_arrays(distinct.indices.take(whole.indices), distinct.dictionary)
 

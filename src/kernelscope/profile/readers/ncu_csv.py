@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 
 import pyarrow as pa
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.stored import load_table
 from kernelscope.profile.capture import Capture
-from kernelscope.profile.readers.delimited import Header, find_header, read_rows
+from kernelscope.profile.readers.delimited import Header, clean_cell, find_header, read_rows
 from kernelscope.profile.readers.ncu_launches import Launch, ncu_capture, unit_scale
 from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
 from kernelscope.profile.readers.source import Source
@@ -20,6 +21,7 @@ Row = dict[str, str]
 Lines = list[tuple[int, list[str]]]
 
 _WHOLE_NUMBERS = {"id": "id", "process id": "process", "stream": "stream", "device": "device"}
+_HAS_UNIT = re.compile("time_duration|bytes", re.IGNORECASE)
 _scale = cache(unit_scale)
 
 
@@ -33,7 +35,10 @@ def read(source: Source) -> Capture | None:
             raise InputError(f"{source.path} is a log of Nsight Compute with no table in it. {cause}")
         return None
     if not header.find("ID"):
-        raise InputError(f"{source.path} has no ID column. From ncu, export without --print-summary")
+        raise InputError(
+            f"{source.path} has no ID column. From ncu, export without --print-summary. "
+            "From another profiler, keep the names that it gave the columns"
+        )
     launches = []
     for own, lines in _tables(header):
         launches += _details(own, lines) if own.find("Metric Name") else _raw(own, lines)
@@ -70,7 +75,7 @@ def _rows(header: Header, lines: Lines, width: int) -> list[list[str]]:
         if key.isdecimal() and 1 < len(row) < width:
             raise InputError(f"{header.path} is truncated: line {line} has {len(row)} of {width} columns")
         if len(row) >= width and (key.isdecimal() or not key):
-            rows.append([cell.strip() for cell in row])
+            rows.append(list(map(clean_cell, row)))
     return rows
 
 
@@ -98,7 +103,7 @@ def _check_last(header: Header, launches: Sequence[Launch]) -> None:
     sizes = Counter(len(launch.metrics) for launch in launches[:-1])
     if len(launches) > 2 and len(sizes) == 1 and len(launches[-1].metrics) < min(sizes) * 0.9:
         raise InputError(
-            f"{header.path} is truncated: launch {launches[-1].columns['id']} has "
+            f"{header.path} is truncated: launch {launches[-1].columns.get('id')} has "
             f"{len(launches[-1].metrics)} of {min(sizes)} metrics. Export it again, or remove that launch"
         )
 
@@ -106,9 +111,21 @@ def _check_last(header: Header, launches: Sequence[Launch]) -> None:
 def _raw(header: Header, lines: Lines) -> list[Launch]:
     rows = _rows(header, lines, len(header.names))
     position = header.names.index(header.find("ID") or "")
-    units = rows[0] if rows and not rows[0][position] else [""] * len(header.names)
+    above = list(takewhile(lambda row: not row[position], rows))
     rows = [row for row in rows if row[position]]
-    metrics = [(index, name, _scale(units[index])) for index, name in enumerate(header.names) if "__" in name]
+    # Without the units, 8 us would be read as 8 ns.
+    if len(above) > 1 or (rows and not above and any(map(_HAS_UNIT.search, header.names))):
+        raise InputError(
+            f"{header.path} has {len(above)} rows of units under its header. Keep just the one that ncu wrote"
+        )
+    metrics = [
+        (index, name.lower() if name.isupper() or name.istitle() else name, _scale(unit))
+        for units in above or [[""] * len(header.names)]
+        for index, (name, unit) in enumerate(zip(header.names, units, strict=False))
+        if "__" in name
+    ]
+    if rows and not metrics:
+        raise InputError(f"{header.path} has no column named like a metric, such as gpu__time_duration.sum")
     comma = uses_decimal_comma(row[index] for row in rows for index, _, _ in metrics)
     names = [name.lower() for name in header.names]
     launches = []
@@ -129,8 +146,8 @@ def _launch(row: Row) -> Launch:
         sizes = re.findall(r"\d{1,10}", row.get(f"{part} size", ""))
         if len(sizes) == 3:
             columns.update({f"{part}_{axis}": int(size) for axis, size in zip("xyz", sizes, strict=True)})
-    version = re.fullmatch(r"(\d+)(?:[.,](\d))?", row.get("cc", ""))
-    arch = f"sm_{version[1]}{version[2] or 0}" if version else ""
+    version = parse_number(row.get("cc", "").replace(",", "."))
+    arch = f"sm_{version * 10:.0f}" if version > 0 else ""
     return Launch(columns, gpu_name=row.get("device__attribute_display_name", ""), arch=arch)
 
 

@@ -60,6 +60,7 @@ def ncu_capture(launches: Sequence[Launch]) -> Capture:
     values: dict[str, Array] = {}
     for name in names:
         column = np.array([launch.metrics.get(name, math.nan) for launch in launches])
+        column[np.isinf(column)] = math.nan
         if not np.isnan(column).all():
             values[name] = column
     columns = {

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 NO_VALUE = ("", "n/a", "N/A", "NA", "nan", "NaN", "-nan", "None", "null", "NULL", "-", "#N/A")
@@ -24,7 +25,7 @@ def uses_decimal_comma(texts: Iterable[str], default: bool = False) -> bool:
 
 def plain_number(text: str, decimal_comma: bool) -> str:
     """Drop the marks between thousands, and use a decimal point. `decimal_comma` settles only doubts."""
-    text = text.translate(_SPACERS)
+    text = unicodedata.normalize("NFKC", text).translate(_SPACERS)
     if ("." if decimal_comma else ",") in text:
         decimal_comma = uses_decimal_comma([text], decimal_comma)
     return text.replace(".", "").replace(",", ".") if decimal_comma else text.replace(",", "")

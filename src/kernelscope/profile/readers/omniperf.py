@@ -12,7 +12,7 @@ from kernelscope.profile.counters import Counters
 from kernelscope.profile.readers.amd_specs import Hardware, read_sysinfo
 from kernelscope.profile.readers.passes import Pass, join_passes
 from kernelscope.profile.readers.rocprof_tables import find_table, read_table
-from kernelscope.profile.readers.source import Source
+from kernelscope.profile.readers.source import Source, table_name
 
 _PASS_FILE = re.compile(r"(results_.+|pmc_perf_.+|SQC?_\w*LEVEL\w*)\.csv")
 _LEVEL_FILE = re.compile(r"SQC?_\w*LEVEL\w*(?=\.csv)")
@@ -26,7 +26,7 @@ def read(source: Source) -> Capture | None:
     folder = _find_workload(source.path)
     if folder is None:
         return None
-    files = {path.name.removesuffix(".gz"): path for path in sorted(folder.glob("*.csv*"), reverse=True)}
+    files = {table_name(path): path for path in sorted(folder.iterdir(), reverse=True)}
     hardware = Hardware()
     if "sysinfo.csv" in files:
         hardware = read_sysinfo(files["sysinfo.csv"], files.get("roofline.csv"))
@@ -63,8 +63,8 @@ def read(source: Source) -> Capture | None:
 
 def _find_workload(path: Path) -> Path | None:
     if not path.is_dir():
-        return path.parent if re.fullmatch(r"(pmc_perf|sysinfo)\.csv(\.gz)?", path.name) else None
-    marks = ("sysinfo.csv*", "pmc_perf*.csv*", "results_pmc_perf*.csv*")
+        return path.parent if table_name(path) in ("pmc_perf.csv", "sysinfo.csv") else None
+    marks = [f"{stem}.[cC][sS][vV]*" for stem in ("sysinfo", "pmc_perf*", "results_pmc_perf*")]
     for depth in ("", "*/", "*/*/"):
         folders = sorted({file.parent for mark in marks for file in path.glob(depth + mark)})
         if len(folders) > 1:

@@ -17,9 +17,9 @@ from kernelscope.profile.capture import Capture
 from kernelscope.profile.readers.amd_specs import Hardware, read_agents
 from kernelscope.profile.readers.passes import Pass, concatenate, join_passes
 from kernelscope.profile.readers.rocprof_tables import find_table, read_table
-from kernelscope.profile.readers.source import Source
+from kernelscope.profile.readers.source import Source, table_name
 
-_TABLE_FILE = re.compile(r"(.*)(kernel_trace|counter_collection)\.csv(\.gz)?|results.*\.csv(\.gz)?")
+_TABLE_FILE = re.compile(r"(.*)(kernel_trace|counter_collection)\.csv|results.*\.csv")
 _DEPTHS = ("*", "*/*", "*/*/*")
 
 
@@ -44,7 +44,7 @@ def read(source: Source) -> Capture | None:
 
 def _files_in(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
     found = (path for depth in _DEPTHS for path in folder.glob(depth))
-    return sorted(path for path in found if pattern.fullmatch(path.name) and path.is_file())
+    return sorted(path for path in found if pattern.fullmatch(table_name(path)) and path.is_file())
 
 
 def _of_process(one: Pass, file: Path) -> Pass:
@@ -132,8 +132,10 @@ def _in_launch_order(trace: Pass) -> Pass:
 
 
 def _agent_file(table: Path) -> Path | None:
-    named = _TABLE_FILE.fullmatch(table.name)
+    named = _TABLE_FILE.fullmatch(table_name(table))
     if not named or named[1] is None:
         return None
-    files = (table.with_name(f"{named[1]}agent_info.csv{suffix}") for suffix in ("", ".gz"))
+    files = (
+        file for file in sorted(table.parent.iterdir()) if table_name(file) == f"{named[1]}agent_info.csv"
+    )
     return next((file for file in files if file.is_file()), None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,13 +45,24 @@ _OTHER_COLUMNS = (
     "xcc_index dispatchns completens durationns node"
 )
 _NOT_COUNTERS = {*_OTHER_COLUMNS.split(), *(name.lower() for names in _SPELLINGS.values() for name in names)}
+_HARDWARE_COUNTER = re.compile(r"((?:SQC?|T[AD]|TC[ACP]|GL2C|CP[CF]|SPI|GRBM)_.+?)(_SUM|_AVR|_MIN|_MAX)?")
 _JOIN_SUFFIX = re.compile(r"[_.](\d+|x|y)$")
 
 
 def find_table(path: Path) -> Header | None:
     """Find the header of a table of dispatches."""
     header = find_header(path, *_SPELLINGS["kernel"])
-    return header if header and header.find(*_SPELLINGS["id"], *_SPELLINGS["start_ns"]) else None
+    if not header or not header.find(*_SPELLINGS["id"], *_SPELLINGS["start_ns"]):
+        return None
+    if header.find(*_SPELLINGS["kernel"]) in _SPELLINGS["kernel"]:
+        return header
+    return replace(header, names=tuple(map(_in_its_own_case, header.names)))
+
+
+def _in_its_own_case(name: str) -> str:
+    """Formulas name a hardware counter as AMD does, whatever case the header was saved in."""
+    counter = _HARDWARE_COUNTER.fullmatch(name.upper())
+    return counter[1] + (counter[2] or "").lower() if counter else name
 
 
 def read_table(header: Header, expect: Callable[[Collection[str]], Collection[str]]) -> list[Pass]:

@@ -1,5 +1,6 @@
 """What a reader is given."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,3 +23,8 @@ class Source:
     expect: Expect = expect_nothing
     # Whether a folder is known to hold the processes of one run, each in files named by its id, and nothing older.
     one_run: bool = False
+
+
+def table_name(path: Path) -> str:
+    """Give the name under which a profiler wrote a CSV file that may since have been gzipped or renamed .CSV."""
+    return re.sub(r"(?i)\.csv(\.gz)?$", ".csv", path.name)

@@ -70,7 +70,7 @@ def read_trace(lines: Iterable[str]) -> Trace:
     """Read a log. Lines of other kinds are passed over."""
     trace, waiting = Trace(), Sighting()
     parse = lru_cache(maxsize=1 << 16)(parse_bench)
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate((line.replace("\xa0", " ") for line in lines), 1):
         if "-bench" in line:
             try:
                 trace.calls += [Sighting(bench)] if (bench := parse(line)) else []
@@ -89,7 +89,7 @@ def read_trace(lines: Iterable[str]) -> Trace:
         elif event["logic_index"]:
             waiting.logic_index = int(event["logic_index"])
         else:
-            trace.device = event["device"]
+            trace.device = event["device"].strip()
     trace.calls = _paired(trace.calls)
     return trace
 
