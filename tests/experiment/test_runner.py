@@ -222,6 +222,21 @@ def test_one_cell_or_the_failed_ones_run_again(lab):
     assert lab("run", "--cell", "kind=d").code == 2
 
 
+def test_a_retry_keeps_the_runs_that_went_well(lab):
+    more = 'extended = { commands = { long = ["test", "-e", "mended"] } }'
+    bench = "echo >> calls; [ $(wc -l < calls) != 2 ] && echo speed: $(wc -l < calls)"
+    assert write(lab, ["a"], bench=bench, more=more).run()["cells"][0]["status"] == "partial"
+    findings = lab.run("--retry-failed")
+    assert (lab.verdicts(findings), findings["cells"][0]["metrics"]["speed"]["samples"]) == (
+        {"a": "ok"},
+        [1, 4, 3],
+    )
+    assert any("failed in 1 of its bench runs" in note for note in findings["anomalies"])
+    lab.run("--retry-failed")
+    assert Counter(run.step for run in lab.results()) == {"simple": 1, "bench": 4, "long": 2}
+    assert not any("failed in" in note for note in lab.run("--cell", "kind=a")["anomalies"])
+
+
 def test_more_repeats_and_values_keep_the_results_and_other_settings_do_not(lab):
     write(lab, ["a"]).run()
     first = lab.results()
@@ -270,6 +285,18 @@ def test_a_changed_environment_is_named_and_never_mixed(lab, driver):
     assert [pair["environment"] for pair in findings["comparisons"]] == places
     assert all(len(cell["metrics"]["speed"]["samples"]) == 3 for cell in findings["cells"])
     assert len({run.log for run in lab.results()}) == 16
+
+
+def test_the_gate_judges_the_environment_of_the_last_run(lab, driver):
+    bench = f"[ $1 = b ] && grep -q 550 {driver} && echo speed: 1 || echo speed: 2"
+    assert write(lab, ["a", "b"], bench=bench)("run", "--fail-on-regression").code == 1
+    driver.write_text("580.2")
+    # A regression stands until its cell has run again.
+    assert lab("run", "--accept-changes", "--cell", "kind=a", "--fail-on-regression").code == 1
+    assert lab("run", "--fail-on-regression").code == 0
+    assert lab("report", "--fail-on-regression").code == 0
+    driver.write_text("550.1")
+    assert lab("run", "--fail-on-regression").code == 1
 
 
 def test_a_change_during_the_run_sets_its_results_aside(lab, driver):

@@ -49,6 +49,22 @@ def test_nodes_that_differ_are_never_compared(lab, stand_in):
     assert [p["ratio"] for p in findings["comparisons"] if p["metric"] == "speed"] == pytest.approx([2, 2])
 
 
+def test_an_accepted_change_of_the_nodes_runs_again_and_ends_old_regressions(lab, stand_in):
+    toml = (
+        TOML.replace("4", "2").replace("jobs = 2", "jobs = 1").replace(', "broken"]\n[slurm]', "]\n[slurm]")
+    )
+    lab.write(
+        toml, bench="[ $1 = 20 ] && nvidia-smi | grep -q 550 && echo speed: 1 job: 1 || echo speed: 5 job: 1"
+    )
+    for version, flags, regressions in ((550, [], 1), (580, ["--slurm", "--accept-changes"], 0)):
+        stand_in(
+            "nvidia-smi",
+            f'echo "<nvidia_smi_log><driver_version>{version}</driver_version><gpu/></nvidia_smi_log>"',
+        )
+        assert len(lab.run(*flags)["regressions"]) == regressions
+    assert Counter(run.stage for run in lab.results()) == {"simple": 4, "bench": 8}
+
+
 def test_jobs_outlive_a_killed_runner_and_the_next_one_joins_them(lab):
     lab.write(
         TOML.replace("jobs = 2", 'jobs = 1\ngres = "gpu:1"'),

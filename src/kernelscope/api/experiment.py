@@ -4,11 +4,13 @@ import gc
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from kernelscope.api.experiment_assembly import write_assembly_pages
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath
 from kernelscope.core.progress import Progress, silent
@@ -27,6 +29,8 @@ from kernelscope.experiment.outcome import Status
 from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.runtimes import launch
 from kernelscope.experiment.scaffold import create
+from kernelscope.experiment.tunings import check_tunings
+from kernelscope.experiment.workloads.base import Step
 from kernelscope.report.experiment import write_environments, write_findings
 from kernelscope.report.experiment_markdown import brief
 
@@ -40,6 +44,7 @@ class PlannedCell(msgspec.Struct, kw_only=True):
     workload: str
     axes: dict[str, Label]
     commands: dict[str, str]
+    tuning: str | None = None
 
 
 class Plan(msgspec.Struct, kw_only=True):
@@ -78,7 +83,8 @@ def plan_experiment(folder: StrPath, *, cells: Sequence[str] = ()) -> Plan:
             id=cell.id,
             workload=cell.workload,
             axes=cell.axes,
-            commands={step.name: str(launch(cell, step, owner)) for step in cell.steps},
+            commands={step.name: _shown(cell, step, owner) for step in cell.steps},
+            tuning=cell.run.tuning_path or None,
         )
         for cell in chosen
     ]
@@ -136,13 +142,14 @@ def run_experiment(
     """Run or resume an experiment, and write its findings. With `cells`, only those run, and afresh."""
     experiment, command = load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst)
     chosen = _choose(experiment, cells)
+    check_tunings(chosen)
     with sole_runner(experiment.folder):
         try:
             if slurm:
                 for warning in identical_cells(experiment.cells):
                     _log.warning(warning)
                 if cells or retry_failed:
-                    cluster.start_afresh(experiment, chosen, only_failed=not cells)
+                    cluster.take_back(experiment, chosen, only_failed=not cells)
                 cluster.run_on_slurm(experiment, chosen, progress, accept_changes=accept_changes)
             else:
                 _run_here(experiment, chosen, bool(cells), retry_failed, accept_changes, progress)
@@ -191,6 +198,15 @@ def _choose(experiment: Experiment, wanted: Sequence[str]) -> list[Cell]:
     return [cell for cell in experiment.cells if cell.id in ids or not wanted]
 
 
+def _shown(cell: Cell, step: Step, owner: str) -> str:
+    """Write a step's command. Tunings and recorders need files that last one run, so our own commands stand in."""
+    if cell.image:
+        return str(launch(cell, step, owner))
+    words = ["kernelscope", "record", "-o", cell.capture(""), "--"] if step.stage == "record" else []
+    words += ["kernelscope", "apply", str(cell.tuning), "--"] if cell.tuning else []
+    return str(launch(cell, replace(step, argv=[*words, *step.argv]), owner))
+
+
 def _run_here(
     experiment: Experiment,
     cells: list[Cell],
@@ -207,8 +223,9 @@ def _run_here(
     write_environments(experiment.folder, list(runner.history.environments.values()))
     runner.build(cells, retry_failed=retry_failed or afresh)
     runner.warn_of_identical(cells)
-    runner.start_afresh(cells if afresh else runner.failed(cells, None if retry_failed else "disk_full"))
-    runner.start_afresh(runner.outdated(cells, accept_changes=accept_changes))
+    runner.start_afresh(cells if afresh else runner.outdated(cells, accept_changes=accept_changes))
+    runner.retry(cells, None if retry_failed else "disk_full")
+    runner.retire_others()
     runner.run(schedule.everything(cells), schedule.count(cells))
 
 
@@ -228,6 +245,7 @@ def _without_collections() -> Iterator[None]:
 def _report(experiment: Experiment, analyst: list[str] | None) -> Findings:
     folder = experiment.folder
     findings = findings_of(experiment, History.read(experiment))
+    write_assembly_pages(folder, findings)
     try:
         if analyst:
             evidence = brief(findings)

@@ -13,7 +13,7 @@ def register(commands: Subcommands) -> None:
     parser.add_argument(
         "--accept-changes",
         action="store_true",
-        help="after a change of the environment, an image or a model, run afresh what it touches",
+        help="after a change of the environment, an image, a model or a tuning, run afresh what it touches",
     )
     parser.add_argument("--slurm", action="store_true", help="spread the runs over a Slurm cluster")
     add_reporting(parser)
@@ -26,7 +26,11 @@ def add_choices(parser: Parser, cells: str) -> None:
     parser.add_argument(
         "--cell", action="append", default=[], metavar="AXIS=VALUE,..", help=f"{cells}; an id does too"
     )
-    parser.add_argument("--retry-failed", action="store_true", help="try again whatever failed")
+    parser.add_argument(
+        "--retry-failed",
+        action="store_true",
+        help="try the failed builds and runs again, and keep all other results",
+    )
 
 
 def run(args: Namespace) -> int:
@@ -61,6 +65,8 @@ def _dry_run(args: Namespace) -> int:
     print(f"cd {shlex.quote(plan.folder)}", *plan.builds.values(), sep="\n")
     for cell in plan.cells:
         print("\n#", " ".join(f"{cell.id}: {cell.workload} {describe(cell.axes)}".split()))
+        if cell.tuning:
+            print("# with the tuning", " ".join(cell.tuning.split()))
         for name, command in cell.commands.items():
             print(f"{command}  # {' '.join(name.split())}")
     return 0

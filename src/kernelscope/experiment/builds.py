@@ -10,11 +10,11 @@ from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.programs import find_program
 from kernelscope.core.progress import Progress
 from kernelscope.experiment.failures import last_line
-from kernelscope.experiment.hashes import file_hash
+from kernelscope.experiment.hashes import digest, file_hash
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import LOGS, Build
 from kernelscope.experiment.judge import judge
-from kernelscope.experiment.matrix import Cell, Experiment, digest, file_word
+from kernelscope.experiment.matrix import Cell, Experiment, file_word
 from kernelscope.experiment.outcome import Failure, Outcome, Reading
 from kernelscope.experiment.output import Log
 from kernelscope.experiment.process import Ending, execute

@@ -1,6 +1,7 @@
-"""SHA-256 of models and images. A large file is read once, until its size or its times change."""
+"""SHA-256 of settings, models and images. A large file is read once, until its size or its times change."""
 
 import hashlib
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +9,11 @@ from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import cache_folder, write_atomic
 
 _WORTH_KEEPING = 16 << 20
+
+
+def digest(value: object) -> str:
+    """Give a short name to a value that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def file_hash(path: Path) -> str | None:

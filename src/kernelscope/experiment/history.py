@@ -3,10 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from kernelscope.experiment.journal import Build, Change, Machine, Record, Rerun, Result, read_records
+from kernelscope.experiment.journal import (
+    Build,
+    Change,
+    Machine,
+    Record,
+    Rerun,
+    Result,
+    Retired,
+    Retry,
+    read_records,
+)
 from kernelscope.experiment.machine.environment import Environment
 from kernelscope.experiment.matrix import Cell, Experiment
-from kernelscope.experiment.outcome import Metric
+from kernelscope.experiment.outcome import TUNING_UNUSED, Metric
 
 # One cell's results in one environment, by stage, step and repeat.
 Runs = dict[tuple[str, str, int], Result]
@@ -22,6 +32,8 @@ class History:
         self.set_aside: dict[str, list[Result]] = defaultdict(list)
         self.attempts: Counter[tuple[str, str]] = Counter()
         self.results: dict[tuple[str, str], Runs] = {}
+        self.retried: set[Retry] = set()
+        self.retired: set[str] = set()
         for record in sorted(records, key=lambda record: isinstance(record, Result)):
             self.add(record)
 
@@ -43,12 +55,21 @@ class History:
         match record:
             case Result(period=period) if period in self.changes:
                 self.set_aside[period].append(record)
+            case Result() if record.outcome.failure and _retry_of(record) in self.retried:
+                pass
             case Result() if record.attempt >= self.attempts[record.environment, record.cell]:
                 runs = self.results.setdefault((record.environment, record.cell), {})
                 runs.setdefault((record.stage, record.step, record.repeat), record)
             case Rerun() if record.attempt > self.attempts[record.environment, record.cell]:
                 self.attempts[record.environment, record.cell] = record.attempt
                 self.results.pop((record.environment, record.cell), None)
+            case Retry():
+                self.retried.add(record)
+                self.runs(record.environment, record.cell).pop(
+                    (record.stage, record.step, record.repeat), None
+                )
+            case Retired():
+                self.retired = set(record.environments)
             case Machine():
                 self.environments.setdefault(record.environment.id, record.environment)
             case Build() if record.started >= self.builds.get(record.key, record).started:
@@ -62,12 +83,21 @@ class History:
 
     def used(self) -> list[Environment]:
         """List the environments that have results, the oldest first."""
-        ids = {environment for environment, _ in self.results}
+        ids = {environment for (environment, _), runs in self.results.items() if runs}
         return sorted((each for id, each in self.environments.items() if id in ids), key=lambda e: e.recorded)
 
     def rerun(self, environment: str, cell: str) -> Rerun:
         """Make the record that starts a cell afresh."""
         return Rerun(cell=cell, environment=environment, attempt=self.attempts[environment, cell] + 1)
+
+    def retries(self, environment: str, cell: str, cause: str | None = None) -> list[Retry]:
+        """Make the records that take back a cell's failed runs, or those of one class."""
+        runs = self.runs(environment, cell).values()
+        return [
+            _retry_of(run)
+            for run in runs
+            if (failure := run.outcome.failure) and cause in (None, failure.name)
+        ]
 
     def failed_build(self, cell: Cell) -> Build | None:
         """Give the last try at a cell's image, if it failed."""
@@ -75,9 +105,20 @@ class History:
         return build if build and build.outcome.failure else None
 
 
+def _retry_of(run: Result) -> Retry:
+    return Retry(**{name: getattr(run, name) for name in Retry.__struct_fields__})
+
+
 def is_sound(runs: Runs) -> bool:
-    """Tell whether every simple and bench run went well."""
-    return all(run.outcome.status == "ok" for run in runs.values() if run.stage != "extended")
+    """Tell whether every run that decides a cell's status went well."""
+    return all(run.outcome.status == "ok" or not decides(run) for run in runs.values())
+
+
+def decides(run: Result) -> bool:
+    """Tell whether a run bears on its cell's status. A recorded one does if it shows the tuning to be idle."""
+    if run.stage == "record":
+        return bool(run.outcome.failure and run.outcome.failure.name == TUNING_UNUSED)
+    return run.stage != "extended"
 
 
 def bench_figures(runs: Runs) -> dict[str, dict[int, Metric]]:

@@ -13,6 +13,7 @@ from kernelscope.experiment.axes import Label
 from kernelscope.experiment.failures import Signatures, last_line
 from kernelscope.experiment.findings.gather import gather
 from kernelscope.experiment.findings.model import Findings
+from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import LOGS, Machine, Result
 from kernelscope.experiment.judge import Meant, clean, judge
@@ -20,7 +21,7 @@ from kernelscope.experiment.logs import read_any
 from kernelscope.experiment.machine.environment import Environment
 from kernelscope.experiment.machine.gpu_tools import TOOLS, Card
 from kernelscope.experiment.machine.softab import read_environment
-from kernelscope.experiment.matrix import Design, Point, digest
+from kernelscope.experiment.matrix import Design, Point
 from kernelscope.experiment.outcome import Failure, Metric, Outcome, Reading, Status
 
 MAX_CHARACTERS = 64 << 20

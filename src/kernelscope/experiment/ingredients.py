@@ -1,4 +1,4 @@
-"""What a run is made of besides the machine: its image, its models and its programs."""
+"""What a run is made of besides the machine: its image, models, programs and tuning."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 from kernelscope.experiment.hashes import file_hash
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes import runtime_of
+from kernelscope.experiment.tunings import tuning_hash
 from kernelscope.experiment.workloads.base import Step
 
 MISSING = "missing"
@@ -34,6 +35,8 @@ class Ingredients:
                 # A relative path leads out of the image, into the experiment's folder.
                 files.append(cell.folder / name)
         lookups |= {_short(file, cell.folder): partial(file_hash, file) for file in files}
+        if cell.tuning:
+            lookups[f"the tuning {_short(cell.tuning, cell.folder)}"] = partial(tuning_hash, cell.tuning)
         for name, lookup in lookups.items():
             if name not in self._known:
                 self._known[name] = lookup() or MISSING, lookup

@@ -12,11 +12,12 @@ from filelock import FileLock, Timeout
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.experiment.machine.environment import Environment
 from kernelscope.experiment.machine.sensors import Conditions
-from kernelscope.experiment.outcome import Outcome
+from kernelscope.experiment.outcome import Outcome, Rerouted
 from kernelscope.experiment.workloads.base import Stage
 
 FOLDER = "journal"
 LOGS = "raw_results"
+CAPTURES = "captures"
 VERSION = 1
 
 _log = logging.getLogger(__name__)
@@ -60,6 +61,9 @@ class Result(_Line, frozen=True, kw_only=True):
     conditions: Conditions | None = None
     # The settings of an extended step, which are no part of its cell's id.
     recipe: str = ""
+    rerouted: Rerouted | None = None
+    # What did not go as a tuning meant.
+    notes: list[str] = []
 
 
 class Build(_Line, frozen=True, kw_only=True):
@@ -84,6 +88,24 @@ class Rerun(_Line, frozen=True, kw_only=True):
     attempt: int
 
 
+class Retry(_Line, frozen=True, kw_only=True):
+    """A failed run, known by its start, no longer counts. The cell's other results stay."""
+
+    cell: str
+    environment: str
+    attempt: int
+    stage: Stage
+    step: str
+    repeat: int
+    started: float
+
+
+class Retired(_Line, frozen=True, kw_only=True):
+    """The environments that others have replaced. The last such line holds."""
+
+    environments: list[str]
+
+
 class Change(_Line, frozen=True, kw_only=True):
     """The environment changed at some time within a period, whose results therefore do not count."""
 
@@ -91,7 +113,7 @@ class Change(_Line, frozen=True, kw_only=True):
     changes: list[str]
 
 
-Record = Header | Machine | Result | Build | Rerun | Change
+Record = Header | Machine | Result | Build | Rerun | Retry | Retired | Change
 _DECODER = msgspec.json.Decoder(Record)
 
 

@@ -1,11 +1,10 @@
 """An experiment's cells: each workload under each combination of the axes."""
 
-import hashlib
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,11 +15,17 @@ from platformdirs import user_config_path
 from kernelscope.core.errors import InputError
 from kernelscope.experiment.axes import MAX_CELLS, Axes, Label, Selector, describe, fill, matches, text_of
 from kernelscope.experiment.failures import Signature, SignatureFile, Signatures
+from kernelscope.experiment.hashes import digest
+from kernelscope.experiment.journal import CAPTURES
 from kernelscope.experiment.judge import Meant
 from kernelscope.experiment.spec import FILE, VERSION, BuildSettings, RunSettings, Spec
 from kernelscope.experiment.toml_file import convert, read_toml, suggest
 from kernelscope.experiment.workloads import KINDS
-from kernelscope.experiment.workloads.base import Stage, Step, Workload
+from kernelscope.experiment.workloads.base import Stage, Step, Workload, locate
+from kernelscope.gemm.hipblaslt.override import is_override
+
+# Keys of a workload whose change leaves the results so far as good as they were.
+_KEEP_RESULTS = ("timeout", "extended", "fixed_time")
 
 
 @dataclass
@@ -50,6 +55,7 @@ class Cell(Point):
     job: Workload
     run: RunSettings
     build: BuildSettings | None
+    record: bool = False
 
     @property
     def image(self) -> str:
@@ -66,16 +72,46 @@ class Cell(Point):
     @cached_property
     def steps(self) -> list[Step]:
         """Its commands, stage by stage."""
-        return self.job.steps(self.folder, self.meant != "cpu")
+        steps = self.job.steps(self.folder, self.meant != "cpu")
+        # hipBLASLt counts nothing, so only a recorded run tells whether it took an override.
+        if (self.record and self.run.is_cuda_or_rocm) or self.has_override:
+            steps.append(replace(_main_step(steps), stage="record", name="record"))
+        return steps
+
+    @property
+    def main_step(self) -> Step:
+        """Its bench command, or else its simple one."""
+        return _main_step(self.steps)
+
+    @property
+    def tuning(self) -> Path | None:
+        """The tuning that all its commands run with."""
+        return locate(self.folder, self.run.tuning_path) if self.run.tuning_path else None
+
+    @cached_property
+    def has_override(self) -> bool:
+        """Whether its tuning is one for AMD."""
+        with suppress(OSError, InputError):  # A report needs no tuning, and a run checks it first.
+            return bool(self.tuning and is_override(self.tuning))
+        return False
 
     def step(self, stage: Stage) -> Step | None:
         """Give its first command of a stage."""
         return next((step for step in self.steps if step.stage == stage), None)
 
+    def capture(self, environment: str) -> str:
+        """Name the folder of its capture, from the experiment's."""
+        words = file_word("_".join([self.workload, *(f"{k}-{text_of(v)}" for k, v in self.axes.items())]))
+        return f"{CAPTURES}/{words[:140]}_{digest([environment, self.id])[:8]}"
+
     @property
     def image_key(self) -> str:
         """A name for its image together with the way that it is made."""
         return digest([self.image, msgspec.to_builtins(self.build)]) if self.image else ""
+
+
+def _main_step(steps: Sequence[Step]) -> Step:
+    return next((step for step in steps if step.stage == "bench"), steps[0])
 
 
 @dataclass(frozen=True)
@@ -153,11 +189,6 @@ def file_word(text: str) -> str:
     return re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", text)
 
 
-def digest(value: object) -> str:
-    """Give a short name to a value that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
-
-
 def load_experiment(path: Path) -> Experiment:
     """Read and check the experiment in a folder."""
     folder = (path.parent if path.name == FILE else path).resolve()
@@ -181,6 +212,8 @@ def load_experiment(path: Path) -> Experiment:
             raise InputError(f"`baseline.{axis}`: the axis is `separate`, so its values are never compared")
         if not any(matches(baseline, cell.axes) for cell in cells):
             raise InputError("`baseline` names no cell that `exclude` and `only` leave")
+        if spec.record and not any(cell.run.is_cuda_or_rocm for cell in cells):
+            raise InputError("`record` is for CUDA and ROCm, and `run.gpu` names neither for any cell")
         return Experiment(folder, spec, design, cells, Signatures(spec.signature + shared))
     except InputError as error:
         raise InputError(f"{folder / FILE}: {error}") from None
@@ -206,8 +239,8 @@ def identical_cells(cells: Sequence[Cell], image_ids: Mapping[str, str] | None =
         run = cell.run
         container = (run.runtime, run.gpu, run.flags, run.device_flags, run.mounts) if cell.image else None
         image = (image_ids or {}).get(cell.image, cell.image)
-        commands = [(step.argv, step.env) for step in cell.steps if step.stage != "extended"]
-        alike[repr((cell.workload, image, container, run.env, commands))].append(cell)
+        commands = [(step.argv, step.env) for step in cell.steps if step.stage in ("simple", "bench")]
+        alike[repr((cell.workload, image, container, run.env, cell.tuning, commands))].append(cell)
     idle = defaultdict(list)
     for group in alike.values():
         if len(group) > 1:
@@ -250,6 +283,8 @@ def _workload_cells(
     own = {key: convert(table.pop(key, {}), dict, f"{where}.{key}") for key in ("only", "run", "build")}
     only = axes.selector(own["only"], f"{where}.only")
     run, build = _overlay(spec.run, own["run"]), _overlay(spec.build, own["build"])
+    if "tuning" in axes.values and "{tuning" not in repr((run, build, table)):
+        run = {"tuning": "{tuning}"} | run
     is_built_in = str(table.get("name")) in KINDS and not {"simple", "bench"} & table.keys()
     kind = str(table.pop("kind", table["name"] if is_built_in else "command"))
     if kind not in KINDS:
@@ -266,8 +301,7 @@ def _workload_cells(
             raise InputError("`run.image` is missing: it names what [build] makes")
         if how.image and how.runtime != "host" and how.gpu is None and job.wants_gpu:
             raise InputError("`run.gpu` is missing: rocm, cuda, vulkan, software or none")
-        # A longer limit, or more extended steps, leave the results so far as good as they were.
-        settings = {k: v for k, v in msgspec.to_builtins(job).items() if k not in ("timeout", "extended")}
+        settings = {k: v for k, v in msgspec.to_builtins(job).items() if k not in _KEEP_RESULTS}
         id = digest([kind, labels, settings, msgspec.to_builtins(how), msgspec.to_builtins(made)])
         yield Cell(
             id,
@@ -277,6 +311,7 @@ def _workload_cells(
             job,
             how,
             made if made and made.file and how.runtime != "host" else None,
+            spec.record,
         )
 
 

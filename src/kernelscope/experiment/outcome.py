@@ -5,8 +5,11 @@ from typing import Literal
 
 import msgspec
 
+from kernelscope.core.comparison import Better
+
 Status = Literal["ok", "partial", "failed", "skipped"]
-Better = Literal["higher", "lower"]
+# The class of failure of a run whose tuning served no call.
+TUNING_UNUSED = "tuning_unused"
 
 
 class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,6 +38,13 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     metrics: list[Metric] = []
     warnings: list[str] = []
     facts: dict[str, str] = {}
+
+
+class Rerouted(msgspec.Struct, frozen=True):
+    """How many of a run's GEMM `calls` a tuning's winners `served`."""
+
+    calls: int
+    served: int
 
 
 @dataclass

@@ -12,25 +12,21 @@ import msgspec
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.programs import find_program
 from kernelscope.core.progress import Progress
+from kernelscope.experiment.attempts import Starter
 from kernelscope.experiment.builds import build_images, check_runtimes, images
+from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.history import History, bench_figures
 from kernelscope.experiment.ingredients import MISSING, Ingredients, differences
-from kernelscope.experiment.journal import LOGS, Change, Journal, Machine, Record, Result
-from kernelscope.experiment.judge import judge
+from kernelscope.experiment.journal import LOGS, Change, Journal, Machine, Record, Result, Retired
 from kernelscope.experiment.killing import kill_marked
 from kernelscope.experiment.machine.environment import Environment, probe
 from kernelscope.experiment.machine.sensors import Conditions, Sensors
-from kernelscope.experiment.matrix import Cell, Experiment, digest, file_word, identical_cells
-from kernelscope.experiment.outcome import Outcome
+from kernelscope.experiment.matrix import Cell, Experiment, file_word, identical_cells
 from kernelscope.experiment.output import Log
-from kernelscope.experiment.process import Ending, execute
-from kernelscope.experiment.runtimes import launch, runtime_of
 from kernelscope.experiment.schedule import Schedule, Task
 
 # A change is noticed this late at most, plus one run, and costs the results since the last check.
 _CHECK_SECONDS = 300
-# How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
-_ASKINGS, _ASKING_SECONDS = 30, 20
 # A shutdown or a scheduler signals the workload and us, in any order. Such a run must not be stored as failed.
 _TERMINATED, _SIGNAL_SECONDS = (-signal.SIGTERM, 128 + signal.SIGTERM), 1
 
@@ -91,22 +87,26 @@ class Runner:
             self.store(Machine(environment=now))
         return Schedule(self.experiment.cells, self.experiment.design, self.history, self._environment.id)
 
+    def retire_others(self) -> None:
+        """Note that this environment has taken the place of all others."""
+        if (
+            others := {each.id for each in self.history.used()} - {self._environment.id}
+        ) != self.history.retired:
+            self.store(Retired(environments=sorted(others)))
+
     def start_afresh(self, cells: Iterable[Cell]) -> None:
         """Let the results of `cells` no longer count."""
         here = self._environment.id
         self.store(*(self.history.rerun(here, cell.id) for cell in cells if self.history.runs(here, cell.id)))
 
-    def failed(self, cells: Iterable[Cell], cause: str | None = None) -> list[Cell]:
-        """List the cells with any failure, or with one of this class."""
-        return [
-            cell
-            for cell in cells
-            for runs in [self.history.runs(self._environment.id, cell.id).values()]
-            if any(run.outcome.failure and cause in (None, run.outcome.failure.name) for run in runs)
-        ]
+    def retry(self, cells: Iterable[Cell], cause: str | None = None) -> None:
+        """Let the failed runs of `cells`, or those of one class, no longer count."""
+        self.store(
+            *(each for cell in cells for each in self.history.retries(self._environment.id, cell.id, cause))
+        )
 
     def outdated(self, cells: Iterable[Cell], *, accept_changes: bool) -> list[Cell]:
-        """List the cells whose image, model or program has changed. Those with figures need consent."""
+        """List the cells whose image, model, program or tuning has changed. Those with figures need consent."""
         found = []
         for cell in (cell for cell in cells if not self.history.failed_build(cell)):
             runs = self.history.runs(self._environment.id, cell.id)
@@ -141,7 +141,7 @@ class Runner:
             step = f"bench {task.repeat + 1}" if task.step.stage == "bench" else task.step.name
             so_far = f" ({failures} failed so far)" if failures else ""
             self._progress(f"{step}: {task.cell}{so_far}", done, total and max(total, done + 1))
-            result = self._carry_out(task, f"{logs}/{self._log_name(task)}", sensors)
+            result = self._carry_out(task, logs, sensors)
             self.store(result)
             failures += bool(result.outcome.failure)
         self._check()
@@ -159,18 +159,26 @@ class Runner:
     def _changes(self) -> list[str]:
         return self._environment.changes(probe()) + self._ingredients.changes()
 
-    def _carry_out(self, task: Task, log_name: str, sensors: Sensors) -> Result:
+    def _carry_out(self, task: Task, logs: str, sensors: Sensors) -> Result:
         cell, step, here = task.cell, task.step, self._environment.id
-        made_of, log, started = self._ingredients.of(cell, step), Log(cell.folder / log_name), time.time()
+        # Among the other logs, `experiment import` would take a recorded run's for a timing.
+        log_name = f"{cell.capture(here)}.log" if step.stage == "record" else f"{logs}/{self._log_name(task)}"
+        made_of, started = self._ingredients.of(cell, step), time.time()
+        starter = Starter(self.experiment, cell, Log(cell.folder / log_name), self._owner, sensors.sample)
         sensors.begin()
-        ending, outcome, command = self._until_heard(task, log, sensors)
-        seconds = ending.seconds
+        if step.stage == "record":
+            from kernelscope.experiment.recording import record_cell  # It imports pyarrow.
+
+            last = record_cell(starter, cell.folder / cell.capture(here))
+        else:
+            last = starter.until_heard(step)
+        outcome, seconds = last.outcome, last.ending.seconds
         while seconds < step.stress and not outcome.failure:
-            ending, again, _ = self._once(task, log, sensors)
-            outcome = msgspec.structs.replace(again, metrics=outcome.metrics + again.metrics)
+            last = starter.once(step)
+            outcome = msgspec.structs.replace(last.outcome, metrics=outcome.metrics + last.outcome.metrics)
             seconds = time.time() - started
         conditions = sensors.end()
-        if ending.code in _TERMINATED:
+        if last.ending.code in _TERMINATED:
             time.sleep(_SIGNAL_SECONDS)
         return Result(
             cell=cell.id,
@@ -183,53 +191,15 @@ class Runner:
             period=self._period,
             started=round(started, 4),
             seconds=round(seconds, 4),
-            exit_code=ending.code,
-            command=command,
+            exit_code=last.ending.code,
+            command=last.command,
             log=log_name,
             made_of=made_of,
             recipe=cell.job.recipe(step),
             conditions=None if conditions == Conditions() else conditions,
+            rerouted=last.rerouted,
+            notes=list(last.notes),
         )
-
-    def _until_heard(self, task: Task, log: Log, sensors: Sensors) -> tuple[Ending, Outcome, str]:
-        ending, outcome, command = self._once(task, log, sensors)
-        deadline = time.monotonic() + _ASKING_SECONDS - ending.seconds
-        for _try in range(_ASKINGS):
-            is_mute = outcome.failure and outcome.failure.name in ("no_result", "wrong_result")
-            is_lost = ending.code in (0, 1) and task.cell.job.may_have_lost_output(task.step, ending.text)
-            if not is_mute or not is_lost or time.monotonic() > deadline:
-                break
-            log.write(b"\n[the output above may be cut short, so the command runs again]\n")
-            again, verdict, _ = self._once(task, log, sensors)
-            if again.code != ending.code and not verdict.failure:
-                break  # What failed once does not pass by luck.
-            ending, outcome = again, verdict
-        return ending, outcome, command
-
-    def _once(self, task: Task, log: Log, sensors: Sensors) -> tuple[Ending, Outcome, str]:
-        cell, step, ending = task.cell, task.step, None
-        command, limit = launch(cell, step, self._owner), cell.job.timeout or self.experiment.spec.timeout
-        try:
-            ending = execute(command, cell.folder, log, limit + step.stress, self._owner, sensors.sample)
-        finally:
-            if (runtime := runtime_of(cell)) and (not ending or ending.code != 0):
-                runtime.clear(self._owner)
-        if ending.code != 0:
-            # So that `experiment import` can tell, too.
-            log.write(f"\nfailed ({'timeout' if ending.timed_out else f'exit {ending.code}'})\n".encode())
-        reading = cell.job.read(
-            step, ending.stdout, ending.text, ending.seconds if ending.code == 0 else None
-        )
-        signatures = self.experiment.signatures
-        outcome = judge(
-            ending.text,
-            reading,
-            signatures,
-            exit_code=ending.code,
-            timed_out=ending.timed_out,
-            meant=cell.meant,
-        )
-        return ending, outcome, str(command)
 
     def _log_name(self, task: Task) -> str:
         step, stem = task.step, self.experiment.log_stems[task.cell.id]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import atomic_path
-from kernelscope.experiment.journal import FOLDER, LOGS
+from kernelscope.experiment.journal import CAPTURES, FOLDER, LOGS
 from kernelscope.experiment.spec import FILE
 from kernelscope.experiment.toml_file import suggest
 
@@ -29,7 +29,7 @@ def create(name: str, template: str, parent: Path) -> Path:
     files = {path.name: path.read_text() for path in TEMPLATES.glob("*.Containerfile") if path.name in text}
     files[FILE] = text
     files["README.md"] = (TEMPLATES / "README.md").read_text().replace("NAME", name)
-    files[".gitignore"] = f"{LOGS}/\n{FOLDER}/.*\n"
+    files[".gitignore"] = f"{LOGS}/\n{CAPTURES}/\n{FOLDER}/.*\n"
     with atomic_path(folder) as draft:
         draft.mkdir()
         for file, content in files.items():

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelscope.experiment.history import History, Runs
+from kernelscope.experiment.history import History, Runs, is_sound
 from kernelscope.experiment.matrix import Cell, Design
 from kernelscope.experiment.statistics import FEWEST_REPEATS, Contest, contests
 from kernelscope.experiment.workloads.base import Step
@@ -31,24 +31,24 @@ class Schedule:
         self.blocks = design.blocks(cells)
 
     def everything(self, cells: Sequence[Cell]) -> Iterator[Task]:
-        """List the three stages for `cells`."""
+        """List all stages for `cells`."""
         yield from self.simple(cells)
         ids, blocks = {cell.id for cell in cells}, list(self.blocks)
         for repeat in range(self._design.repeats):
             blocks = [block for block in blocks if not self.is_settled(block, repeat)]
             for block in blocks:
                 yield from (task for task in self.bench(block, repeat) if task.cell.id in ids)
-        yield from (task for task in self.extended() if task.cell.id in ids)
+        yield from self.closing(cells)
 
     def share(
-        self, cells: Sequence[Cell], rounds: Iterable[tuple[str, int]], *, extended: bool
+        self, cells: Sequence[Cell], rounds: Iterable[tuple[str, int]], *, closing: bool
     ) -> Iterator[Task]:
         """List a Slurm job's part. Its cells are checked first, if no node like this one has checked them."""
         ids = {cell.id for cell in cells}
-        yield from () if extended else self.simple(cells)
+        yield from () if closing else self.simple(cells)
         for block, repeat in rounds:
             yield from (task for task in self.bench(block, repeat) if task.cell.id in ids)
-        yield from (task for task in (self.extended() if extended else ()) if task.cell.id in ids)
+        yield from self.closing(cells) if closing else ()
 
     def simple(self, cells: Iterable[Cell]) -> Iterator[Task]:
         """List the simple runs that are missing."""
@@ -78,8 +78,16 @@ class Schedule:
         found = self._contests(block)
         return bool(found) and all(contest.is_settled(precision) for contest in found)
 
-    def extended(self) -> Iterator[Task]:
-        """List the extended runs of each block's most promising cells."""
+    def closing(self, cells: Sequence[Cell]) -> Iterator[Task]:
+        """List the extended runs of the most promising cells, then the recorded runs, which so bend no timing."""
+        ids = {cell.id for cell in cells}
+        yield from (task for task in self._extended() if task.cell.id in ids)
+        for cell in cells:
+            step = cell.step("record")
+            if step and self._is_missing(cell, step) and self._works(cell):
+                yield Task(cell, step)
+
+    def _extended(self) -> Iterator[Task]:
         for block, cells in self.blocks.items():
             if not any(cell.step("extended") for cell in cells):
                 continue
@@ -88,14 +96,14 @@ class Schedule:
                 yield from (Task(cell, step) for step in steps if self._is_missing(cell, step))
 
     def count(self, cells: Iterable[Cell]) -> int:
-        """Count the simple and bench runs that are left if none fails and none stops early."""
+        """Count the simple, bench and recorded runs that are left if none fails and none stops early."""
         repeats = range(self._design.repeats)
         return sum(
             self._is_missing(cell, step, repeat)
             for cell in cells
             if not self._history.failed_build(cell) and not self._is_out(cell, self._design.repeats)
             for step in cell.steps
-            for repeat in {"simple": range(1), "bench": repeats}.get(step.stage, ())
+            for repeat in {"simple": range(1), "bench": repeats, "record": range(1)}.get(step.stage, ())
         )
 
     def _by_promise(self, block: str) -> list[Cell]:
@@ -122,6 +130,11 @@ class Schedule:
 
     def _is_missing(self, cell: Cell, step: Step, repeat: int = 0) -> bool:
         return (step.stage, step.name, repeat) not in self._runs(cell)
+
+    def _works(self, cell: Cell) -> bool:
+        runs = self._runs(cell)
+        has_run = any(run.stage == cell.main_step.stage for run in runs.values())
+        return has_run and is_sound(runs) and not self._history.failed_build(cell)
 
     def _may_bench(self, cell: Cell, repeat: int) -> bool:
         is_checked = not (simple := cell.step("simple")) or not self._is_missing(cell, simple)

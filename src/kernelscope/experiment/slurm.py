@@ -20,7 +20,7 @@ from kernelscope.core.errors import InputError, KernelscopeError, require_extra
 from kernelscope.core.programs import find_program, run
 from kernelscope.core.progress import Progress, silent
 from kernelscope.experiment.history import History
-from kernelscope.experiment.journal import FOLDER, LOGS, Journal
+from kernelscope.experiment.journal import FOLDER, LOGS, Journal, Record, Retired
 from kernelscope.experiment.matrix import Cell, Experiment, load_experiment
 from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.schedule import Schedule
@@ -31,11 +31,11 @@ _PATIENCE = 120
 
 @dataclass
 class Share:
-    """One job's work. `rounds` are pairs of a block and a repeat."""
+    """One job's work. `rounds` are pairs of a block and a repeat, and `closing` means the stages after bench."""
 
     cells: list[str]
     rounds: list[tuple[str, int]] = field(default_factory=list)
-    extended: bool = False
+    closing: bool = False
 
 
 def run_on_slurm(
@@ -47,23 +47,32 @@ def run_on_slurm(
         raise KernelscopeError("--slurm needs sbatch, which is not on the PATH. Run this on a login node")
     _wait(experiment, progress, "of an earlier runner")
     history = History.read(experiment)
+    earlier = [environment.id for environment in history.used()]
     # The first wave goes out even with nothing left: only a node can tell whether an image has changed.
     shares = _next_wave(experiment, cells, history) or [Share([cell.id for cell in cells])]
     while shares:
         _submit(experiment, shares, progress, accept_changes)
-        known, history = _extent(history), History.read(experiment)
-        if (
-            _extent(history) == known
-            and not shares[0].extended
-            and _next_wave(experiment, cells, history) == shares
-        ):
+        before, history = history, History.read(experiment)
+        is_idle = _extent(history) == _extent(before)
+        if accept_changes and earlier and len(history.used()) > len(before.used()):
+            _retire(experiment, history, earlier)
+        elif is_idle and history.retired and _next_wave(experiment, cells, history) == shares:
+            # The jobs found their work done, so nodes of an earlier kind are still in service.
+            _retire(experiment, history, [])
+        elif is_idle and shares[0].closing:
+            # These runs belong to the nodes of one environment, and the next job may miss those again.
+            return
+        elif is_idle and _next_wave(experiment, cells, history) == shares:
             raise KernelscopeError(
                 f"the Slurm jobs ended without a result. Read {experiment.folder / LOGS / 'slurm'}, "
                 "and check `minutes` under [slurm]"
             )
-        # Extended runs belong to the nodes of one environment, and the next job may miss those again.
-        is_stuck = shares[0].extended and _extent(history) == known
-        shares = [] if is_stuck else _next_wave(experiment, cells, history)
+        shares = _next_wave(experiment, cells, history)
+
+
+def _retire(experiment: Experiment, history: History, environments: list[str]) -> None:
+    Journal(experiment.folder).append(record := Retired(environments=environments))
+    history.add(record)
 
 
 def refuse_if_queued(experiment: Experiment) -> None:
@@ -75,15 +84,13 @@ def refuse_if_queued(experiment: Experiment) -> None:
         )
 
 
-def start_afresh(experiment: Experiment, cells: Sequence[Cell], *, only_failed: bool) -> None:
-    """Let the results of `cells` no longer count, in any environment."""
+def take_back(experiment: Experiment, cells: Sequence[Cell], *, only_failed: bool) -> None:
+    """Let the results of `cells`, or their failed runs, no longer count, in any environment."""
     refuse_if_queued(experiment)
     history, ids = History.read(experiment), {cell.id for cell in cells}
-    records = [
-        history.rerun(environment, cell)
-        for (environment, cell), runs in history.results.items()
-        if cell in ids and (not only_failed or any(run.outcome.failure for run in runs.values()))
-    ]
+    records: list[Record] = []
+    for key in (key for key in history.results if key[1] in ids):
+        records += history.retries(*key) if only_failed else [history.rerun(*key)]
     Journal(experiment.folder).append(*records)
 
 
@@ -100,7 +107,7 @@ def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
             runner.build(cells)
         schedule = runner.enter(accept_changes=True)
         runner.start_afresh(runner.outdated(cells, accept_changes=accept_changes))
-        runner.run(schedule.share(cells, share.rounds, extended=share.extended))
+        runner.run(schedule.share(cells, share.rounds, closing=share.closing))
     except KernelscopeError as error:
         return str(error)
     except KeyboardInterrupt:
@@ -110,7 +117,9 @@ def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
 
 def _next_wave(experiment: Experiment, cells: Sequence[Cell], history: History) -> list[Share]:
     design, jobs, ids = experiment.design, experiment.spec.slurm.jobs, {cell.id for cell in cells}
-    places = [environment.id for environment in history.used()] or [""]
+    places = [environment.id for environment in history.used() if environment.id not in history.retired] or [
+        ""
+    ]
     schedules = [Schedule(experiment.cells, design, history, place) for place in places]
     if unchecked := [cell.id for cell in cells if all(any(each.simple([cell])) for each in schedules)]:
         return [Share(unchecked[at::jobs]) for at in range(min(jobs, len(unchecked)))]
@@ -133,8 +142,15 @@ def _next_wave(experiment: Experiment, cells: Sequence[Cell], history: History) 
         return [
             Share(sorted(ids & {c.id for block, _ in part for c in blocks[block]}), part) for part in parts
         ]
-    extended = sorted(ids & {task.cell.id for each in schedules for task in each.extended()})
-    return [Share(extended[at::jobs], extended=True) for at in range(min(jobs, len(extended)))]
+    # Like a round, the captures of rivals come from one node.
+    tasks = [task for each in schedules for task in each.closing(cells)]
+    recorded = {task.cell.id for task in tasks if task.step.stage == "record"}
+    groups = [[cell.id for cell in block if cell.id in recorded] for block in blocks.values()]
+    groups = [*filter(None, groups), *([id] for id in sorted({task.cell.id for task in tasks} - recorded))]
+    return [
+        Share([id for group in groups[at::jobs] for id in group], closing=True)
+        for at in range(min(jobs, len(groups)))
+    ]
 
 
 def _submit(experiment: Experiment, shares: list[Share], progress: Progress, accept_changes: bool) -> None:
@@ -154,7 +170,7 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
     )
     # It asks sacct for the jobs' states, which many clusters lack, and complains each time.
     logging.getLogger("submitit").setLevel(logging.ERROR)
-    stage = "extended" if shares[0].extended else "bench" if shares[0].rounds else "simple"
+    stage = "last" if shares[0].closing else "bench" if shares[0].rounds else "simple"
     try:
         with executor.batch():
             jobs: list[Any] = [

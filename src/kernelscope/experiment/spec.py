@@ -26,6 +26,7 @@ class RunSettings(Settings, frozen=True, kw_only=True):
     flags: list[str] = []
     device_flags: list[str] | None = None
     mounts: list[str] = []
+    tuning: str | list[str] = ""
 
     def __post_init__(self) -> None:
         for name in self.env:
@@ -35,6 +36,20 @@ class RunSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("`image` cannot start with a dash")
         if self.runtime not in (None, "host") and not self.image:
             raise ValueError(f"{self.runtime} needs an `image`")
+        if isinstance(self.tuning, list) and self.tuning:
+            raise ValueError("`tuning` is one path, or `none`")
+        if self.tuning_path and not self.is_cuda_or_rocm:
+            raise ValueError(f"`tuning` is for CUDA and ROCm, and `gpu` is {self.gpu}. Exclude such cells")
+
+    @property
+    def tuning_path(self) -> str:
+        """The tuning as it is written, or nothing."""
+        return self.tuning if isinstance(self.tuning, str) and self.tuning != "none" else ""
+
+    @property
+    def is_cuda_or_rocm(self) -> bool:
+        """Whether it may compute through CUDA or ROCm, which alone can be recorded and tuned."""
+        return self.gpu in (None, "cuda", "rocm")
 
     def variables(self) -> dict[str, str]:
         """Give the variables that are set."""
@@ -77,6 +92,7 @@ class Spec(Settings, frozen=True, kw_only=True):
     timeout: Seconds = 600
     build_timeout: Seconds = 7200
     seed: int = 0
+    record: bool = False
     baseline: dict[str, Any] = {}
     separate: list[str] = []
     exclude: list[dict[str, Any]] = []

@@ -32,10 +32,11 @@ def record_amd(
     stdout: programs.Stream = None,
     progress: Progress = silent,
     run: Callable[[Sequence[str], Mapping[str, str]], Ending] | None = None,
+    scratch: Path | None = None,
 ) -> Capture:
     """Run a program under rocprofv3, as often as the counters need. `run` starts it in another way."""
     run = run or (lambda words, variables: run_program(words, variables, stdout=stdout))
-    with tempfile.TemporaryDirectory(prefix="kernelscope-rocprofv3-") as name:
+    with tempfile.TemporaryDirectory(prefix="kernelscope-rocprofv3-", dir=scratch) as name:
         runs, logs = Path(name) / "runs", Path(name) / "logs"
         logs.mkdir()
 

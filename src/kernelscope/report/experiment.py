@@ -11,6 +11,7 @@ from kernelscope.experiment.findings.conclusion import rounded
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.importing import Imported
 from kernelscope.experiment.machine.environment import Environment
+from kernelscope.report.experiment_kernels import short_breakdown
 from kernelscope.report.experiment_markdown import FILE, write_markdown
 from kernelscope.report.experiment_outline import outline, ranking_table
 from kernelscope.report.page import write_page
@@ -41,13 +42,15 @@ def write_findings(folder: Path, findings: Findings) -> None:
 
 
 def print_findings(findings: Findings, folder: Path) -> None:
-    """Print the first rankings, the failures and the conclusion."""
-    for block in (block for ranking in findings.rankings[:4] for block in ranking_table(ranking, 10)):
+    """Print the first rankings and breakdowns, the failures and the conclusion."""
+    blocks = [block for ranking in findings.rankings[:4] for block in ranking_table(ranking, 10)]
+    blocks += [block for pairs in findings.broken_down()[:3] for block in short_breakdown(pairs)]
+    for block in blocks:
         if block.rows:
             print_table(block.headings, ([entry.text for entry in row] for row in block.rows))
             print()
         else:
-            say(block.text, "bold" if block.kind == "h3" else "dim")
+            say(block.text, {"h3": "bold", "faint": "dim"}.get(block.kind, ""))
     if findings.failures:
         rows = ((c.failure_class, len(c.cases), shorten(c.cases[0].line, 110)) for c in findings.failures)
         print_table(["failure", ">cells", "log line"], rows)

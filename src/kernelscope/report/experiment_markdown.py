@@ -14,7 +14,8 @@ from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import sniff_encoding, write_atomic
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.journal import LOGS
-from kernelscope.report.experiment_outline import Block, Entry, outline
+from kernelscope.report.blocks import Block, Entry
+from kernelscope.report.experiment_outline import outline
 
 FILE = "FINDINGS.md"
 _BEGIN = "<!-- kernelscope: generated from here. Write your own notes above or below. -->"

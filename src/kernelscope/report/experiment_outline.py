@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from kernelscope.core.comparison import Comparison
 from kernelscope.experiment.axes import Label, describe, text_of
@@ -10,28 +9,10 @@ from kernelscope.experiment.findings.conclusion import rounded
 from kernelscope.experiment.findings.model import Cause, CellReport, Figure, Findings, Ranking, StepReport
 from kernelscope.experiment.machine.environment import NONE
 from kernelscope.report import units
+from kernelscope.report.blocks import Block, Entry, table
+from kernelscope.report.experiment_kernels import breakdowns, captures
 
 _WIDEST_MATRIX = 10
-
-
-@dataclass(slots=True)
-class Entry:
-    """A table's cell. `bar` is a mean and its interval, as shares of the column's largest."""
-
-    text: str
-    style: str = ""
-    link: str = ""
-    bar: tuple[float, float, float] | None = None
-
-
-@dataclass
-class Block:
-    """`kind` is h2, h3, text, faint, item, quote or table. A heading that starts with `>` marks figures."""
-
-    kind: str
-    text: str = ""
-    headings: Sequence[str] = ()
-    rows: Sequence[Sequence[Entry]] = ()
 
 
 def outline(findings: Findings, most: int = 100, matrix_rows: int = 2000) -> list[Block]:
@@ -40,8 +21,10 @@ def outline(findings: Findings, most: int = 100, matrix_rows: int = 2000) -> lis
     sections = {
         "Compatibility": _compatibility(findings, matrix_rows),
         "Working configurations": _rankings(findings.rankings[:most], most),
+        "Kernels behind the differences": breakdowns(findings, most),
         "Effect of each axis": _effects(findings, most),
         "Extended runs": _extended(findings.cells, most),
+        "Captures and tunings": captures(findings.cells, most),
         "Failures": (block for cause in findings.failures for block in _cause(cause, most // 5)),
         "Anomalies": (Block("item", note) for note in findings.anomalies),
         "Analysis (model-written)": _analysis(findings.analysis),
@@ -77,16 +60,7 @@ def ranking_table(ranking: Ranking, most: int) -> Iterator[Block]:
     unit = best.figure.unit or ranking.metric
     yield Block("h3", f"{ranking.title}: {ranking.metric} ({best.figure.better} is better)")
     headings = [*best.axes, f">{unit}", ">95% interval", ">runs", ">over the first", ">interval", "verdict"]
-    yield from _table(headings, rows, most, len(ranking.places))
-
-
-def _table(headings: Sequence[str], rows: list[list[Entry]], most: int, count: int = 0) -> Iterator[Block]:
-    if rows:
-        yield Block("table", headings=headings, rows=rows[:most])
-    if (count := count or len(rows)) > most:
-        yield Block(
-            "faint", f"These are {most:,} of {count:,} rows. `experiment report --json` has them all."
-        )
+    yield from table(headings, rows, most, len(ranking.places))
 
 
 def _interval(figure: Figure) -> str:
@@ -128,7 +102,7 @@ def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
             for labels, row in grid.items()
         ]
         yield Block("h3", title)
-        yield from _table(
+        yield from table(
             [*down, *(describe({across: c}) if across else "status" for c in columns)], rows, most
         )
 
@@ -160,7 +134,7 @@ def _effects(findings: Findings, most: int) -> Iterator[Block]:
         ]
         if rows:
             yield Block("h3", f"{ranking.title}: {ranking.metric}")
-            yield from _table(headings, rows, most)
+            yield from table(headings, rows, most)
     if any(tally.working < tally.ran > 1 for tally in findings.tallies):
         rows = [
             [
@@ -173,7 +147,7 @@ def _effects(findings: Findings, most: int) -> Iterator[Block]:
             if tally.axis != "log"
         ]
         yield Block("h3", "On whether a cell works")
-        yield from _table(["workload", "axis", "value", ">cells that work"], rows, most)
+        yield from table(["workload", "axis", "value", ">cells that work"], rows, most)
 
 
 def _extended(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
@@ -194,7 +168,7 @@ def _extended(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
         ]
 
     rows = [row(cell, step) for cell in cells for step in cell.extended]
-    yield from _table(["cell", "step", "status", "figures, from one run", "peak", "throttled by"], rows, most)
+    yield from table(["cell", "step", "status", "figures, from one run", "peak", "throttled by"], rows, most)
 
 
 def _cause(cause: Cause, most: int) -> Iterator[Block]:
@@ -206,7 +180,7 @@ def _cause(cause: Cause, most: int) -> Iterator[Block]:
     if cause.advice:
         yield Block("text", f"What to try: {cause.advice}")
     rows = [[Entry(c.cell), Entry(c.stage, link=c.log), Entry(c.line, "code")] for c in cause.cases[:most]]
-    yield from _table(["cell", "stage", "log line"], rows, most, count)
+    yield from table(["cell", "stage", "log line"], rows, most, count)
 
 
 def _analysis(text: str | None) -> Iterator[Block]:
@@ -244,4 +218,4 @@ def _software(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
         [Entry(name), Entry(value, "code"), Entry(who(group))]
         for (name, value), group in sorted(users.items())
     ]
-    yield from _table(["image, file or fact", "id, SHA-256 or value", "cells"], rows, most)
+    yield from table(["image, file or fact", "id, SHA-256 or value", "cells"], rows, most)

@@ -1,7 +1,7 @@
 """What may have bent the figures. Nothing is dropped for it: the reader is told."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from kernelscope.experiment.failures import Signatures
@@ -21,7 +21,9 @@ def anomalies(
     """Write a sentence for each."""
     kinds = [
         _set_aside(history),
+        _unrecorded(cells),
         _conditions(cells, history, signatures),
+        _retried(cells, history),
         _out_of_turn(cells, history),
         _drift(contests),
         _outliers(cells),
@@ -49,24 +51,50 @@ def _conditions(cells: Sequence[CellReport], history: History, signatures: Signa
     met, timed = defaultdict(list), 0
     for cell in cells:
         for run in history.runs(cell.environment, cell.id).values():
-            if run.stage != "simple":
+            if run.stage in ("bench", "extended"):
                 timed += 1
                 for what in _troubles(run, signatures):
                     met[what].append(cell)
     for what, hit in met.items():
         names = list({(cell.environment, cell.id): cell for cell in hit}.values())
-        where = "; ".join(map(str, names)) if len(names) <= 3 else f"{len(names):,} cells"
-        yield f"In {len(hit):,} of {timed:,} timed runs {what}: {where}."
+        yield f"In {len(hit):,} of {timed:,} timed runs {what}: {_named(names)}."
 
 
 def _troubles(run: Result, signatures: Signatures) -> Iterator[str]:
     yield from (signatures.explain(name).cause or f"the log warns of {name}" for name in run.outcome.warnings)
+    yield from run.notes
     if conditions := run.conditions:
         yield from (f"the clock was throttled ({reason})" for reason in conditions.throttled)
         if conditions.other_threads:
             yield "other programs kept the CPU busy"
         if conditions.shared_gpu:
             yield "another program was on the GPU"
+
+
+def _unrecorded(cells: Sequence[CellReport]) -> Iterator[str]:
+    if unchecked := [cell for cell in cells if cell.status == "ok" and cell.tuning and not cell.rerouted]:
+        yield f"It is NOT known whether the tuning served {_named(unchecked)}: on AMD only a capture tells."
+    by_reason = defaultdict(list)
+    for cell in cells:
+        if cell.recording and cell.recording.reason:
+            by_reason[cell.recording.reason].append(cell)
+    for reason, group in by_reason.items():
+        yield f"There is no capture of {_named(group)}: {reason.removesuffix('.')}."
+
+
+def _named(cells: Sequence[CellReport]) -> str:
+    return "; ".join(map(str, cells)) if len(cells) <= 3 else f"{len(cells):,} cells"
+
+
+def _retried(cells: Sequence[CellReport], history: History) -> Iterator[str]:
+    counts = Counter(
+        (retry.environment, retry.cell)
+        for retry in history.retried
+        if retry.stage == "bench" and retry.attempt == history.attempts[retry.environment, retry.cell]
+    )
+    for cell in cells:
+        if count := counts[cell.environment, cell.id]:
+            yield f"{cell} failed in {count:,} of its bench runs. They were tried again, not in turns with its rivals."
 
 
 def _out_of_turn(cells: Sequence[CellReport], history: History) -> Iterator[str]:

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from kernelscope.experiment.findings.model import CellReport, Figure, StepReport
-from kernelscope.experiment.history import Runs, bench_figures, metric_names
+from kernelscope.experiment.findings.model import CellReport, Figure, Recording, StepReport
+from kernelscope.experiment.history import Runs, bench_figures, decides, metric_names
 from kernelscope.experiment.journal import Build, Result
 from kernelscope.experiment.machine.sensors import Conditions
 from kernelscope.experiment.matrix import Cell, Point
-from kernelscope.experiment.outcome import Metric
+from kernelscope.experiment.outcome import TUNING_UNUSED, Metric
 from kernelscope.experiment.statistics import estimate, mean
 
 NOT_RUN = "not run yet"
@@ -24,7 +24,7 @@ def report_cell(point: Point, environment: str, runs: Runs, failed_build: Build 
         cell.command, cell.log = failed_build.command, failed_build.log
         return cell
     ordered = sorted(runs.values(), key=lambda run: (run.stage != "simple", run.repeat))
-    main = [run for run in ordered if run.stage != "extended"]
+    main = [run for run in ordered if decides(run)]
     cell.metrics = {name: figure(list(rounds.values())) for name, rounds in bench_figures(runs).items()}
     cell.extended = [_report_step(run) for run in ordered if run.stage == "extended"]
     for run in ordered:
@@ -43,6 +43,13 @@ def report_cell(point: Point, environment: str, runs: Runs, failed_build: Build 
     if telling:
         cell.command, cell.log = telling.command, telling.log
     cell.stages = _stages(point, ordered, cell)
+    if isinstance(point, Cell) and (point.record or point.tuning):
+        cell.recording = _recording(point, cell, runs.get(("record", "record", 0)))
+        cell.tuning = point.run.tuning_path or None
+        counted = [
+            run.rerouted for run in ordered if run.stage in (point.main_step.stage, "record") and run.rerouted
+        ]
+        cell.rerouted = min(counted, key=lambda each: each.served, default=None)
     return cell
 
 
@@ -61,6 +68,17 @@ def figure(metrics: list[Metric]) -> Figure:
     )
 
 
+def _recording(point: Cell, cell: CellReport, run: Result | None) -> Recording | None:
+    if run and (failure := run.outcome.failure) and failure.name != TUNING_UNUSED:
+        return Recording(reason=failure.line, log=run.log)
+    if run:
+        return Recording(capture=point.capture(cell.environment), log=run.log)
+    if cell.status != "ok" or not (point.record or point.has_override):
+        return None
+    unfit = f"only CUDA and ROCm can be recorded, and `gpu` is {point.run.gpu}"
+    return Recording(reason=f"the recorded run has {NOT_RUN}" if point.step("record") else unfit)
+
+
 def _planned(point: Point) -> list[str]:
     return list(dict.fromkeys(step.stage for step in point.steps)) if isinstance(point, Cell) else []
 
@@ -72,13 +90,15 @@ def _stages(point: Point, runs: list[Result], cell: CellReport) -> dict[str, str
     stages: dict[str, str] = {}
     for stage in _planned(point) or seen:
         statuses = seen.get(stage)
-        broken = next((name for name, status in stages.items() if status in ("failed", "partial")), None)
+        failed = (name for name, status in stages.items() if status in ("failed", "partial"))
+        broken = next((name for name in failed if name != "extended"), None)
         if statuses:
             stages[stage] = next(iter(statuses)) if len(statuses) == 1 else "partial"
         elif broken:
             stages[stage] = f"skipped: {broken} failed"
         else:
-            stages[stage] = f"skipped: {'not among the most promising' if cell.status == 'ok' else NOT_RUN}"
+            is_passed_over = stage == "extended" and cell.status == "ok"
+            stages[stage] = f"skipped: {'not among the most promising' if is_passed_over else NOT_RUN}"
     return stages
 
 

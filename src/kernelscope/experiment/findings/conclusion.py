@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from kernelscope.experiment.axes import Label, describe, text_of
-from kernelscope.experiment.findings.model import CellReport, Findings, Ranking
+from kernelscope.experiment.findings.model import CellReport, Findings, Pair, Ranking
 from kernelscope.experiment.matrix import Point
 from kernelscope.experiment.statistics import Contest
 
 _MOST_RANKINGS = 12
 _MOST_NAMES = 3
+_LONGEST_NAME = 80
 _SAME = 0.01
 
 
@@ -39,7 +40,8 @@ def conclude(findings: Findings) -> list[str]:
     lines += [_winner(ranking) for ranking in findings.rankings[:_MOST_RANKINGS]]
     if more := findings.rankings[_MOST_RANKINGS:]:
         lines.append(f"There are {len(more):,} more rankings.")
-    return lines
+    groups = (pairs for pairs in findings.broken_down()[:_MOST_NAMES] if any(pair.differs for pair in pairs))
+    return lines + [line for pairs in groups if (line := _chief_part(pairs[0]))]
 
 
 def regressions(
@@ -97,6 +99,20 @@ def _winner(ranking: Ranking) -> str:
     if all(verdict == "same" for _, verdict in close):
         return f"{lead}{name(best.axes)} gives {figure}, the same within 1% as {tied}."
     return f"{lead}{name(best.axes)} leads with {figure}, but cannot be told apart from {tied}."
+
+
+def _chief_part(pair: Pair) -> str | None:
+    if (
+        not pair.breakdown
+        or abs(gap := pair.breakdown.b_ns - pair.breakdown.a_ns) < _SAME * pair.breakdown.a_ns
+    ):
+        return None
+    part = max(pair.breakdown.parts, key=lambda part: part.difference_ns / gap)
+    name = part.name if len(part.name) <= _LONGEST_NAME else f"{part.name[:_LONGEST_NAME]}..."
+    return (
+        f"{pair.workload}: kernels take {abs(gap) / pair.breakdown.a_ns:.1%} {'more' if gap > 0 else 'less'} time with "
+        f"({describe(pair.b)}) than with ({describe(pair.a)}). The largest part of that is {name}."
+    )
 
 
 def _some(names: Sequence[str], word: str) -> str:

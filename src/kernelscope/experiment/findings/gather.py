@@ -8,6 +8,7 @@ from kernelscope.experiment.findings.anomalies import anomalies
 from kernelscope.experiment.findings.causes import causes, tallies
 from kernelscope.experiment.findings.cells import report_cell
 from kernelscope.experiment.findings.conclusion import conclude, regressions
+from kernelscope.experiment.findings.explaining import Explainer
 from kernelscope.experiment.findings.model import CellReport, Effect, Findings, Pair, Place, Ranking
 from kernelscope.experiment.history import History
 from kernelscope.experiment.matrix import Cell, Design, Experiment, Point, identical_cells
@@ -47,9 +48,11 @@ def gather(
             found = contests(block, runs, design, 1 / (len(blocks) * len(places)))
             title += f" in environment {place}" if places[1:] else ""
             everything += found
-            pairs += [pair for contest in found for pair in _pairs(contest, place)]
+            explainer = Explainer(reports, runs)
+            pairs += [pair for contest in found for pair in _pairs(contest, place, explainer)]
             rankings += [_ranking(contest, title, reports) for contest in found]
-            worse += regressions(design.baselines(block), {p.id: reports[p.id] for p in block}, found)
+            if not _is_superseded(block, place, places, history):
+                worse += regressions(design.baselines(block), {p.id: reports[p.id] for p in block}, found)
     findings = Findings(
         name=name,
         question="",
@@ -71,15 +74,20 @@ def _is_nowhere(point: Point, place: str, places: Sequence[str], history: Histor
     return place == places[-1] and not any(history.runs(other, point.id) for other in places)
 
 
+def _is_superseded(block: Sequence[Point], place: str, places: Sequence[str], history: History) -> bool:
+    later = [other for other in places if other not in history.retired]
+    return place in history.retired and all(any(history.runs(other, p.id) for other in later) for p in block)
+
+
 def _report(point: Point, place: str, history: History) -> CellReport:
     build = history.failed_build(point) if isinstance(point, Cell) else None
     return report_cell(point, place, history.runs(place, point.id), build)
 
 
-def _pairs(contest: Contest, place: str) -> Iterator[Pair]:
+def _pairs(contest: Contest, place: str, explainer: Explainer) -> Iterator[Pair]:
     for a, b in contest.pairs():
         if found := contest.compare([(a, b)]):
-            yield Pair(
+            pair = Pair(
                 workload=a.workload,
                 environment=place,
                 metric=contest.metric,
@@ -90,6 +98,8 @@ def _pairs(contest: Contest, place: str) -> Iterator[Pair]:
                 high=found.high,
                 verdict=found.verdict,
             )
+            explainer.explain(pair, a, b, contest.better)
+            yield pair
 
 
 def _ranking(contest: Contest, title: str, reports: Mapping[str, CellReport]) -> Ranking:

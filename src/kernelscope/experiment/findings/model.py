@@ -1,11 +1,15 @@
 """What an experiment found. These are the keys of `experiment report --json`."""
 
+from typing import Literal
+
 import msgspec
 
 from kernelscope.core.comparison import Better, Comparison, Verdict
 from kernelscope.experiment.axes import Label, describe
 from kernelscope.experiment.machine.environment import Environment
-from kernelscope.experiment.outcome import Status
+from kernelscope.experiment.outcome import Rerouted, Status
+
+PartChange = Literal["same_kernel", "replaced", "only_a", "only_b"]
 
 
 class Figure(msgspec.Struct, kw_only=True):
@@ -32,6 +36,14 @@ class StepReport(msgspec.Struct, kw_only=True):
     log: str
 
 
+class Recording(msgspec.Struct, kw_only=True):
+    """A cell's untimed run: the folder of its `capture`, or the `reason` why there is none."""
+
+    capture: str | None = None
+    reason: str | None = None
+    log: str = ""
+
+
 class CellReport(msgspec.Struct, kw_only=True):
     """One cell in one environment. `reason` is the telling line of a failure, or why nothing ran."""
 
@@ -49,9 +61,61 @@ class CellReport(msgspec.Struct, kw_only=True):
     made_of: dict[str, str] = {}
     command: str = ""
     log: str = ""
+    recording: Recording | None = None
+    tuning: str | None = None
+    # Of the run of bench in which the tuning served least.
+    rerouted: Rerouted | None = None
 
     def __str__(self) -> str:
         return f"{self.workload} [{describe(self.axes)}]" if self.axes else self.workload
+
+
+class Launches(msgspec.Struct, kw_only=True):
+    """One side of a Part. `calls` are the GEMMs', else launches. `dispatch` and `code` are the first kernel's."""
+
+    gemms: list[str]
+    # As in the symbol table, the costliest first.
+    kernels: list[str]
+    calls: int
+    ns: float
+    dispatch: int
+    code: str | None
+
+
+class Part(msgspec.Struct, kw_only=True):
+    """A GEMM or a kernel. It took `difference_ns` longer in b, `from_calls_ns` of that by being called more often."""
+
+    name: str
+    change: PartChange
+    a: Launches | None
+    b: Launches | None
+    difference_ns: float
+    from_calls_ns: float
+    # The page of its assembly, or of the difference between the two sides'.
+    assembly: str | None = None
+
+
+class Breakdown(msgspec.Struct, kw_only=True):
+    """Two captures' kernel times. The `parts` and `other_ns` add up to `b_ns` less `a_ns`."""
+
+    a_capture: str = ""
+    b_capture: str = ""
+    a_ns: float
+    b_ns: float
+    # What b's totals and differences were multiplied by, to stand for as much work as a did.
+    scale: float
+    parts: list[Part]
+    other_parts: int
+    other_ns: float
+    notes: list[str]
+
+
+class Explained(msgspec.Struct, kw_only=True):
+    """The share of a measured difference that kernels make, if its metric times the whole run, or only them."""
+
+    of_whole_run: float
+    # None for the wall time, which is known to time the whole run.
+    of_kernels_alone: float | None
 
 
 class Pair(msgspec.Struct, kw_only=True):
@@ -66,6 +130,15 @@ class Pair(msgspec.Struct, kw_only=True):
     low: float | None
     high: float | None
     verdict: Verdict
+    breakdown: Breakdown | None = None
+    explained: Explained | None = None
+    # A sentence on how much the kernels explain, or on why two recorded cells have no breakdown.
+    explanation: str | None = None
+
+    @property
+    def differs(self) -> bool:
+        """Whether b is known to be better or worse."""
+        return self.verdict in ("better", "worse")
 
 
 class Place(msgspec.Struct, kw_only=True):
@@ -142,3 +215,11 @@ class Findings(msgspec.Struct, kw_only=True):
     regressions: list[str]
     # A language model's answer.
     analysis: str | None = None
+
+    def broken_down(self) -> list[list[Pair]]:
+        """Group the explained comparisons by their two cells. Those that found a difference come first."""
+        groups: dict[str, list[Pair]] = {}
+        for pair in self.comparisons:
+            if pair.explanation:
+                groups.setdefault(repr((pair.workload, pair.environment, pair.a, pair.b)), []).append(pair)
+        return sorted(groups.values(), key=lambda pairs: not any(pair.differs for pair in pairs))

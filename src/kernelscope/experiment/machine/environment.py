@@ -11,8 +11,8 @@ import msgspec
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import find_program, run
+from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.machine.gpu_tools import TOOLS
-from kernelscope.experiment.matrix import digest
 from kernelscope.gemm.amd_gpus import rocm_folder
 
 NONE = "none"

@@ -2,8 +2,8 @@
 
 import re
 
+from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.machine.environment import NONE, Environment, public_parameters
-from kernelscope.experiment.matrix import digest
 
 # Its closing peak figures are constants for one GPU, not measurements, and are left out.
 _FACTS = {

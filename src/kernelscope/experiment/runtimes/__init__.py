@@ -1,6 +1,12 @@
 """Where cells run. A new runtime is a file here and a row in `RUNTIMES`."""
 
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
+
+import msgspec
 
 from kernelscope.core.programs import find_program
 from kernelscope.experiment.matrix import Cell
@@ -24,6 +30,22 @@ def launch(cell: Cell, step: Step, owner: str) -> Launch:
     if runtime := runtime_of(cell):
         return runtime.launch(cell, step, owner)
     return Launch([*cell.run.unsetting(), *step.argv], step.env | cell.run.variables())
+
+
+def equipped(cell: Cell, variables: Mapping[str, str], shared: Sequence[Path] = ()) -> Cell:
+    """Give a cell the variables of a recorder or a tuning. A container also gets `shared`, and the files they name."""
+    ours = dict(variables)
+    if preload := ours.get("LD_PRELOAD"):
+        ours["LD_PRELOAD"] = preload.split()[-1]
+    paths = [*shared, *(Path(value) for value in ours.values() if value[:1] == "/" and Path(value).exists())]
+    mounts = [f"{path}:{path}:{'ro' if '.so' in path.suffixes else 'rw'}" for path in paths]
+    if preload:
+        inherited = {} if cell.image or "LD_PRELOAD" in cell.run.env else os.environ
+        theirs = cell.run.variables().get("LD_PRELOAD", inherited.get("LD_PRELOAD", ""))
+        ours["LD_PRELOAD"] = f"{theirs} {ours['LD_PRELOAD']}".strip()
+    return replace(
+        cell, run=msgspec.structs.replace(cell.run, env=cell.run.env | ours, mounts=cell.run.mounts + mounts)
+    )
 
 
 @cache

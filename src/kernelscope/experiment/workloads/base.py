@@ -1,4 +1,4 @@
-"""What every workload is: the commands of its three stages, and a way to read their output."""
+"""What every workload is: the commands of its stages, and a way to read their output."""
 
 import re
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import msgspec
 
 from kernelscope.experiment.outcome import Reading
 
-Stage = Literal["simple", "bench", "extended"]
+Stage = Literal["simple", "bench", "extended", "record"]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e8)]
@@ -61,6 +61,11 @@ class Workload(Settings, frozen=True, kw_only=True):
 
     def may_have_lost_output(self, step: Step, text: str) -> bool:
         """Tell whether the tool may have ended before it wrote all that it had to say."""
+        return False
+
+    @property
+    def runs_for_a_time(self) -> bool:
+        """Whether bench runs for a set time, so that a faster cell does more work in it."""
         return False
 
     def recipe(self, step: Step) -> str:

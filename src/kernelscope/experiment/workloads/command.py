@@ -5,11 +5,13 @@ import shlex
 from pathlib import Path
 from typing import ClassVar
 
+from kernelscope.core.comparison import Better
 from kernelscope.experiment.failures import compile_pattern, last_line
 from kernelscope.experiment.logs.values import number
-from kernelscope.experiment.outcome import Better, Failure, Metric, Reading
+from kernelscope.experiment.outcome import Failure, Metric, Reading
 from kernelscope.experiment.workloads.base import Extended, Settings, Step, Workload, locate
 
+WALL_TIME = "wall_time"
 _INTERPRETER = re.compile(r"(.*/)?((ba|da|z)?sh|python[\d.]*|perl)")
 _EXPONENT = re.compile(r"[eE][+-]?\d+\b")
 
@@ -41,6 +43,7 @@ class Command(Workload, frozen=True, kw_only=True):
     expect: str = ""
     metrics: list[MetricPattern] = []
     inputs: list[str] = []
+    fixed_time: bool = False
     extended: CommandExtended = CommandExtended()
 
     wants_gpu: ClassVar[bool] = False
@@ -50,10 +53,16 @@ class Command(Workload, frozen=True, kw_only=True):
             raise ValueError("it needs `simple` or `bench`, or a `kind`: pytorch, llama or whisper")
         if self.expect and not self.simple:
             raise ValueError("`expect` checks the output of `simple`, which is missing")
+        if self.fixed_time and not self.metrics:
+            raise ValueError("`fixed_time` needs `metrics`, since the wall time of such a bench says nothing")
         if len({metric.name for metric in self.metrics}) < len(self.metrics):
             raise ValueError("two `metrics` have the same name")
         if not all(self.extended.commands.values()):
             raise ValueError("one of `extended.commands` is empty")
+
+    @property
+    def runs_for_a_time(self) -> bool:
+        return self.fixed_time
 
     def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
         inputs = tuple(locate(folder, path) for path in self.inputs)
@@ -71,7 +80,7 @@ class Command(Workload, frozen=True, kw_only=True):
             said = f"expected {self.expect!r}, but the output ends: {last_line(text)}"
             return Reading(fault=None if self.expect in text else Failure("wrong_result", said))
         if not self.metrics:
-            return Reading([] if seconds is None else [Metric("wall_time", seconds, "s", "lower")])
+            return Reading([] if seconds is None else [Metric(WALL_TIME, seconds, "s", "lower")])
         reading = Reading()
         for metric in self.metrics:
             matches = list(compile_pattern(metric.pattern, metric.name).finditer(text))

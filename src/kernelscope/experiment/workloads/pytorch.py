@@ -30,6 +30,10 @@ class PyTorch(Workload, frozen=True, kw_only=True):
 
     bench_word: ClassVar[str] = "gemm"
 
+    @property
+    def runs_for_a_time(self) -> bool:
+        return True
+
     def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
         home, _, python = self.python.rpartition("/")
         start = [program_in(home, python), str(PROGRAMS / "torch_gemm.py")]

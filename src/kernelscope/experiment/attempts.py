@@ -1,0 +1,104 @@
+"""Starting a step's command, and judging what came of it."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from kernelscope.experiment.judge import judge
+from kernelscope.experiment.matrix import Cell, Experiment
+from kernelscope.experiment.outcome import TUNING_UNUSED, Failure, Outcome, Rerouted
+from kernelscope.experiment.output import Log
+from kernelscope.experiment.process import Ending, execute
+from kernelscope.experiment.runtimes import equipped, launch, runtime_of
+from kernelscope.experiment.tunings import applying, why_idle
+from kernelscope.experiment.workloads.base import Stage, Step
+from kernelscope.launch.tuned import Routing
+
+# How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
+_ASKINGS, _ASKING_SECONDS = 30, 20
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start of a command. `notes` say what did not go as its tuning meant."""
+
+    ending: Ending
+    outcome: Outcome
+    command: str = ""
+    rerouted: Rerouted | None = None
+    notes: Sequence[str] = ()
+
+    def routed(self, routing: Routing, stage: Stage) -> "Attempt":
+        """Take in what became of its calls. A tuning that serves none fails a bench, but a check may be too small."""
+        counted = replace(self, rerouted=Rerouted(routing.calls, routing.rerouted))
+        if routing.rerouted:
+            other = ["some calls met another GPU or library than the tuning's"] if routing.mismatched else []
+            return replace(counted, notes=[*routing.warnings(), *other])
+        if self.outcome.failure or stage == "simple":
+            return counted
+        if stage == "extended":
+            return replace(counted, notes=["the tuning served no call of an extended step"])
+        failure = Failure(TUNING_UNUSED, why_idle(routing))
+        return replace(
+            counted, outcome=msgspec.structs.replace(self.outcome, status="partial", failure=failure)
+        )
+
+
+@dataclass(frozen=True)
+class Starter:
+    """Starts one cell's commands. `owner` marks their processes, and `watch` is called while they run."""
+
+    experiment: Experiment
+    cell: Cell
+    log: Log
+    owner: str
+    watch: Callable[[], None]
+
+    def once(self, step: Step, variables: Mapping[str, str] = {}, shared: Sequence[Path] = ()) -> Attempt:
+        """Run a step with the cell's tuning. `variables` and the folders in `shared` are a recorder's."""
+        cell, ending = self.cell, None
+        limit = (cell.job.timeout or self.experiment.spec.timeout) + step.stress
+        with applying(cell) as (tuned, ask):
+            added = {**tuned, **variables}
+            command = launch(equipped(cell, added, shared) if added else cell, step, self.owner)
+            try:
+                ending = execute(command, cell.folder, self.log, limit, self.owner, self.watch)
+            finally:
+                if (runtime := runtime_of(cell)) and (not ending or ending.code != 0):
+                    runtime.clear(self.owner)
+            routing = ask()
+        if ending.code != 0:
+            # So that `experiment import` can tell, too.
+            self.log.write(
+                f"\nfailed ({'timeout' if ending.timed_out else f'exit {ending.code}'})\n".encode()
+            )
+        outcome = judge(
+            ending.text,
+            cell.job.read(step, ending.stdout, ending.text, ending.seconds if ending.code == 0 else None),
+            self.experiment.signatures,
+            exit_code=ending.code,
+            timed_out=ending.timed_out,
+            meant=cell.meant,
+        )
+        attempt = Attempt(ending, outcome, str(command))
+        return attempt.routed(routing, step.stage) if routing else attempt
+
+    def until_heard(self, step: Step) -> Attempt:
+        """Run a step, and again while it fails quickly with its output lost."""
+        last = self.once(step)
+        deadline = time.monotonic() + _ASKING_SECONDS - last.ending.seconds
+        for _try in range(_ASKINGS):
+            ending, failure = last.ending, last.outcome.failure
+            is_mute = failure and failure.name in ("no_result", "wrong_result")
+            is_lost = ending.code in (0, 1) and self.cell.job.may_have_lost_output(step, ending.text)
+            if not is_mute or not is_lost or time.monotonic() > deadline:
+                break
+            self.log.write(b"\n[the output above may be cut short, so the command runs again]\n")
+            again = self.once(step)
+            if again.ending.code != ending.code and not again.outcome.failure:
+                break  # What failed once does not pass by luck.
+            last = again
+        return last
