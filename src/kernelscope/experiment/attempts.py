@@ -11,7 +11,7 @@ from kernelscope.experiment.judge import judge
 from kernelscope.experiment.matrix import Cell, Experiment
 from kernelscope.experiment.outcome import TUNING_UNUSED, Failure, Outcome, Rerouted
 from kernelscope.experiment.output import Log
-from kernelscope.experiment.process import Ending, execute
+from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import equipped, launch, runtime_of
 from kernelscope.experiment.tunings import applying, why_idle
 from kernelscope.experiment.workloads.base import Stage, Step
@@ -25,7 +25,7 @@ _ASKINGS, _ASKING_SECONDS = 30, 20
 class Attempt:
     """One start of a command. `notes` say what did not go as its tuning meant."""
 
-    ending: Ending
+    ending: Execution
     outcome: Outcome
     command: str = ""
     rerouted: Rerouted | None = None

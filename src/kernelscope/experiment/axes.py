@@ -44,6 +44,11 @@ def describe(axes: Mapping[str, Label]) -> str:
     return ", ".join(f"{axis}={text_of(label)}" for axis, label in axes.items())
 
 
+def name_cell(workload: str, axes: Mapping[str, Label]) -> str:
+    """Write a workload under a combination for people."""
+    return f"{workload} [{describe(axes)}]" if axes else workload
+
+
 def matches(selector: Selector, axes: Mapping[str, Label]) -> bool:
     """Tell whether a combination has one of the selector's values on each of its axes."""
     return all(text_of(axes[axis]) in texts for axis, texts in selector.items())

@@ -17,7 +17,7 @@ from kernelscope.experiment.judge import judge
 from kernelscope.experiment.matrix import Cell, Experiment, file_word
 from kernelscope.experiment.outcome import Failure, Outcome, Reading
 from kernelscope.experiment.output import Log
-from kernelscope.experiment.process import Ending, execute
+from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import runtime_of
 from kernelscope.experiment.runtimes.base import Launch, Runtime
 from kernelscope.experiment.workloads.base import locate
@@ -94,7 +94,7 @@ def _containerfile(cell: Cell) -> Path:
     return file
 
 
-def _outcome(experiment: Experiment, cell: Cell, ending: Ending) -> Outcome:
+def _outcome(experiment: Experiment, cell: Cell, ending: Execution) -> Outcome:
     if ending.code == 0:
         return Outcome("ok")
     found = judge(

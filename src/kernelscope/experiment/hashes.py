@@ -24,8 +24,8 @@ def file_hash(path: Path) -> str | None:
         stat = path.stat()
         if stat.st_size < _WORTH_KEEPING:
             return _hash(path)
-        key = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        kept = cache_folder("hashes") / hashlib.sha256(key.encode(errors="replace")).hexdigest()
+        key = [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        kept = cache_folder("hashes") / digest(key)
         if kept.is_file():
             return kept.read_text()
         value = _hash(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text
+from kernelscope.core.files import open_text, read_up_to
 from kernelscope.experiment.axes import Label
 from kernelscope.experiment.failures import Signatures, last_line
 from kernelscope.experiment.findings.gather import gather
@@ -121,7 +121,7 @@ def _sibling(file: Path, *, stderr: bool) -> Path | None:
 
 def _read(file: Path) -> str:
     with open_text(file) as stream:
-        text = stream.read(MAX_CHARACTERS + 1)
+        text = read_up_to(stream, MAX_CHARACTERS + 1)
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{file} is larger than 64 MiB, the limit for a log")
     return clean(text)

@@ -13,7 +13,7 @@ import msgspec
 from platformdirs import user_config_path
 
 from kernelscope.core.errors import InputError
-from kernelscope.experiment.axes import MAX_CELLS, Axes, Label, Selector, describe, fill, matches, text_of
+from kernelscope.experiment.axes import MAX_CELLS, Axes, Label, Selector, fill, matches, name_cell, text_of
 from kernelscope.experiment.failures import Signature, SignatureFile, Signatures
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.journal import CAPTURES
@@ -37,7 +37,7 @@ class Point:
     axes: dict[str, Label]
 
     def __str__(self) -> str:
-        return f"{self.workload} [{describe(self.axes)}]" if self.axes else self.workload
+        return name_cell(self.workload, self.axes)
 
     def but(self, axes: Container[str]) -> tuple[Label, ...]:
         """Give its values on all other axes."""
@@ -129,7 +129,7 @@ class Design:
         blocks = defaultdict(list)
         for point in points:
             apart = {axis: point.axes[axis] for axis in self.separate if axis in point.axes}
-            blocks[str(Point("", point.workload, apart))].append(point)
+            blocks[name_cell(point.workload, apart)].append(point)
         return dict(blocks)
 
     def baselines(self, block: Sequence[P]) -> dict[str, P]:

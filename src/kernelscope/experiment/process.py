@@ -22,8 +22,8 @@ _CANNOT_START = 127
 
 
 @dataclass
-class Ending:
-    """How a command ended. `text` is both streams, and `timed_out` the limit that it passed."""
+class Execution:
+    """How a command ended, and what it printed. `text` is both streams, and `timed_out` the limit that it passed."""
 
     code: int | None
     timed_out: float | None
@@ -41,7 +41,7 @@ def execute(
     watch: Callable[[], None] = lambda: None,
     *,
     tidies_up: bool = False,
-) -> Ending:
+) -> Execution:
     """Run a command in `folder`. `watch` is called four times a second.
 
     A command that `tidies_up` after a child that fails gets a moment to do so, before it is killed itself.
@@ -60,7 +60,7 @@ def execute(
         )
     except InputError as error:
         both.add(f"{error}\n".encode())
-        return Ending(_CANNOT_START, None, 0, "", both.close())
+        return Execution(_CANNOT_START, None, 0, "", both.close())
     assert process.stdout
     assert process.stderr
     sinks = {process.stdout.fileno(): (stdout, both), process.stderr.fileno(): (both,)}
@@ -79,7 +79,7 @@ def execute(
             with suppress(BlockingIOError):
                 _pass_on(descriptor, outputs)
     code = process.returncode if in_time else None
-    return Ending(code, None if in_time else limit, seconds, clean(stdout.close()), clean(both.close()))
+    return Execution(code, None if in_time else limit, seconds, clean(stdout.close()), clean(both.close()))
 
 
 def _let_tidy_up(pid: int, owner: str, spared: set[int]) -> None:

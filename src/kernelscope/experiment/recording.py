@@ -11,10 +11,10 @@ from kernelscope.core.programs import find_program
 from kernelscope.experiment.attempts import Attempt, Starter
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.outcome import Failure, Outcome
-from kernelscope.experiment.process import Ending
+from kernelscope.experiment.process import Execution
 from kernelscope.experiment.tunings import overridden
-from kernelscope.launch import program
 from kernelscope.launch.cupti import recorder
+from kernelscope.launch.program import Ending
 from kernelscope.launch.rocprofv3 import find_rocprofv3, record_amd
 from kernelscope.profile.capture import Capture, write_capture
 
@@ -24,14 +24,14 @@ _NOT_RECORDED = "not_recorded"
 def record_cell(starter: Starter, folder: Path) -> Attempt:
     """Run the cell's main step once more, and store its capture in `folder`."""
     cell, scratch = starter.cell, folder.with_name(f".{folder.name}")
-    last = Attempt(Ending(None, None, 0, "", ""), Outcome("failed"))
+    last = Attempt(Execution(None, None, 0, "", ""), Outcome("failed"))
 
-    def start(argv: Sequence[str], variables: Mapping[str, str]) -> program.Ending:
+    def start(argv: Sequence[str], variables: Mapping[str, str]) -> Ending:
         nonlocal last
         last = starter.once(replace(cell.main_step, argv=list(argv)), variables, [scratch])
         if failure := last.outcome.failure:
             raise KernelscopeError(f"the recorded run failed: {failure.line}")
-        return program.Ending(0, round(last.ending.seconds * 1e9))
+        return Ending(0, round(last.ending.seconds * 1e9))
 
     # A runner that was killed may have left a large spool.
     shutil.rmtree(scratch, ignore_errors=True)

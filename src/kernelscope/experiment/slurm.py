@@ -55,24 +55,18 @@ def run_on_slurm(
         before, history = history, History.read(experiment)
         is_idle = _extent(history) == _extent(before)
         if accept_changes and earlier and len(history.used()) > len(before.used()):
-            _retire(experiment, history, earlier)
-        elif is_idle and history.retired and _next_wave(experiment, cells, history) == shares:
-            # The jobs found their work done, so nodes of an earlier kind are still in service.
-            _retire(experiment, history, [])
+            Journal(experiment.folder).append(retired := Retired(environments=earlier))
+            history.add(retired)
         elif is_idle and shares[0].closing:
             # These runs belong to the nodes of one environment, and the next job may miss those again.
             return
         elif is_idle and _next_wave(experiment, cells, history) == shares:
+            nodes = ", and that they reach the nodes of the latest environment" if history.retired else ""
             raise KernelscopeError(
                 f"the Slurm jobs ended without a result. Read {experiment.folder / LOGS / 'slurm'}, "
-                "and check `minutes` under [slurm]"
+                f"and check `minutes` under [slurm]{nodes}"
             )
         shares = _next_wave(experiment, cells, history)
-
-
-def _retire(experiment: Experiment, history: History, environments: list[str]) -> None:
-    Journal(experiment.folder).append(record := Retired(environments=environments))
-    history.add(record)
 
 
 def refuse_if_queued(experiment: Experiment) -> None:

@@ -10,7 +10,7 @@ import msgspec
 import msgspec.inspect
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text
+from kernelscope.core.files import open_text, read_up_to
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}
 def read_toml(path: Path) -> dict[str, Any]:
     """Parse a file. A syntax error quotes its line."""
     with open_text(path) as stream:
-        text = stream.read(_MAX_CHARACTERS + 1)
+        text = read_up_to(stream, _MAX_CHARACTERS + 1)
     if len(text) > _MAX_CHARACTERS:
         raise InputError(f"{path} is larger than 16 MiB, the limit")
     if _LONG_KEY.search(text):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import Gemm
 from kernelscope.experiment.findings.model import Breakdown, Launches, Part, PartChange
 from kernelscope.gemm.inputs import gemm_of_dispatches
@@ -56,6 +57,8 @@ def summarise(capture: Capture) -> Summary:
     table, gemms = capture.dispatches, capture.info.gemms
     (kernels, names), (codes, files) = text_codes(table["kernel"]), text_codes(table["code"])
     numbers, ids = gemm_of_dispatches(capture), integers(table["id"])
+    if len(numbers) and numbers.max() >= len(gemms):
+        raise InputError("a capture is damaged: gemm_calls.parquet names GEMMs that capture.json lacks")
     groups = row_codes(kernels, numbers)
     launches, times = np.bincount(groups), np.bincount(groups, _shared_times(table))
     # Triton gives all builds of a kernel one name. The last is the one that its autotuner settled on.

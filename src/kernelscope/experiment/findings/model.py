@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from kernelscope.core.comparison import Better, Comparison, Verdict
-from kernelscope.experiment.axes import Label, describe
+from kernelscope.experiment.axes import Label, name_cell
 from kernelscope.experiment.machine.environment import Environment
 from kernelscope.experiment.outcome import Rerouted, Status
 
@@ -67,7 +67,7 @@ class CellReport(msgspec.Struct, kw_only=True):
     rerouted: Rerouted | None = None
 
     def __str__(self) -> str:
-        return f"{self.workload} [{describe(self.axes)}]" if self.axes else self.workload
+        return name_cell(self.workload, self.axes)
 
 
 class Launches(msgspec.Struct, kw_only=True):
