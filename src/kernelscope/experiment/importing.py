@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text, read_up_to
+from kernelscope.core.files import read_text
 from kernelscope.experiment.axes import Label
 from kernelscope.experiment.failures import Signatures, last_line
 from kernelscope.experiment.findings.gather import gather
@@ -24,7 +24,7 @@ from kernelscope.experiment.machine.softab import read_environment
 from kernelscope.experiment.matrix import Design, Point
 from kernelscope.experiment.outcome import Failure, Metric, Outcome, Reading, Status
 
-MAX_CHARACTERS = 64 << 20
+_LIMIT_MIB = 64
 _ENVIRONMENT = "ENVIRONMENT.txt"
 _SUFFIXES = (".log", ".txt", ".csv", ".json", ".jsonl", ".out", ".stderr", ".err")
 _STDERR = (".stderr", ".err")
@@ -120,11 +120,7 @@ def _sibling(file: Path, *, stderr: bool) -> Path | None:
 
 
 def _read(file: Path) -> str:
-    with open_text(file) as stream:
-        text = read_up_to(stream, MAX_CHARACTERS + 1)
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"{file} is larger than 64 MiB, the limit for a log")
-    return clean(text)
+    return clean(read_text(file, _LIMIT_MIB, "a log"))
 
 
 def _machine(file: Path, text: str) -> MachineReport | None:

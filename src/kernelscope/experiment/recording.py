@@ -13,9 +13,10 @@ from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.outcome import Failure, Outcome
 from kernelscope.experiment.process import Execution
 from kernelscope.experiment.tunings import overridden
+from kernelscope.gemm.amd_gpus import find_rocm_program
 from kernelscope.launch.cupti import recorder
 from kernelscope.launch.program import Ending
-from kernelscope.launch.rocprofv3 import find_rocprofv3, record_amd
+from kernelscope.launch.rocprofv3 import record_amd
 from kernelscope.profile.capture import Capture, write_capture
 
 _NOT_RECORDED = "not_recorded"
@@ -65,7 +66,9 @@ def _amd_recorder(cell: Cell) -> Path | None:
     own = cell.run.variables()
     folders = [f"{own['ROCM_PATH']}/bin"] if "ROCM_PATH" in own else []
     folders += own["PATH"].split(":") if "PATH" in own else []
-    if tool := find_program("rocprofv3", *(cell.folder / name for name in folders)) or find_rocprofv3():
+    if tool := find_program("rocprofv3", *(cell.folder / name for name in folders)) or find_rocm_program(
+        "rocprofv3"
+    ):
         return tool
     lack = "" if is_amd else "CUDA finds no NVIDIA GPU, and "
     raise KernelscopeError(f"{lack}rocprofv3 is neither on the PATH nor in ROCm's folder")

@@ -10,11 +10,11 @@ import msgspec
 import msgspec.inspect
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text, read_up_to
+from kernelscope.core.files import read_text
 
 T = TypeVar("T")
 
-_MAX_CHARACTERS = 16 << 20
+_LIMIT_MIB = 16
 _MAX_DEPTH = 50
 # The TOML library takes time and memory by the square of a key's parts.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}""")
@@ -22,10 +22,7 @@ _LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Parse a file. A syntax error quotes its line."""
-    with open_text(path) as stream:
-        text = read_up_to(stream, _MAX_CHARACTERS + 1)
-    if len(text) > _MAX_CHARACTERS:
-        raise InputError(f"{path} is larger than 16 MiB, the limit")
+    text = read_text(path, _LIMIT_MIB, "a TOML file")
     if _LONG_KEY.search(text):
         raise InputError(f"{path} is nested more than {_MAX_DEPTH} deep")
     try:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_text
 from kernelscope.experiment.hashes import file_hash
 from kernelscope.experiment.matrix import Cell
 from kernelscope.gemm.cuda import tuning as cuda
@@ -64,8 +63,8 @@ def overridden(path: Path, capture: "Capture") -> Routing:
     if _is_ours(path):
         served = count_overridden(capture, hipblaslt.read_tuning(_folder(path)))
     else:
-        with open_text(path) as stream:
-            solutions = set(map(int, _SOLUTION.findall(stream.read())))
+        clean_copy = Path(override_variables(path)[hipblaslt.OVERRIDE_VARIABLE])
+        solutions = set(map(int, _SOLUTION.findall(clean_copy.read_text(errors="replace"))))
         calls = (call for _, call in bench_calls(capture) if call.library == "hipblaslt")
         served = sum(call.count for call in calls if call.solution_index in solutions)
     return Routing(calls=len(capture.gemm_calls), rerouted=served)

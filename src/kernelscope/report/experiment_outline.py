@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from kernelscope.core.comparison import Comparison
+from kernelscope.core.words import plural
 from kernelscope.experiment.axes import Label, describe, text_of
 from kernelscope.experiment.findings.conclusion import rounded
 from kernelscope.experiment.findings.model import Cause, CellReport, Figure, Findings, Ranking, StepReport
@@ -173,7 +174,7 @@ def _extended(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
 
 def _cause(cause: Cause, most: int) -> Iterator[Block]:
     count = len(cause.cases)
-    yield Block("h3", f"{cause.failure_class}: {count:,} {'cell' if count == 1 else 'cells'}")
+    yield Block("h3", f"{cause.failure_class}: {plural(count, 'cell')}")
     shared = f"All of these have {describe(cause.shared)}." if cause.shared else ""
     if text := f"{cause.cause} {shared}".strip():
         yield Block("text", text)

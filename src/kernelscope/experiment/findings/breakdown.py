@@ -10,10 +10,9 @@ import pyarrow as pa
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import Gemm
 from kernelscope.experiment.findings.model import Breakdown, Launches, Part, PartChange
-from kernelscope.gemm.inputs import gemm_of_dispatches
 from kernelscope.profile.arrays import Array, integers, row_codes, text_codes
 from kernelscope.profile.busy import added_time
-from kernelscope.profile.capture import Capture
+from kernelscope.profile.capture import Capture, gemm_of_dispatches
 from kernelscope.profile.names import display_name
 
 _MOST_PARTS = 20
