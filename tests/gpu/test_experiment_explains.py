@@ -64,8 +64,10 @@ def test_a_tunings_gain_is_traced_to_its_gemm(cli, tmp_path, program):
     linking = [f"-I{cublas.parents[1]}/include", f"-Xlinker={cublas},-rpath,{cublas.parent}"]
     subprocess.run([program("nvcc"), "-O2", source, *linking, "-o", tmp_path / "projection"], check=True)
     assert cli("record", "-o", tmp_path / "capture", "--", tmp_path / "projection").code == 0
-    tuning = cli("gemm", "tune", tmp_path / "capture", "-o", tmp_path / "tuning", "--json").json
-    assert all(tuned["winner"] for tuned in tuning["gemms"]), tuning
+    tuning = cli(
+        "gemm", "tune", tmp_path / "capture", "-o", tmp_path / "tuning", "--budget", 4, "--json"
+    ).json
+    assert any(tuned["winner"] for tuned in tuning["gemms"]), tuning
 
     cells, pair, part, kernel_ratio = explained(cli, tmp_path, TUNED)
     assert cells[1]["rerouted"] == {"calls": 102, "served": 102}

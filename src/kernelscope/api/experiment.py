@@ -202,8 +202,8 @@ def _shown(cell: Cell, step: Step, owner: str) -> str:
     """Write a step's command. Tunings and recorders need files that last one run, so our own commands stand in."""
     if cell.image:
         return str(launch(cell, step, owner))
-    words = ["kernelscope", "record", "-o", cell.capture(""), "--"] if step.stage == "record" else []
-    words += ["kernelscope", "apply", str(cell.tuning), "--"] if cell.tuning else []
+    words = ["kernelscope", "apply", str(cell.tuning), "--"] if cell.tuning else []
+    words += ["kernelscope", "record", "-o", cell.capture(""), "--"] if step.stage == "record" else []
     return str(launch(cell, replace(step, argv=[*words, *step.argv]), owner))
 
 
