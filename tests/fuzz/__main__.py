@@ -17,7 +17,7 @@ from fuzz.targets import SEARCHES
 
 OUTPUT = Path(__file__).resolve().parents[2] / "build" / "fuzz"
 LEDGER = OUTPUT / "ledger.json"
-SECONDS_A_TURN = 150
+FIRST_SECONDS, SECONDS_A_TURN = 20, 150
 
 
 def findings(name):
@@ -60,8 +60,10 @@ def serve(names, seconds, jobs, ledger):
                 if name not in prepared:
                     prepare(name)
                     prepared.add(name)
-                left = seconds - ledger[name]["seconds"]
-                running[pool.submit(turn, name, min(SECONDS_A_TURN, left + 0.1))] = name
+                spent = ledger[name]["seconds"]
+                # Most findings come at once, so every search soon gets a short first turn.
+                length = min(SECONDS_A_TURN if spent else FIRST_SECONDS, seconds - spent + 0.1)
+                running[pool.submit(turn, name, length)] = name
             if not running:
                 return broken
             for done in wait(running, return_when=FIRST_COMPLETED).done:
@@ -71,7 +73,7 @@ def serve(names, seconds, jobs, ledger):
                 LEDGER.with_suffix(".new").write_text(json.dumps(ledger, indent=1))
                 LEDGER.with_suffix(".new").replace(LEDGER)
                 print(describe(name, had), flush=True)
-                if code and spent < SECONDS_A_TURN / 10:
+                if code and spent < 5:
                     broken.add(name)
                     print(f"{name}: stopped early, see {OUTPUT / name / 'log'}", flush=True)
 

@@ -231,6 +231,13 @@ def sass_listings(scratch):
     yield _read(SHARED / "isa/peer_disasm_cache_sm89_excerpt.txt", 1000)
 
 
+def life_ranges(scratch):
+    from kernelscope.isa.solver.prober import open_prober
+
+    listing = open_prober("sm_89").list_life_ranges(gpu_code.compile_cuda("sm_89"))
+    yield listing[listing.index("// +-") :][:4000].encode()
+
+
 def amd_listings(scratch):
     path = gpu_code.assemble_amd(shutil.which, scratch / "seed.co", ["one"])
     yield subprocess.check_output(["llvm-objdump-14", "-d", "--mcpu=gfx90a", path])

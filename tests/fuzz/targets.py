@@ -221,6 +221,18 @@ def sass_listing(path):
     return list(read_words(path, "sm_89"))
 
 
+def solver_listing(data):
+    from kernelscope.isa.solver.life_ranges import list_uses
+    from kernelscope.isa.solver.prober import Prober
+
+    class Replay(Prober):
+        def _call(self, content, *options):
+            return 0, data.decode(errors="replace"), ""
+
+    prober, words = Replay(Path("nvdisasm"), "13.0.0", "sm_89"), list(range(1, 200))
+    return prober.ask(words), list_uses(prober, words, 0)
+
+
 def amd_listing(data):
     from kernelscope.binary.disassembly.instruction import Instruction
     from kernelscope.binary.disassembly.llvm import parse_objdump
@@ -301,6 +313,7 @@ TARGETS = {
     "isa-source": Target(isa_source, seeds.isa_source, ()),
     "spool": Target(spool, seeds.spool, ("7-0/events", "7-0/dispatches", "7-0/launches", "7-0/nodes")),
     "sass-listing": Target(sass_listing, seeds.sass_listings),
+    "solver-listing": Target(solver_listing, seeds.life_ranges, ()),
     "amd-listing": Target(amd_listing, seeds.amd_listings, ()),
     "dwarf": Target(dwarf, seeds.dwarf, ()),
     "hipblaslt": Target(hipblaslt_output, samples("gemm/logs/bench_*", "gemm/logs/tuning_*", most=2000)),
@@ -312,7 +325,7 @@ _JOINED = {
     "tunings": ("tuning", "amd-tuning"),
     "binaries": ("containers", "ptx"),
     "isa-text": ("isa-statement", "isa-source"),
-    "listings": ("sass-listing", "amd-listing"),
+    "listings": ("sass-listing", "amd-listing", "solver-listing"),
 }
 # Each gets its own ten minutes.
 SEARCHES = {

@@ -17,7 +17,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.progress import Progress, silent
-from kernelscope.core.targets import parse_arch
+from kernelscope.core.targets import parse_arch, sm_number
 from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, from_bytes
 from kernelscope.isa.control import beside_listing
 
@@ -49,7 +49,7 @@ def asm(
         found, launch = _from_capture(Path(source), kernel, arch, dispatch, libraries, pick, progress)
     else:
         found = choose(open_catalog([Path(source)], progress).named(kernel, arch), arch, pick)
-    if control and (found.is_amd or found.is_ptx or int(found.arch[3:].rstrip("af")) < FIRST_TARGET):
+    if control and (found.is_amd or found.is_ptx or sm_number(found.arch) < FIRST_TARGET):
         raise InputError(
             f"--control is for NVIDIA's machine code from sm_{FIRST_TARGET} on, not for {found.arch}"
         )

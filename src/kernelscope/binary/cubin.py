@@ -12,9 +12,10 @@ from kernelscope.binary.data import Bytes, cut
 from kernelscope.binary.elf import Elf, Table
 from kernelscope.binary.entry import Entry
 from kernelscope.core.errors import InputError
+from kernelscope.core.targets import sm_number
 
 _ENTRY = 0x10  # in a symbol's st_other
-_INFO, _SHARED, _COMPATIBILITY = 0x70000000, 0x7000000A, 0x70000086  # section types
+INFO, _SHARED, _COMPATIBILITY = 0x70000000, 0x7000000A, 0x70000086  # section types
 _MAX_THREADS, _EXACT_THREADS, _STACK, _REGISTERS = 0x05, 0x10, 0x12, 0x2F  # attributes in an info section
 _ONE_CHIP = 0x09  # an attribute in the compatibility section
 _TOOL_NOTE = 2000
@@ -74,7 +75,7 @@ def entries(cubin: Elf) -> list[Entry]:
     kinds, owners, sizes = cubin.sections["type"], cubin.sections["info"], cubin.sections["size"]
     is_shared = (kinds == _SHARED) | (kinds == elf.NOBITS)
     shared = dict(zip(owners[is_shared].tolist(), sizes[is_shared].tolist(), strict=True))
-    tables = [cubin.contents(index) for index in ((kinds == _INFO) & (owners == 0)).nonzero()[0][:1]]
+    tables = [cubin.contents(index) for index in ((kinds == INFO) & (owners == 0)).nonzero()[0][:1]]
     registers, stack = _by_symbol(tables[0]) if tables else ({}, {})
     homes = symbols["section"].tolist()
     cubin.section(max(homes))
@@ -97,7 +98,7 @@ def entries(cubin: Elf) -> list[Entry]:
 def thread_limit(cubin: Elf, name: str) -> int | None:
     """Return the block size that a kernel was compiled for, if it names one."""
     home = find_kernel(cubin, name)[1]
-    for index in ((cubin.sections["type"] == _INFO) & (cubin.sections["info"] == home)).nonzero()[0]:
+    for index in ((cubin.sections["type"] == INFO) & (cubin.sections["info"] == home)).nonzero()[0]:
         for attribute, value in attributes(cubin.contents(index)):
             if attribute in (_MAX_THREADS, _EXACT_THREADS) and len(value) == 12:
                 return int(prod(struct.unpack("<III", value))) or None
@@ -118,7 +119,7 @@ def stands_alone(cubin: Elf, section: int) -> bool:
     relocates = (sections["type"] == elf.REL) | (sections["type"] == elf.RELA)
     if (relocates & (sections["info"] == section) & (sections["size"] > 0)).any():
         return False
-    return int(target(cubin)[3:].rstrip("af")) >= 70 and ".debug_line" not in cubin.section_names()
+    return sm_number(target(cubin)) >= 70 and ".debug_line" not in cubin.section_names()
 
 
 def _by_symbol(info: memoryview) -> tuple[dict[int, int], dict[int, int]]:

@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
-from pathlib import Path
 
 from kernelscope.core import programs
 
@@ -22,8 +21,6 @@ _MAX_LENGTH = 16_384
 _REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_|Dp|sp")
 _SAFE_CHARACTERS = 1 << 26
 _MOST_SECONDS = 0.25
-# In place of the working folder, whose files could hide the modules that we need.
-_START = f"import sys; sys.path[0] = {str(Path(__file__).parents[2])!r}; import {__name__} as m; m._serve()"
 
 
 @lru_cache(maxsize=1 << 16)
@@ -55,7 +52,7 @@ class _Helper:
         with self._lock:
             answer = b""
             try:
-                pipe, command = subprocess.PIPE, [sys.executable, "-c", _START]
+                pipe, command = subprocess.PIPE, programs.our_function(__name__, "_serve")
                 process = self._process = self._process or programs.start(
                     command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
                 )

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,13 @@ def package_folders(package: str) -> list[Path]:
     """List where a wheel's top-level package lies, without importing it."""
     spec = find_spec(package)
     return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
+
+
+def our_function(module: str, function: str) -> list[str]:
+    """Give the command that runs a function of ours in a new Python."""
+    # In place of the working folder, whose files could hide the modules that we need.
+    home = str(Path(__file__).parents[2])
+    return [sys.executable, "-c", f"import sys; sys.path[0] = {home!r}; import {module} as m; m.{function}()"]
 
 
 def start(

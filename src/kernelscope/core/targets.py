@@ -77,6 +77,11 @@ def parse_arch(text: str) -> str:
     raise InputError(f"{text!r} is no GPU target. Write it like sm_90, SM89, gfx942 or MI300X")
 
 
+def sm_number(arch: str) -> int:
+    """Give the 90 of sm_90a."""
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+
 def runs_on(built_for: str, wanted: str) -> bool:
     """Tell whether code for one target answers a request for another, as sm_90a does for sm_90."""
     processor, *features = built_for.split(":")

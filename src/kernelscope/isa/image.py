@@ -10,7 +10,6 @@ from kernelscope.binary.data import Bytes
 from kernelscope.core.errors import InputError
 from kernelscope.isa.bits import WORD_BYTES, from_bytes, to_bytes
 
-_INFO = 0x70000000
 _EXITS, _REGISTERS, _JUMP_TARGETS = 0x1C, 0x2F, 0x34
 # The attributes that list instructions' offsets, such as EIATTR_COOP_GROUP_INSTR_OFFSETS, each with the 32-bit
 # numbers in its records. Those of mbarriers and of loads with unused bytes have more than the offset.
@@ -42,7 +41,7 @@ class Image:
         return [index for index in self._elf.of_type(kind) if self._elf.sections["info"][index] == owner]
 
     def _attributes(self, owner: int) -> Iterator[tuple[int, elf.Table]]:
-        for index in self._sections(_INFO, owner):
+        for index in self._sections(cubin.INFO, owner):
             for kind, value in cubin.attributes(self._elf.contents(index)):
                 yield kind, np.frombuffer(value, "<u4", len(value) // 4)
 
@@ -90,7 +89,7 @@ class Image:
     def to_bytes(self) -> bytes:
         """Return the cubin."""
         whole, sections = bytearray(self._data), self._elf.sections.copy()
-        for index in self._sections(_INFO, self._section) if self._exits is not None else ():
+        for index in self._sections(cubin.INFO, self._section) if self._exits is not None else ():
             info = self._elf.contents(index)
             old = next(
                 (_exit_record(bytes(value)) for kind, value in cubin.attributes(info) if kind == _EXITS), b""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelscope.binary import elf
+from kernelscope.core.targets import sm_number
 from kernelscope.isa.bits import WORD_BYTES, to_bytes
 from kernelscope.isa.solver.prober import Prober
 
@@ -73,7 +74,7 @@ def _cubin(prober: Prober, code: bytes) -> bytes:
             names.index(name), kind, flags, 0, len(body), len(content), link, info, 128, size
         )
         body += content + bytes(-len(content) % 128)
-    number, one_chip = int(prober.arch[3:].rstrip("af")), prober.arch.endswith("a")
+    number, one_chip = sm_number(prober.arch), prober.arch.endswith("a")
     # CUDA 13 moved every target to the header that Blackwell brought.
     if number >= 100 or int(prober.version.partition(".")[0]) >= 13:
         abi, version, flags = (0x41, 8), 1, 0x600_0002 | number << 8 | 8 * one_chip

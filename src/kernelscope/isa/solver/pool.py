@@ -4,7 +4,6 @@ import math
 import os
 import selectors
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -36,15 +35,13 @@ def _share_out(tasks: Sequence[worker.Task], cores: int) -> list[list[worker.Tas
 
 def run_workers(prober: Prober, cache: Path, tasks: Sequence[worker.Task], cores: int) -> Iterator[int]:
     """Solve tasks into the cache. Yields how many more are done, whenever a worker ends a round."""
-    home = str(Path(__file__).parents[3])
-    start = f"import sys; sys.path[0] = {home!r}; from {worker.__name__} import main; main()"
+    command = programs.our_function(worker.__name__, "main")
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
         for share in _share_out(tasks, cores):
             given, complaints = stack.enter_context(TemporaryFile()), stack.enter_context(TemporaryFile())
             job = worker.Job(str(prober.program), prober.version, prober.arch, str(cache), share)
             given.write(msgspec.json.encode(job))
             given.seek(0)
-            command = [sys.executable, "-c", start]
             process = programs.start(command, stdin=given, stdout=subprocess.PIPE, stderr=complaints)
             stack.enter_context(process)
             stack.callback(process.terminate)

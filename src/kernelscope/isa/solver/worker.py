@@ -74,7 +74,3 @@ def main() -> None:
         sys.exit(str(error))
     except (KeyboardInterrupt, BrokenPipeError):
         sys.exit("it was interrupted")
-
-
-if __name__ == "__main__":
-    main()
