@@ -1,10 +1,13 @@
 """`optimize` on the stand-in GPU. It resumes a finished tuning, so only the search itself is left out."""
 
 import pytest
+from gpu_code import compile_cuda
+from toy_isa import toy_spec
 from tunings import WRONG, library_tuning
 
 from kernelscope.core.errors import InputError
 from kernelscope.gemm.cuda.tuning import read_tuning
+from kernelscope.isa.store import write_spec
 from kernelscope.launch.metric import Metric
 
 WITHOUT_SEARCH = """
@@ -38,6 +41,16 @@ def test_a_gain_is_measured_and_reported(optimize, tmp_path, open_page):
     assert page.inner_text("h1") == "2.50 times faster by GPU time"
     assert "<img src=x>" in page.inner_text("#kernels")
     assert "<b>" in page.inner_text("#gemms")
+
+
+def test_a_spec_reaches_the_report(optimize, tmp_path, open_page):
+    write_spec(tmp_path / "isa.json", toy_spec())
+    (tmp_path / "0").write_bytes(compile_cuda())
+    assert optimize("program gemm 8 load 0 rows call 0", "--spec", "isa.json").code == 0
+    page = open_page(tmp_path / "out/report.html")
+    page.click("#kernels tr:has-text('rows')")
+    page.click("#code > div:has-text('BAR.SYNC') .at")
+    page.wait_for_selector("#encoding:has-text('the spec has no opcode')")
 
 
 def test_the_programs_own_figure_decides(optimize):
