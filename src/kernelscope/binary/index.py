@@ -12,6 +12,7 @@ from kernelscope.binary.containers.kpack import Reference
 from kernelscope.binary.entry import Entry
 from kernelscope.binary.place import Part, map_file
 from kernelscope.core.errors import InputError
+from kernelscope.core.files import sniff_encoding
 
 # Raise this whenever a reader would index some file differently.
 _VERSION = 2
@@ -49,6 +50,10 @@ def index_file(path: Path, *, only_known: bool = False) -> FileIndex:
     data = map_file(path)
     if only_known and not is_known(data):
         return FileIndex([], [])
+    if sniff_encoding(bytes(data[:4])) == "utf-16":
+        raise InputError(
+            f"{path} is a text in UTF-16. If it is PTX, save it as UTF-8, as NVIDIA's tools want it"
+        )
     name = f"indices/{hashlib.sha256(os.fsencode(path.absolute())).hexdigest()[:32]}"
     stamp = b"%d %b" % (_VERSION, cache.stamp_of(path))
     if stored := cache.recall(name, stamp):

@@ -111,7 +111,7 @@ def _from_records(records: list[dict[str, Any]]) -> Reading:
         spread = number(record.get("stddev_ts"))
         reading.metrics.append(Metric(_test(record), speed, _UNIT, stddev=spread, settings=settings))
         facts = {"commit": "build_commit", "build_number": "build_number", "device": "gpu_info"}
-        reading.facts = {ours: str(record[theirs]) for ours, theirs in facts.items() if record.get(theirs)}
+        reading.facts = {ours: _word(record[theirs]) for ours, theirs in facts.items() if record.get(theirs)}
         if not record.get("gpu_info") and "RPC" not in settings.get("backend", ""):
             reading.on_cpu = "llama-bench names no GPU: gpu_info is empty"
     return reading
