@@ -1,5 +1,6 @@
 import itertools
 import shutil
+from unittest import mock
 
 import pytest
 from gpu_code import CUDA, assemble_amd, compile_cuda, fatbin
@@ -258,6 +259,8 @@ def test_a_jump_back_from_an_out_of_line_wait_is_no_loop():
 @given(*[st.lists(st.sampled_from("abc"), max_size=12)] * 2)
 def test_alignment_is_a_shortest_edit(a, b):
     steps = align(a, b)
+    with mock.patch.multiple("kernelscope.binary.difference", _BLOCK_ROWS=3, _RARE=2):
+        assert align(a, b) == steps
     assert [step.a for step in steps if step.a is not None] == list(range(len(a)))
     assert [step.b for step in steps if step.b is not None] == list(range(len(b)))
     kept = [step for step in steps if step.change == "same"]

@@ -1,7 +1,9 @@
 """How two listings differ, once addresses and register numbers are set aside."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -10,8 +12,10 @@ from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.listing import Listing
 from kernelscope.core.errors import InputError
 
-# The alignment keeps a bit for each pair of instructions.
+# The alignment works out a bit for each pair of instructions.
 _MAX_PAIRS = 1 << 32
+_BLOCK_ROWS = 256
+_RARE = 8
 _REGISTER = re.compile(r"(?<![\w.])(v|s|a|acc|ttmp|U?R|U?P|B|SB|%[a-z]+|\$L__BB\d+_)\d+\b")
 _REGISTER_RANGE = re.compile(r"\b(v|s|a|acc|ttmp)\[(\d+):(\d+)\]")
 
@@ -68,24 +72,41 @@ def align(a: Sequence[str], b: Sequence[str]) -> list[Step]:
         raise InputError(
             f"kernels of {len(a):,} and {len(b):,} instructions are too long to compare (65,536 each)"
         )
-    where: dict[str, int] = {}
-    for at, line in enumerate(b):
-        where[line] = where.get(line, 0) | 1 << at
-    # Hyyro's bit vectors: bit j of row i is clear where b[j] lengthens the subsequence shared with a[:i].
-    ones = (1 << len(b)) - 1
-    rows = [ones]
-    for line in a:
-        matched = rows[-1] & where.get(line, 0)
-        rows.append(((rows[-1] + matched) | (rows[-1] - matched)) & ones)
+    row_at = _rows(a, b)
     steps, i, j = [], len(a), len(b)
     while i or j:
         if i and j and a[i - 1] == b[j - 1]:
             i, j = i - 1, j - 1
             steps.append(Step("same", i, j))
-        elif j and rows[i] >> (j - 1) & 1:
+        elif j and row_at(i) >> (j - 1) & 1:
             j -= 1
             steps.append(Step("added", None, j))
         else:
             i -= 1
             steps.append(Step("removed", i, None))
     return steps[::-1]
+
+
+def _rows(a: Sequence[str], b: Sequence[str]) -> Callable[[int], int]:
+    """Give Hyyro's bit vectors: bit j of row i is clear where b[j] lengthens the subsequence shared with a[:i].
+
+    All rows would take half a GB, so only each block's first is kept. So are the masks of common lines only.
+    """
+    places = defaultdict(list)
+    for at, line in enumerate(b):
+        places[line].append(at)
+    masks = {line: sum(1 << at for at in found) for line, found in places.items() if len(found) > _RARE}
+    ones = (1 << len(b)) - 1
+    firsts = [ones]
+
+    @lru_cache(1)
+    def block(number: int) -> list[int]:
+        rows = [firsts[number]]
+        for line in a[number * _BLOCK_ROWS : (number + 1) * _BLOCK_ROWS]:
+            matched = rows[-1] & (masks.get(line) or sum(1 << at for at in places[line]))
+            rows.append(((rows[-1] + matched) | (rows[-1] - matched)) & ones)
+        return rows
+
+    for number in range(len(a) // _BLOCK_ROWS):
+        firsts.append(block(number)[-1])
+    return lambda i: block(i // _BLOCK_ROWS)[i % _BLOCK_ROWS]
