@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from kernelscope.cli.parsing import Subcommands, add_command, print_json, truth
+from kernelscope.cli.parsing import Subcommands, add_command, print_json, start_quickly, truth
 
 
 def register(commands: Subcommands) -> None:
@@ -42,6 +42,7 @@ def _merge_tunings(args: Namespace) -> None:
 
 
 def _merge_logic(args: Namespace) -> None:
+    start_quickly()
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.report.tensile import print_merge
 
