@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import typing
 from pathlib import Path
 
 import msgspec
@@ -96,7 +97,9 @@ def test_what_optimize_leaves(stored, name, kind):
 def test_an_experiment(stored, caplog):
     folder = stored / "experiment"
     lines = [json.loads(line) for line in (folder / "journal/runner.jsonl").read_text().splitlines()]
-    assert {line["type"] for line in lines} == {"header", "machine", "result", "build", "rerun", "change"}
+    assert {line["type"] for line in lines} == {
+        kind.__name__.lower() for kind in typing.get_args(journal.Record)
+    }
     assert not lost(lines, plain(list(journal.read_records(folder))))
     findings = kernelscope.report_experiment(folder)
     assert not caplog.text
