@@ -7,7 +7,7 @@ from fuzz.seeds import ROCPD, joined
 from fuzz.targets import TARGETS
 from gemm.selection.test_which import SOLUTIONS, branches, holds
 
-from kernelscope import InputError
+from kernelscope import InputError, KernelscopeError
 from kernelscope.isa import syntax
 
 LOGIC = "MinimumRequiredVersion: 4\nProblemType: {}\nSolutions: [{}]\nArchitectureName: "
@@ -134,6 +134,18 @@ READ = {
         3,
     ),
     "a no-break space": ("gemm-logs", BENCH.replace(" ", "\xa0"), lambda ranking: len(ranking.gemms), 1),
+    "many empty lines in a listing": (
+        "sass-listing",
+        "\n" * len(WORD) + "0" * 32,
+        lambda words: words,
+        [[0]],
+    ),
+    "a ragged head of life ranges": (
+        "solver-listing",
+        "// +-\n// | GPR |\n// |\n",
+        lambda read: read[1][0],
+        None,
+    ),
     "a list for a name": ("kineto", joined([KERNEL, {"cat": "cpu_op", "name": []}]), times, [1000]),
     "a list for an id": ("kineto", joined([KERNEL, product([[1, 1], [1, 1]], id=[])]), times, [1000]),
     "a list for a size": ("kineto", joined([KERNEL, product([[[], 1], [1, 1]])]), times, [1000]),
@@ -169,6 +181,17 @@ def test_is_refused(name, tmp_path):
 def test_is_read(name, tmp_path):
     target, data, part, expected = READ[name]
     assert part(run(target, data, tmp_path)) == expected
+
+
+def test_an_address_past_the_words_that_nvdisasm_was_given(tmp_path):
+    with pytest.raises(KernelscopeError, match="past the code"):
+        run("solver-listing", " /*ffff0*/ NOP ;", tmp_path)
+
+
+@pytest.mark.parametrize(("events", "block"), [(b"kernel\tone\tk\n", 1), (b"kernel\t1\tk\n", 1 << 31)])
+def test_a_damaged_spool(events, block, tmp_path):
+    with pytest.raises(KernelscopeError, match="recording is damaged"):
+        run("spool", joined(events, [[1, 10, 20, 0, 7, *[block] * 6, 32, 0, 0, 1]]), tmp_path)
 
 
 def test_an_operand_of_many_words():

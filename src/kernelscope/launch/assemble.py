@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from kernelscope.binary.cubin import kernel_names
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.gemm import Gemm
 from kernelscope.launch.spool import Column, Spool
 from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, Capture, CaptureInfo, make_table
@@ -110,4 +110,7 @@ def _dispatch_table(columns: dict[str, Column], kernels: list[str], codes: list[
     arrays = {name: pa.array(column[order], mask=column[order] < 0) for name, column in columns.items()}
     for name, texts in (("kernel", kernels), ("code", codes)):
         arrays[name] = pa.DictionaryArray.from_arrays(arrays[name], pa.array(texts, pa.string()))
-    return make_table(DISPATCHES, {"id": np.arange(len(order)), **arrays})
+    try:
+        return make_table(DISPATCHES, {"id": np.arange(len(order)), **arrays})
+    except pa.ArrowInvalid as error:
+        raise KernelscopeError(f"the recording is damaged: {error}") from None

@@ -17,10 +17,10 @@ from kernelscope.core.kernel import Kernel
 
 _TIMEOUT = 300
 _LINE = re.compile(
-    r"^(?:\s+/\*(?P<address>[0-9a-f]{4,})\*/\s+(?P<text>[^\s;][^;\n]*)"
+    r"^(?:[ \t]+/\*(?P<address>[0-9a-f]{4,})\*/[ \t]+(?P<text>[^\s;][^;\n]*)"
     r"|(?P<label>[^\s/].*):$"
-    r'|\s*//## File "(?P<file>.*?)", line (?P<line>\d+)'
-    r"|\s+\.section\s+(?P<section>[^,\n]+))",
+    r'|[ \t]*//## File "(?P<file>.*?)", line (?P<line>\d+)'
+    r"|[ \t]+\.section[ \t]+(?P<section>[^,\n]+))",
     re.MULTILINE,
 )
 _NOTE = re.compile(r"\(\*.*?\*\)")

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from kernelscope.binary import elf
 from kernelscope.core.targets import sm_number
-from kernelscope.isa.bits import WORD_BYTES, to_bytes
+from kernelscope.isa.bits import to_bytes
 from kernelscope.isa.solver.prober import Prober
 
 _FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
 _HEADER = struct.Struct("<4s5B7xHHIQQQI6H")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
-_ROW = re.compile(r"^\s+/\*([0-9a-f]+)\*/.*?// (\|.*)$", re.MULTILINE)
+_ROW = re.compile(r"^[ \t]+/\*([0-9a-f]+)\*/.*?// (\|.*)$", re.MULTILINE)
 _MARK = re.compile(r"[v^x]")
 
 
@@ -33,7 +33,7 @@ def list_uses(prober: Prober, words: Sequence[int], end: int) -> list[Use | None
     columns = _columns(listing)
     uses: list[Use | None] = [None] * (len(words) + 1)
     for address, row in _ROW.findall(listing):
-        use = uses[int(address, 16) // WORD_BYTES] = Use(set(), set())
+        use = uses[prober.position(address, len(uses))] = Use(set(), set())
         for mark in _MARK.finditer(row):
             if register := columns.get(mark.start()):
                 if mark[0] != "^":
@@ -48,12 +48,12 @@ def _columns(listing: str) -> dict[int, tuple[str, int]]:
     head = re.search(r"// \+-.*\n((?:.*// \|.*\n)+)", listing)
     if not head:
         return {}
-    names, *digits = (line[line.index("// |") + 3 :] for line in head[1].splitlines())
+    names, *digits = (line[line.index("// |") + 3 :] for line in head[1].split("\n")[:-1])
     columns = {}
     for cell in re.finditer(r"[^|]+", names):
         for at in range(*cell.span()):
-            number = "".join(row[at] for row in digits).strip()
-            if number.isdigit() and cell[0].strip() in _FILES:
+            number = "".join(row[at : at + 1] for row in digits).strip()
+            if number.isdecimal() and len(number) < 4 and cell[0].strip() in _FILES:
                 columns[at] = _FILES[cell[0].strip()], int(number)
     return columns
 

@@ -61,7 +61,7 @@ class Prober:
         texts = [DROPPED] * len(words)
         if named is None:
             for address, text in _PRINTED.findall(tidy(printed)):
-                texts[int(address, 16) // WORD_BYTES] = text
+                texts[self.position(address, len(words))] = text
             return texts
         budget[0] -= 1
         if budget[0] < 0:
@@ -75,6 +75,14 @@ class Prober:
             return [REJECTED] * len(words)
         half = half if len(words) > 2 else 1
         return self._settle(words[:half], budget) + self._settle(words[half:], budget)
+
+    def position(self, address: str, count: int) -> int:
+        """Give the place, among `count` words, of an address that nvdisasm printed."""
+        if (at := int(address, 16) // WORD_BYTES) >= count:
+            raise KernelscopeError(
+                f"{self.program} lists the address {address[:40]}, past the code that it was given"
+            )
+        return at
 
     def _run(self, words: Sequence[int]) -> tuple[str, set[int] | None, str]:
         """Return the listing, or else the positions that the errors name and the last complaint."""
