@@ -92,7 +92,9 @@ def _write_profiles(folder, shared_data):
     gpu = Gpu(name="NVIDIA H200", arch="sm_90", compute_units=132)
     store_capture(folder / "run", dispatches, gpu, {"one.cubin": folder / "old/libmine.so"}, calls=1)
     rows = [launch(id, KERNEL, TCC_HIT_sum=3, TCC_MISS_sum=1) for id in ids]
-    workload(folder / "profile", {"gpu_model": "MI210", "gpu_arch": "gfx90a"}, pmc_perf=rows)
+    workload(
+        folder / "profile", {"gpu_model": "MI210", "gpu_arch": "gfx90a", "cu_per_gpu": 104}, pmc_perf=rows
+    )
     shutil.copyfile(shared_data / "profiles/ncu/h100_sweep180_raw.csv", folder / "sweep.csv")
 
 
