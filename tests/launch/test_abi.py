@@ -7,7 +7,7 @@ import pytest
 
 from kernelscope.core.programs import package_folders
 from kernelscope.gemm.cuda.sources.shapes import CLUSTERS, TILES
-from kernelscope.gemm.cuda.wire import _HEADER, _STEP, _WINNER, KEY_WORDS
+from kernelscope.gemm.cuda.wire import _HEADER, _MAP, _STEP, _WINNER, KEY_WORDS
 from kernelscope.launch.build import FLAGS, SOURCES
 
 
@@ -32,7 +32,8 @@ def test_constants_and_structs(headers, program):
             f"offsetof(struct KS_{name}, {member}) == offsetof({name}, {member})" for member in members
         ]
     checks += [
-        f"sizeof(struct KS_{name}) == sizeof({name})" for name in ("CUlaunchAttribute", "CUmemPoolProps")
+        f"sizeof(struct KS_{name}) == sizeof({name})"
+        for name in ("CUlaunchAttribute", "CUmemPoolProps", "CUtensorMap")
     ]
     assert len(checks) > 120
     includes = "".join(f"#include <{name}.h>\n" for name in ("cupti", "cublasLt", "cuda_abi"))
@@ -48,7 +49,13 @@ def test_tile_and_cluster_ids(headers):
 
 
 def test_python_and_c_agree_on_the_table(program):
-    sizes = {"key": KEY_WORDS * 8, "table": _HEADER.size, "winner": _WINNER.size, "step": _STEP.size}
+    sizes = {
+        "key": KEY_WORDS * 8,
+        "table": _HEADER.size,
+        "winner": _WINNER.size,
+        "step": _STEP.size,
+        "tensor_map": _MAP.size,
+    }
     checks = "".join(
         f'_Static_assert(sizeof(struct {name}) == {size}, "{name}");' for name, size in sizes.items()
     )

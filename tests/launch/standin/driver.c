@@ -139,3 +139,4 @@ int cuLibraryLoadData(void) { return 1; }
 int cuLibraryGetKernel(void) { return 1; }
 int cuKernelSetAttribute(void) { return 1; }
 int cuLaunchKernelEx(void) { return 1; }
+int cuTensorMapEncodeTiled(void) { return 1; }

@@ -25,6 +25,18 @@ class LibraryStep(msgspec.Struct, frozen=True, kw_only=True, tag="cublaslt"):
     arguments: Annotated[tuple[Argument, ...], msgspec.Meta(min_length=6, max_length=6)]
 
 
+class TensorMap(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
+    """A batch of 16-bit matrices as Hopper's copy engine sees it, in boxes of 64 rows. Steps are in bytes."""
+
+    start: Argument
+    rows: Size
+    columns: Argument
+    items: Size
+    pitch: Size
+    stride: Size
+    box_columns: Size
+
+
 class KernelStep(msgspec.Struct, frozen=True, kw_only=True, tag="kernel"):
     """A launch of a kernel of ours. `code` is the SHA-256 of its cubin."""
 
@@ -35,7 +47,9 @@ class KernelStep(msgspec.Struct, frozen=True, kw_only=True, tag="kernel"):
     shared_bytes: Size = 0
     # The kernel waits for its predecessor by itself, so it may start early.
     overlaps: bool = False
-    arguments: Annotated[tuple[Argument, ...], msgspec.Meta(max_length=14)]
+    # If there are any, they make up a first argument.
+    maps: Annotated[tuple[TensorMap, ...], msgspec.Meta(max_length=65)] = ()
+    arguments: Annotated[tuple[Argument, ...], msgspec.Meta(max_length=20)]
 
 
 Step = LibraryStep | KernelStep

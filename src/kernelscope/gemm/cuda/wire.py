@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 from kernelscope.core.environment import Gpu
 from kernelscope.core.gemm import CublasCall, Gemm
-from kernelscope.gemm.cuda.plan import Base, KernelStep, Plan, Step
+from kernelscope.gemm.cuda.plan import Argument, Base, KernelStep, Plan, Step, TensorMap
 
 TYPE_CODES = {
     "f32": 0,
@@ -33,7 +33,8 @@ KEY_WORDS = 37
 _MAGIC = 0x31454C4241545F4B
 _HEADER = struct.Struct("=7q128s")
 _WINNER = struct.Struct(f"={KEY_WORDS}q9q")
-_STEP = struct.Struct(f"={KEY_WORDS}q64s9q32q64s")
+_STEP = struct.Struct(f"={KEY_WORDS}q64s11q40q64s")
+_MAP = struct.Struct("=9q")
 
 WinnerState = Literal["unchecked", "verified", "differed", "failed"]
 
@@ -118,7 +119,7 @@ def encode_table(
     *,
     verify: bool = False,
 ) -> bytes:
-    """Lay winners out for the interposer: the header, the winners sorted by size, the cubins, the steps."""
+    """Lay winners out for the interposer: the header, the winners sorted by size, the cubins, the plans."""
     start = _HEADER.size + len(winners) * _WINNER.size
     rest = bytearray()
     code_offsets = {}
@@ -133,18 +134,32 @@ def encode_table(
     order = sorted(enumerate(winners), key=lambda w: (w[1][0].m, w[1][0].n, bool(w[1][1].least_n)))
     for number, (gemm, plan) in reversed(order):
         reach = reaches[gemm.m] = min(reaches.get(gemm.m, gemm.n), plan.least_n or gemm.n)
+        maps = []
+        for step in plan.steps:
+            maps.append(start + len(rest))
+            rest += b"".join(map(_encode_map, step.maps if isinstance(step, KernelStep) else ()))
         words = (plan.least_n or 0, reach, plan.scratch_bytes, start + len(rest), len(plan.steps), number)
         rows.append(_WINNER.pack(*encode_key(gemm), *words, 0, 0, 0))
-        rest += b"".join(_encode_step(step, code_offsets) for step in plan.steps)
+        rest += b"".join(
+            _encode_step(step, code_offsets, at) for step, at in zip(plan.steps, maps, strict=True)
+        )
     header = _HEADER.pack(
         _MAGIC, verify, library_version, gpu.compute_units, len(winners), 0, 0, gpu.name.encode()
     )
     return b"".join([header, *reversed(rows), rest])
 
 
-def _encode_step(step: Step, code_offsets: dict[str, int]) -> bytes:
-    arguments = [word for base, offset in step.arguments for word in (get_args(Base).index(base), offset)]
-    counted = [len(step.arguments), *arguments, *[0] * (32 - len(arguments))]
+def _words(*arguments: Argument) -> list[int]:
+    return [word for base, offset in arguments for word in (get_args(Base).index(base), offset)]
+
+
+def _encode_map(x: TensorMap) -> bytes:
+    return _MAP.pack(*_words(x.start, x.columns), x.rows, x.items, x.pitch, x.stride, x.box_columns)
+
+
+def _encode_step(step: Step, code_offsets: dict[str, int], maps_offset: int) -> bytes:
+    arguments = _words(*step.arguments)
+    counted = [len(step.arguments), *arguments, *[0] * (40 - len(arguments))]
     if isinstance(step, KernelStep):
         code_id = hash((step.code, step.name))
         launch = (
@@ -154,10 +169,12 @@ def _encode_step(step: Step, code_offsets: dict[str, int]) -> bytes:
             step.threads,
             step.shared_bytes,
             step.overlaps,
+            maps_offset,
+            len(step.maps),
         )
         return _STEP.pack(*[0] * KEY_WORDS, b"", *launch, *counted, step.name.encode())
     key = encode_key(step.gemm, step.workspace_bytes)
-    return _STEP.pack(*key, bytes.fromhex(step.algo), *[0] * 8, *counted, b"")
+    return _STEP.pack(*key, bytes.fromhex(step.algo), *[0] * 10, *counted, b"")
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,9 @@ enum {
     KS_CU_MEM_LOCATION_TYPE_DEVICE = 1,
     KS_CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES = 3,
     KS_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
+    KS_CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1,
+    KS_CU_TENSOR_MAP_SWIZZLE_128B = 3,
+    KS_CU_TENSOR_MAP_L2_PROMOTION_L2_256B = 3,
 
     KS_CUBLAS_STATUS_NOT_INITIALIZED = 1,
     KS_CUBLAS_STATUS_EXECUTION_FAILED = 13,
@@ -111,6 +114,10 @@ struct KS_CUlaunchConfig {
     void *hStream;
     struct KS_CUlaunchAttribute *attrs;
     unsigned numAttrs;
+};
+
+struct KS_CUtensorMap {
+    _Alignas(128) uint64_t opaque[16];
 };
 
 struct KS_CUmemPoolProps {

@@ -25,6 +25,8 @@
     X(cuMemcpyDtoHAsync_v2, void *, const char *, size_t, void *)                                  \
     X(cuStreamGetCaptureInfo_v2, void *, int *, uint64_t *, void **, void *, size_t *)             \
     X(cuStreamSynchronize, void *)                                                                 \
+    X(cuTensorMapEncodeTiled, struct KS_CUtensorMap *, int, uint32_t, uint64_t, const uint64_t *,  \
+      const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)                    \
     X(cuThreadExchangeStreamCaptureMode, int *)                                                    \
     X(cuUserObjectCreate, void **, void *, void (*)(void *), unsigned, unsigned)
 

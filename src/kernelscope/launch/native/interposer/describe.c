@@ -35,6 +35,18 @@ void read_lt_size(struct call *call) {
     call->key.n = LAYOUT(D, COLS, 8);
 }
 
+/* What calls of one m and n most often differ in. */
+void read_lt_outline(struct call *call) {
+    struct key *key = &call->key;
+    key->trans_a = OPERATION(TRANSA, 4);
+    key->trans_b = OPERATION(TRANSB, 4);
+    key->k = key->trans_a ? LAYOUT(A, ROWS, 8) : LAYOUT(A, COLS, 8);
+    key->type[A] = LAYOUT(A, TYPE, 4);
+    key->ld[A] = LAYOUT(A, LD, 8);
+    key->ld[B] = LAYOUT(B, LD, 8);
+    key->ld[D] = LAYOUT(D, LD, 8);
+}
+
 static int scale_type(const struct key *key) {
     return key->compute == KS_CUBLAS_COMPUTE_16F ? KS_CUDA_R_16F : KS_CUDA_R_32F;
 }
@@ -42,9 +54,7 @@ static int scale_type(const struct key *key) {
 static void read_lt_call(struct call *call) {
     struct key *key = &call->key;
     struct operands *operands = &call->operands;
-    key->trans_a = OPERATION(TRANSA, 4);
-    key->trans_b = OPERATION(TRANSB, 4);
-    key->k = key->trans_a ? LAYOUT(A, ROWS, 8) : LAYOUT(A, COLS, 8);
+    read_lt_outline(call);
     key->batch = LAYOUT(D, BATCH_COUNT, 4);
     key->compute = OPERATION(COMPUTE_TYPE, 4);
     key->pointer_mode = OPERATION(POINTER_MODE, 4);

@@ -59,6 +59,7 @@ struct descriptors {
 };
 
 void read_lt_size(struct call *);
+void read_lt_outline(struct call *);
 void complete_key(struct call *);
 float scalar(const struct key *, const void *);
 int make_descriptors(const struct blas *, const struct key *, const struct operands *, struct descriptors *);
@@ -68,13 +69,18 @@ void free_descriptors(const struct blas *, struct descriptors *);
 
 enum base { SCRATCH = OPERANDS, LITERAL, ALPHA, BETA, COLUMNS };
 enum winner_state { UNCHECKED, VERIFIED, DIFFERED, FAILED };
-enum { MAX_ARGUMENTS = 16, MAX_DEVICES = 64 };
+enum { MAX_ARGUMENTS = 20, MAX_MAPS = 65, MAX_DEVICES = 64 };
+
+struct tensor_map {
+    int64_t start[2], columns[2]; /* like a step's arguments */
+    int64_t rows, items, pitch, stride, box_columns;
+};
 
 /* A cuBLASLt call (arguments: A, B, C, D, bias, workspace) or, with a `code_offset`, a kernel's launch. */
 struct step {
     struct key key;
     uint64_t algo[8];
-    int64_t code_offset, code_id, grid[3], threads, shared_bytes, overlaps;
+    int64_t code_offset, code_id, grid[3], threads, shared_bytes, overlaps, maps_offset, map_count;
     int64_t argument_count, arguments[MAX_ARGUMENTS][2];
     char name[64];
 };

@@ -38,15 +38,55 @@ static void *find_kernel(const struct table *table, const struct step *step) {
     return kernel ? kernel->handle : NULL;
 }
 
-static int launch(const struct table *table, const struct step *step, uint64_t *values, void *stream) {
-    void *kernel = find_kernel(table, step), *parameters[MAX_ARGUMENTS];
-    for (int i = 0; i < MAX_ARGUMENTS; i++) parameters[i] = &values[i];
+static uint64_t value_of(const int64_t argument[2], const uint64_t *bases) {
+    return bases[argument[0]] + (uint64_t)argument[1];
+}
+
+static int encode_map(struct KS_CUtensorMap *made, const struct tensor_map *map, const uint64_t *bases) {
+    uint64_t sizes[] = {(uint64_t)map->rows, value_of(map->columns, bases), (uint64_t)map->items};
+    uint64_t steps[] = {(uint64_t)map->pitch, (uint64_t)map->stride};
+    uint32_t box[] = {64, (uint32_t)map->box_columns, 1}, every[] = {1, 1, 1};
+    return driver()->cuTensorMapEncodeTiled(made, KS_CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, value_of(map->start, bases),
+                                            sizes, steps, box, every, 0, KS_CU_TENSOR_MAP_SWIZZLE_128B,
+                                            KS_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
+}
+
+/* Where a capture stands. Outside of one, all is 0. */
+struct place {
+    uint64_t capture;
+    void *node;
+};
+
+static struct place place_of(void *stream) {
+    struct place place = {0};
+    int status = 0;
+    void **nodes = NULL;
+    size_t count = 0;
+    if (driver()->cuStreamGetCaptureInfo_v2(stream, &status, &place.capture, NULL, &nodes, &count) || !status)
+        return (struct place){0};
+    place.node = count == 1 ? nodes[0] : NULL;
+    return place;
+}
+
+static int launch(const struct table *table, const struct step *step, const uint64_t *bases, uint64_t *values,
+                  void *stream) {
+    struct KS_CUtensorMap maps[MAX_MAPS];
+    const struct tensor_map *wanted = (const void *)((const char *)table + step->maps_offset);
+    void *kernel = find_kernel(table, step), *parameters[1 + MAX_ARGUMENTS] = {maps};
+    for (int i = 0; i < MAX_ARGUMENTS; i++) parameters[i + (step->map_count > 0)] = &values[i];
+    for (int i = 0; i < step->map_count; i++)
+        if (encode_map(&maps[i], &wanted[i], bases)) return KS_CUBLAS_STATUS_EXECUTION_FAILED;
+    /* In a graph, overlapping a kernel that does not let its successor in early only costs time, and few do. */
+    static __thread struct place ours;
+    struct place now = step->overlaps ? place_of(stream) : (struct place){0};
+    int overlaps = step->overlaps && (!now.capture || (now.capture == ours.capture && now.node && now.node == ours.node));
     struct KS_CUlaunchAttribute overlap = {.id = KS_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
     struct KS_CUlaunchConfig config = {
         (unsigned)step->grid[0], (unsigned)step->grid[1], (unsigned)step->grid[2], (unsigned)step->threads, 1, 1,
-        (unsigned)step->shared_bytes, stream, &overlap, step->overlaps != 0,
+        (unsigned)step->shared_bytes, stream, &overlap, (unsigned)overlaps,
     };
     int failed = !kernel || driver()->cuLaunchKernelEx(&config, kernel, parameters, NULL);
+    if (now.capture && !failed) ours = place_of(stream);
     return failed ? KS_CUBLAS_STATUS_EXECUTION_FAILED : 0;
 }
 
@@ -77,10 +117,9 @@ int run_plan(const struct blas *lt, const struct table *table, const struct winn
     const struct step *steps = (const void *)((const char *)table + winner->steps_offset);
     for (const struct step *step = steps; step < steps + winner->step_count; step++) {
         uint64_t values[MAX_ARGUMENTS] = {0};
-        for (int i = 0; i < step->argument_count; i++)
-            values[i] = bases[step->arguments[i][0]] + (uint64_t)step->arguments[i][1];
+        for (int i = 0; i < step->argument_count; i++) values[i] = value_of(step->arguments[i], bases);
         *wrote = step > steps;
-        int status = step->code_offset ? launch(table, step, values, operands->stream)
+        int status = step->code_offset ? launch(table, step, bases, values, operands->stream)
                                        : multiply(lt, step, winner->least_n ? n : step->key.n, values, *operands);
         if (status) return status;
     }

@@ -43,11 +43,21 @@ static struct winner *first_of_size(const struct key *key) {
     return low < end && low->key.m == key->m && low->reach <= key->n ? low : NULL;
 }
 
-static struct winner *match(struct winner *winner, const struct key *key) {
+static int same_outline(const struct key *x, const struct key *y) {
+    return x->k == y->k && x->trans_a == y->trans_a && x->trans_b == y->trans_b && x->type[A] == y->type[A] &&
+           x->ld[A] == y->ld[A] && x->ld[B] == y->ld[B] && x->ld[D] == y->ld[D];
+}
+
+static int same_problem(const struct key *x, const struct key *y) {
+    return !memcmp(&x->k, &y->k, KEY_MATCH_BYTES - offsetof(struct key, k));
+}
+
+static struct winner *match(struct winner *winner, const struct key *key,
+                            int (*same)(const struct key *, const struct key *)) {
     const struct winner *end = table->winners + table->winner_count;
     for (; winner < end && winner->key.m == key->m && winner->reach <= key->n; winner++) {
         int serves_n = winner->least_n ? winner->least_n <= key->n : winner->key.n == key->n;
-        if (serves_n && !memcmp(&winner->key.k, &key->k, KEY_MATCH_BYTES - offsetof(struct key, k))) return winner;
+        if (serves_n && same(&winner->key, key)) return winner;
     }
     return NULL;
 }
@@ -143,10 +153,16 @@ int begin_call(struct call *call) {
         COUNT(table->calls);
         if (library_fits(call->blas)) winner = first_of_size(&call->key);
     }
+    /* Reading a cuBLASLt call's descriptors whole takes far longer than all the rest. */
+    if (winner && call->key.direct) {
+        read_lt_outline(call);
+        winner = match(winner, &call->key, same_outline);
+    }
     if (!winner && !agent) return 0;
     complete_key(call);
     if ((call->observed = agent != NULL)) agent->call_begins(&call->key);
-    return winner && (winner = match(winner, &call->key)) && device_fits() && reroute(call, winner);
+    if (winner) winner = match(winner, &call->key, same_problem);
+    return winner && device_fits() && reroute(call, winner);
 }
 
 int end_call(struct call *call) {
