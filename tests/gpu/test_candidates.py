@@ -23,7 +23,7 @@ DIRECT = CublasCall(api="cublaslt", workspace_bytes=1 << 20)
 RAGGED = {"cublaslt", "rewrite", "tiled"}
 FEW = {"cublaslt", "few-rows"}
 CASES = {
-    "TN bf16": (dense_gemm(5001, 520, 256, "bf16", "TN"), RAGGED),
+    "TN bf16": (dense_gemm(5001, 520, 256, "bf16", "TN"), RAGGED | {"wgmma"}),
     "NN f16 beta": (replace(dense_gemm(333, 257, 1031, "f16", "NN"), beta_zero=False), RAGGED),
     "NT f32 batch": (dense_gemm(131, 77, 259, "f32", "NT", 5), RAGGED),
     "TT tf32": (replace(dense_gemm(301, 203, 517, "f32", "TT"), compute_type="tf32"), RAGGED),
@@ -46,6 +46,8 @@ CASES = {
         ),
         RAGGED,
     ),
+    "skewed B": (dense_gemm(264, 700, 1037, "bf16", "NN"), RAGGED | {"wgmma"}),
+    "skewed B along n": (dense_gemm(264, 1037, 1100, "f16", "NT"), RAGGED | {"wgmma"}),
     "one row": (dense_gemm(1000, 1, 2056, "bf16", "TN"), FEW),
     "few rows f32": (replace(dense_gemm(512, 3, 1028, "f32", "TN", 2), beta_zero=False), FEW),
     "few rows f16": (dense_gemm(520, 21, 1000, "f16", "TN"), FEW),
@@ -88,7 +90,8 @@ def test_candidates_are_as_accurate_as_cublas(worker, case):
         # A right result may still be refused as less accurate, where cuBLAS happens to do better than it must.
         assert all("less accurate" in fault for fault in faults.values() if fault)
         assert all(accuracy.error < limit for accuracy in accuracies.values())
-        assert {candidate.source for candidate in ran} >= wanted
+        hopper = context.compiler.capability == 90
+        assert {candidate.source for candidate in ran} >= (wanted if hopper else wanted - {"wgmma"})
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Our kernels compile with no GPU. tests/gpu checks what they compute."""
 
 from contextlib import closing
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from kernelscope.gemm.cuda.compiler import Compiler, cached_code
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.few_rows import FewRows
 from kernelscope.gemm.cuda.sources.tiled import Tiled
+from kernelscope.gemm.cuda.sources.wgmma import Wgmma
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,11 @@ def context():
     ("source", "gemm"),
     [
         (FewRows, replace(dense_gemm(1001, 2, 1032, "f16", "TN", 3), bias_type="f16", beta_zero=False)),
+        (
+            partial(Wgmma, first=4),
+            replace(dense_gemm(768, 200, 8192, "f16", "TT", 2), bias_type="f16", beta_zero=False),
+        ),
+        (partial(Wgmma, first=4), dense_gemm(768, 5025, 2048, "bf16", "NT")),
         (
             Tiled,
             replace(
@@ -47,4 +54,6 @@ def test_the_harness_stays_small(context):
 def test_sources_decline_what_they_cannot_compute(context):
     assert not list(FewRows(dense_gemm(1024, 1, 1027, "bf16", "TN"), context).essential())
     assert not list(FewRows(dense_gemm(1024, 1, 1024, "bf16", "NN"), context).essential())
+    assert not Wgmma(dense_gemm(1024, 64, 1024, "f32", "TN"), context).tilings
+    assert not Wgmma(dense_gemm(1023, 64, 1024, "f16", "NN"), context).tilings
     assert not list(Tiled(replace(dense_gemm(1023, 64, 64, "bf16"), activation="gelu"), context).essential())

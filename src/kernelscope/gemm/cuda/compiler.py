@@ -16,6 +16,7 @@ from kernelscope.core.errors import KernelscopeError, install_hint
 from kernelscope.core.files import cache_folder, write_atomic
 
 KERNELS = Path(__file__).parent / "kernels"
+_HEADERS = ("elements.cuh", "hopper.cuh")
 
 
 class Compiled(msgspec.Struct, frozen=True):
@@ -39,10 +40,11 @@ class Compiler:
         context = multiprocessing.get_context("spawn")
         self._pool = ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), 16), context)
 
-    def submit(self, file: str, constants: Mapping[str, Any]) -> Future[Compiled]:
-        """Start compiling a file with the given constants."""
+    def submit(self, file: str, constants: Mapping[str, Any], *, specific: bool = False) -> Future[Compiled]:
+        """Start compiling a file with the given constants. A `specific` one uses what only this target has."""
+        target = f"sm_{self.capability}{'a' * specific}"
         tool = version("triton") if file.endswith(".py") else _nvrtc_version()
-        inputs = [file, self.capability, tool, constants, (KERNELS / file).read_bytes(), _shared_header()]
+        inputs = [file, target, tool, constants, _text(file), *map(_text, _HEADERS)]
         entry = cache_folder("kernels") / f"{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()}.json"
         try:
             compiled = msgspec.json.decode(entry.read_bytes(), type=Compiled)
@@ -50,7 +52,7 @@ class Compiler:
         except (OSError, msgspec.DecodeError):
             intact = False
         if not intact:
-            return self._pool.submit(_compile, file, dict(constants), self.capability, entry)
+            return self._pool.submit(_compile, file, dict(constants), target, entry)
         done: Future[Compiled] = Future()
         done.set_result(compiled)
         return done
@@ -70,33 +72,35 @@ def _nvrtc_version() -> str:
         raise KernelscopeError(f"NVRTC was not found. {install_hint('nvidia')}") from None
 
 
-def _shared_header() -> bytes:
-    return (KERNELS / "elements.cuh").read_bytes()
+@cache
+def _text(file: str) -> bytes:
+    return (KERNELS / file).read_bytes()
 
 
-def _compile(file: str, constants: dict[str, Any], capability: int, entry: Path) -> Compiled:
+def _compile(file: str, constants: dict[str, Any], target: str, entry: Path) -> Compiled:
     if file.endswith(".py"):
         from kernelscope.gemm.cuda.kernels.tiled import compile_tiled
 
-        cubin, shared_bytes = compile_tiled(constants, capability)
+        cubin, shared_bytes = compile_tiled(constants, int(target.removeprefix("sm_")))
     else:
-        cubin, shared_bytes = _nvrtc(file, constants, capability), 0
+        cubin, shared_bytes = _nvrtc(file, constants, target), 0
     compiled = Compiled(hashlib.sha256(cubin).hexdigest(), shared_bytes)
     write_atomic(entry.with_name(f"{compiled.code}.cubin"), cubin)
     write_atomic(entry, msgspec.json.encode(compiled))
     return compiled
 
 
-def _nvrtc(file: str, constants: Mapping[str, int], capability: int) -> bytes:
+def _nvrtc(file: str, constants: Mapping[str, int | str], target: str) -> bytes:
     from cuda.bindings import nvrtc
 
-    options = [
-        f"-arch=sm_{capability}",
-        "-std=c++17",
-        *(f"-D{name}={value:d}" for name, value in constants.items()),
-    ]
-    source = (KERNELS / file).read_bytes()
-    _, program = nvrtc.nvrtcCreateProgram(source, file.encode(), 1, [_shared_header()], [b"elements.cuh"])
+    options = [f"-arch={target}", "-std=c++17"]
+    definitions = "".join(
+        f"#define {name} {value if isinstance(value, str) else int(value)}\n"
+        for name, value in constants.items()
+    )
+    source = f"{definitions}#line 1\n".encode() + _text(file)
+    headers = list(map(_text, _HEADERS)), [name.encode() for name in _HEADERS]
+    _, program = nvrtc.nvrtcCreateProgram(source, file.encode(), len(_HEADERS), *headers)
     try:
         if int(nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]):
             log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])

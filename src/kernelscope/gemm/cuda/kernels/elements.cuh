@@ -40,10 +40,23 @@ __device__ inline void store_element(int type, void *base, i64 index, float valu
     }
 }
 
-// A kernel launched with `overlaps` calls this before it reads or writes memory. Its successor may start
-// only afterwards, so that at most one kernel waits on the SMs.
+// A kernel launched with `overlaps` calls this before it reads or writes memory.
 __device__ inline void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Called only after that, so that at most one kernel waits on the SMs.
+__device__ inline void admit_successor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// The predecessor may still write what a kernel will read, so only the L2, which stays coherent, may hold it early.
+__device__ inline void prefetch_bytes(const void *from, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }

@@ -119,12 +119,10 @@ extern "C" __global__ __launch_bounds__(GROUPS * K_WARPS * 32, 1) void few_rows(
     i64 item = blockIdx.y, block_row = i64(blockIdx.x) * GROUPS * ROWS;
     a += item * STRIDE_A * unit_of(TYPE);
     b += item * STRIDE_B * unit_of(TYPE);
-#if __CUDA_ARCH__ >= 900
-    // The predecessor may still write A, so only the L2, which stays coherent, may hold it this early.
     for (int row = threadIdx.x; prefetch && row < GROUPS * ROWS; row += GROUPS * K_WARPS * 32)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(row_of(a, block_row + row)), "r"(prefetch));
-#endif
+        prefetch_bytes(row_of(a, block_row + row), prefetch);
     await_predecessor();
+    admit_successor();
     int group = threadIdx.x / 32 / K_WARPS, warp = threadIdx.x / 32 % K_WARPS;
     accumulate(a, b, columns, block_row + group * ROWS, warp, partial[group][warp]);
     __syncthreads();

@@ -24,6 +24,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void repack(
     u32 lanes = 1 << lanes_log;
     u32 column = blockIdx.x / parts * (THREADS >> lanes_log) + (threadIdx.x >> lanes_log);
     await_predecessor();
+    admit_successor();
     if (column >= target_columns) return;
     target += blockIdx.y * target_stride + column * target_pitch;
     source += blockIdx.y * source_stride + column * source_pitch;
