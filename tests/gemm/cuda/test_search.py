@@ -8,7 +8,7 @@ from tunings import library_tuning
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.candidates import Candidate
 from kernelscope.gemm.cuda.finals import Accuracy, hold_finals
-from kernelscope.gemm.cuda.plan import Plan
+from kernelscope.gemm.cuda.plan import KernelStep, Plan, literals
 from kernelscope.gemm.cuda.race import Race
 from kernelscope.gemm.cuda.sources.library import estimate_cycles
 from kernelscope.gemm.cuda.tuner import allot
@@ -90,6 +90,25 @@ def finals(tmp_path):
 )
 def test_the_fastest_sound_finalist_wins(finals, trouble, winner):
     assert finals(Simulated({"a": 60, "b": 80}, **trouble)).winner.name == winner
+
+
+def test_many_that_lose_apart_do_not_crowd_out_one_that_holds(tmp_path):
+    plan = library_tuning(tmp_path).plans[0][1]
+    chained = {str(number): 50 + number for number in range(9)}
+    judge = Simulated(chained, apart=dict.fromkeys(chained, 110) | {"8": 90})
+    assert hold_finals(GEMM, [Candidate("s", name, plan) for name in chained], judge).winner.name == "8"
+
+
+def test_one_kernel_with_many_arguments_does_not_fill_the_finals():
+    def launch(code, number):
+        step = KernelStep(code=code * 64, name="k", grid=(1, 1, 1), threads=32, arguments=literals(number))
+        return Candidate("line", f"{code}{number}", Plan((step,)), number)
+
+    source = Line()
+    source.essential = lambda: [*(launch("a", number) for number in range(1, 9)), launch("b", 20)]
+    search = Race([source], lambda candidate: candidate.recipe, clock=lambda: 0)
+    search.run(0)
+    assert [candidate.name for candidate in search.finalists(3)] == ["a1", "a2", "b20"]
 
 
 def test_luck_in_one_round_rarely_makes_a_winner(finals):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.gemm.cuda.plan import Plan
+from kernelscope.gemm.cuda.plan import KernelStep, Plan
 
 
 class Refused(KernelscopeError):
@@ -20,6 +20,12 @@ class Candidate:
     name: str
     plan: Plan
     recipe: Hashable = None
+
+    @property
+    def family(self) -> Hashable:
+        """What candidates share that launch one kernel with other arguments. They tend to win and fail together."""
+        steps = self.plan.steps
+        return steps[0].code if len(steps) == 1 and isinstance(steps[0], KernelStep) else self.name
 
 
 class Source(Protocol):

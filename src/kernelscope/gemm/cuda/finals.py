@@ -14,7 +14,9 @@ from kernelscope.gemm.cuda.tuning import TunedGemm, Winner
 # "apart": another kernel runs between calls, and every operand is cold.
 Regime = Literal["chained", "apart"]
 
-_SEMIFINAL_ROUNDS = 5
+_SEMIFINAL_ROUNDS = 4
+_APART_ROUNDS = 2
+_APART_WEIGHT = 0.25
 _FINAL_ROUNDS = 10
 _MOST_FINALS = 5
 _LEAST_GAIN = 1.01
@@ -57,12 +59,7 @@ def find_fault(gemm: Gemm, accuracy: Accuracy, default: Accuracy) -> str | None:
 
 def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> TunedGemm:
     """Order the finalists by a longer timing, and keep the first that passes every test."""
-    default_ns, *times = map(median, judge.interleave([None, *finalists], "chained", _SEMIFINAL_ROUNDS))
-    # Scratch memory is the program's loss, so 100 MiB must buy about half a percent.
-    ranked = sorted(
-        zip(times, finalists, strict=True), key=lambda f: f[0] * (1 + f[1].plan.scratch_bytes / 2e10)
-    )
-    hopeful = [candidate for ns, candidate in ranked if default_ns / ns >= _LEAST_GAIN]
+    default_ns, hopeful = _hold_semifinal(finalists, judge)
     note = "no candidate beat cuBLAS's choice"
     default = judge.check(None) if hopeful else None
     for candidate in _varied(hopeful):
@@ -92,6 +89,26 @@ def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> Tun
         )
         return TunedGemm(gemm=gemm, default_ns=round(median(before), 1), winner=winner)
     return TunedGemm(gemm=gemm, default_ns=round(default_ns, 1), note=note)
+
+
+def _hold_semifinal(finalists: Sequence[Candidate], judge: Judge) -> tuple[float, list[Candidate]]:
+    """Give the default's time, and those that beat it, the most promising first."""
+    default_ns, *times = map(median, judge.interleave([None, *finalists], "chained", _SEMIFINAL_ROUNDS))
+    gaining = [(ns, one) for ns, one in zip(times, finalists, strict=True) if default_ns / ns >= _LEAST_GAIN]
+    if not gaining:
+        return default_ns, []
+    default_apart, *apart = map(
+        median, judge.interleave([None, *(one for _, one in gaining)], "apart", _APART_ROUNDS)
+    )
+    # Scratch memory is the program's loss, so 100 MiB must buy about half a percent.
+    merits = [
+        (
+            default_apart / ns_apart < MOST_LOSS,
+            (ns + ns_apart * _APART_WEIGHT) * (1 + one.plan.scratch_bytes / 2e10),
+        )
+        for (ns, one), ns_apart in zip(gaining, apart, strict=True)
+    ]
+    return default_ns, [gaining[place][1] for place in sorted(range(len(gaining)), key=merits.__getitem__)]
 
 
 def _varied(hopeful: Sequence[Candidate]) -> list[Candidate]:

@@ -2,12 +2,15 @@
 
 import time
 from bisect import insort
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, zip_longest
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
 
 from kernelscope.gemm.cuda.candidates import Candidate, Source
 
-_EXPLORING_SHARE = 0.4
+_EXPLORING_SHARE = 0.35
+_FINALISTS_OF_A_FAMILY = 2
+_FINALISTS_OF_A_SOURCE = 3
 _LEADERS = 12
 _NEIGHBOURS_PER_STRANGER = 4
 
@@ -53,11 +56,19 @@ class Race:
 
     def finalists(self, count: int) -> list[Candidate]:
         """List the fastest, and each source's best unless it is far behind: the sources fail in different ways."""
-        chosen = [candidate for _, candidate in self.standings[:count]]
+        chosen = list(islice(self._leaders(_FINALISTS_OF_A_FAMILY), count))
         for ns, candidate in self.standings:
-            if ns < 1.3 * self.standings[0][0] and all(candidate.source != other.source for other in chosen):
+            own = sum(candidate.source == other.source for other in chosen)
+            if ns < 1.3 * self.standings[0][0] and own < _FINALISTS_OF_A_SOURCE and candidate not in chosen:
                 chosen.append(candidate)
         return chosen
+
+    def _leaders(self, of_a_family: int) -> Iterator[Candidate]:
+        seen: Counter[Hashable] = Counter()
+        for _, candidate in self.standings:
+            seen[candidate.family] += 1
+            if seen[candidate.family] <= of_a_family:
+                yield candidate
 
     def _try_next(self, candidates: Iterator[Candidate]) -> bool:
         candidate = next((c for c in candidates if c.name not in self.tried), None)
@@ -68,7 +79,7 @@ class Race:
         return candidate is not None
 
     def _try_neighbour(self) -> bool:
-        for _, leader in self.standings[:_LEADERS]:
+        for leader in islice(self._leaders(1), _LEADERS):
             if leader.name not in self._neighbours:
                 self._neighbours[leader.name] = iter(self._sources[leader.source].near(leader))
             if self._try_next(self._neighbours[leader.name]):

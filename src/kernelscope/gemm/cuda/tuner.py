@@ -21,7 +21,7 @@ from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.cuda.supervisor import Supervisor
 from kernelscope.gemm.cuda.tuning import MANIFEST, TunedGemm, Tuning, locked, read_tuning, write_tuning
 
-_DEFAULT_SECONDS_EACH = 6
+_DEFAULT_SECONDS_EACH = 3
 _DEFAULT_SECONDS_AT_MOST = 600
 _LEAST_SHARE = 0.5
 _MOST_SECONDS = 60
@@ -109,16 +109,20 @@ class _Search:
 
     def run(self, supervisors: Sequence[Supervisor], budget: float | None, progress: Progress) -> Tuning:
         total = len(self._waiting)
+        # Searches can overrun their share. Without a stated budget, that costs the last ones time, not their turn.
+        deadline = time.monotonic() + (_DEFAULT_SECONDS_AT_MOST if budget is None else budget)
+        aim = deadline
         if budget is None:
-            rounds = math.ceil(total / len(supervisors))
-            budget = min(_DEFAULT_SECONDS_EACH * rounds, _DEFAULT_SECONDS_AT_MOST)
-        deadline = time.monotonic() + budget
+            aim = min(
+                time.monotonic() + _DEFAULT_SECONDS_EACH * math.ceil(total / len(supervisors)), deadline
+            )
         idle = list(supervisors)
         busy: dict[Future[TunedGemm], Supervisor] = {}
         with ThreadPoolExecutor(len(supervisors)) as threads:
             try:
                 while True:
-                    while idle and self._waiting and (left := deadline - time.monotonic()) > 0:
+                    while idle and self._waiting and time.monotonic() < deadline:
+                        left = aim - time.monotonic()
                         seconds = allot([cost for _, cost in self._waiting], left * len(supervisors))
                         wanted, supervisor = self._waiting.pop(0)[0], idle.pop(0)
                         number = total - len(self._waiting)

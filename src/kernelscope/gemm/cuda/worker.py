@@ -31,8 +31,8 @@ from kernelscope.gemm.cuda.variants import Variants
 
 SourceMaker = Callable[[Gemm, Context], Source]
 
-_FINALISTS = 16
-_RACE_SHARE = 0.8
+_FINALISTS = 14
+_RACE_SHARE = 0.75
 
 
 class Worker:
