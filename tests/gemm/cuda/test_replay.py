@@ -1,0 +1,39 @@
+"""The search's quality, on timings of an H200. A search of 3 s makes some 200 to 1,000 trials."""
+
+from functools import cache, partial
+from statistics import geometric_mean
+
+import pytest
+from replay import FILES, Replay
+
+from kernelscope.gemm.cuda.sources import Library, Wgmma
+
+replay_of = cache(Replay)
+every_shape = pytest.mark.parametrize("path", FILES, ids=lambda path: path.name.split(".")[0])
+
+
+def test_the_suggestions_leave_something_to_find():
+    replays = list(map(replay_of, FILES))
+    behind = [min(map(x.variants.get, x.timings.suggestions)) / min(x.variants.values()) for x in replays]
+    assert len(behind) == 5
+    assert geometric_mean(behind) > 1.025
+
+
+@every_shape
+def test_a_short_race_finds_the_best_of_the_library(path):
+    replay = replay_of(path)
+    assert len(replay.variants) > 800
+    assert replay.search([Library], 150) <= 1.01 * min(replay.variants.values())
+
+
+@every_shape
+def test_the_best_tiling_is_among_the_first_by_the_estimate(path):
+    replay = replay_of(path)
+    assert replay.search([partial(Wgmma, first=24)], 0) <= 1.02 * min(replay.tilings.values())
+
+
+@every_shape
+def test_a_race_of_both_finds_the_best_of_all(path):
+    replay = replay_of(path)
+    best = min(*replay.variants.values(), *replay.tilings.values())
+    assert replay.search([Library, Wgmma], 200) <= 1.01 * best
