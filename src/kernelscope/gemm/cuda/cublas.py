@@ -43,7 +43,9 @@ class Cublas:
                 f"cuBLAS {version_text(self.version)} cannot start on this GPU (status {status})"
             )
 
-    def default_call(self, gemm: Gemm, workspace: int) -> Callable[[Operands], None]:
+    def default_call(
+        self, gemm: Gemm, workspace: int, algo: int = _DEFAULT_ALGO
+    ) -> Callable[[Operands], None]:
         """Set the handle up as the program's was, and give the function that calls cuBLAS for this Gemm."""
         blas, call = self._blas, gemm.cublas or CublasCall()
         blas.cublasSetStream_v2(self.handle, self._stream)
@@ -65,7 +67,7 @@ class Cublas:
                 c_void_p(on.beta),
                 *matrix(on.d, gemm.d_type, gemm.ldd, gemm.stride_d),
                 *[gemm.batch] * batched,
-                *(COMPUTE_CODES[gemm.compute_type], _DEFAULT_ALGO),
+                *(COMPUTE_CODES[gemm.compute_type], algo),
             )
             if status:
                 raise Refused(f"cuBLAS does not accept the call (status {status})")

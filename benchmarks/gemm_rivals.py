@@ -1,0 +1,179 @@
+"""The process in which gemm_shapes.py times y = x W, as each rival computes it."""
+
+import ctypes
+import sys
+from contextlib import ExitStack
+from itertools import cycle
+from statistics import median
+from time import perf_counter
+
+import torch
+from turns import serve
+
+CALLS = 40
+WORKSPACE_BYTES = 32 << 20
+CUBLAS_GEMM_AUTOTUNE = 999
+
+
+def random(*size):
+    return torch.randn(*size, device="cuda", dtype=torch.bfloat16)
+
+
+def microseconds(launch, repeats):
+    """Give the median time of a launch. The first, which wakes the GPU, does not count."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]
+    for event in events:
+        launch()
+        event.record()
+    torch.cuda.synchronize()
+    return median(map(torch.cuda.Event.elapsed_time, events, events[1:])) * 1e3
+
+
+class Problem:
+    """Random operands, with enough copies of the weights to keep them out of the L2."""
+
+    def __init__(self, rows, outputs, inputs, transposes):
+        torch.manual_seed(0)
+        self.sizes, self.transposes = (outputs, rows, inputs), transposes
+        self.calls = CALLS if rows * outputs * inputs < 1e11 else 4
+        copies = -(-30 * torch.cuda.get_device_properties(0).L2_cache_size // (2 * outputs * inputs))
+        self.weights = [
+            random(outputs, inputs).T if transposes[0] == "T" else random(inputs, outputs)
+            for _ in range(min(max(copies, 2), 6 * self.calls))
+        ]
+        self.x = random(inputs, rows).T if transposes[1] == "T" else random(rows, inputs)
+
+
+class Replays:
+    """CUDA graphs of `multiply(x, weights)`. Small weights need several to get through all their copies."""
+
+    def __init__(self, problem, multiply):
+        self._problem = problem
+        multiply(problem.x, problem.weights[0])
+        graphs = [torch.cuda.CUDAGraph() for _ in range(-(-len(problem.weights) // problem.calls))]
+        weights = cycle(problem.weights)
+        for graph in graphs:
+            graph.capture_begin()
+            for _ in range(problem.calls):
+                self._y, self._last = None, next(weights)
+                self._y = multiply(problem.x, self._last)
+            graph.capture_end()
+        self._graphs, self._final = cycle(graphs), graphs[-1]
+
+    def time(self, repeats):
+        return microseconds(lambda: next(self._graphs).replay(), repeats) / self._problem.calls
+
+    def error(self):
+        self._y.fill_(float("nan"))
+        self._final.replay()
+        wanted = self._problem.x.double() @ self._last.double()
+        return float((self._y - wanted).norm() / wanted.norm())
+
+
+class Library:
+    """The rivals that PyTorch cannot ask for, through the cuBLAS that it has loaded."""
+
+    def __init__(self):
+        from kernelscope.core.environment import nvidia_gpus
+        from kernelscope.gemm.cuda.cublas import Cublas
+        from kernelscope.gemm.cuda.executor import Executor
+        from kernelscope.gemm.cuda.libraries import find_cuda_library
+        from kernelscope.launch.build import native_library
+
+        self._stream = torch.cuda.current_stream().cuda_stream
+        self._cublas = Cublas(find_cuda_library("cublasLt"), self._stream)
+        self._executor = Executor(str(native_library("interposer")), self._cublas.major, nvidia_gpus()[0])
+        self._workspace = torch.empty(WORKSPACE_BYTES, dtype=torch.uint8, device="cuda")
+        self._scalars = (ctypes.c_float * 2)(1, 0)
+
+    def autotuned(self, problem):
+        workspace = self._workspace.data_ptr()
+        return self._multiply(self._cublas.default_call(self._gemm(problem), workspace, CUBLAS_GEMM_AUTOTUNE))
+
+    def suggested(self, problem):
+        from kernelscope.gemm.cuda.sources.library import library_plan
+        from kernelscope.gemm.cuda.variants import Variants
+
+        gemm = self._gemm(problem)
+        with ExitStack() as lifetime:
+            variants = Variants(gemm, self._cublas, self._executor, lifetime)
+            plans = [library_plan(gemm, one) for one in variants.suggestions(WORKSPACE_BYTES, exact=False)]
+        ways = [self._multiply(self._executor.load(gemm, plan)) for plan in plans]
+        replays = [Replays(problem, way) for way in ways]
+        first = [one.time(1) for one in replays]
+        near = [place for place, us in enumerate(first) if us < 1.15 * min(first)]
+        times = [[replays[place].time(1) for place in near] for _ in range(3 * (len(near) > 1) or 1)]
+        return ways[min(zip(map(median, zip(*times, strict=True)), near, strict=True))[1]]
+
+    def _gemm(self, problem):
+        from kernelscope.core.gemm import dense_gemm
+
+        return dense_gemm(*problem.sizes, "bf16", problem.transposes)
+
+    def _multiply(self, launch):
+        from kernelscope.gemm.cuda.executor import Operands
+
+        def multiply(x, weights):
+            y, scalars = x.new_empty(x.shape[0], weights.shape[1]), ctypes.addressof(self._scalars)
+            pointers = {"a": weights, "b": x, "c": y, "d": y, "workspace": self._workspace}
+            addresses = {name: tensor.data_ptr() for name, tensor in pointers.items()}
+            launch(Operands(self._cublas.handle, self._stream, alpha=scalars, beta=scalars + 4, **addresses))
+            return y
+
+        return multiply
+
+
+def compiled(_):
+    torch.compiler.reset()
+    return torch.compile(lambda x, weights: x @ weights, mode="max-autotune-no-cudagraphs", dynamic=False)
+
+
+def ceilings():
+    """Give the card's name, its bytes a second in a copy, and its flops a second in a large product."""
+    source, target = random(2, 1 << 29)
+    a, b = random(2, 8192, 8192)
+    copy_us = microseconds(lambda: target.copy_(source), 10)
+    return (
+        torch.cuda.get_device_name(),
+        2e6 * source.nbytes / copy_us,
+        2e6 * 8192**3 / microseconds(lambda: a @ b.T, 10),
+    )
+
+
+def main():
+    torch.cuda.set_stream(torch.cuda.Stream())
+    makers, held = {"default": lambda _: torch.mm, "compile": compiled}, {}
+    if "--library" in sys.argv:
+        library = Library()
+        makers |= {"autotune": library.autotuned, "suggested": library.suggested}
+
+    def pose(*shape):
+        held.clear()
+        torch.cuda.empty_cache()
+        held["problem"] = Problem(*shape)
+
+    def tune(rival):
+        """Give the seconds until the rival has its first result."""
+        problem, began = held["problem"], perf_counter()
+        multiply = makers[rival](problem)
+        multiply(problem.x, problem.weights[0])
+        torch.cuda.synchronize()
+        held["multiply"] = multiply
+        return perf_counter() - began
+
+    def enter(rival):
+        seconds = tune(rival)
+        held[rival] = Replays(held["problem"], held["multiply"])
+        return seconds
+
+    serve(
+        ceilings=ceilings,
+        pose=pose,
+        tune=tune,
+        enter=enter,
+        time=lambda rival, repeats: held[rival].time(repeats),
+        error=lambda rival: held[rival].error(),
+    )
+
+
+main()

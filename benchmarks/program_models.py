@@ -1,0 +1,104 @@
+"""The process in which programs.py times the models. Each gives a step, and the tensors that a step makes."""
+
+from functools import cache
+from time import perf_counter
+
+import torch
+import transformers as hf
+from turns import serve
+
+
+def gpt2_forward(dtype):
+    model, tokens = (
+        hf.GPT2LMHeadModel(hf.GPT2Config()).bfloat16().to(dtype).eval(),
+        torch.randint(50257, (8, 1024)),
+    )
+    step = torch.no_grad()(lambda: [model(tokens).logits])
+    return step, step
+
+
+def gpt2_training(dtype):
+    model, tokens = hf.GPT2LMHeadModel(hf.GPT2Config()).bfloat16().to(dtype), torch.randint(50257, (8, 1024))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def gradients(dropout=False):
+        optimizer.zero_grad()
+        if model.training != dropout:
+            model.train(dropout)
+        model(tokens, labels=tokens).loss.backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    return lambda: (gradients(dropout=True), optimizer.step()), gradients
+
+
+def whisper_forward(dtype):
+    """The default configuration is whisper-tiny. 16 clips of 30 s, with 448 tokens each."""
+    model = hf.WhisperForConditionalGeneration(hf.WhisperConfig()).bfloat16().to(dtype).eval()
+    sound, tokens = torch.randn(16, 80, 3000).bfloat16().to(dtype), torch.randint(51865, (16, 448))
+    step = torch.no_grad()(lambda: [model(sound, decoder_input_ids=tokens, use_cache=False).logits])
+    return step, step
+
+
+@torch.no_grad()
+def llama_decoding(dtype):
+    """The sizes of Llama 3.2 1B. A step is one token at batch 1, after 128 others, as one CUDA graph."""
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
+    config = hf.LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True)
+    model, past = (
+        hf.LlamaForCausalLM(config).bfloat16().to(dtype).eval(),
+        hf.StaticCache(config, max_cache_len=256),
+    )
+    # The prompt's keys and values are random too, so that only decoding runs.
+    for layer in past.layers:
+        layer.update(*torch.randn(2, 1, 8, 128, 64).bfloat16().to(dtype))
+    lengths, token = [layer.cumulative_length for layer in past.layers], torch.randint(128256, (1, 1))
+    position, visible = torch.full((1, 1), 128), torch.arange(256).reshape(1, 1, 1, -1) <= 128
+
+    def decode():
+        logits = model(token, attention_mask=visible, position_ids=position, past_key_values=past).logits
+        torch._foreach_sub_(lengths, 1)
+        return logits
+
+    decode()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        logits = decode()
+    # A graph does not keep its inputs alive.
+    return lambda alive=decode: graph.replay(), lambda: (graph.replay(), [logits])[1]
+
+
+MAKERS = {
+    "GPT-2 forward": gpt2_forward,
+    "GPT-2 training": gpt2_training,
+    "Whisper forward": whisper_forward,
+    "Llama decoding": llama_decoding,
+}
+
+
+def make(name, dtype):
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        return MAKERS[name](dtype)
+
+
+program = cache(lambda name: make(name, torch.bfloat16))
+
+
+def milliseconds(name, steps):
+    step = program(name)[0]
+    step()
+    torch.cuda.synchronize()
+    began = perf_counter()
+    for _ in range(steps):
+        step()
+    torch.cuda.synchronize()
+    return (perf_counter() - began) / steps * 1e3
+
+
+def errors(name):
+    """Give each result's error against the same weights in float32, as a share of its norm."""
+    pairs = zip(program(name)[1](), make(name, torch.float32)[1](), strict=True)
+    return [float((got - wanted).norm() / wanted.norm()) for got, wanted in pairs]
+
+
+if __name__ == "__main__":
+    serve(time=milliseconds, errors=errors)
