@@ -8,6 +8,7 @@ from statistics import median
 from time import perf_counter
 
 import torch
+from filelock import FileLock
 from turns import serve
 
 CALLS = 40
@@ -32,14 +33,14 @@ def microseconds(launch, repeats):
 class Problem:
     """Random operands, with enough copies of the weights to keep them out of the L2."""
 
-    def __init__(self, rows, outputs, inputs, transposes):
+    def __init__(self, rows, outputs, inputs, transposes, most_copies=6 * CALLS):
         torch.manual_seed(0)
         self.sizes, self.transposes = (outputs, rows, inputs), transposes
         self.calls = CALLS if rows * outputs * inputs < 1e11 else 4
         copies = -(-30 * torch.cuda.get_device_properties(0).L2_cache_size // (2 * outputs * inputs))
         self.weights = [
             random(outputs, inputs).T if transposes[0] == "T" else random(inputs, outputs)
-            for _ in range(min(max(copies, 2), 6 * self.calls))
+            for _ in range(min(max(copies, 2), 6 * self.calls, most_copies))
         ]
         self.x = random(inputs, rows).T if transposes[1] == "T" else random(rows, inputs)
 
@@ -128,6 +129,21 @@ def compiled(_):
     return torch.compile(lambda x, weights: x @ weights, mode="max-autotune-no-cudagraphs", dynamic=False)
 
 
+def share_gpu(lock):
+    """Let torch.compile time a kernel only while no other process does. Its first call compiles, and needs no turn."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    alone = benchmarker.benchmark_gpu
+
+    def in_turn(function, *arguments, **options):
+        function()
+        torch.cuda.synchronize()
+        with lock:
+            return alone(function, *arguments, **options)
+
+    benchmarker.benchmark_gpu = in_turn
+
+
 def ceilings():
     """Give the card's name, its bytes a second in a copy, and its flops a second in a large product."""
     source, target = random(2, 1 << 29)
@@ -146,6 +162,9 @@ def main():
     if "--library" in sys.argv:
         library = Library()
         makers |= {"autotune": library.autotuned, "suggested": library.suggested}
+
+    if "--lock" in sys.argv:
+        share_gpu(FileLock(sys.argv[-1]))
 
     def pose(*shape):
         held.clear()
@@ -170,6 +189,7 @@ def main():
         ceilings=ceilings,
         pose=pose,
         tune=tune,
+        compile=lambda *shape: (pose(*shape, 1), tune("compile"))[1],
         enter=enter,
         time=lambda rival, repeats: held[rival].time(repeats),
         error=lambda rival: held[rival].error(),

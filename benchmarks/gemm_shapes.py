@@ -2,20 +2,22 @@
 
 A time is the median of CUDA-graph replays of 40 calls (4 above 0.2 TFLOP) on random data, with the weights
 rotated through 30 times the L2's size, or 240 copies. Needs an NVIDIA GPU and PyTorch. It resumes from FOLDER:
-remove times.json there to time again, and the two tunings to tune again.
+remove times.json there to time again, and tuning/ to tune again with a warm compile cache. The first tuning starts
+with an empty one.
 
-    python benchmarks/gemm_shapes.py FOLDER [--only CLASS...] [--until STAGE]
+    python benchmarks/gemm_shapes.py FOLDER [--only CLASS...] [--jobs N]
 """
 
 import argparse
 import csv
 import json
 import os
-import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from queue import LifoQueue
 from statistics import geometric_mean, median
 
 from turns import KERNELSCOPE, Rival, in_turns
@@ -37,38 +39,55 @@ SHAPES = {
 }
 
 
-def resumed(path, names, measure):
+def resumed(path, names, measure, jobs=1):
     """Give what a file holds by name, after measuring and adding what it lacks."""
     held = json.loads(path.read_text()) if path.exists() else {}
-    for name in names:
-        if name not in held:
-            held[name] = measure(name)
-            write_atomic(path, json.dumps(held).encode())
+    lacking = [name for name in names if name not in held]
+    with ThreadPoolExecutor(jobs) as threads:
+        for name, result in zip(lacking, threads.map(measure, lacking), strict=True):
+            held[name] = result
+            write_atomic(path, json.dumps(held))
     return {name: held[name] for name in names}
 
 
-def tune_ours(folder, names):
-    """Tune twice, first with an empty compile cache. Give the seconds of each search."""
+def tune_torch(folder, names, jobs, settings):
+    """Fill torch.compile's cache, from which the timing takes its choices. Give the seconds of each shape."""
+    idle = LifoQueue()
+    for _ in range(jobs):
+        idle.put(None)
+
+    def tune(name):
+        process = idle.get() or Rival([*SERVER, "--lock", folder / "gpu.lock"], **settings)
+        try:
+            return process.ask("compile", *SHAPES[name][1])
+        finally:
+            idle.put(process)
+
+    seconds = resumed(folder / "compile.json", names, tune, jobs)
+    for process in filter(None, idle.queue):
+        process.close()
+    return seconds.values()
+
+
+def record(folder):
     if not (folder / "capture").exists():
         recorded = Rival([*KERNELSCOPE, "record", "-o", folder / "capture", "--", *SERVER])
-        for name in names:
-            recorded.ask("pose", *SHAPES[name][1])
+        for _, shape in SHAPES.values():
+            recorded.ask("pose", *shape)
             recorded.ask("tune", "default")
         recorded.close()
+
+
+def tune_ours(folder):
+    """Give each shape's search."""
     caches = {
         "KERNELSCOPE_CACHE": str(folder / "cache"),
         "TRITON_CACHE_DIR": str(folder / "cache" / "triton"),
     }
-    seconds = {}
-    for state in ("cold", "warm"):
-        tuning = folder / f"tuning-{state}"
-        if state == "cold" and not tuning.exists():
-            shutil.rmtree(folder / "cache", ignore_errors=True)
-        if not tuning.exists() or not all(tuned.settled for tuned in read_tuning(tuning).gemms):
-            command = [*KERNELSCOPE, "gemm", "tune", folder / "capture", "-o", tuning, "--rows", "exact"]
-            subprocess.run(command, env=os.environ | caches, check=True, stdout=sys.stderr)
-        seconds[f"apply, {state} cache"] = [tuned.seconds for tuned in read_tuning(tuning).gemms]
-    return seconds
+    command = [*KERNELSCOPE, "gemm", "tune", folder / "capture", "-o", folder / "tuning", "--rows", "exact"]
+    subprocess.run(command, env=os.environ | caches, check=True, stdout=sys.stderr)
+    gemms = read_tuning(folder / "tuning").gemms
+    return {f"{x.gemm.n} x {x.gemm.m} x {x.gemm.k} {x.gemm.trans_a}{x.gemm.trans_b}": x for x in gemms}
 
 
 def time_shape(plain, applied, name):
@@ -91,72 +110,76 @@ def time_shape(plain, applied, name):
     }
 
 
-def report(results, card, seconds):
+def report(results, card, seconds, searches):
     gpu, bandwidth, rate = card
     print(f"{gpu}: {bandwidth / 1e12:.2f} TB/s in a copy, {rate / 1e12:.0f} TFLOP/s in a large product\n")
-    print("Speed-ups over the default, and in brackets each time over the floor.\n")
-    print(
-        f"| class | rows x out x in | default, us | {' | '.join(RIVALS[1:])} | apply |\n|---|---|"
-        + "---:|" * 5
-    )
+    print("Speed-ups over the default, and in brackets each time over the floor.")
+    print("`apart` is the tuner's own figure with another kernel between the calls.\n")
+    print(f"| class | rows x out x in | default, us | {' | '.join(RIVALS[1:])} | apply | apart | winner |")
+    print("|---|---|" + "---:|" * 6 + "---|")
     classes = {}
     for name, result in results.items():
-        kind, (m, n, k, _) = SHAPES[name]
+        (kind, (m, n, k, _)), winner = SHAPES[name], searches[name].winner
         floor = 1e6 * max(2 * m * n * k / rate, 2 * (m * n + m * k + n * k) / bandwidth)
-        us = [entrant["us"] for entrant in result.values()]
+        us, apart = [entrant["us"] for entrant in result.values()], winner.speedup_apart if winner else 1
         cells = [
             f"{us[0]:.1f} ({us[0] / floor:.2f})",
             *(f"{us[0] / x:.2f} ({x / floor:.2f})" for x in us[1:]),
         ]
+        cells += [f"{apart:.2f}", winner.source if winner else "none"]
         print(f"| {kind} | {name.removesuffix(' TN')} | {' | '.join(cells)} |")
-        classes.setdefault(kind, []).append(us)
-    print(f"\n| class | {' | '.join(RIVALS[1:])} | apply | its least | its least against the best rival |")
-    print("|---|" + "---:|" * 6)
+        classes.setdefault(kind, []).append([*(us[0] / x for x in us[1:]), apart, min(us[:-1]) / us[-1]])
+    print(
+        f"\n| class | {' | '.join(RIVALS[1:])} | apply | apart | apply's least | its least against the best rival |"
+    )
+    print("|---|" + "---:|" * 7)
     for kind, rows in classes.items():
-        means = [geometric_mean(us[0] / us[place] for us in rows) for place in range(1, 5)]
-        least = min(us[0] / us[-1] for us in rows), min(min(us[:-1]) / us[-1] for us in rows)
-        print(f"| {kind} | {' | '.join(f'{figure:.3f}' for figure in (*means, *least))} |")
+        *gains, against_best = zip(*rows, strict=True)
+        figures = (*map(geometric_mean, gains), min(gains[3]), min(against_best))
+        print(f"| {kind} | {' | '.join(f'{figure:.3f}' for figure in figures)} |")
     print("\n| tuner | median seconds a shape | most |\n|---|---:|---:|")
     for tuner, spent in seconds.items():
         print(f"| {tuner} | {median(spent):.2f} | {max(spent):.2f} |")
     ratios = [result["apply"]["error"] / result["default"]["error"] for result in results.values()]
-    wrong = [
-        f"{e} on {name}"
-        for name, result in results.items()
-        for e, x in result.items()
-        if not x["error"] < 1e-2
-    ]
-    print(
-        f"\nThe error of apply against float64 is at most {max(ratios):.3f} of the default's. Wrong: {wrong or 'none'}"
-    )
+    print(f"\nThe error of apply against float64 is at most {max(ratios):.3f} of the default's.")
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("--only", nargs="+", choices=sorted({kind for kind, _ in SHAPES.values()}))
-    parser.add_argument("--until", choices=("compile", "tune"), help="stop after this tuner")
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="torch.compile processes, whose seconds then include waiting"
+    )
     args = parser.parse_args()
-    names = [name for name, (kind, _) in SHAPES.items() if not args.only or kind in args.only]
-    plain = Rival([*SERVER, "--library"], TORCHINDUCTOR_CACHE_DIR=str(args.folder / "inductor"))
-
-    def compile_shape(name):
-        plain.ask("pose", *SHAPES[name][1])
-        return plain.ask("tune", "compile")
-
-    # torch.compile keeps its choices in its cache, from which the timing takes them.
-    seconds = {"compile": resumed(args.folder / "compile.json", names, compile_shape).values()}
-    if args.until != "compile":
-        seconds |= tune_ours(args.folder, names)
-    if not args.until:
-        applied = Rival([*KERNELSCOPE, "apply", args.folder / "tuning-warm", "--", *SERVER])
-        card = resumed(args.folder / "times.json", ["card"], lambda _: plain.ask("ceilings"))["card"]
-        results = resumed(args.folder / "times.json", names, partial(time_shape, plain, applied))
-        applied.close()
-        quick = {rival: [result[rival]["seconds"] for result in results.values()] for rival in RIVALS[1:3]}
-        report(results, card, quick | seconds)
+    folder, names = (
+        args.folder,
+        [name for name, (kind, _) in SHAPES.items() if not args.only or kind in args.only],
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    settings = {"TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
+    if args.jobs > 1:
+        settings["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    plain = Rival([*SERVER, "--library"], **settings)
+    compiling = tune_torch(folder, names, args.jobs, settings)
+    record(folder)
+    searches = tune_ours(folder)
+    applied = Rival([*KERNELSCOPE, "apply", folder / "tuning", "--", *SERVER])
+    card = resumed(folder / "times.json", ["card"], lambda _: plain.ask("ceilings"))["card"]
+    results = resumed(folder / "times.json", names, partial(time_shape, plain, applied))
+    applied.close()
     plain.close()
+    seconds = {rival: [result[rival]["seconds"] for result in results.values()] for rival in RIVALS[1:3]}
+    seconds |= {"compile": compiling, "apply": [searches[name].seconds for name in names]}
+    report(results, card, seconds, searches)
+    wrong = [
+        f"{e} on {name}"
+        for name, result in results.items()
+        for e, x in result.items()
+        if not x["error"] < 1e-2
+    ]
+    return f"wrong results: {', '.join(wrong)}" if wrong else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -7,6 +7,7 @@ with a winner for a plain product.
 """
 
 import ctypes
+import os
 import sys
 from contextlib import ExitStack
 from ctypes import c_size_t, c_void_p
@@ -16,7 +17,7 @@ from statistics import median
 from time import perf_counter_ns
 
 from msgspec.structs import replace
-from scipy.stats import sem
+from scipy.stats import binom
 from turns import in_turns
 
 from kernelscope.gemm.cuda.cublas import Cublas
@@ -25,10 +26,10 @@ from kernelscope.gemm.cuda.executor import Executor, Operands
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.cuda.tuning import read_tuning
 from kernelscope.gemm.cuda.variants import Variants
-from kernelscope.gemm.cuda.wire import COMPUTE_CODES, TYPE_CODES
+from kernelscope.gemm.cuda.wire import COMPUTE_CODES, TYPE_CODES, decode_counts
 from kernelscope.launch.build import native_library
 
-CALLS, ROUNDS = 20, 600
+CALLS, ROUNDS = 20, 400
 
 tuning = read_tuning(Path(sys.argv[1]))
 tuned = min((gemm for gemm, _ in tuning.plans), key=lambda gemm: gemm.bytes_moved)
@@ -64,6 +65,16 @@ def nanoseconds(function, arguments):
     return took / CALLS
 
 
+def counts():
+    return decode_counts(Path(os.environ["KERNELSCOPE_TABLE"]).read_bytes())
+
+
+def calls_seen(timer):
+    before = counts().calls
+    timer()
+    return counts().calls - before
+
+
 CASES = {
     "m or n is not tuned": replace(tuned, m=tuned.m - 8),
     "k is not": replace(tuned, k=tuned.k - 8),
@@ -83,8 +94,11 @@ for stem, name, make in (
     ]
     assert len({ctypes.cast(function, c_void_p).value for function in functions}) == 2
     for case, gemm in CASES.items():
-        direct, through = in_turns([partial(nanoseconds, f, make(gemm)) for f in functions], ROUNDS)
-        added = sorted(late - early for early, late in zip(direct, through, strict=True))[
-            ROUNDS // 10 : -ROUNDS // 10
-        ]
-        print(f"{name}, {case}: {median(added):.0f} +- {2 * sem(added):.0f} ns on {median(direct):.0f}")
+        timers = [partial(nanoseconds, function, make(gemm)) for function in functions]
+        assert [calls_seen(timer) for timer in timers] == [0, CALLS]
+        direct, through = in_turns(timers, ROUNDS)
+        added = sorted(late - early for early, late in zip(direct, through, strict=True))
+        low, high = (added[int(rank)] for rank in binom.interval(0.95, ROUNDS, 0.5))
+        print(f"{name}, {case}: {median(added):.0f} ns ({low:.0f} to {high:.0f}) on {median(direct):.0f}")
+assert not counts().mismatched
+assert not any(winner.rerouted for winner in counts().winners)

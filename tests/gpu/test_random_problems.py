@@ -3,6 +3,8 @@
 import dataclasses
 import os
 import random
+import subprocess
+import sys
 from contextlib import ExitStack
 from itertools import islice
 
@@ -16,79 +18,122 @@ from kernelscope.gemm.cuda.sources import SOURCES, FewRows, Tiled, Wgmma
 
 pytestmark = pytest.mark.gpu
 
-LIMITS = {"bf16": 4e-3, "f16": 5e-4, "tf32": 8e-4, "f32": 3e-6}
+# The type, the compute type, and the largest relative error that is right.
+KINDS = [("bf16", "f32", 4e-3), ("f16", "f32", 5e-4)] * 5 + [("f32", "tf32", 8e-4), ("f32", "f32", 3e-6)] * 2
+KINDS += [("f16", "f16", 2e-2), ("f8e4m3", "f32", 4e-3)]
 
 
-def problem(draw):
-    kind = draw.choice([*LIMITS, "bf16", "f16"])
-    dtype, unit = ("f32", 4) if "32" in kind else (kind, 2)
-    misaligned = draw.choice(["", "", "", "b", "b", "d", "abd", "abd"])
-    m, k = (draw.randint(8, 150) * 8 + draw.choice([0, draw.randrange(8)]) for _ in "mk")
-    n = draw.randint(
-        1, draw.choice([4, 32, 600, 1500] if misaligned in ("", "abd") else [32, 1500, 1500, 1500])
-    )
-    transposes = draw.choice(
-        ["NN", "NT"] * (4 if misaligned == "b" else 1) + ["TN"] * (1 if "b" in misaligned else 5) + ["TT"]
-    )
-    gemm = dense_gemm(m, n, k, dtype, transposes, draw.choice([1, 1, 1, 1, 3]))
-    layout = {}
+def fp8_problem(draw):
+    gemm = dense_gemm(draw.randint(2, 70) * 16, draw.randint(1, 600), draw.randint(1, 70) * 16, "bf16", "TN")
+    types = {"a_type": "f8e4m3", "b_type": draw.choice(["f8e4m3", "f8e5m2"])}
+    call = CublasCall(api="cublaslt", workspace_bytes=1 << 20)
+    return replace(gemm, **types, scale_a="scalar", scale_b="scalar", cublas=call)
+
+
+def layout(draw, gemm, misaligned):
+    """Pad the leading dimensions. A batch lies apart or interleaved, and may share an input."""
+    found = {}
     for name, x in matrices(gemm).items():
         ld = (
             x.ld + draw.choice([0, 1, 3, 6])
             if name in misaligned
             else round_up(x.ld, 8) + draw.choice([0, 8])
         )
-        layout |= {f"ld{name}": ld, f"stride_{name}": ld * x.columns * (gemm.batch > 1)}
-    a, b, d = (draw.choice([unit, 8, 16, 16]) if misaligned == "abd" else 16 for _ in "abd")
-    bias = gemm.batch == 1 and draw.random() < 0.3
-    return replace(
-        gemm,
-        **layout | {"ldc": layout["ldd"], "stride_c": layout["stride_d"]},
-        compute_type="tf32" if kind == "tf32" else "f32",
-        beta_zero=draw.random() < 0.6,
-        bias_type=dtype if bias else None,
-        cublas=CublasCall(api="cublaslt" if bias else "cublas", alignment=(a, b, d, d, 16)),
-    ), LIMITS[kind]
+        batched = [(ld, ld * x.columns)] * 3 + [(ld * gemm.batch, ld)] + [(ld, 0)] * (name in "ab")
+        found[f"ld{name}"], found[f"stride_{name}"] = draw.choice(batched) if gemm.batch > 1 else (ld, 0)
+    return found
 
 
-def spread(draw, tilings):
-    """Choose one for each kind of misalignment, so that the rarer kinds get their turn."""
-    shuffled = draw.sample(tilings, len(tilings))
-    return list({tiling.config.access.skew: tiling for tiling in shuffled}.values())
+def problem(draw):
+    dtype, compute_type, limit = draw.choice(KINDS)
+    if dtype == "f8e4m3":
+        return fp8_problem(draw), limit
+    misaligned = draw.choice(["", "", "", "b", "b", "cd", "abcd", "abcd"])
+    m = draw.randint(3, draw.choice([8, 150, 150, 150])) * 8 + draw.choice([0, draw.randrange(8)])
+    k = draw.randint(1, draw.choice([8, 150, 150, 150])) * 8 - draw.choice([0, draw.randrange(8)])
+    n = draw.randint(
+        1, draw.choice([4, 32, 600, 1500] if misaligned in ("", "abcd") else [32, 1500, 1500, 1500])
+    )
+    transposes = (
+        ["NN", "NT"] * (4 if misaligned == "b" else 1) + ["TN"] * (1 if "b" in misaligned else 5) + ["TT"]
+    )
+    gemm = dense_gemm(m, n, k, dtype, draw.choice(transposes), draw.choice([1, 1, 1, 1, 3]))
+    found, beta_zero = layout(draw, gemm, misaligned), draw.random() < 0.6
+    bias = gemm.batch == 1 and compute_type != "f16" and draw.random() < 0.3
+    out_of_place = not beta_zero and compute_type != "f16" and draw.random() < 0.3
+    if not out_of_place:
+        found |= {"ldc": found["ldd"], "stride_c": found["stride_d"]}
+    a, b, d = (
+        draw.choice([4 if dtype == "f32" else 2, 8, 16, 16]) if misaligned == "abcd" else 16 for _ in "abd"
+    )
+    api = "cublaslt" if bias or out_of_place else "cublas"
+    call = CublasCall(api=api, alignment=(a, b, d, d, 16), out_of_place=out_of_place)
+    changes = {"compute_type": compute_type, "beta_zero": beta_zero, "bias_type": dtype if bias else None}
+    return replace(gemm, **found, **changes, cublas=call), limit
+
+
+def sampled(source, draw):
+    """Compiling takes most of the time, so a problem gets one kernel of a source, or one for each skew."""
+
+    class Sampled(source):
+        def _configs(self):
+            every = self.tilings if source is Wgmma else super()._configs()
+            shuffled = draw.sample(every, len(every))
+            return list({source is Wgmma and one.config.access.skew: one for one in shuffled}.values())
+
+    return Sampled if source in (FewRows, Tiled, Wgmma) else source
+
+
+def pose(seed, context):
+    """Give the call, the largest right error, the sources, and the context that they were made in."""
+    draw = random.Random(seed)
+    gemm, limit = problem(draw)
+    elastic = gemm.batch == 1 and gemm.trans_b == "N" and gemm.n > 1 and draw.random() < 0.35
+    called = replace(gemm, n=draw.randrange(1, gemm.n)) if elastic else gemm
+    # As if on a small GPU, blocks take several tiles of a small problem.
+    context = dataclasses.replace(context, elastic=elastic, sm_count=draw.choice([8, context.sm_count]))
+    return called, limit, [sampled(source, draw)(gemm, context) for source in SOURCES], context
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KERNELSCOPE_PROBLEMS", "100"))))
-def test_every_candidate_is_right_and_stays_in_bounds(worker, monkeypatch, seed):
-    draw = random.Random(seed)
-    gemm, limit = problem(draw)
-    # Compiling takes most of the time, so each problem gets one of each source's kernels.
-    for source in (FewRows, Tiled):
-        monkeypatch.setattr(
-            source,
-            "_configs",
-            lambda self, every=source._configs: draw.sample(every(self), len(every(self)))[:1],
-        )
-    monkeypatch.setattr(Wgmma, "_configs", lambda self: spread(draw, self.tilings))
-    elastic = gemm.batch == 1 and gemm.trans_b == "N" and gemm.n > 1 and draw.random() < 0.5
-    called = replace(gemm, n=draw.randrange(1, gemm.n)) if elastic else gemm
+def test_every_candidate_is_right_and_stays_in_bounds(worker, seed):
     ran = []
     with ExitStack() as lifetime:
-        # As if on a small GPU, blocks take several tiles of a small problem.
-        sm_count = draw.choice([8, worker.context(lifetime).sm_count])
-        context = dataclasses.replace(worker.context(lifetime), elastic=elastic, sm_count=sm_count)
-        sources = [make(gemm, context) for make in SOURCES]
-        bench = worker.bench(called, context, lifetime)
+        gemm, limit, sources, context = pose(seed, worker.context(lifetime))
+        try:
+            bench = worker.bench(gemm, context, lifetime)
+        except Refused as refusal:
+            pytest.skip(str(refusal))
         for candidate in (
             c for source in sources for c in (*source.essential(), *islice(source.further(), 3))
         ):
-            plan = replace(candidate.plan, least_n=1 if elastic else None)
+            plan = replace(candidate.plan, least_n=1 if context.elastic else None)
             try:
                 accuracy = bench.check(dataclasses.replace(candidate, plan=plan))
             except Refused:
                 assert candidate.source in ("cublaslt", "rewrite"), (gemm, candidate.name)
                 continue
             ran.append(candidate.source)
-            assert not accuracy.flaw, (gemm, called.n, candidate.name)
-            assert accuracy.error < limit, (gemm, called.n, candidate.name)
-    print(gemm.label, called.n, {source: ran.count(source) for source in ran})
+            assert not accuracy.flaw, (gemm, candidate.name)
+            assert accuracy.error < limit, (gemm, candidate.name)
+    print(gemm.label, {source: ran.count(source) for source in ran})
     assert ran
+
+
+def test_compute_sanitizer_finds_nothing_in_our_kernels(program):
+    ours = ["--kernel-name", "regex=wgmma|few_rows|repack|tiled", "--report-api-errors", "no"]
+    sample = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qs",
+        f"{__file__}::test_every_candidate_is_right_and_stays_in_bounds",
+    ]
+    command = [program("compute-sanitizer"), *ours, "--error-exitcode", "9", *sample]
+    done = subprocess.run(
+        command, env=os.environ | {"KERNELSCOPE_PROBLEMS": "40"}, capture_output=True, text=True
+    )
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
+    assert "ERROR SUMMARY: 0 errors" in done.stdout
+    assert all(f"'{source}'" in done.stdout for source in ("few-rows", "rewrite", "tiled"))

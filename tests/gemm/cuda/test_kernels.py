@@ -1,5 +1,6 @@
 """Our kernels compile with no GPU. tests/gpu checks what they compute."""
 
+import dataclasses
 from contextlib import closing
 from functools import partial
 
@@ -42,6 +43,16 @@ def test_each_candidate_launches_a_kernel_that_its_cubin_holds(context, source, 
     steps = [step for candidate in source(gemm, context).essential() for step in candidate.plan.steps]
     assert len(steps) >= 4
     assert all(step.name in kernel_names(cached_code(step.code)) for step in steps)
+
+
+def test_a_kernel_that_does_not_compile_is_left_out(context, monkeypatch):
+    warnings, constants = [], Wgmma._constants
+    monkeypatch.setattr(Wgmma, "_constants", lambda *given: constants(*given) | {"STAGES": "oops"})
+    source = Wgmma(
+        dense_gemm(512, 64, 512, "bf16", "TN"), dataclasses.replace(context, warn=warnings.append), 1
+    )
+    assert not list(source.essential())
+    assert len(warnings) == 1
 
 
 def test_the_harness_stays_small(context):

@@ -32,6 +32,11 @@ def test_the_best_tiling_is_among_the_first_by_the_estimate(path):
     assert replay.search([partial(Wgmma, first=24)], 0) <= 1.02 * min(replay.tilings.values())
 
 
+def test_the_neighbours_of_one_tiling_lead_to_better_ones():
+    alone = partial(Wgmma, first=1)
+    assert geometric_mean(x.search([alone], 0) / x.search([alone], 400) for x in map(replay_of, FILES)) > 1.02
+
+
 @every_shape
 def test_a_race_of_both_finds_the_best_of_all(path):
     replay = replay_of(path)

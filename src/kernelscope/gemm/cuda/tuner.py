@@ -109,21 +109,19 @@ class _Search:
 
     def run(self, supervisors: Sequence[Supervisor], budget: float | None, progress: Progress) -> Tuning:
         total = len(self._waiting)
-        # Searches can overrun their share. Without a stated budget, that costs the last ones time, not their turn.
         deadline = time.monotonic() + (_DEFAULT_SECONDS_AT_MOST if budget is None else budget)
-        aim = deadline
-        if budget is None:
-            aim = min(
-                time.monotonic() + _DEFAULT_SECONDS_EACH * math.ceil(total / len(supervisors)), deadline
-            )
+        # Without a stated budget, a search that overruns its share does not shorten the others.
+        rounds = math.ceil(total / len(supervisors))
+        unshared: float = min(_DEFAULT_SECONDS_EACH * rounds, _DEFAULT_SECONDS_AT_MOST) * len(supervisors)
         idle = list(supervisors)
         busy: dict[Future[TunedGemm], Supervisor] = {}
         with ThreadPoolExecutor(len(supervisors)) as threads:
             try:
                 while True:
-                    while idle and self._waiting and time.monotonic() < deadline:
-                        left = aim - time.monotonic()
-                        seconds = allot([cost for _, cost in self._waiting], left * len(supervisors))
+                    while idle and self._waiting and (left := deadline - time.monotonic()) > 0:
+                        free = unshared if budget is None else left * len(supervisors)
+                        seconds = allot([cost for _, cost in self._waiting], free)
+                        unshared -= seconds
                         wanted, supervisor = self._waiting.pop(0)[0], idle.pop(0)
                         number = total - len(self._waiting)
                         progress(f"Tuning {number} of {total}: {wanted.label}", number - 1, total)

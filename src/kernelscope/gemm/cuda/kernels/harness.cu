@@ -112,6 +112,15 @@ extern "C" __global__ void compare(char *data, i64 rows, i64 columns, i64 ld, i6
         own.wanted_squares += double(wanted[index]) * wanted[index];
         largest = fmax(largest, error);
     }
+    // Atomics on one address take their turns, so a warp first adds up its own.
+    for (int distance = 16; distance; distance /= 2) {
+        own.squares += __shfl_xor_sync(~0u, own.squares, distance);
+        own.wanted_squares += __shfl_xor_sync(~0u, own.wanted_squares, distance);
+        own.not_finite += __shfl_xor_sync(~0u, own.not_finite, distance);
+        own.digest += __shfl_xor_sync(~0u, own.digest, distance);
+        largest = fmax(largest, __shfl_xor_sync(~0u, largest, distance));
+    }
+    if (threadIdx.x % 32 || !(own.digest | own.not_finite)) return;
     atomicAdd(&totals->squares, own.squares);
     atomicAdd(&totals->wanted_squares, own.wanted_squares);
     atomicMax(&totals->largest, u64(__double_as_longlong(largest)));

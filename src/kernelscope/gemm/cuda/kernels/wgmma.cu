@@ -6,6 +6,8 @@
 // buffer of its own. Without, it has one tile, and the ring serves as that buffer. With two TEAMS, the
 // warpgroups take whole tiles in turns, so that one stores while the other multiplies.
 //
+// sources/wgmma/ defines the constants, and spells out the instruction (PRODUCT) for this width.
+//
 // The copy engine needs aligned columns. Where those of one operand are not (SKEWED), every CLASSES-th is
 // misaligned by the same shift. So each class gets a map that starts that much early, and the rest follows suit:
 //   SKEWED_D      a tile holds columns of one class, and starts `shift` rows early in A

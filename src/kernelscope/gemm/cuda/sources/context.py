@@ -1,10 +1,11 @@
 """What sources draw on."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.compiler import Compiler
+from kernelscope.gemm.cuda.compiler import Compiled, Compiler
 from kernelscope.gemm.cuda.variants import Variants
 
 
@@ -22,6 +23,12 @@ class Context:
     elastic: bool = False
     # cuBLASLt algorithms that won on nearby sizes.
     hints: tuple[str, ...] = ()
+
+    def built(self, build: Future[Compiled]) -> bool:
+        """Wait for a kernel. One that does not compile must not end the search."""
+        if error := build.exception():
+            self.warn(f"a kernel cannot be compiled: {str(error).strip()[-200:]}")
+        return not error
 
     def suits_own_kernels(self, gemm: Gemm) -> bool:
         """Tell whether a Gemm is of the plain kind that our kernels compute."""

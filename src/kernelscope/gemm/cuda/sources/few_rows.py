@@ -41,7 +41,8 @@ class FewRows:
         }
 
     def essential(self) -> Iterator[Candidate]:
-        return (self._candidate(config, mib) for config in self._builds for mib in _PREFETCH_MIB[:2])
+        built = (config for config, build in self._builds.items() if self._context.built(build))
+        return (self._candidate(config, mib) for config in built for mib in _PREFETCH_MIB[:2])
 
     def further(self) -> Iterator[Candidate]:
         return iter(())

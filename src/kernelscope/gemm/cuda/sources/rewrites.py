@@ -39,7 +39,7 @@ class Rewrites:
         self._pieces: dict[Cut, list[Piece]] = {}
 
     def essential(self) -> Iterator[Candidate]:
-        if not self._repack:
+        if not self._repack or not self._context.built(self._repack):
             return
         axes = "m" if self._context.elastic else "mn"
         for mode, axis, limit in product(("repack", "pad", "split"), axes, _PIECE_BYTES):

@@ -62,8 +62,7 @@ class Tiled:
     def essential(self) -> Iterator[Candidate]:
         gemm = self._gemm
         for config, build in self._builds.items():
-            if error := build.exception():
-                self._context.warn(f"Triton cannot compile a kernel: {str(error).strip()[-200:]}")
+            if not self._context.built(build):
                 continue
             compiled = build.result()
             if compiled.shared_bytes > self._context.shared_limit:

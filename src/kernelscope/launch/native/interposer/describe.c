@@ -38,8 +38,8 @@ void read_lt_size(struct call *call) {
 /* What calls of one m and n most often differ in. */
 void read_lt_outline(struct call *call) {
     struct key *key = &call->key;
-    key->trans_a = OPERATION(TRANSA, 4);
-    key->trans_b = OPERATION(TRANSB, 4);
+    key->trans_a = OPERATION(TRANSA, 4) != 0;
+    key->trans_b = OPERATION(TRANSB, 4) != 0;
     key->k = key->trans_a ? LAYOUT(A, ROWS, 8) : LAYOUT(A, COLS, 8);
     key->type[A] = LAYOUT(A, TYPE, 4);
     key->ld[A] = LAYOUT(A, LD, 8);

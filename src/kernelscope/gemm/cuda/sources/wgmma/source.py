@@ -49,7 +49,7 @@ class Wgmma:
             self._build(tiling)
 
     def essential(self) -> Iterator[Candidate]:
-        return (self.candidate(self._first_launch(tiling)) for tiling in self._first)
+        return self._first_candidates(self._first)
 
     def further(self) -> Iterator[Candidate]:
         return iter(())
@@ -59,7 +59,7 @@ class Wgmma:
         others = [
             tiling
             for tiling in self.tilings
-            if sum(map(ne, tiling.config, launch.tiling.config)) == 1 and tiling.config not in self._builds
+            if sum(map(ne, tiling.config, launch.tiling.config)) == 1 and tiling not in self._first
         ][:_NEAR_TILINGS]
         for tiling in others:
             self._build(tiling)
@@ -68,7 +68,11 @@ class Wgmma:
         if launch.tiling.config.parts:
             for band in (launch.tiling.down, 1, 2, 4, 8, 16):
                 yield self.candidate(launch._replace(band=min(band, launch.tiling.down)))
-        yield from (self.candidate(self._first_launch(tiling)) for tiling in others)
+        yield from self._first_candidates(others)
+
+    def _first_candidates(self, chosen: list[Tiling]) -> Iterator[Candidate]:
+        built = (tiling for tiling in chosen if self._context.built(self._build(tiling)))
+        return (self.candidate(self._first_launch(tiling)) for tiling in built)
 
     def candidate(self, launch: Launch) -> Candidate:
         """Make a launch's candidate, waiting for its cubin."""
