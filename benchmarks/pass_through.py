@@ -1,14 +1,14 @@
 """Measures what the interposer adds to a call that it passes on to the real cuBLAS.
 
-One process calls each function in turns directly and through the interposer. Needs an NVIDIA GPU, and a tuning
-with a winner for a plain product.
+One process calls each function in turns directly and through the interposer, whose table holds winners that
+come ever nearer to the call. Needs an NVIDIA GPU.
 
-    kernelscope apply TUNING -- python benchmarks/pass_through.py TUNING
+    python benchmarks/pass_through.py
 """
 
 import ctypes
 import os
-import sys
+import tempfile
 from contextlib import ExitStack
 from ctypes import c_size_t, c_void_p
 from functools import partial
@@ -20,40 +20,51 @@ from msgspec.structs import replace
 from scipy.stats import binom
 from turns import in_turns
 
+from kernelscope.core.environment import nvidia_gpus
+from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.cublas import Cublas
 from kernelscope.gemm.cuda.device import Device
 from kernelscope.gemm.cuda.executor import Executor, Operands
 from kernelscope.gemm.cuda.libraries import find_cuda_library
-from kernelscope.gemm.cuda.tuning import read_tuning
+from kernelscope.gemm.cuda.sources.library import library_plan
 from kernelscope.gemm.cuda.variants import Variants
-from kernelscope.gemm.cuda.wire import COMPUTE_CODES, TYPE_CODES, decode_counts
+from kernelscope.gemm.cuda.wire import COMPUTE_CODES, TYPE_CODES, decode_counts, encode_table
 from kernelscope.launch.build import native_library
 
 CALLS, ROUNDS = 20, 400
+TUNED = dense_gemm(256, 64, 256, "bf16", "TN")
+# The calls have beta = 1, and the winners 0.
+CASES = {
+    "m or n": replace(TUNED, m=248),
+    "k": replace(TUNED, k=248),
+    "a leading dimension": replace(TUNED, lda=264),
+    "beta alone": TUNED,
+}
 
-tuning = read_tuning(Path(sys.argv[1]))
-tuned = min((gemm for gemm, _ in tuning.plans), key=lambda gemm: gemm.bytes_moved)
-device, lifetime = Device(0), ExitStack()
+device, lifetime, gpu = Device(0), ExitStack(), nvidia_gpus()[0]
 cublas = Cublas(find_cuda_library("cublasLt"), device.stream)
 interposer = str(native_library("interposer"))
-executor = Executor(interposer, cublas.major, tuning.gpu)
-a, b, d = (c_void_p(lifetime.enter_context(device.memory(2 * tuned.bytes_moved))) for _ in "abd")
-alpha, beta = (ctypes.byref(ctypes.c_float(value)) for value in (1, tuned.beta_zero))
-dlvsym = ctypes.CDLL(None).dlvsym
+executor = Executor(interposer, cublas.major, gpu)
+a, b, d = (c_void_p(lifetime.enter_context(device.memory(1 << 20))) for _ in "abd")
+one = ctypes.byref(ctypes.c_float(1))
+dlvsym, synchronize = ctypes.CDLL(None).dlvsym, ctypes.CDLL("libcuda.so.1").cuCtxSynchronize
 dlvsym.restype = c_void_p
+
+
+def suggestion(gemm):
+    return Variants(gemm, cublas, executor, lifetime).suggestions(0)[0]
 
 
 def cublas_arguments(x):
     kind = TYPE_CODES[x.a_type]
-    sizes = (int(x.trans_a == "T"), int(x.trans_b == "T"), x.m, x.n, x.k)
-    matrices = (a, kind, x.lda, b, kind, x.ldb, beta, d, kind, x.ldd)
-    return cublas.handle, *sizes, alpha, *matrices, COMPUTE_CODES[x.compute_type], -1
+    matrices = (a, kind, x.lda, b, kind, x.ldb, one, d, kind, x.ldd)
+    return cublas.handle, 1, 0, x.m, x.n, x.k, one, *matrices, COMPUTE_CODES[x.compute_type], -1
 
 
 def lt_arguments(x):
     operation, la, lb, lc, ld = lifetime.enter_context(executor.descriptors(x, Operands()))
-    algo = Variants(x, cublas, executor, lifetime).suggestions(0)[0].algo
-    return cublas.handle, operation, alpha, a, la, b, lb, beta, d, lc, d, ld, algo, None, c_size_t(0), None
+    matrices = (a, la, b, lb, one, d, lc, d, ld)
+    return cublas.handle, operation, one, *matrices, suggestion(x).algo, None, c_size_t(0), None
 
 
 def nanoseconds(function, arguments):
@@ -61,44 +72,41 @@ def nanoseconds(function, arguments):
     failed = [function(*arguments) for _ in range(CALLS)]
     took = perf_counter_ns() - began
     assert not any(failed)
-    ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
+    synchronize()
     return took / CALLS
 
 
-def counts():
-    return decode_counts(Path(os.environ["KERNELSCOPE_TABLE"]).read_bytes())
-
-
 def calls_seen(timer):
-    before = counts().calls
+    before = decode_counts(table.read_bytes()).calls
     timer()
-    return counts().calls - before
+    return decode_counts(table.read_bytes()).calls - before
 
 
-CASES = {
-    "m or n is not tuned": replace(tuned, m=tuned.m - 8),
-    "k is not": replace(tuned, k=tuned.k - 8),
-    "only a leading dimension is not": replace(tuned, lda=tuned.lda + 8),
-    "only the kind of call or beta is not": tuned,
-}
+table = Path(lifetime.enter_context(tempfile.TemporaryDirectory()), "table")
+plan = library_plan(TUNED, suggestion(TUNED))
+winners = [(replace(TUNED, cublas=CublasCall(api=api)), plan) for api in ("cublas", "cublaslt")]
+table.write_bytes(encode_table(winners, bytes, gpu, cublas.version))
+os.environ["KERNELSCOPE_TABLE"] = str(table)
+
 for stem, name, make in (
     ("cublas", "cublasGemmEx", cublas_arguments),
     ("cublasLt", "cublasLtMatmul", lt_arguments),
 ):
     version = f"lib{stem}.so.{cublas.major}"
-    functions = [
-        ctypes.CFUNCTYPE(ctypes.c_int)(
-            dlvsym(c_void_p(ctypes.CDLL(file)._handle), name.encode(), version.encode())
-        )
+    found = (
+        dlvsym(c_void_p(ctypes.CDLL(file)._handle), name.encode(), version.encode())
         for file in (version, interposer)
-    ]
-    assert len({ctypes.cast(function, c_void_p).value for function in functions}) == 2
+    )
+    functions = list(map(ctypes.CFUNCTYPE(ctypes.c_int), found))
     for case, gemm in CASES.items():
         timers = [partial(nanoseconds, function, make(gemm)) for function in functions]
         assert [calls_seen(timer) for timer in timers] == [0, CALLS]
         direct, through = in_turns(timers, ROUNDS)
         added = sorted(late - early for early, late in zip(direct, through, strict=True))
         low, high = (added[int(rank)] for rank in binom.interval(0.95, ROUNDS, 0.5))
-        print(f"{name}, {case}: {median(added):.0f} ns ({low:.0f} to {high:.0f}) on {median(direct):.0f}")
-assert not counts().mismatched
-assert not any(winner.rerouted for winner in counts().winners)
+        print(
+            f"{name}, differing in {case}: {median(added):.0f} ns ({low:.0f} to {high:.0f}) on {median(direct):.0f}"
+        )
+counts = decode_counts(table.read_bytes())
+assert not counts.mismatched
+assert not any(winner.rerouted for winner in counts.winners)

@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,13 +16,13 @@ from typing import IO
 import msgspec
 
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.programs import start
+from kernelscope.core.programs import our_function, start
 from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Report, Running, Setup, Timed, Warned
 from kernelscope.gemm.cuda.tuning import TunedGemm
 
 _log = logging.getLogger(__name__)
 
-_WORKER = (sys.executable, "-m", "kernelscope.gemm.cuda.worker")
+_WORKER = our_function("kernelscope.gemm.cuda.worker", "serve")
 # Loading libraries from a cold disk and compiling are slow, and no candidate's fault.
 _QUIET_SECONDS = 600
 _MOST_FAULTS = 8

@@ -130,7 +130,3 @@ def serve(makers: Sequence[SourceMaker] = SOURCES) -> None:
                 tell(Finished(worker.search(msgspec.json.decode(line, type=Job), makers)))
         except KernelscopeError as error:
             raise SystemExit(str(error)) from None
-
-
-if __name__ == "__main__":
-    serve()

@@ -44,8 +44,8 @@ static struct winner *first_of_size(const struct key *key) {
 }
 
 static int same_outline(const struct key *x, const struct key *y) {
-    return x->k == y->k && x->trans_a == y->trans_a && x->trans_b == y->trans_b && x->type[A] == y->type[A] &&
-           x->ld[A] == y->ld[A] && x->ld[B] == y->ld[B] && x->ld[D] == y->ld[D];
+    return x->direct == y->direct && x->k == y->k && x->trans_a == y->trans_a && x->trans_b == y->trans_b &&
+           x->type[A] == y->type[A] && x->ld[A] == y->ld[A] && x->ld[B] == y->ld[B] && x->ld[D] == y->ld[D];
 }
 
 static int same_problem(const struct key *x, const struct key *y) {
