@@ -13,7 +13,7 @@ from kernelscope.gemm.cuda.libraries import find_cuda_library
 pytestmark = pytest.mark.gpu
 
 TUNED = """
-repeats = 3
+repeats = 6
 record = true
 [axes]
 tuning = ["none", "tuning"]

@@ -11,6 +11,7 @@ from itertools import islice
 import pytest
 from msgspec.structs import replace
 
+from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.candidates import Refused
 from kernelscope.gemm.cuda.layout import matrices, round_up
@@ -104,6 +105,8 @@ def test_every_candidate_is_right_and_stays_in_bounds(worker, seed):
             bench = worker.bench(gemm, context, lifetime)
         except Refused as refusal:
             pytest.skip(str(refusal))
+        except KernelscopeError as error:
+            pytest.exit(f"the GPU is lost to this process, at cuBLAS's own choice for {gemm}: {error}")
         for candidate in (
             c for source in sources for c in (*source.essential(), *islice(source.further(), 3))
         ):

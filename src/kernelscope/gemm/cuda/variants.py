@@ -84,6 +84,9 @@ class Variants:
         stored = matrices(gemm)
         self._matrices = (stored["a"], stored["b"], stored["c"], stored["d"])
         self._alignments = [x.alignment for x in self._matrices]
+        if gemm.ldd != gemm.ldc:
+            # With an even ldc and an odd ldd, cuBLASLt 13.1 suggests kernels that fault on a misaligned address.
+            self._alignments[3] = math.gcd(self._alignments[3], gemm.ldd * stored["d"].unit)
         scale = "f16" if gemm.compute_type == "f16" else "f32"
         types = (scale, gemm.a_type, gemm.b_type, gemm.c_type, gemm.d_type)
         self._types = [COMPUTE_CODES[gemm.compute_type], *(TYPE_CODES[name] for name in types)]
