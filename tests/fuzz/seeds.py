@@ -137,7 +137,7 @@ def amd_tuning(scratch):
     from kernelscope.gemm.hipblaslt.tuning import Choice, HipblasltTuning, write_tuning
 
     choice = Choice(gemm=dense_gemm(8, 8, 8, "f16"), solution_index=1, time_ns=2, lines="N,N,0\n")
-    write_tuning(HipblasltTuning(arch="gfx942", cus=304, gemms=(choice,)), scratch)
+    write_tuning(HipblasltTuning(arch="gfx942", compute_units=304, gemms=(choice,)), scratch)
     yield _read(scratch / "hipblaslt.json")
 
 

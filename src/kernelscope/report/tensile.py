@@ -42,7 +42,7 @@ def print_plan(plan: TensilePlan) -> None:
     )
     say(
         f"{plan.candidates:,} candidates for {len(shapes):,} {plan.library_type} shapes on {plan.arch} with "
-        f"{plan.cus} CUs (Tensile version: {plan.tensile_version}). "
+        f"{plan.compute_units} CUs (Tensile version: {plan.tensile_version}). "
         f"Expected tuning time: roughly {_rough(plan.seconds)}."
     )
     if plan.run:

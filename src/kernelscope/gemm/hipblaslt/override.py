@@ -30,11 +30,11 @@ def override_variables(path: Path) -> dict[str, str]:
         text, gpus = tuning.override_text, amd_gpus()
         if (
             gpus
-            and tuning.cus
-            and not any((g.arch, g.compute_units) == (tuning.arch, tuning.cus) for g in gpus)
+            and tuning.compute_units
+            and not any((g.arch, g.compute_units) == (tuning.arch, tuning.compute_units) for g in gpus)
         ):
             warn(
-                f"the tuning is for {tuning.arch} with {tuning.cus} CUs, not the {gpus[0].name}: it is not used"
+                f"the tuning is for {tuning.arch} with {tuning.compute_units} CUs, not the {gpus[0].name}: it is not used"
             )
             return {}
     else:

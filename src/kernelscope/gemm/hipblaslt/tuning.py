@@ -39,7 +39,7 @@ class HipblasltTuning(msgspec.Struct, frozen=True, kw_only=True):
 
     library_version: str = ""
     arch: str = ""
-    cus: int | None = None
+    compute_units: int | None = None
     gemms: tuple[Choice, ...] = ()
 
     def result_for(self, gemm: Gemm) -> Choice | None:

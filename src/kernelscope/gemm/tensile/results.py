@@ -78,7 +78,7 @@ class TensilePlan(msgspec.Struct, frozen=True, kw_only=True):
     """The configs that were written. `seconds` is that of the longest, since the GPUs work side by side."""
 
     arch: str
-    cus: int
+    compute_units: int
     tensile_version: Version
     library_type: LibraryType
     candidates: int
@@ -99,7 +99,7 @@ class TensilePlan(msgspec.Struct, frozen=True, kw_only=True):
         """Sum up the configs."""
         return cls(
             arch=target.arch,
-            cus=target.cus,
+            compute_units=target.cus,
             tensile_version=target.version,
             library_type=library_type,
             candidates=sum(config.candidates for config in configs),
