@@ -7,7 +7,7 @@ import numpy as np
 from kernelscope.experiment.findings.gather import gather
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import Machine, Result
-from kernelscope.experiment.machine.environment import Environment
+from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.matrix import load_experiment
 from kernelscope.experiment.outcome import Metric, Outcome
 from kernelscope.experiment.schedule import Schedule
@@ -38,7 +38,7 @@ def simulate(experiment, seed, drift, gain=0.0, noise=NOISE):
         np.random.default_rng(seed),
     )
     speeds = DRIFTS[drift](np.arange(len(cells) * design.repeats), chance)
-    history = History([Machine(environment=Environment("e", "", {}))])
+    history = History([Machine(environment=MachineFacts("e", "", {}))])
     for at, task in enumerate(Schedule(cells, design, history, "e").everything(cells)):
         spread = np.broadcast_to(noise, len(cells))[task.cell.axes["cell"]]
         value = np.exp(speeds[at]) * chance.normal(1, spread) * (1 + gain * (task.cell is cells[-1]))

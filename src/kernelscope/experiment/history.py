@@ -14,7 +14,7 @@ from kernelscope.experiment.journal import (
     Retry,
     read_records,
 )
-from kernelscope.experiment.machine.environment import Environment
+from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.matrix import Cell, Experiment
 from kernelscope.experiment.outcome import TUNING_UNUSED, Metric
 
@@ -26,7 +26,7 @@ class History:
     """What is known so far. No clock decides which results count, so Slurm's files may come in any order."""
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
-        self.environments: dict[str, Environment] = {}
+        self.environments: dict[str, MachineFacts] = {}
         self.builds: dict[str, Build] = {}
         self.changes: dict[str, list[str]] = {}
         self.set_aside: dict[str, list[Result]] = defaultdict(list)
@@ -81,7 +81,7 @@ class History:
         """Give a cell's results."""
         return self.results.get((environment, cell), {})
 
-    def used(self) -> list[Environment]:
+    def used(self) -> list[MachineFacts]:
         """List the environments that have results, the oldest first."""
         ids = {environment for (environment, _), runs in self.results.items() if runs}
         return sorted((each for id, each in self.environments.items() if id in ids), key=lambda e: e.recorded)

@@ -18,7 +18,7 @@ from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import LOGS, Machine, Result
 from kernelscope.experiment.judge import Meant, clean, judge
 from kernelscope.experiment.logs import read_any
-from kernelscope.experiment.machine.environment import Environment
+from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.gpu_tools import TOOLS, Card
 from kernelscope.experiment.machine.softab import read_environment
 from kernelscope.experiment.matrix import Design, Point
@@ -53,7 +53,7 @@ class MachineReport(msgspec.Struct, kw_only=True):
     log: str
     tool: str
     gpus: list[Card] = []
-    environment: Environment | None = None
+    environment: MachineFacts | None = None
 
 
 class Imported(msgspec.Struct, kw_only=True):
@@ -164,11 +164,11 @@ def _report(file: Path, tool: str | None, outcome: Outcome, signatures: Signatur
     )
 
 
-def _environment_of(file: Path) -> Environment:
+def _environment_of(file: Path) -> MachineFacts:
     folder = file.resolve().parent
     record = (folder.parent if folder.name == LOGS else folder) / _ENVIRONMENT
     found = read_environment(_read(record)) if record.is_file() else None
-    return found or Environment("unknown", "unknown", {})
+    return found or MachineFacts("unknown", "unknown", {})
 
 
 def _enter(

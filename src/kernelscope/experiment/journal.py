@@ -10,7 +10,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.experiment.machine.environment import Environment
+from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.sensors import Conditions
 from kernelscope.experiment.outcome import Outcome, Rerouted
 from kernelscope.experiment.workloads.base import Stage
@@ -37,7 +37,7 @@ class Header(_Line, frozen=True, kw_only=True):
 class Machine(_Line, frozen=True, kw_only=True):
     """An environment, before its first result."""
 
-    environment: Environment
+    environment: MachineFacts
 
 
 class Result(_Line, frozen=True, kw_only=True):

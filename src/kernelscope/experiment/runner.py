@@ -19,7 +19,7 @@ from kernelscope.experiment.history import History, bench_figures
 from kernelscope.experiment.ingredients import MISSING, Ingredients, differences
 from kernelscope.experiment.journal import LOGS, Change, Journal, Machine, Record, Result, Retired
 from kernelscope.experiment.killing import kill_marked
-from kernelscope.experiment.machine.environment import Environment, probe
+from kernelscope.experiment.machine.environment import MachineFacts, probe
 from kernelscope.experiment.machine.sensors import Conditions, Sensors
 from kernelscope.experiment.matrix import Cell, Experiment, file_word, identical_cells
 from kernelscope.experiment.output import Log
@@ -45,7 +45,7 @@ class Runner:
         self.experiment, self.history = experiment, History.read(experiment)
         self._journal, self._progress = Journal(experiment.folder, job or "runner"), progress
         self._owner, self._ingredients = owner_of(experiment, job), Ingredients()
-        self._environment: Environment
+        self._environment: MachineFacts
         self._period = ""
 
     def store(self, *records: Record) -> None:

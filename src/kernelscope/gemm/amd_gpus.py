@@ -24,12 +24,20 @@ def amd_gpus() -> list[Gpu]:
     program = find_rocm_program("rocminfo")
     if not program:
         return []
+    return [gpu for gpu in read_rocminfo(run([program], timeout=60, check=False).stdout) if gpu.compute_units]
+
+
+def read_rocminfo(text: str) -> list[Gpu]:
+    """Read what rocminfo prints. It lists CPUs as agents too."""
     gpus = []
-    for agent in re.split(r"(?m)^Agent \d+", run([program], timeout=60, check=False).stdout):
-        fields = dict(reversed(re.findall(r"(?m)^ +(Name|Marketing Name|Compute Unit): +(.*?) *$", agent)))
-        if fields.get("Name", "").startswith("gfx") and fields.get("Compute Unit", "").isdecimal():
-            name = fields.get("Marketing Name") or fields["Name"]
-            gpus.append(Gpu(name=name, arch=fields["Name"], compute_units=int(fields["Compute Unit"])))
+    for agent in re.split(r"(?m)^[ \t]*Agent \d+", text)[1:]:
+        # Reversed, so that an agent's own name wins over that of its instruction set.
+        found = reversed(re.findall(r"(?m)^[ \t]*(Name|Marketing Name|Compute Unit):(.*)", agent))
+        fields = {key: value.strip() for key, value in found}
+        if (arch := fields.get("Name", "")).startswith("gfx"):
+            count = re.match(r"[0-9]{1,20}", fields.get("Compute Unit", ""))
+            name = fields.get("Marketing Name") or arch
+            gpus.append(Gpu(name=name, arch=arch, compute_units=int(count[0]) if count else None))
     return gpus
 
 

@@ -10,7 +10,7 @@ from kernelscope.core.stored import StoredFormat
 from kernelscope.experiment.findings.conclusion import rounded
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.importing import Imported
-from kernelscope.experiment.machine.environment import Environment
+from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.report.experiment_kernels import short_breakdown
 from kernelscope.report.experiment_markdown import FILE, write_markdown
 from kernelscope.report.experiment_outline import outline, ranking_table
@@ -21,13 +21,13 @@ PAGE = "report.html"
 
 
 class _Environments(msgspec.Struct):
-    environments: list[Environment]
+    environments: list[MachineFacts]
 
 
 _ENVIRONMENTS = StoredFormat("environment", 1, _Environments)
 
 
-def write_environments(folder: Path, environments: Sequence[Environment]) -> None:
+def write_environments(folder: Path, environments: Sequence[MachineFacts]) -> None:
     """Write ENVIRONMENT.txt and ENVIRONMENT.json."""
     if environments:
         write_atomic(folder / "ENVIRONMENT.txt", "\n".join(each.text() for each in environments))

@@ -6,7 +6,7 @@ import msgspec
 
 from kernelscope.core.comparison import Better, Comparison, Verdict
 from kernelscope.experiment.axes import Label, name_cell
-from kernelscope.experiment.machine.environment import Environment
+from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.outcome import Rerouted, Status
 
 PartChange = Literal["same_kernel", "replaced", "only_a", "only_b"]
@@ -205,7 +205,7 @@ class Findings(msgspec.Struct, kw_only=True):
     name: str
     question: str
     conclusion: list[str]
-    environments: list[Environment]
+    environments: list[MachineFacts]
     cells: list[CellReport]
     comparisons: list[Pair]
     rankings: list[Ranking]

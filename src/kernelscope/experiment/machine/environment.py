@@ -29,7 +29,7 @@ _IDENTIFIER = re.compile(
 )
 
 
-class Environment(msgspec.Struct, frozen=True):
+class MachineFacts(msgspec.Struct, frozen=True):
     """Facts under their headings. `id` names them, and results carry it."""
 
     id: str
@@ -42,7 +42,7 @@ class Environment(msgspec.Struct, frozen=True):
         """Give the facts without their headings."""
         return {name: value for section in self.sections.values() for name, value in section.items()}
 
-    def changes(self, later: "Environment") -> list[str]:
+    def changes(self, later: "MachineFacts") -> list[str]:
         """Name what differs. A fact that only one release of ours records is no change."""
         now = later.facts()
         if self.boot and self.boot == later.boot:
@@ -61,7 +61,7 @@ class Environment(msgspec.Struct, frozen=True):
         return "\n".join(lines) + "\n"
 
 
-def probe(root: Path = Path("/")) -> Environment:
+def probe(root: Path = Path("/")) -> MachineFacts:
     """Describe the machine whose /proc, /sys and /etc lie under `root`."""
 
     def read(pattern: str) -> str:
@@ -120,7 +120,7 @@ def probe(root: Path = Path("/")) -> Environment:
     }
     sections = {title: {k: v or NONE for k, v in facts.items()} for title, facts in sections.items()}
     now = datetime.now().astimezone().isoformat(timespec="seconds")
-    return Environment(digest(sections), now, sections, digest(read("proc/sys/kernel/random/boot_id")))
+    return MachineFacts(digest(sections), now, sections, digest(read("proc/sys/kernel/random/boot_id")))
 
 
 def public_parameters(command_line: str) -> str:

@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from kernelscope.gemm.amd_gpus import read_rocminfo
+
 
 class Card(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One device as one tool sees it."""
@@ -82,20 +84,16 @@ def rocm_smi(text: str) -> list[Card]:
 
 
 def rocminfo(text: str) -> list[Card]:
-    """Read `rocminfo`, which lists CPUs as agents too."""
-    return [
-        Card(
-            name=agent.get("Marketing Name") or agent["Name"],
-            gfx=agent["Name"],
-            compute_units=_whole(agent.get("Compute Unit")),
-        )
-        for agent in _blocks(text, r"Agent \d+", ":")
-        if agent.get("Device Type") == "GPU" and agent.get("Name")
-    ]
+    """Read `rocminfo`."""
+    return [Card(name=gpu.name, gfx=gpu.arch, compute_units=gpu.compute_units) for gpu in read_rocminfo(text)]
 
 
 def vulkaninfo(text: str) -> list[Card]:
     """Read `vulkaninfo --summary`."""
+    blocks = (reversed(block.split("\n")) for block in re.split(r"(?m)^[ \t]*GPU\d+:", text)[1:])
+    # Reversed, so that a device's own field wins over a nested one of the same name.
+    pairs = ([line.partition("=") for line in block] for block in blocks)
+    devices = [{key.strip(): value.strip() for key, _, value in block} for block in pairs]
     return [
         Card(
             name=device["deviceName"],
@@ -103,7 +101,7 @@ def vulkaninfo(text: str) -> list[Card]:
             driver=device.get("driverName"),
             driver_info=device.get("driverInfo"),
         )
-        for device in _blocks(text, r"GPU\d+:", "=")
+        for device in devices
         if device.get("deviceName")
     ]
 
@@ -118,13 +116,6 @@ TOOLS: dict[str, tuple[Callable[[str], list[Card]], str]] = {
     ),
     "vulkaninfo": (vulkaninfo, "--summary"),
 }
-
-
-def _blocks(text: str, heading: str, separator: str) -> list[dict[str, str]]:
-    blocks = re.split(rf"(?m)^[ \t]*{heading}", text)[1:]
-    # Reversed, so that a block's own field wins over a nested one of the same name.
-    pairs = ([line.partition(separator) for line in reversed(block.split("\n"))] for block in blocks)
-    return [{key.strip(): value.strip() for key, _, value in block} for block in pairs]
 
 
 def _known(value: object) -> str | None:

@@ -3,7 +3,7 @@
 import re
 
 from kernelscope.experiment.hashes import digest
-from kernelscope.experiment.machine.environment import NONE, Environment, public_parameters
+from kernelscope.experiment.machine.environment import NONE, MachineFacts, public_parameters
 
 # Its closing peak figures are constants for one GPU, not measurements, and are left out.
 _FACTS = {
@@ -21,7 +21,7 @@ _FACTS = {
 }
 
 
-def read_environment(text: str) -> Environment | None:
+def read_environment(text: str) -> MachineFacts | None:
     """Read the record, or give None for another text."""
     parts = re.split(r"(?m)^=== (.+) ===[ \t]*$", text)
     bodies = dict(zip(parts[1::2], parts[2::2], strict=True))
@@ -36,4 +36,4 @@ def read_environment(text: str) -> Environment | None:
         title: {k: find(title, pattern) for k, pattern in facts.items()} for title, facts in _FACTS.items()
     }
     sections["Kernel"]["Kernel parameters"] = public_parameters(sections["Kernel"]["Kernel parameters"])
-    return Environment(digest(sections), find("SoftAb Experiment Environment", r"^Recorded: (.*)"), sections)
+    return MachineFacts(digest(sections), find("SoftAb Experiment Environment", r"^Recorded: (.*)"), sections)
