@@ -10,6 +10,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.files import sniff_encoding
 from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.sensors import Conditions
 from kernelscope.experiment.outcome import Outcome, Rerouted
@@ -121,7 +122,11 @@ def read_records(folder: Path) -> Iterator[Record]:
     """Read all of an experiment's journal. Each Slurm job has a file of its own."""
     for path in sorted((folder / FOLDER).glob("*.jsonl")):
         with path.open("rb") as stream:
-            for number, line in enumerate(stream, 1):
+            if sniff_encoding(stream.peek(4)[:4]).startswith("utf-16"):
+                raise InputError(f"{path} was saved as UTF-16. Save it as UTF-8")
+            # An editor may have ended the lines with CR alone.
+            lines = (line for piece in stream for line in piece.splitlines(keepends=True))
+            for number, line in enumerate(lines, 1):
                 record = _decode(line)
                 if isinstance(record, Header) and record.version > VERSION:
                     raise InputError(
@@ -129,7 +134,7 @@ def read_records(folder: Path) -> Iterator[Record]:
                     )
                 if record:
                     yield record
-                elif (line.endswith(b"\n") or b"\r" in line) and line.strip():
+                elif line.endswith((b"\n", b"\r")) and line.strip():
                     _log.warning(f"line {number} of {path} is damaged, and is left out")
 
 
@@ -146,7 +151,7 @@ class Journal:
             with self._path.open("a+b") as stream:
                 if not self._mended:
                     stream.seek(0)
-                    torn = stream.read().rpartition(b"\n")[2]
+                    torn = stream.read().rpartition(b"\n")[2].rpartition(b"\r")[2]
                     if _decode(torn):
                         stream.write(b"\n")
                     else:

@@ -1,5 +1,6 @@
 """Turns the named values of an AMD call into Gemms. All of AMD's logs use the same names."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -91,7 +92,7 @@ def scalar(fields: Fields, name: str, default: float) -> complex:
 def nanoseconds(text: str, unit_ns: float) -> float | None:
     """Read a time. A failed measurement, written as `inf`, 0 or nothing, gives None."""
     try:
-        ns = float(text.replace(",", ".")) * unit_ns
+        ns = float(unicodedata.normalize("NFKC", text).replace(",", ".")) * unit_ns
     except ValueError:
         return None
     return ns if 0 < ns < 1e18 else None

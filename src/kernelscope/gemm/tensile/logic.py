@@ -106,6 +106,7 @@ def read_header(path: Path, text: str | None = None) -> Header | None:
     text = yaml_files.read_text(path) if text is None else text
     if "MinimumRequiredVersion" not in text:
         return None
+    yaml_files.warn_of_quoted_numbers(text, path)
     if "\nProblemType:" in text:
         light = [part for part in _KEY_START.split(text) if not part.startswith(_BULK)]
     else:

@@ -67,8 +67,10 @@ class Template:
 
 def read_template(path: Path, target: Target, iterations: int) -> Template:
     """Take a template's global parameters and those of its first problem, and fit them to the target."""
+    text = yaml_files.read_text(path)
+    yaml_files.warn_of_quoted_numbers(text, path)
     try:
-        config = msgspec.convert(yaml_files.parse(yaml_files.read_text(path), path), _Config)
+        config = msgspec.convert(yaml_files.parse(text, path), _Config)
         group = msgspec.convert(config.benchmark_problems[0][1], _Group)
     except (msgspec.ValidationError, IndexError) as error:
         why = "BenchmarkProblems has no [ProblemType, group] pair" if isinstance(error, IndexError) else error

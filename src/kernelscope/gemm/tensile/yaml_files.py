@@ -1,5 +1,7 @@
 """YAML as Tensile reads and writes it."""
 
+import logging
+import re
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ _LIMIT_MIB = 512
 _MAX_DEPTH = 64
 # Aliases of aliases let a few lines stand for billions of values.
 _VALUES_A_CHARACTER = 100
+_QUOTED_NUMBER = re.compile(r"""(["'])-?[0-9]{1,20}(?:\.[0-9]{1,20})?\1""")
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -37,6 +40,18 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 def read_text(path: Path) -> str:
     """Read a whole file."""
     return files.read_text(path, _LIMIT_MIB, "a Tensile file")
+
+
+def warn_of_quoted_numbers(text: str, path: Path) -> None:
+    """Point out the first. It is not unquoted, since Tensile wants some values as text, such as its versions."""
+    for found in _QUOTED_NUMBER.finditer(text):
+        before = text[max(found.start() - 200, 0) : found.start()].rpartition("\n")[2]
+        if "#" not in before and not before.rstrip().endswith("Version:"):
+            line = text.count("\n", 0, found.start()) + 1
+            logging.getLogger(__name__).warning(
+                f"{path}:{line} has {found[0]} in quotes, which makes it text. If it is a number, remove them"
+            )
+            return
 
 
 def parse(text: str, path: Path, *, as_strings: bool = False) -> Any:

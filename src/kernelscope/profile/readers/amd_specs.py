@@ -76,8 +76,10 @@ def read_sysinfo(path: Path, roofline: Path | None) -> Hardware:
 
 def read_agents(path: Path, used: Collection[int]) -> Hardware:
     """Describe the GPU that ran the dispatches, among rocprofv3's agents."""
-    header = find_header(path, "Agent_Type")
-    gpus = [row for row in read_records(header) if row.get("agent_type") == "GPU"] if header else []
+    header = find_header(path, "Agent_Type", "Agent Type")
+    records = read_records(header) if header else []
+    rows = ({name.replace(" ", "_"): value for name, value in record.items()} for record in records)
+    gpus = [row for row in rows if row.get("agent_type", "").upper() == "GPU"]
     ran = [row for row in gpus if parse_number(row.get("logical_node_id", "")) in used]
     return describe_gpu((ran or gpus)[0]) if gpus else Hardware()
 

@@ -39,7 +39,10 @@ def read(source: Source) -> Capture | None:
     notes += [f"{file} is empty or cut off, and is left out." for file in files if _is_lost(file, tables)]
     agents = _agent_file(next(iter(tables)))
     used = np.unique(integers(joined.dispatches["device"])).tolist()
-    return (read_agents(agents, used) if agents else Hardware()).capture("rocprof CSV", joined, notes)
+    hardware = read_agents(agents, used) if agents else Hardware()
+    if agents and not hardware.arch:
+        notes.append(f"{agents} has no row with a Name and the Agent_Type GPU, so the GPU is unknown.")
+    return hardware.capture("rocprof CSV", joined, notes)
 
 
 def _files_in(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
