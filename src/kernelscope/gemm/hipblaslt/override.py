@@ -34,7 +34,8 @@ def override_variables(path: Path) -> dict[str, str]:
             and not any((g.arch, g.compute_units) == (tuning.arch, tuning.compute_units) for g in gpus)
         ):
             warn(
-                f"the tuning is for {tuning.arch} with {tuning.compute_units} CUs, not the {gpus[0].name}: it is not used"
+                f"the tuning is for {tuning.arch} with {tuning.compute_units} CUs, "
+                f"not the {gpus[0].name}: it is not used"
             )
             return {}
     else:

@@ -54,8 +54,9 @@ def _for_this_library(tuning: HipblasltTuning, found: Found, folder: Path) -> Hi
     here = replace(tuning, library_version=found.version, arch=found.arch, compute_units=found.cus)
     if tuning.library_version and here != tuning:
         raise InputError(
-            f"{folder} is for hipBLASLt {tuning.library_version} on {tuning.arch} with {tuning.compute_units} CUs, and this "
-            f"is {here.library_version} on {here.arch} with {here.compute_units}. Indices do not carry over: choose another -o"
+            f"{folder} is for hipBLASLt {tuning.library_version} on {tuning.arch} with {tuning.compute_units} CUs, "
+            f"and this is {here.library_version} on {here.arch} with {here.compute_units}. "
+            "Indices do not carry over: choose another -o"
         )
     return here
 

@@ -101,7 +101,9 @@ class _Library:
         self._copied: set[str] = set()
 
     def add(self, path: Path, policy: Policy) -> FileChange:
-        incremental = read_logic(path)
+        text = yaml_files.read_text(path)
+        yaml_files.warn_of_quoted_numbers(text, path)
+        incremental = read_logic(path, text)
         check_belongs(incremental.header, self._headers)
         found = partner(incremental.header, self._headers)
         action: Literal["merged", "copied", "unchanged"]
@@ -119,7 +121,7 @@ class _Library:
             logic, name, action = incremental, plain_name(incremental.header), "copied"
             if name in self._sources:
                 raise InputError(f"{self._sources[name]} is in the way of {path}, and is not a logic file")
-            sizes = merge_tables(Logic(logic.header, logic.document, [], []), read_logic(path), policy)
+            sizes = merge_tables(Logic(logic.header, logic.document, [], []), read_logic(path, text), policy)
             self._headers.append(logic.header)
             self._sources[name], self._loaded[path] = path, logic
             self._copied.add(name)
