@@ -123,8 +123,9 @@ def test_a_metrics_direction_is_read_or_asked_for(tmp_path, line, better):
 
 def test_a_stopped_programs_last_line_may_be_cut_short(optimize):
     script = "printf 'tokens/s: 12345\\ntokens/s: 12'; program gemm 8 serve"
-    result = optimize(script, "--metric", "s: ([0-9]+)", "--duration", "0.3").json
-    assert (result["metric"]["after"], result["metric"]["better"]) == ([12345] * 2, "higher")
+    outcome = optimize(script, "--metric", "s: ([0-9]+)", "--duration", "0.3")
+    assert (outcome.json["metric"]["after"], outcome.json["metric"]["better"]) == ([12345] * 2, "higher")
+    assert "The metric is 12,345, and higher is better" in outcome.err
 
 
 def test_a_winner_that_only_graphs_call_is_named_as_unverified(optimize):

@@ -29,6 +29,7 @@ from kernelscope.profile import capture as stored_capture
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Question
 from kernelscope.profile.study import study_profile
+from kernelscope.report import units
 from kernelscope.report.optimization import write_optimization_page
 
 # The figure that decides gets `runs` pairs. The other needs only enough for an interval.
@@ -103,7 +104,7 @@ def optimize(
     if figure:
         value = figure.read(first.log, stopped=first.stopped)
         better = better or figure.direction(first.log, stopped=first.stopped)
-        progress(f"The metric is {value:g}, and {better} is better (--better)")
+        progress(f"The metric is {units.figure(value)}, and {better} is better (--better)")
     search = vendor.search(first, budget, progress)
     result = Optimization()
     if search.has_winners:

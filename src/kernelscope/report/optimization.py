@@ -12,7 +12,7 @@ from kernelscope.launch.trial import Measure
 from kernelscope.profile.capture import CaptureInfo
 from kernelscope.report.analysis_page import write_analysis_page
 from kernelscope.report.terminal import print_table, say
-from kernelscope.report.units import duration, interval, times
+from kernelscope.report.units import duration, figure, interval, times
 
 
 def headline(result: Optimization) -> str:
@@ -78,9 +78,7 @@ def write_optimization_page(
 
 
 def _figure(result: Optimization, measure: Measure, value: float) -> str:
-    if measure is not result.metric:
-        return duration(value)
-    return f"{value:,.0f}" if value >= 1e4 else f"{value:.4g}"
+    return figure(value) if measure is result.metric else duration(value)
 
 
 def _apply_line(folder: Path, command: Sequence[str]) -> str:

@@ -20,6 +20,11 @@ def duration(ns: float | None) -> str:
     return f"{ns:.0f} ns"
 
 
+def figure(value: float) -> str:
+    """Write a figure that a program printed, whose unit is unknown."""
+    return f"{value:,.0f}" if value >= 1e3 else f"{value:.4g}"
+
+
 def size(count: float | None) -> str:
     """Write a number of bytes."""
     if count is None:
