@@ -16,6 +16,7 @@ from kernelscope.profile.capture import (
     make_table,
     write_capture,
 )
+from kernelscope.report import experiment_kernels
 
 SMALL, LARGE = dense_gemm(8, 8, 8, "f16"), dense_gemm(16, 16, 16, "f16")
 
@@ -179,7 +180,7 @@ def explain(lab):
             TIME,
             (40, 30),
             (0.2, 0.5),
-            "explain 50% of that difference if the metric times only them, and 20% if",
+            "explain 50% of that difference if the metric times all of them and nothing else, and 20% if",
         ),
         (TIME, (100, 50), (1, 1), "explain all of that difference."),
         (RATE, (40, 80), (0.4, 1), "b takes 2.000 times as long as a. The kernels explain all"),
@@ -199,3 +200,8 @@ def test_the_share_that_kernels_explain(explain, metrics, kernel_ms, shares, wor
 def test_no_share_is_given_where_it_could_be_wrong(explain, metrics, info, words):
     pair = explain(metrics, 40, 20, **info)
     assert (pair["explained"], pair["breakdown"]["b_ns"], words in pair["explanation"]) == (None, 2e7, True)
+
+
+def test_a_kernel_without_code_is_only_said_to_have_the_same_name():
+    [part] = compared(capture((None, 1, {"k": 70})), capture((None, 1, {"k": 90}))).parts
+    assert experiment_kernels._change(part, 70) == "same name"

@@ -127,7 +127,8 @@ def _change(part: Part, width: int) -> str:
         return " -> ".join(map(named, sides))
     if part.change == "same_kernel":
         is_by_calls = abs(part.from_calls_ns) > abs(part.difference_ns) / 2 > 0
-        same = "same kernel" if len({side.code for side in sides}) == 1 else "same name"
+        # Two releases of a library may give other code one name, and AMD's captures hold no code.
+        same = "same kernel" if sides[0].code and sides[0].code == sides[1].code else "same name"
         words = f"{'more' if part.from_calls_ns > 0 else 'fewer'} calls" if is_by_calls else same
     else:
         words = f"only in {part.change[-1]}"

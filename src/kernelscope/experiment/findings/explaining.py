@@ -71,7 +71,7 @@ class Explainer:
 
 
 def _explained(a_ns: float, b_ns: float, slower: float, wall_ns: float, *, is_wall_time: bool) -> Explained:
-    # What a metric times is no shorter than its kernels, and no longer than the run.
+    # What a metric times is no longer than the run, and taken to hold all of its kernels.
     def share(timed_ns: float) -> float:
         return (b_ns - a_ns) / (timed_ns * (slower - 1))
 
@@ -88,8 +88,8 @@ def _sentence(explained: Explained) -> str:
     if most is None or _words(least) == _words(most):
         return f"The kernels explain {_words(least)} of that difference."
     return (
-        f"The kernels explain {_words(most)} of that difference if the metric times only them, and "
-        f"{_words(least)} if it times the whole run."
+        f"The kernels explain {_words(most)} of that difference if the metric times all of them and nothing else, "
+        f"and {_words(least)} if it times the whole run."
     )
 
 
