@@ -102,6 +102,11 @@ REFUSED = {
         spec({"kind": "R", "fixed": "x"}, shape="NOP R", marks=[[], [], []]),
         "no number",
     ),
+    "a register of thousands of digits": (
+        "isa-spec",
+        spec({"kind": "R", "scale": 10**4000, "inverted": 10**4000}, shape="NOP R", marks=[[], [], []]),
+        "wider than the word",
+    ),
     "a mark of many pieces": ("isa-spec", spec(marks=[[""] * 3000]), "too many pieces"),
     "a modifier without its dot": ("isa-spec", spec(marks=[["|"]]), "its own line"),
     "a percent sign": ("isa-spec", spec(marks=[["%"]]), "its own line NOP%"),
