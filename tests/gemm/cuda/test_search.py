@@ -92,6 +92,11 @@ def test_the_fastest_sound_finalist_wins(finals, trouble, winner):
     assert finals(Simulated({"a": 60, "b": 80}, **trouble)).winner.name == winner
 
 
+def test_a_winners_times_give_its_speed_up(finals):
+    tuned = finals(Simulated({"a": 60}))
+    assert tuned.default_ns / tuned.winner.time_ns == pytest.approx(tuned.winner.speedup.ratio, rel=1e-3)
+
+
 def test_many_that_lose_apart_do_not_crowd_out_one_that_holds(tmp_path):
     plan = library_tuning(tmp_path).plans[0][1]
     chained = {str(number): 50 + number for number in range(9)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Literal, Protocol
 
 from kernelscope.core.comparison import compare
@@ -77,17 +77,18 @@ def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> Tun
         if apart[0] / apart[1] < MOST_LOSS:
             note = "the gain turns into a loss between other kernels"
             continue
+        # Geometric means, as in the speed-up, so that the two times give it.
         winner = Winner(
             source=candidate.source,
             name=candidate.name,
-            time_ns=round(median(after), 1),
+            time_ns=round(geometric_mean(after), 1),
             speedup=speedup,
             speedup_apart=apart[0] / apart[1],
             error=accuracy.error,
             default_error=default.error,
             plan=candidate.plan,
         )
-        return TunedGemm(gemm=gemm, default_ns=round(median(before), 1), winner=winner)
+        return TunedGemm(gemm=gemm, default_ns=round(geometric_mean(before), 1), winner=winner)
     return TunedGemm(gemm=gemm, default_ns=round(default_ns, 1), note=note)
 
 
