@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernelscope.advice.trail import GemmTrail, Trail
 from kernelscope.binary.listing import Listing
-from kernelscope.core.words import plural
+from kernelscope.core.words import plural, shorten
 from kernelscope.gemm.cuda.layout import matrices
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.ranking import LAUNCH_NS
@@ -173,7 +173,8 @@ def _even_out(kernels: list[KernelAnalysis]) -> Iterator[Step]:
 
 def _speed_up(kernels: list[KernelAnalysis], analysis: Analysis, trail: Trail) -> Iterator[Step]:
     for kernel in [k for k in kernels if k.total_ns >= _SHORT_KERNEL_NS * k.dispatch_count][:_SHOWN]:
-        evidence = [f"It takes {kernel.total_ns / analysis.capture_total_ns:.0%} of the kernels' time."]
+        share = kernel.total_ns / analysis.capture_total_ns
+        evidence = [f"{shorten(kernel.display_name, 60)} takes {share:.0%} of the kernels' time."]
         figures = {name: kernel.metrics[name] for name in _LIMITS if name in kernel.metrics}
         busy, name = max(((f.pooled or f.mean or 0, name) for name, f in figures.items()), default=(0, ""))
         if name:

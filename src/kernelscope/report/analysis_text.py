@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelscope.core.words import plural
+from kernelscope.core.words import plural, shorten
 from kernelscope.profile.analysis import Analysis, Changes, KernelAnalysis, MetricInfo, Standing
 from kernelscope.profile.caveats import exceeds_peak
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
 from kernelscope.profile.metrics.aggregate import Figure
-from kernelscope.report.terminal import print_table, say, shorten
+from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import UNKNOWN, duration, share, times
 
 _TIME_UNITS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}

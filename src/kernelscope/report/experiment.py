@@ -7,6 +7,7 @@ import msgspec
 
 from kernelscope.core.files import write_atomic
 from kernelscope.core.stored import StoredFormat
+from kernelscope.core.words import shorten
 from kernelscope.experiment.findings.conclusion import rounded
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.importing import Imported
@@ -15,7 +16,7 @@ from kernelscope.report.experiment_kernels import short_breakdown
 from kernelscope.report.experiment_markdown import FILE, write_markdown
 from kernelscope.report.experiment_outline import outline, ranking_table
 from kernelscope.report.page import write_page
-from kernelscope.report.terminal import print_table, say, shorten
+from kernelscope.report.terminal import print_table, say
 
 PAGE = "report.html"
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kernelscope.binary.demangle import demangle
+from kernelscope.core.words import shorten
 from kernelscope.experiment.axes import describe
 from kernelscope.experiment.findings.model import Breakdown, CellReport, Findings, Launches, Pair, Part
 from kernelscope.report import units
 from kernelscope.report.blocks import Block, Entry, table
-from kernelscope.report.terminal import shorten
 
 MOST_BREAKDOWNS = 12
 _ROWS, _TERMINAL_ROWS = 10, 5

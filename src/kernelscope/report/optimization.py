@@ -14,6 +14,8 @@ from kernelscope.report.analysis_page import write_analysis_page
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import duration, figure, interval, times
 
+_WIDE = 1.25
+
 
 def headline(result: Optimization) -> str:
     """Put the verdict into one sentence."""
@@ -47,6 +49,9 @@ def print_optimization(result: Optimization, folder: Path, command: Sequence[str
     for note in result.notes:
         say(f"Note: {note}.", "yellow")
     say(f"{headline(result)}.", "bold")
+    low, high = result.speedup.low, result.speedup.high
+    if result.measures and (result.speedup.verdict == "unclear" or (low and high and high > _WIDE * low)):
+        say("More --runs would narrow the interval.")
     say(f"Report: {folder / 'report.html'}")
     for config in result.tensile_configs:
         say(f"For new kernels, give Tensile: {folder / config}")

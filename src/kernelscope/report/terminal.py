@@ -70,11 +70,6 @@ def _simple_lines(headings: Sequence[str], rows: Sequence[Sequence[object]], roo
     return [lines[0], "\u2500" * whole, *lines[1:]]
 
 
-def shorten(text: str, width: int) -> str:
-    """Cut a long name."""
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     """Show progress on stderr: a bar while a total is known on a terminal, else a line for each new step."""
