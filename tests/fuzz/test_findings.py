@@ -7,7 +7,7 @@ from fuzz.seeds import ROCPD, joined
 from fuzz.targets import TARGETS
 from gemm.selection.test_which import SOLUTIONS, branches, holds
 
-from kernelscope import InputError, KernelscopeError
+from kernelscope import InputError, KernelscopeError, list_gemms
 from kernelscope.isa import syntax
 
 LOGIC = "MinimumRequiredVersion: 4\nProblemType: {}\nSolutions: [{}]\nArchitectureName: "
@@ -212,3 +212,10 @@ def test_a_short_file_takes_little_memory(target, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 100 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_profile_entry_that_never_closes_over_indented_lines(tmp_path):
+    # The indentation could be matched in many ways, and each line multiplied them.
+    log = '- { rocblas_function: "rocblas_sgemm", M: 1,' + ("\n" + " " * 2000 + "x") * 30 + "\n" + BENCH
+    (tmp_path / "log").write_text(log)
+    assert [row.gemm.m for row in list_gemms(tmp_path / "log", arch="MI300X").gemms] == [1]

@@ -16,7 +16,7 @@ from kernelscope.gemm.workload import Workload
 _MARK = "function: "
 _FUNCTION = re.compile(r"""function: +["']?(?:rocblas_([hsdcz](?=gemm))?)?(\w+)""")
 _PAIR = re.compile(r"""\b(\w+): *(?! |["' ]*\w+:)["']?(\([^)]{0,99}\)|[^,}"'\s]*)|(grouped_gemm):""")
-_WRAPPED = re.compile(r"\{[^{}\n]*(?:\n +[^{}\n]*){1,40}\}")
+_WRAPPED = re.compile(r"\{[^{}\n]*(?:\n [^{}\n]*){1,40}\}")
 _BLOCK = re.compile(r"(?m)^- (\w+: .*(?:\n  \w+: .*)+)")
 _CALL_COUNT = re.compile(r"call_count: *([^,}\s]*)")
 
