@@ -107,6 +107,11 @@ REFUSED = {
         spec({"kind": "R", "scale": 10**4000, "inverted": 10**4000}, shape="NOP R", marks=[[], [], []]),
         "wider than the word",
     ),
+    "a register of one bit, thousands of times": (
+        "isa-spec",
+        spec({"kind": "R", "bits": [25] * 16_000}, shape="NOP R", marks=[[], [], []]),
+        "wider than the word",
+    ),
     "a mark of many pieces": ("isa-spec", spec(marks=[[""] * 3000]), "too many pieces"),
     "a modifier without its dot": ("isa-spec", spec(marks=[["|"]]), "its own line"),
     "a percent sign": ("isa-spec", spec(marks=[["%"]]), "its own line NOP%"),

@@ -128,7 +128,7 @@ def flaw_in(encoding: Encoding) -> str | None:
         if field.scale < 1 or is_float != bool(field.float_format) or (is_float and not form):
             return "a field has no scale or format"
         numbers = (field.lowest, field.scale, field.inverted, field.zero, field.fixed)
-        if any(isinstance(number, int) and number.bit_length() > 128 for number in numbers):
+        if len(field.bits) > 128 or any(isinstance(x, int) and x.bit_length() > 128 for x in numbers):
             return "a field's number is wider than the word"
         if isinstance(field.fixed, str) and not _FLOAT.fullmatch(field.fixed):
             return "a fixed value is no number"
