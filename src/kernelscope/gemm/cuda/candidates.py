@@ -1,11 +1,14 @@
 """What a source of candidates must provide."""
 
-from collections.abc import Hashable, Iterable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.gemm.cuda.plan import KernelStep, Plan
+
+T = TypeVar("T")
 
 
 class Refused(KernelscopeError):
@@ -41,3 +44,12 @@ class Source(Protocol):
 
     def near(self, candidate: Candidate) -> Iterable[Candidate]:
         """Give the neighbours of one of this source's candidates that turned out fast."""
+
+
+def first_of_each(count: int, items: Iterable[T], kind: Callable[[T], Hashable]) -> Iterator[T]:
+    """Keep the first `count` of each kind, in their order."""
+    seen: Counter[Hashable] = Counter()
+    for item in items:
+        seen[key := kind(item)] += 1
+        if seen[key] <= count:
+            yield item

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from kernelscope.core.comparison import compare
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.candidates import Candidate, first_of_each
 from kernelscope.gemm.cuda.tuning import TunedGemm, Winner
 
 # "chained": calls follow each other directly, and only A, the weights, is cold.
@@ -62,7 +62,8 @@ def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> Tun
     default_ns, hopeful = _hold_semifinal(finalists, judge)
     note = "no candidate beat cuBLAS's choice"
     default = judge.check(None) if hopeful else None
-    for candidate in _varied(hopeful):
+    # One source's flaw must not use up every final.
+    for candidate in first_of_each(_MOST_FINALS, hopeful, lambda one: one.source):
         assert default is not None
         accuracy = judge.check(candidate)
         if fault := find_fault(gemm, accuracy, default):
@@ -110,12 +111,3 @@ def _hold_semifinal(finalists: Sequence[Candidate], judge: Judge) -> tuple[float
         for (ns, one), ns_apart in zip(gaining, apart, strict=True)
     ]
     return default_ns, [gaining[place][1] for place in sorted(range(len(gaining)), key=merits.__getitem__)]
-
-
-def _varied(hopeful: Sequence[Candidate]) -> list[Candidate]:
-    """Keep the first few of each source, so that one source's flaw does not use up every final."""
-    return [
-        candidate
-        for place, candidate in enumerate(hopeful)
-        if sum(earlier.source == candidate.source for earlier in hopeful[:place]) < _MOST_FINALS
-    ]

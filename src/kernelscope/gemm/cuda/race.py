@@ -2,11 +2,10 @@
 
 import time
 from bisect import insort
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 
-from kernelscope.gemm.cuda.candidates import Candidate, Source
+from kernelscope.gemm.cuda.candidates import Candidate, Source, first_of_each
 
 _EXPLORING_SHARE = 0.35
 _FINALISTS_OF_A_FAMILY = 2
@@ -64,11 +63,7 @@ class Race:
         return chosen
 
     def _leaders(self, of_a_family: int) -> Iterator[Candidate]:
-        seen: Counter[Hashable] = Counter()
-        for _, candidate in self.standings:
-            seen[candidate.family] += 1
-            if seen[candidate.family] <= of_a_family:
-                yield candidate
+        return first_of_each(of_a_family, (one for _, one in self.standings), lambda one: one.family)
 
     def _try_next(self, candidates: Iterator[Candidate]) -> bool:
         candidate = next((c for c in candidates if c.name not in self.tried), None)

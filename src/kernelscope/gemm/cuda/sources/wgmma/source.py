@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from concurrent.futures import Future
 from itertools import product
-from operator import ne
+from operator import attrgetter, ne
 from typing import NamedTuple, cast
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.candidates import Candidate, first_of_each
 from kernelscope.gemm.cuda.compiler import Compiled
 from kernelscope.gemm.cuda.layout import ceil_div, matrices
 from kernelscope.gemm.cuda.plan import OPERANDS, KernelStep, Plan, literals
@@ -116,15 +116,8 @@ class Wgmma:
 
     def _configs(self) -> list[Tiling]:
         """Take the best by the estimate, but few of one tile: it knows least about their differences."""
-        seen: dict[tuple[int, ...], int] = {}
-        chosen = []
-        for tiling in self.tilings:
-            c = tiling.config
-            kind = c.tile_m, c.tile_n, c.split, c.teams
-            seen[kind] = seen.get(kind, 0) + 1
-            if seen[kind] <= _MOST_OF_A_KIND:
-                chosen.append(tiling)
-        return chosen
+        kind = attrgetter("config.tile_m", "config.tile_n", "config.split", "config.teams")
+        return list(first_of_each(_MOST_OF_A_KIND, self.tilings, kind))
 
     def _first_launch(self, tiling: Tiling) -> Launch:
         c = tiling.config
