@@ -33,12 +33,14 @@ from kernelscope.launch.build import native_library
 
 CALLS, ROUNDS = 20, 400
 TUNED = dense_gemm(256, 64, 256, "bf16", "TN")
-# The calls have beta = 1, and the winners 0.
+one, zero = (ctypes.byref(ctypes.c_float(value)) for value in (1, 0))
+# A call's GEMM, alpha and beta. Alpha is the last thing that the interposer looks at.
 CASES = {
-    "m or n": replace(TUNED, m=248),
-    "k": replace(TUNED, k=248),
-    "a leading dimension": replace(TUNED, lda=264),
-    "beta alone": TUNED,
+    "m or n": (replace(TUNED, m=248), one, zero),
+    "k": (replace(TUNED, k=248), one, zero),
+    "a leading dimension": (replace(TUNED, lda=264), one, zero),
+    "beta": (TUNED, one, one),
+    "alpha = 0": (TUNED, zero, zero),
 }
 
 device, lifetime, gpu = Device(0), ExitStack(), nvidia_gpus()[0]
@@ -46,7 +48,6 @@ cublas = Cublas(find_cuda_library("cublasLt"), device.stream)
 interposer = str(native_library("interposer"))
 executor = Executor(interposer, cublas.major, gpu)
 a, b, d = (c_void_p(lifetime.enter_context(device.memory(1 << 20))) for _ in "abd")
-one = ctypes.byref(ctypes.c_float(1))
 dlvsym, synchronize = ctypes.CDLL(None).dlvsym, ctypes.CDLL("libcuda.so.1").cuCtxSynchronize
 dlvsym.restype = c_void_p
 
@@ -55,16 +56,16 @@ def suggestion(gemm):
     return Variants(gemm, cublas, executor, lifetime).suggestions(0)[0]
 
 
-def cublas_arguments(x):
+def cublas_arguments(x, alpha, beta):
     kind = TYPE_CODES[x.a_type]
-    matrices = (a, kind, x.lda, b, kind, x.ldb, one, d, kind, x.ldd)
-    return cublas.handle, 1, 0, x.m, x.n, x.k, one, *matrices, COMPUTE_CODES[x.compute_type], -1
+    matrices = (a, kind, x.lda, b, kind, x.ldb, beta, d, kind, x.ldd)
+    return cublas.handle, 1, 0, x.m, x.n, x.k, alpha, *matrices, COMPUTE_CODES[x.compute_type], -1
 
 
-def lt_arguments(x):
+def lt_arguments(x, alpha, beta):
     operation, la, lb, lc, ld = lifetime.enter_context(executor.descriptors(x, Operands()))
-    matrices = (a, la, b, lb, one, d, lc, d, ld)
-    return cublas.handle, operation, one, *matrices, suggestion(x).algo, None, c_size_t(0), None
+    matrices = (a, la, b, lb, beta, d, lc, d, ld)
+    return cublas.handle, operation, alpha, *matrices, suggestion(x).algo, None, c_size_t(0), None
 
 
 def nanoseconds(function, arguments):
@@ -98,8 +99,8 @@ for stem, name, make in (
         for file in (version, interposer)
     )
     functions = list(map(ctypes.CFUNCTYPE(ctypes.c_int), found))
-    for case, gemm in CASES.items():
-        timers = [partial(nanoseconds, function, make(gemm)) for function in functions]
+    for case, call in CASES.items():
+        timers = [partial(nanoseconds, function, make(*call)) for function in functions]
         assert [calls_seen(timer) for timer in timers] == [0, CALLS]
         direct, through = in_turns(timers, ROUNDS)
         added = sorted(late - early for early, late in zip(direct, through, strict=True))

@@ -27,8 +27,8 @@ def tuned_with(gemm, plan):
     return TunedGemm(gemm=gemm, default_ns=4000, winner=winner)
 
 
-def library_winner(gemm, algo=RIGHT, scratch=0, least_n=None):
-    gemm = msgspec.structs.replace(gemm, cublas=CublasCall())
+def library_winner(gemm, algo=RIGHT, scratch=0, least_n=None, api="cublas"):
+    gemm = msgspec.structs.replace(gemm, cublas=CublasCall(api=api))
     algo = f"{algo:02x}".ljust(128, "0")
     step = LibraryStep(gemm=gemm, algo=algo, workspace_bytes=scratch, arguments=(*OPERANDS, ("scratch", 0)))
     return msgspec.structs.replace(tuned_with(gemm, Plan((step,), scratch, least_n)), least_n=least_n)

@@ -31,6 +31,14 @@ def test_another_problem_passes_through(apply, change):
     assert "none of the program's 1 GEMM calls has a winner" in outcome.err
 
 
+def test_a_near_miss_is_soon_told_apart_and_spoils_no_match(on_standin, tmp_path):
+    store(tmp_path / "tuning", [library_winner(dense_gemm(8, 8, 8, "f32"), WRONG, api="cublaslt")])
+    outcome = on_standin("apply tuning -- program direct beta gemm 8 reads gemm 8 reads beta gemm 8")
+    lines = outcome.out.split()
+    assert lines[::2] == ["right", "right", "wrong"]
+    assert int(lines[3]) <= 5 < int(lines[1])
+
+
 def test_a_winner_really_runs(apply):
     assert apply("program gemm 8", algo=WRONG).out == "wrong\n"
 

@@ -17,6 +17,8 @@ static void multiply(int m, int n, int k, float alpha, const float *a, const flo
 
 #ifdef LT
 typedef int64_t Attributes[40];
+static int reads;
+int standin_reads(void) { return __atomic_exchange_n(&reads, 0, __ATOMIC_RELAXED); }
 size_t cublasLtGetVersion(void) { return atoi(getenv("STANDIN_VERSION") ?: "130100"); }
 int cublasLtMatmulDescCreate(int64_t **made, int compute, int scale) {
     memcpy(*made = malloc(sizeof(Attributes)), (Attributes){compute, scale, [6] = 2, [7] = 1, [26] = -1}, sizeof(Attributes));
@@ -27,7 +29,7 @@ int cublasLtMatrixLayoutCreate(int64_t **made, int type, int64_t rows, int64_t c
     return 0;
 }
 #define ACCESSORS(kind)                                                                                              \
-    int kind##GetAttribute(int64_t *of, int which, void *to, size_t bytes) { memcpy(to, of + which, bytes); return 0; }     \
+    int kind##GetAttribute(int64_t *of, int which, void *to, size_t bytes) { memcpy(to, of + which, bytes); return !++reads; } \
     int kind##SetAttribute(int64_t *of, int which, void *from, size_t bytes) { memcpy(of + which, from, bytes); return 0; } \
     int kind##Destroy(void *of) { free(of); return 0; }
 ACCESSORS(cublasLtMatmulDesc)

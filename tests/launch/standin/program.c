@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-int cuInit(unsigned), cuptiActivityRegisterCallbacks(void *, void *), cuptiSubscribe(void *, void *, void *);
+int standin_reads(void), cuInit(unsigned), cuptiActivityRegisterCallbacks(void *, void *), cuptiSubscribe(void *, void *, void *);
 int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *, float *, int);
 int cublasLtMatmulDescCreate(void **, int, int), cublasLtMatrixLayoutCreate(void **, int, int64_t, int64_t, int64_t);
 int cublasLtMatmulDescSetAttribute(void *, int, void *, size_t);
@@ -52,7 +52,8 @@ int main(int count, char **words) {
         else ON("call") standin_launch(functions[atoi(*++word)]);
         else ON("gemm") product(atoi(*++word), 3);
         else ON("rows") rows = atoi(*++word);
-        else ON("beta") beta = 1;
+        else ON("beta") beta = !beta;
+        else ON("reads") printf("%d\n", standin_reads());
         else ON("tf32") math_mode = 3;
         else ON("offset") offset = 1;
         else ON("direct") direct = 1;

@@ -32,7 +32,7 @@ _SCALE_CODES = {None: 0, "scalar": 1, "vector": 4}
 KEY_WORDS = 37
 _MAGIC = 0x31454C4241545F4B
 _HEADER = struct.Struct("=7q128s")
-_WINNER = struct.Struct(f"={KEY_WORDS}q9q")
+_WINNER = struct.Struct(f"={KEY_WORDS}q10q")
 _STEP = struct.Struct(f"={KEY_WORDS}q64s11q40q64s")
 _MAP = struct.Struct("=9q")
 
@@ -138,7 +138,7 @@ def encode_table(
         for step in plan.steps:
             maps.append(start + len(rest))
             rest += b"".join(map(_encode_map, step.maps if isinstance(step, KernelStep) else ()))
-        words = (plan.least_n or 0, reach, plan.scratch_bytes, start + len(rest), len(plan.steps), number)
+        words = (plan.least_n or 0, reach, 0, plan.scratch_bytes, start + len(rest), len(plan.steps), number)
         rows.append(_WINNER.pack(*encode_key(gemm), *words, 0, 0, 0))
         rest += b"".join(
             _encode_step(step, code_offsets, at) for step, at in zip(plan.steps, maps, strict=True)

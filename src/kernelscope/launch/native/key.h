@@ -16,7 +16,7 @@ struct key {
     int64_t out_of_place, special;
     int64_t workspace;
 };
-#define KEY_MATCH_BYTES offsetof(struct key, workspace)
+#define WORD(member) (offsetof(struct key, member) / sizeof(int64_t))
 
 /* How the agent hears from the interposer. */
 struct observer {

@@ -29,133 +29,164 @@ static int64_t operation_value(const struct call *call, int attribute, size_t by
     return value;
 }
 #define OPERATION(name, bytes) operation_value(call, KS_CUBLASLT_MATMUL_DESC_##name, bytes)
+#define KEY(member) key_word(call, WORD(member))
+#define EACH(member) WORD(member[A])... WORD(member[D])
 
-void read_lt_size(struct call *call) {
-    call->key.m = LAYOUT(D, ROWS, 8);
-    call->key.n = LAYOUT(D, COLS, 8);
-}
+static int scale_type(int64_t compute) { return compute == KS_CUBLAS_COMPUTE_16F ? KS_CUDA_R_16F : KS_CUDA_R_32F; }
 
-/* What calls of one m and n most often differ in. */
-void read_lt_outline(struct call *call) {
-    struct key *key = &call->key;
-    key->trans_a = OPERATION(TRANSA, 4) != 0;
-    key->trans_b = OPERATION(TRANSB, 4) != 0;
-    key->k = key->trans_a ? LAYOUT(A, ROWS, 8) : LAYOUT(A, COLS, 8);
-    key->type[A] = LAYOUT(A, TYPE, 4);
-    key->ld[A] = LAYOUT(A, LD, 8);
-    key->ld[B] = LAYOUT(B, LD, 8);
-    key->ld[D] = LAYOUT(D, LD, 8);
-}
-
-static int scale_type(const struct key *key) {
-    return key->compute == KS_CUBLAS_COMPUTE_16F ? KS_CUDA_R_16F : KS_CUDA_R_32F;
-}
-
-static void read_lt_call(struct call *call) {
-    struct key *key = &call->key;
-    struct operands *operands = &call->operands;
-    read_lt_outline(call);
-    key->batch = LAYOUT(D, BATCH_COUNT, 4);
-    key->compute = OPERATION(COMPUTE_TYPE, 4);
-    key->pointer_mode = OPERATION(POINTER_MODE, 4);
-    key->sm_count = OPERATION(SM_COUNT_TARGET, 4);
-    key->fast_accumulate = OPERATION(FAST_ACCUM, 1) != 0;
-    /* Attributes that a version lacks would fill its error log, so they are asked for only where known. */
-    int has_modes = call->blas->version >= 120900;
-    for (enum operand x = A; x <= D; x++) {
-        key->type[x] = LAYOUT(x, TYPE, 4);
-        key->ld[x] = LAYOUT(x, LD, 8);
-        key->stride[x] = LAYOUT(x, STRIDED_BATCH_OFFSET, 8);
-        key->special |= LAYOUT(x, ORDER, 4) || LAYOUT(x, PLANE_OFFSET, 8) ||
-                        LAYOUT(x, BATCH_COUNT, 4) != key->batch || (has_modes && LAYOUT(x, BATCH_MODE, 4));
-    }
-    int64_t epilogue = OPERATION(EPILOGUE, 4);
-    key->activation = epilogue & ~(KS_CUBLASLT_EPILOGUE_DEFAULT | KS_CUBLASLT_EPILOGUE_BIAS);
-    if (epilogue & KS_CUBLASLT_EPILOGUE_BIAS) {
-        int32_t stated = (int32_t)OPERATION(BIAS_DATA_TYPE, 4);
-        key->bias_type = stated < 0 ? key->type[D] : stated;
-        operands->pointer[BIAS] = (char *)OPERATION(BIAS_POINTER, 8);
-        key->special |= !operands->pointer[BIAS] || OPERATION(BIAS_BATCH_STRIDE, 8);
-    }
-    int has_scale_modes = call->blas->version >= 120800;
-    if ((operands->scale_a = (void *)OPERATION(A_SCALE_POINTER, 8)))
-        key->scale_a = 1 + (has_scale_modes ? OPERATION(A_SCALE_MODE, 4) : 0);
-    if ((operands->scale_b = (void *)OPERATION(B_SCALE_POINTER, 8)))
-        key->scale_b = 1 + (has_scale_modes ? OPERATION(B_SCALE_MODE, 4) : 0);
-    key->special |= OPERATION(TRANSC, 4) || OPERATION(FILL_MODE, 4) != KS_CUBLAS_FILL_MODE_FULL ||
-                    OPERATION(C_SCALE_POINTER, 8) || OPERATION(D_SCALE_POINTER, 8) ||
-                    OPERATION(AMAX_D_POINTER, 8) || (has_scale_modes && OPERATION(D_OUT_SCALE_POINTER, 8)) ||
-                    OPERATION(SCALE_TYPE, 4) != scale_type(key);
+/* Attributes that a version lacks would fill its error log, so they are asked for only where known. */
+static int lt_is_special(struct call *call) {
+    int64_t version = call->blas->version;
+    if (OPERATION(D_SCALE_POINTER, 8) || OPERATION(AMAX_D_POINTER, 8)) return 1;
+    for (enum operand x = A; x <= D; x++)
+        if (LAYOUT(x, ORDER, 4) || LAYOUT(x, PLANE_OFFSET, 8) || LAYOUT(x, BATCH_COUNT, 4) != KEY(batch) ||
+            (version >= 120900 && LAYOUT(x, BATCH_MODE, 4)))
+            return 1;
+    if (KEY(bias_type) >= 0 && (!call->operands.pointer[BIAS] || OPERATION(BIAS_BATCH_STRIDE, 8))) return 1;
     /* Only these versions can run a product in step with another kernel, through counters. */
     enum { KS_CUBLASLT_MATMUL_DESC_IN_COUNTERS = 29, KS_CUBLASLT_MATMUL_DESC_OUT_COUNTERS };
-    if (call->blas->version >= 120200 && call->blas->version < 130000)
-        key->special |= OPERATION(IN_COUNTERS, 8) || OPERATION(OUT_COUNTERS, 8);
+    if (version >= 120200 && version < 130000 && (OPERATION(IN_COUNTERS, 8) || OPERATION(OUT_COUNTERS, 8))) return 1;
+    return OPERATION(TRANSC, 4) || OPERATION(FILL_MODE, 4) != KS_CUBLAS_FILL_MODE_FULL ||
+           OPERATION(C_SCALE_POINTER, 8) || (version >= 120800 && OPERATION(D_OUT_SCALE_POINTER, 8)) ||
+           OPERATION(SCALE_TYPE, 4) != scale_type(KEY(compute));
 }
 
-static void read_handle(struct call *call) {
-    struct key *key = &call->key;
-    void *handle = call->operands.handle;
-    int math = 0, pointer_mode = 0, sm_count = 0;
-    key->special |= call->blas->cublasGetMathMode(handle, &math) ||
-                    call->blas->cublasGetPointerMode_v2(handle, &pointer_mode) ||
-                    call->blas->cublasGetSmCountTarget(handle, &sm_count) ||
-                    call->blas->cublasGetStream_v2(handle, &call->operands.stream);
-    key->pointer_mode = pointer_mode;
-    key->sm_count = sm_count;
-    key->workspace = (int64_t)recall_workspace(handle, &call->operands.workspace);
+static int64_t lt_bias_type(struct call *call) {
+    if (!(OPERATION(EPILOGUE, 4) & KS_CUBLASLT_EPILOGUE_BIAS)) return -1;
+    call->operands.pointer[BIAS] = (char *)OPERATION(BIAS_POINTER, 8);
+    int32_t stated = (int32_t)OPERATION(BIAS_DATA_TYPE, 4);
+    return stated < 0 ? KEY(type[D]) : stated;
+}
 
-    /* Before CUDA 11 the compute type was a data type, and C callers still pass one. */
-    switch (key->compute) {
-    case KS_CUDA_R_16F: key->compute = KS_CUBLAS_COMPUTE_16F; break;
-    case KS_CUDA_R_32F: case KS_CUDA_C_32F: key->compute = KS_CUBLAS_COMPUTE_32F; break;
-    case KS_CUDA_R_64F: case KS_CUDA_C_64F: key->compute = KS_CUBLAS_COMPUTE_64F; break;
-    case KS_CUDA_R_32I: key->compute = KS_CUBLAS_COMPUTE_32I; break;
+/* What the descriptors of a direct cuBLASLt call say. `given` is what its arguments said. */
+static int64_t lt_word(struct call *call, size_t word, int64_t given) {
+    int has_scale_modes = call->blas->version >= 120800;
+    switch (word) {
+    case WORD(m): return LAYOUT(D, ROWS, 8);
+    case WORD(n): return LAYOUT(D, COLS, 8);
+    case WORD(k): return KEY(trans_a) ? LAYOUT(A, ROWS, 8) : LAYOUT(A, COLS, 8);
+    case WORD(batch): return LAYOUT(D, BATCH_COUNT, 4);
+    case WORD(trans_a): return OPERATION(TRANSA, 4);
+    case WORD(trans_b): return OPERATION(TRANSB, 4);
+    case EACH(type): return LAYOUT(word - WORD(type), TYPE, 4);
+    case WORD(compute): return OPERATION(COMPUTE_TYPE, 4);
+    case EACH(ld): return LAYOUT(word - WORD(ld), LD, 8);
+    case EACH(stride): return LAYOUT(word - WORD(stride), STRIDED_BATCH_OFFSET, 8);
+    case WORD(bias_type): return lt_bias_type(call);
+    case WORD(activation): return OPERATION(EPILOGUE, 4) & ~(KS_CUBLASLT_EPILOGUE_DEFAULT | KS_CUBLASLT_EPILOGUE_BIAS);
+    case WORD(scale_a):
+        call->operands.scale_a = (void *)OPERATION(A_SCALE_POINTER, 8);
+        return call->operands.scale_a ? 1 + (has_scale_modes ? OPERATION(A_SCALE_MODE, 4) : 0) : 0;
+    case WORD(scale_b):
+        call->operands.scale_b = (void *)OPERATION(B_SCALE_POINTER, 8);
+        return call->operands.scale_b ? 1 + (has_scale_modes ? OPERATION(B_SCALE_MODE, 4) : 0) : 0;
+    case WORD(pointer_mode): return OPERATION(POINTER_MODE, 4);
+    case WORD(sm_count): return OPERATION(SM_COUNT_TARGET, 4);
+    case WORD(fast_accumulate): return OPERATION(FAST_ACCUM, 1) != 0;
+    case WORD(special): return lt_is_special(call);
+    default: return given;
     }
-    int mode = math & 15, single = key->type[A] == KS_CUDA_R_32F;
-    if (mode == KS_CUBLAS_TF32_TENSOR_OP_MATH && single && key->compute == KS_CUBLAS_COMPUTE_32F)
-        key->compute = KS_CUBLAS_COMPUTE_32F_FAST_TF32;
-    int without_effect = mode == KS_CUBLAS_TF32_TENSOR_OP_MATH || (mode == KS_CUBLAS_TENSOR_OP_MATH && !single);
-    key->math_mode = without_effect ? math & ~15 : math;
 }
 
-static int is_zero(const struct key *key, const void *value) {
-    int complex_parts = key->type[D] == KS_CUDA_C_32F || key->type[D] == KS_CUDA_C_64F;
-    if (key->type[D] == KS_CUDA_R_64F || key->type[D] == KS_CUDA_C_64F)
+static int handle_value(const struct call *call, int (*get)(void *, int *)) {
+    int value = 0;
+    get(call->operands.handle, &value);
+    return value;
+}
+
+static int64_t handle_compute_type(const struct call *call, int64_t given) {
+    /* Before CUDA 11 the compute type was a data type, and C callers still pass one. */
+    switch (given) {
+    case KS_CUDA_R_16F: return KS_CUBLAS_COMPUTE_16F;
+    case KS_CUDA_R_64F: case KS_CUDA_C_64F: return KS_CUBLAS_COMPUTE_64F;
+    case KS_CUDA_R_32I: return KS_CUBLAS_COMPUTE_32I;
+    case KS_CUDA_R_32F: case KS_CUDA_C_32F: case KS_CUBLAS_COMPUTE_32F: break;
+    default: return given;
+    }
+    int tf32 = call->key.type[A] == KS_CUDA_R_32F &&
+               (handle_value(call, call->blas->cublasGetMathMode) & 15) == KS_CUBLAS_TF32_TENSOR_OP_MATH;
+    return tf32 ? KS_CUBLAS_COMPUTE_32F_FAST_TF32 : KS_CUBLAS_COMPUTE_32F;
+}
+
+static int64_t handle_math_mode(const struct call *call) {
+    int math = handle_value(call, call->blas->cublasGetMathMode), mode = math & 15;
+    int without_effect = mode == KS_CUBLAS_TF32_TENSOR_OP_MATH ||
+                         (mode == KS_CUBLAS_TENSOR_OP_MATH && call->key.type[A] != KS_CUDA_R_32F);
+    return without_effect ? math & ~15 : math;
+}
+
+/* What the handle of a cuBLAS call adds to its arguments. */
+static int64_t handle_word(struct call *call, size_t word, int64_t given) {
+    struct operands *operands = &call->operands;
+    switch (word) {
+    case WORD(compute): return handle_compute_type(call, given);
+    case WORD(bias_type): return -1;
+    case WORD(math_mode): return handle_math_mode(call);
+    case WORD(pointer_mode): return handle_value(call, call->blas->cublasGetPointerMode_v2);
+    case WORD(sm_count): return handle_value(call, call->blas->cublasGetSmCountTarget);
+    /* The getters fail only for a handle that is not set up, so one of them stands for all. */
+    case WORD(special): return call->blas->cublasGetStream_v2(operands->handle, &operands->stream) || given;
+    case WORD(workspace): return (int64_t)recall_workspace(operands->handle, &operands->workspace);
+    default: return given;
+    }
+}
+
+static int is_zero(struct call *call, const void *value) {
+    int64_t type = KEY(type[D]);
+    int complex_parts = type == KS_CUDA_C_32F || type == KS_CUDA_C_64F;
+    if (type == KS_CUDA_R_64F || type == KS_CUDA_C_64F)
         return ((const double *)value)[0] == 0 && ((const double *)value)[complex_parts] == 0;
     if (complex_parts) return ((const float *)value)[0] == 0 && ((const float *)value)[1] == 0;
-    return scalar(key, value) == 0;
+    return scalar(KEY(compute), value) == 0;
 }
 
-float scalar(const struct key *key, const void *value) {
-    int half = key->compute == KS_CUBLAS_COMPUTE_16F || key->compute == KS_CUBLAS_COMPUTE_16F + 1;
+float scalar(int64_t compute, const void *value) {
+    int half = compute == KS_CUBLAS_COMPUTE_16F || compute == KS_CUBLAS_COMPUTE_16F + 1;
     return half ? from_half(*(const uint16_t *)value) : *(const float *)value;
 }
 
-void complete_key(struct call *call) {
-    struct key *key = &call->key;
-    struct operands *operands = &call->operands;
-    key->bias_type = -1;
-    (key->direct ? read_lt_call : read_handle)(call);
-    key->trans_a = key->trans_a != 0;
-    key->trans_b = key->trans_b != 0;
-    if (key->compute == KS_CUBLAS_COMPUTE_32F_FAST_TF32 && (tf32_forbidden || key->type[A] != KS_CUDA_R_32F))
-        key->compute = KS_CUBLAS_COMPUTE_32F;
-    if (key->batch == 1) memset(key->stride, 0, sizeof key->stride);
-    for (enum operand x = A; x < OPERANDS; x++) {
-        uintptr_t address = (uintptr_t)operands->pointer[x] | 16;
-        key->alignment[x] = (int64_t)(address & -address);
-    }
-    int readable = !key->pointer_mode && operands->alpha && operands->beta;
-    key->beta_zero = readable && is_zero(key, operands->beta);
+static int64_t alignment(const void *pointer) {
+    uintptr_t address = (uintptr_t)pointer | 16;
+    return (int64_t)(address & -address);
+}
+
+/* Calls that mean the same get the same word. */
+static int64_t normal_word(struct call *call, size_t word, int64_t stated) {
+    const struct operands *operands = &call->operands;
+    int has_scalars = operands->alpha && operands->beta;
+    switch (word) {
+    case WORD(trans_a): case WORD(trans_b): return stated != 0;
+    case WORD(compute):
+        if (stated != KS_CUBLAS_COMPUTE_32F_FAST_TF32) return stated;
+        return tf32_forbidden || KEY(type[A]) != KS_CUDA_R_32F ? KS_CUBLAS_COMPUTE_32F : stated;
+    case EACH(stride): return KEY(batch) == 1 ? 0 : stated;
+    case WORD(beta_zero): return !KEY(pointer_mode) && has_scalars && is_zero(call, operands->beta);
+    case EACH(alignment): return alignment(operands->pointer[word - WORD(alignment)]);
+    case WORD(alignment[BIAS]): return alignment(KEY(bias_type) < 0 ? NULL : operands->pointer[BIAS]);
+    case WORD(out_of_place): return operands->pointer[C] != operands->pointer[D] && !KEY(beta_zero);
     /* With alpha = 0, BLAS promises not to read A and B. */
-    key->special |= !key->pointer_mode && (!readable || is_zero(key, operands->alpha));
-    key->out_of_place = !key->beta_zero && operands->pointer[C] != operands->pointer[D];
+    case WORD(special): return stated || (!KEY(pointer_mode) && (!has_scalars || is_zero(call, operands->alpha)));
+    default: return stated;
+    }
+}
+
+int64_t key_word(struct call *call, size_t word) {
+    int64_t *value = (int64_t *)&call->key + word;
+    if (!(call->read >> word & 1)) {
+        *value = normal_word(call, word, (call->key.direct ? lt_word : handle_word)(call, word, *value));
+        call->read |= UINT64_C(1) << word;
+    }
+    return *value;
+}
+
+void complete_key(struct call *call) {
+    for (size_t word = 0; word <= WORD(workspace); word++) key_word(call, word);
 }
 
 int make_descriptors(const struct blas *lt, const struct key *key, const struct operands *operands,
                      struct descriptors *made) {
     *made = (struct descriptors){0};
-    int status = lt->cublasLtMatmulDescCreate(&made->operation, (int)key->compute, scale_type(key));
+    int status = lt->cublasLtMatmulDescCreate(&made->operation, (int)key->compute, scale_type(key->compute));
 #define SET(name, type, value)                                                                    \
     status = status ? status                                                                      \
                     : lt->cublasLtMatmulDescSetAttribute(made->operation, KS_CUBLASLT_MATMUL_DESC_##name, \

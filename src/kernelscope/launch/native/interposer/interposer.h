@@ -45,6 +45,7 @@ struct operands {
 
 struct call {
     struct key key;
+    uint64_t read; /* a bit for each word of the key that is final. The others hold only what the arguments say. */
     struct operands operands;
     int major;
     void *operation, *layout[4]; /* of a direct cuBLASLt call */
@@ -58,10 +59,11 @@ struct descriptors {
     void *operation, *layout[4];
 };
 
-void read_lt_size(struct call *);
-void read_lt_outline(struct call *);
+/* Asks cuBLAS for no more than this word needs, and only once. */
+int64_t key_word(struct call *, size_t word);
+/* Reads the words that are left, and with them the rest of the operands. */
 void complete_key(struct call *);
-float scalar(const struct key *, const void *);
+float scalar(int64_t compute, const void *);
 int make_descriptors(const struct blas *, const struct key *, const struct operands *, struct descriptors *);
 void free_descriptors(const struct blas *, struct descriptors *);
 
@@ -89,6 +91,7 @@ struct winner {
     struct key key;
     int64_t least_n; /* 0, or it serves any n from this up to its key's */
     int64_t reach;   /* the least n that this winner or a later one of its m serves */
+    uint64_t telling; /* a bit for each word of the key in which a call has differed */
     int64_t scratch_bytes, steps_offset, step_count, number;
     int64_t state, rerouted, declined; /* all of the program's processes write these */
 };

@@ -110,7 +110,7 @@ int run_plan(const struct blas *lt, const struct table *table, const struct winn
              const struct operands *operands, int64_t n, char *scratch, int *wrote) {
     uint64_t bases[] = {[SCRATCH] = (uintptr_t)scratch, [COLUMNS] = (uint64_t)n};
     for (enum operand x = A; x < OPERANDS; x++) bases[x] = (uintptr_t)operands->pointer[x];
-    float alpha = scalar(&winner->key, operands->alpha), beta = scalar(&winner->key, operands->beta);
+    float alpha = scalar(winner->key.compute, operands->alpha), beta = scalar(winner->key.compute, operands->beta);
     memcpy(&bases[ALPHA], &alpha, sizeof alpha);
     memcpy(&bases[BETA], &beta, sizeof beta);
 

@@ -32,32 +32,39 @@ static void open_table(void) {
     close(file);
 }
 
-/* The first winner that may serve this m and n, if any does. */
-static struct winner *first_of_size(const struct key *key) {
-    struct winner *low = table->winners, *end = low + table->winner_count, *high = end;
+/* The first winner that is not sorted before this m and n, or the table's end. */
+static struct winner *first_from(int64_t m, int64_t n) {
+    struct winner *low = table->winners, *high = low + table->winner_count;
     while (low < high) {
         struct winner *middle = low + (high - low) / 2;
-        if (middle->key.m < key->m || (middle->key.m == key->m && middle->key.n < key->n)) low = middle + 1;
+        if (middle->key.m < m || (middle->key.m == m && middle->key.n < n)) low = middle + 1;
         else high = middle;
     }
-    return low < end && low->key.m == key->m && low->reach <= key->n ? low : NULL;
+    return low;
 }
 
-static int same_outline(const struct key *x, const struct key *y) {
-    return x->direct == y->direct && x->k == y->k && x->trans_a == y->trans_a && x->trans_b == y->trans_b &&
-           x->type[A] == y->type[A] && x->ld[A] == y->ld[A] && x->ld[B] == y->ld[B] && x->ld[D] == y->ld[D];
+static int differs(struct call *call, const struct winner *winner, size_t word) {
+    return key_word(call, word) != ((const int64_t *)&winner->key)[word];
 }
 
-static int same_problem(const struct key *x, const struct key *y) {
-    return !memcmp(&x->k, &y->k, KEY_MATCH_BYTES - offsetof(struct key, k));
+/* Reading a call whole takes far longer than all the rest, so the words that told earlier calls apart come first. */
+static int same_problem(struct call *call, struct winner *winner) {
+    for (uint64_t left = __atomic_load_n(&winner->telling, __ATOMIC_RELAXED); left; left &= left - 1)
+        if (differs(call, winner, (size_t)__builtin_ctzll(left))) return 0;
+    for (size_t word = WORD(k); word < WORD(workspace); word++) {
+        if (!differs(call, winner, word)) continue;
+        __atomic_fetch_or(&winner->telling, UINT64_C(1) << word, __ATOMIC_RELAXED);
+        return 0;
+    }
+    return 1;
 }
 
-static struct winner *match(struct winner *winner, const struct key *key,
-                            int (*same)(const struct key *, const struct key *)) {
+static struct winner *match(struct call *call) {
+    int64_t m = key_word(call, WORD(m)), n = key_word(call, WORD(n));
     const struct winner *end = table->winners + table->winner_count;
-    for (; winner < end && winner->key.m == key->m && winner->reach <= key->n; winner++) {
-        int serves_n = winner->least_n ? winner->least_n <= key->n : winner->key.n == key->n;
-        if (serves_n && same(&winner->key, key)) return winner;
+    for (struct winner *winner = first_from(m, n); winner < end && winner->key.m == m && winner->reach <= n; winner++) {
+        int serves_n = winner->least_n ? winner->least_n <= n : winner->key.n == n;
+        if (serves_n && same_problem(call, winner)) return winner;
     }
     return NULL;
 }
@@ -147,21 +154,14 @@ int begin_call(struct call *call) {
     if (!call->operands.handle || (call->key.direct && !(call->operation && call->layout[D]))) return 0;
     if (!(call->blas = blas(call->major, !call->key.direct))) return 0;
 
-    if (call->key.direct) read_lt_size(call);
     struct winner *winner = NULL;
     if (table) {
         COUNT(table->calls);
-        if (library_fits(call->blas)) winner = first_of_size(&call->key);
-    }
-    /* Reading a cuBLASLt call's descriptors whole takes far longer than all the rest. */
-    if (winner && call->key.direct) {
-        read_lt_outline(call);
-        winner = match(winner, &call->key, same_outline);
+        if (library_fits(call->blas)) winner = match(call);
     }
     if (!winner && !agent) return 0;
     complete_key(call);
     if ((call->observed = agent != NULL)) agent->call_begins(&call->key);
-    if (winner) winner = match(winner, &call->key, same_problem);
     return winner && device_fits() && reroute(call, winner);
 }
 
