@@ -94,6 +94,20 @@ def milliseconds(name, steps):
     return (perf_counter() - began) / steps * 1e3
 
 
+def gpu_milliseconds(name):
+    """Give the time in which a step keeps the GPU busy, which does not depend on the host's speed."""
+    step, steps, busy, reached = program(name)[0], 5, 0, 0
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(steps):
+            step()
+        torch.cuda.synchronize()
+    on_gpu = (x for x in profile.events() if x.device_type.name == "CUDA" and not x.is_user_annotation)
+    # Kernels may overlap.
+    for start, end in sorted((x.time_range.start, x.time_range.end) for x in on_gpu):
+        busy, reached = busy + max(0, end - max(start, reached)), max(reached, end)
+    return busy / steps / 1e3
+
+
 def errors(name):
     """Give each result's error against the same weights in float32, as a share of its norm."""
     pairs = zip(program(name)[1](), make(name, torch.float32)[1](), strict=True)
@@ -101,4 +115,4 @@ def errors(name):
 
 
 if __name__ == "__main__":
-    serve(time=milliseconds, errors=errors)
+    serve(time=milliseconds, gpu_time=gpu_milliseconds, errors=errors)

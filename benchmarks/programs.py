@@ -55,6 +55,11 @@ def main(folder, options):
         ]
         cells += [f"{median(own):.2e}" + f", at most {max(own):.2e}" * (len(own) > 1) for own in errors]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    # A profiler may leave a process slower, so it comes after all the timing.
+    print("\n| program | GPU busy, plain, ms | GPU busy, apply, ms | ratio |\n|---|---:|---:|---:|")
+    for name in STEPS:
+        before, after = map(median, take_turns(rivals, ["gpu_time", name], 3))
+        print(f"| {name} | {before:.2f} | {after:.2f} | {before / after:.3f} |", flush=True)
     for rival in rivals:
         rival.close()
     return f"less accurate through apply: {', '.join(worse)}" if worse else 0
