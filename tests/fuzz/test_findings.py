@@ -96,7 +96,12 @@ REFUSED = {
     "a long hex number": ("experiment", f"axes.a = [0x{'f' * 5000}]", "64 bits"),
     "a deep table": ("experiment", f"run{'.a' * 100} = 1", "nested"),
     "a key of many parts": ("experiment", f"run{'.a' * 100_000} = 1", "nested"),
-    "a long file name": ("experiment", f"{BUILT}build.file = '{'a' * 300}'", "does not exist"),
+    "a long file name": ("experiment", f"{BUILT}build.file = '{'a' * 300}'", "too long"),
+    "a long model folder": (
+        "experiment",
+        BUILT.replace('"w", bench = ["true"]', f'"llama", model = "{"a" * 300}/m"'),
+        "too long",
+    ),
     "a text for a register": (
         "isa-spec",
         spec({"kind": "R", "fixed": "x"}, shape="NOP R", marks=[[], [], []]),

@@ -1,6 +1,5 @@
 """Making each image once. A build that fails is a result like any other."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -89,7 +88,7 @@ def build_images(
 def _containerfile(cell: Cell) -> Path:
     assert cell.build
     file = locate(cell.folder, cell.build.file)
-    if not os.path.isfile(file):  # noqa: PTH113, since Path raises for a name that is too long
+    if not file.is_file():
         raise InputError(f"`build.file`: {file} does not exist")
     return file
 

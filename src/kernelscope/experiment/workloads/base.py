@@ -1,5 +1,6 @@
 """What every workload is: the commands of its stages, and a way to read their output."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,12 +8,14 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
+from kernelscope.core.errors import InputError
 from kernelscope.experiment.outcome import Reading
 
 Stage = Literal["simple", "bench", "extended", "record"]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e8)]
+_LONGEST_NAME, _LONGEST_PATH = 255, 4096
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,12 @@ class Workload(Settings, frozen=True, kw_only=True):
 
 def locate(folder: Path, path: str) -> Path:
     """Make a path of experiment.toml absolute."""
-    return folder / (Path(path).expanduser() if path.startswith("~/") else path)
+    located = folder / (Path(path).expanduser() if path.startswith("~/") else path)
+    # Asked whether such a path exists, Python raises.
+    whole = os.fsencode(located)
+    if len(whole) >= _LONGEST_PATH or max(map(len, whole.split(b"/"))) > _LONGEST_NAME:
+        raise InputError(f"the path {path[:40]}... is too long for a file")
+    return located
 
 
 def program_in(folder: str, name: str) -> str:
