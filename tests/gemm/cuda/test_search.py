@@ -116,6 +116,16 @@ def test_one_kernel_with_many_arguments_does_not_fill_the_finals():
     assert [candidate.name for candidate in search.finalists(3)] == ["a1", "a2", "b20"]
 
 
+def test_a_suggestion_reaches_the_finals_unless_it_is_far_behind():
+    source = Line()
+    source.essential = lambda: [
+        Candidate("line", str(ns), Plan(()), ns, suggested=ns in (110, 120)) for ns in range(100, 125)
+    ]
+    search = Race([source], lambda candidate: candidate.recipe, clock=lambda: 0)
+    search.run(0)
+    assert [candidate.recipe for candidate in search.finalists(3)] == [100, 101, 102, 110]
+
+
 def test_luck_in_one_round_rarely_makes_a_winner(finals):
     results = [finals(Simulated({}, lucky=("a", "b"), seed=seed)) for seed in range(200)]
     assert sum(result.winner is not None for result in results) <= 10

@@ -23,6 +23,8 @@ class Candidate:
     name: str
     plan: Plan
     recipe: Hashable = None
+    # Among the library's own choices.
+    suggested: bool = False
 
     @property
     def family(self) -> Hashable:

@@ -58,7 +58,10 @@ class Race:
         chosen = list(islice(self._leaders(_FINALISTS_OF_A_FAMILY), count))
         for ns, candidate in self.standings:
             own = sum(candidate.source == other.source for other in chosen)
-            if ns < 1.3 * self.standings[0][0] and own < _FINALISTS_OF_A_SOURCE and candidate not in chosen:
+            behind = ns / self.standings[0][0]
+            # A brief timing does not reach the card's power limit, under which a frugal kernel makes up ground.
+            in_doubt = candidate.suggested and behind < 1.15
+            if (in_doubt or (behind < 1.3 and own < _FINALISTS_OF_A_SOURCE)) and candidate not in chosen:
                 chosen.append(candidate)
         return chosen
 

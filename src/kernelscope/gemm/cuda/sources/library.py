@@ -162,7 +162,8 @@ class Library:
 
     def _candidate(self, accepted: Accepted) -> Candidate:
         name = f"cuBLASLt {describe(accepted.variant)}"
-        return Candidate(self.name, name, library_plan(self._gemm, accepted), accepted.variant)
+        suggested = any(accepted.variant == one.variant for one in self.suggestions)
+        return Candidate(self.name, name, library_plan(self._gemm, accepted), accepted.variant, suggested)
 
 
 def _with_split(variant: Variant, split: int) -> Variant:
