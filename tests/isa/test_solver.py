@@ -12,6 +12,7 @@ import time
 from contextlib import closing
 
 import pytest
+from stacks import conda  # noqa: F401
 
 from kernelscope import open_isa, solve_isa
 from kernelscope.isa.bits import describe, from_hex, to_hex
@@ -81,6 +82,14 @@ def test_roles_tell_what_is_read_and_written_and_how_wide(find, part_of_sm_89):
     assert roles(find("0x0950 RET R L")) == [("R", 2)]
     hiding = [e for e in read_spec(part_of_sm_89.spec).encodings if e.descriptor]
     assert {(e.roles[-1].field, *roles(e)[-1]) for e in hiding} == {(-1, "R", 2)}
+
+
+def test_the_oldest_nvdisasm_that_we_ask_for_gives_roles_too(conda, tmp_path):  # noqa: F811
+    nvdisasm = conda("cuda-nvdisasm=13.0.85") / "nvdisasm"
+    solved = solve_isa(
+        "sm_90a", tmp_path, cache_file=tmp_path / "cache", only=["545.FADD"], nvdisasm=nvdisasm
+    )
+    assert [role.access for role in read_spec(solved.spec).encodings[0].roles] == ["W", "R", "R"]
 
 
 def test_answers_are_matched_to_words_by_address():

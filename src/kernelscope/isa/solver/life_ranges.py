@@ -62,11 +62,12 @@ def _cubin(prober: Prober, code: bytes) -> bytes:
     """Wrap code in the least ELF file that nvdisasm analyses."""
     names = b"\0.shstrtab\0.symtab\0.text.k\0k\0"
     entry = _SYMBOL.pack(len(names) - 2, 0x10 | elf.FUNCTION, 0x10, 3, 0, len(code))
-    # A name, type, flags, content, link, info and the size of an entry. The code claims all 255 registers.
+    # A name, type, flags, content, link, info and the size of an entry. The code claims 254 registers:
+    # nvdisasm 13.0 refuses 255.
     sections = (
         (b".shstrtab", elf.STRTAB, 0, names, 0, 0, 0),
         (b".symtab", elf.SYMTAB, 0, bytes(_SYMBOL.size) + entry, 1, 1, _SYMBOL.size),
-        (b".text.k", elf.PROGBITS, 2 | elf.EXECUTABLE, code, 2, 1 | 255 << 24, 0),
+        (b".text.k", elf.PROGBITS, 2 | elf.EXECUTABLE, code, 2, 1 | 254 << 24, 0),
     )
     body, table = bytes(128), bytes(_SECTION.size)
     for name, kind, flags, content, link, info, size in sections:
