@@ -81,7 +81,7 @@ _AMD_NOTE = """
      .max_flat_workgroup_size: 256, .vgpr_spill_count: 2, .sgpr_spill_count: 1}}"""
 
 
-def assemble_amd(program, path, names, *, register=1, extra="", debug=False):
+def assemble_amd(program, path, names, *, register=1, extra="", dwarf=None):
     """Assemble and link gfx90a kernels into `path`. `program` finds a tool."""
     kernels = (
         _AMD_KERNEL.format(name=name, number=i, register=register, extra=extra)
@@ -93,7 +93,12 @@ def assemble_amd(program, path, names, *, register=1, extra="", debug=False):
         "".join(kernels)
         + f".amdgpu_metadata\n---\namdhsa.version: [1, 1]\namdhsa.kernels:{notes}\n...\n.end_amdgpu_metadata\n"
     )
-    options = ["-triple=amdgcn-amd-amdhsa", "-mcpu=gfx90a", "-filetype=obj", *["-g"] * debug]
+    options = [
+        "-triple=amdgcn-amd-amdhsa",
+        "-mcpu=gfx90a",
+        "-filetype=obj",
+        *["-g", f"-dwarf-version={dwarf}"] * bool(dwarf),
+    ]
     subprocess.run([program("llvm-mc-14"), *options, source, "-o", unlinked], check=True)
     subprocess.run([program("ld.lld-14"), "-shared", unlinked, "-o", path], check=True)
     unlinked.unlink()

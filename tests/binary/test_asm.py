@@ -65,8 +65,9 @@ def test_a_whole_amd_kernel(cli, amd_file, name):
     assert loop["label"].startswith("MainLoop")
 
 
-def test_amd_source_lines(program, tmp_path):
-    listing = asm(assemble_amd(program, tmp_path / "k.co", ["k"], debug=True))
+@pytest.mark.parametrize("dwarf", [4, 5])
+def test_amd_source_lines(program, tmp_path, dwarf):
+    listing = asm(assemble_amd(program, tmp_path / "k.co", ["k"], dwarf=dwarf))
     lines = (tmp_path / "k.s").read_text().split("\n")
     for instruction in listing.instructions:
         file, number = instruction.source.split(":")

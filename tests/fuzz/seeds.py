@@ -244,4 +244,5 @@ def amd_listings(scratch):
 
 
 def dwarf(scratch):
-    yield gpu_code.assemble_amd(shutil.which, scratch / "seed.co", ["one"], debug=True).read_bytes()
+    for version in (4, 5):
+        yield gpu_code.assemble_amd(shutil.which, scratch / "seed.co", ["one"], dwarf=version).read_bytes()

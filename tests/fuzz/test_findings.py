@@ -6,6 +6,7 @@ import pytest
 from fuzz.seeds import ROCPD, joined
 from fuzz.targets import TARGETS
 from gemm.selection.test_which import SOLUTIONS, branches, holds
+from gpu_code import assemble_amd
 
 from kernelscope import InputError, KernelscopeError, list_gemms
 from kernelscope.isa import syntax
@@ -161,6 +162,7 @@ READ = {
         lambda read: read[1][0],
         None,
     ),
+    "blanks after an address": ("solver-listing", "/*0*/" + " " * len(WORD), lambda read: read[0][0], ""),
     "a list for a name": ("kineto", joined([KERNEL, {"cat": "cpu_op", "name": []}]), times, [1000]),
     "a list for an id": ("kineto", joined([KERNEL, product([[1, 1], [1, 1]], id=[])]), times, [1000]),
     "a list for a size": ("kineto", joined([KERNEL, product([[[], 1], [1, 1]])]), times, [1000]),
@@ -207,6 +209,15 @@ def test_an_address_past_the_words_that_nvdisasm_was_given(tmp_path):
 def test_a_damaged_spool(events, block, tmp_path):
     with pytest.raises(KernelscopeError, match="recording is damaged"):
         run("spool", joined(events, [[1, 10, 20, 0, 7, *[block] * 6, 32, 0, 0, 1]]), tmp_path)
+
+
+def test_a_line_table_of_endless_empty_entries(program, tmp_path, caplog):
+    data = assemble_amd(program, tmp_path / "k.co", ["k"], dwarf=5).read_bytes()
+    # The opcodes' lengths, after which come the folders' columns and their count.
+    tables = data.index(bytes([13, 0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1])) + 13
+    damage = b"\0" + b"\xff" * 8 + b"\x7f"
+    assert run("dwarf", data[:tables] + damage + data[tables + len(damage) :], tmp_path) == {None}
+    assert "the table of folders has empty entries" in caplog.text
 
 
 def test_an_operand_of_many_words():

@@ -77,7 +77,7 @@ class PeerForm:
 
     def _brackets(self, operand: Operand) -> Iterator[list[tuple[str, Json]]]:
         numbers, marks = iter(operand.numbers), iter(operand.marks[1:])
-        for bracket in re.findall(r"\[(.*?)\]", operand.shape):
+        for bracket in re.findall(r"\[([^][]*)\]", operand.shape):
             terms = []
             for kind, number in zip(bracket.split("+"), numbers, strict=False):
                 if kind != "I":

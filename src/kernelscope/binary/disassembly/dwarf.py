@@ -5,7 +5,7 @@ import logging
 import posixpath
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.elf import Elf
@@ -36,13 +36,37 @@ def _rows(code: Elf) -> Iterator[tuple[int, str | None]]:
         return
     dwarf = whole.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
     for unit in dwarf.iter_CUs():
-        program = dwarf.line_program_for_CU(unit)
-        if program is None:
+        start = unit.get_top_DIE().attributes.get("DW_AT_stmt_list")
+        if start is None:
             continue
+        _refuse_empty_entries(unit.structs, dwarf.debug_line_sec.stream, start.value)
+        program = dwarf.line_program_for_CU(unit)
         files = _files(unit, program)
         for state in (entry.state for entry in program.get_entries() if entry.state):
             known = state.line and not state.end_sequence
             yield state.address, f"{files[state.file]}:{state.line}" if known else None
+
+
+def _refuse_empty_entries(structs: Any, stream: IO[bytes], start: int) -> None:
+    """Walk a version 5 header's two tables. Where an entry takes no bytes, pyelftools reads any count of them."""
+    from elftools.dwarf.enums import DW_FORM_raw2name
+
+    byte, number = structs.Dwarf_uint8("").parse_stream, structs.Dwarf_uleb128("").parse_stream
+    stream.seek(start)
+    structs.Dwarf_initial_length("").parse_stream(stream)
+    if structs.Dwarf_uint16("").parse_stream(stream) < 5:
+        return
+    # Past the fields before the count of opcodes, then past the opcodes' lengths.
+    stream.seek(7 + structs.dwarf_format // 8, io.SEEK_CUR)
+    stream.seek(max(byte(stream) - 1, 0), io.SEEK_CUR)
+    for table in ("folders", "files"):
+        forms = [number(stream) for _ in range(2 * byte(stream))][1::2]
+        for _ in range(number(stream)):
+            before = stream.tell()
+            for form in forms:
+                structs.Dwarf_dw_form[DW_FORM_raw2name[form]].parse_stream(stream)
+            if stream.tell() == before:
+                raise ValueError(f"the table of {table} has empty entries")
 
 
 def _files(unit: Any, program: Any) -> list[str]:

@@ -30,7 +30,7 @@ _TIMEOUT = 120
 # Zeros, s_nop and s_code_end. No kernel ends in one: its last instruction ends it or jumps.
 _PADDING = (b"\0\0\0\0", b"\0\0\x80\xbf", b"\0\0\x9f\xbf")
 _BRANCH = re.compile(r"s_(?:branch|cbranch_(?!g_fork|join)|call_b64|subvector_loop)")
-_OBJDUMP_LINE = re.compile(r"^\t(.*?)\s*// [0-9A-F]{12}:((?: [0-9A-F]{8})+)", re.MULTILINE)
+_OBJDUMP_LINE = re.compile(r"^\t(.*?)(?<! )\s*// [0-9A-F]{12}:((?: [0-9A-F]{8})+)", re.MULTILINE)
 _UNKNOWN_PROCESSOR = "is not a recognized processor"
 
 # Each instruction's size and text. The text is empty where it could not be decoded.

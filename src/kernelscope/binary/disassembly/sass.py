@@ -23,7 +23,7 @@ _LINE = re.compile(
     r"|[ \t]+\.section[ \t]+(?P<section>[^,\n]+))",
     re.MULTILINE,
 )
-_NOTE = re.compile(r"\(\*.*?\*\)")
+_NOTE = re.compile(r"\(\*(?:(?!\(\*).)*?\*\)")
 _TO_ADDRESS = re.compile(
     r"(?:@\S+ )?(?:BRA|BSSY|CALL\.REL|RET\.REL|WARPSYNC\S*COLLECTIVE|LEPC)\b.* 0x([0-9a-f]+)"
 )

@@ -8,8 +8,8 @@ from kernelscope.experiment.outcome import Failure, Metric, Reading
 _UNIT = "TFLOPS"
 _FIGURE = r"(\d+(?:\.\d+)?)"
 _SHAPE = re.compile(rf"^ *\d+ \| *{_FIGURE}\(mean\) *{_FIGURE}\(median\) *{_FIGURE}\(max\) @", re.MULTILINE)
-_TYPED = re.compile(rf"\b((?:b?float|fp|bf|tf|int)\d+\w*) *[:=]? +{_FIGURE}(?![\w^])")
-_LABELLED = re.compile(rf"^(.*?)[ :=]+{_FIGURE} *TFLOP", re.IGNORECASE)
+_TYPED = re.compile(rf"\b((?:b?float|fp|bf|tf|int)\d+\w*)(?: *[:=])? +{_FIGURE}(?![\w^])")
+_LABELLED = re.compile(rf"^(.*?)(?<![ :=])[ :=]+{_FIGURE} *TFLOP", re.IGNORECASE)
 # From the outermost to the innermost.
 _HEADINGS = (re.compile(r"===+ *(.+?) *===+"), re.compile(r"#+ *(\S+).*"), re.compile(r"\[(\w+)\].*"))
 

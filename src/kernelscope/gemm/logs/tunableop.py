@@ -9,7 +9,9 @@ from kernelscope.gemm.logs.format import Piece, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _MARK = "TunableOp_"
-_ROW = re.compile(r"(Gemm|GemmAndBias|GemmStridedBatched|ScaledGemm)TunableOp_([\w:<>]+)\"? *([,;\t])(.*)")
+_ROW = re.compile(
+    r"(Gemm|GemmAndBias|GemmStridedBatched|ScaledGemm)TunableOp_([\w:<>]{1,200})\"? *([,;\t])(.*)"
+)
 _SIGNATURE = re.compile(
     r"([ntc])([ntc])_(\d+)_(\d+)_(\d+)(?:_B_(\d+))?(?:_ld_(\d+)_(\d+)_(\d+))?"
     r"(?:_rw_(\d))?(?:_bias_([\w:]+))?",

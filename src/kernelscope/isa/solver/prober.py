@@ -23,7 +23,7 @@ _MOST_RUNS = 64
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 # With fewer sure words than this, a first run for the doubtful ones alone costs more than it may save.
 _WORTH_A_RUN = 4000
-_PRINTED = re.compile(r"/\*([0-9a-f]+)\*/ +([^;\n]*[^;\s])")
+_PRINTED = re.compile(r"/\*([0-9a-f]+)\*/ +(?! )([^;\n]*[^;\s])")
 _NAMED = re.compile(r"at address 0x([0-9a-f]+)")
 _AMBIGUOUS = "More than one pattern matched"
 _ILLEGAL = 0x7FFF

@@ -159,7 +159,7 @@ def _value(text: str, comma: bool) -> float:
 @cache
 def _metric_name(label: str, unit: str) -> str:
     """Find the metric behind a label of the details page. Two labels differ only in their unit."""
-    if both := re.fullmatch(r".* \((\w+__[\w.]+)\)", label):
+    if both := re.fullmatch(r".* \(((?=\w+__[\w.])[\w.]+)\)", label):
         return both[1]  # --print-metric-name label-name
     labels = _labels()
     return labels.get(f"{label} [{unit}]") or labels.get(label, label)
