@@ -8,7 +8,7 @@ from fuzz.targets import TARGETS
 from gemm.selection.test_which import SOLUTIONS, branches, holds
 from gpu_code import assemble_amd
 
-from kernelscope import InputError, KernelscopeError, list_gemms
+from kernelscope import InputError, KernelscopeError, list_gemms, open_isa
 from kernelscope.isa import syntax
 
 LOGIC = "MinimumRequiredVersion: 4\nProblemType: {}\nSolutions: [{}]\nArchitectureName: "
@@ -51,8 +51,8 @@ def with_table(rows):
     return LOGIC + f"gfx942\nExactLogic: {rows}\n"
 
 
-def spec(*fields, shape="NOP", marks=([],)):
-    encoding = {"shape": shape, "word": "1879" + "0" * 28, "fields": fields, "tables": [], "marks": marks}
+def spec(*fields, shape="NOP", marks=([],), tables=()):
+    encoding = {"shape": shape, "word": "1879" + "0" * 28, "fields": fields, "tables": tables, "marks": marks}
     ours = {"version": 1, "arch": "sm_89", "nvdisasm": "13", "encodings": [encoding]}
     return joined({"form": {"kernelscope": ours}})
 
@@ -140,6 +140,12 @@ READ = {
     "many empty lines": ("experiment-logs", "\n" * len(WORD) + "x", tool, None),
     "empty lines after JSON": ("experiment-logs", LLAMA % "m" + "\n" * len(WORD) + "x", model, "m"),
     "half a surrogate pair": ("experiment-logs", LLAMA % "\\ud800", model, "?"),
+    "no such signal": (
+        "experiment-logs",
+        "run failed (exit -999)",
+        lambda logs: "signal 999" in str(logs.results[0]),
+        True,
+    ),
     "a word that repeats": ("experiment-logs", WHISPER + "whisper_" * 100_000, tool, "whisper"),
     "a phrase that repeats": ("experiment-logs", WHISPER + "processing '" * 30_000, tool, "whisper"),
     "an endless dispatch": ("rocprof", f"{TABLE}\n1,k,0,1e999\n2,k,0,1e999\n3,k,0,5", times, [5]),
@@ -218,6 +224,13 @@ def test_a_line_table_of_endless_empty_entries(program, tmp_path, caplog):
     damage = b"\0" + b"\xff" * 8 + b"\x7f"
     assert run("dwarf", data[:tables] + damage + data[tables + len(damage) :], tmp_path) == {None}
     assert "the table of folders has empty entries" in caplog.text
+
+
+def test_an_encoding_whose_tables_lack_its_own_word(tmp_path):
+    table = {"bits": [72], "marks": [0], "rows": {"1": [".A"]}}
+    (tmp_path / "isa.json").write_bytes(spec(marks=[[0]], tables=[table]))
+    with pytest.raises(KernelscopeError, match="lack its own word"):
+        open_isa(tmp_path / "isa.json").encode("NOP ;")
 
 
 def test_an_operand_of_many_words():

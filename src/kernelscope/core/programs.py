@@ -111,4 +111,6 @@ def describe_exit(code: int) -> str:
     """Put a process's return code into words."""
     if code >= 0:
         return f"exited with code {code}"
-    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+    # A log may state any number.
+    name = f" ({signal.strsignal(-code)})" if -code < signal.NSIG else ""
+    return f"was ended by signal {-code}{name}"

@@ -184,7 +184,9 @@ class Layout:
 
     def text(self, word: int) -> str:
         """Write a word that this encoding holds, without its guard."""
-        template = syntax.template(self.encoding.shape, self.shown_marks(word) or ())
+        if not (marks := self.shown_marks(word)):
+            raise Refused(f"the spec is damaged: the tables of {self.form[:200]} lack its own word")
+        template = syntax.template(self.encoding.shape, marks)
         return template % tuple([slot.text(word) for slot in self.slots])
 
     @cached_property
