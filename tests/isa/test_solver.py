@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 from stacks import conda  # noqa: F401
@@ -107,7 +108,9 @@ def test_an_interrupted_solve_goes_on_to_the_same_file(part_of_sm_89, cache, tmp
     wanted = "902.STG", "2438.STG", "2375.BRA", "1057.FADD"
     command = [sys.executable, "-m", "kernelscope", "isa", "solve", "--arch", "89", "-o", tmp_path / "spec"]
     command += ["--cache_file", cache, "--num_parallel", "1", *(f"--filter={text}" for text in wanted)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job inherits an ignored SIGINT.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while process.poll() is None and len(query(cache, "SELECT opcode FROM answers")) < 8:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
