@@ -96,16 +96,22 @@ def milliseconds(name, steps):
 
 def gpu_milliseconds(name):
     """Give the time in which a step keeps the GPU busy, which does not depend on the host's speed."""
-    step, steps, busy, reached = program(name)[0], 5, 0, 0
+    # Imported late, so that the timed runs go without them.
+    import pyarrow as pa
+
+    from kernelscope.profile.busy import busy_time
+
+    step, steps = program(name)[0], 5
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(steps):
             step()
         torch.cuda.synchronize()
     on_gpu = (x for x in profile.events() if x.device_type.name == "CUDA" and not x.is_user_annotation)
-    # Kernels may overlap.
-    for start, end in sorted((x.time_range.start, x.time_range.end) for x in on_gpu):
-        busy, reached = busy + max(0, end - max(start, reached)), max(reached, end)
-    return busy / steps / 1e3
+    rows = [
+        {"device": 0, "start_ns": round(x.time_range.start * 1e3), "end_ns": round(x.time_range.end * 1e3)}
+        for x in on_gpu
+    ]
+    return busy_time(pa.Table.from_pylist(rows)) / steps / 1e6
 
 
 def errors(name):
