@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The demo needs the nvidia extra only where it has a GPU to tune on.
-DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia])
+COMMA := ,
+# The demo needs extras only where it has a GPU to tune on.
+DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia$(COMMA)triton])
 
 .PHONY: demo test test-first-part test-second-part test-packages test-stacks test-install fuzz lint format interface lock
 
@@ -52,9 +53,10 @@ format: .venv/installed
 interface: .venv/installed
 	$(BIN)/python tests/interface.py
 
+# Without cuda12: the tests compile with CUDA 13.
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --no-annotate --no-header \
-		--all-extras --group dev pyproject.toml --output-file requirements.lock
+		$(addprefix --extra=,amd nvidia slurm triton) --group dev pyproject.toml --output-file requirements.lock
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

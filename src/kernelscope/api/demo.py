@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kernelscope.api.optimize import optimize, write_report
 from kernelscope.core.environment import nvidia_gpus
-from kernelscope.core.errors import install_hint, is_installed
 from kernelscope.core.files import StrPath
 from kernelscope.core.progress import Progress, silent
+from kernelscope.gemm.cuda.compatibility import library_hint, too_old_for_library
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.build import find_compiler
 from kernelscope.launch.example import METRIC, RECORDED, build_example
@@ -16,11 +16,13 @@ from kernelscope.profile.capture import read_capture
 
 def demo(output: StrPath = "kernelscope-demo", *, progress: Progress = silent) -> Optimization:
     """Optimize the bundled example, or where it cannot run, report a bundled recording of that."""
-    folder, cublas = Path(output), find_cuda_library("cublas")
+    folder, cublas, nvrtc = Path(output), find_cuda_library("cublas"), find_cuda_library("nvrtc")
     if not nvidia_gpus():
         why = "This machine has no NVIDIA GPU"
-    elif not cublas or not is_installed("cuda.bindings"):
-        why = f"The `nvidia` extra is missing ({install_hint('nvidia')})"
+    elif not cublas or not nvrtc:
+        why = f"cuBLAS or NVRTC is missing ({library_hint()})"
+    elif problem := too_old_for_library(nvrtc) or too_old_for_library(cublas):
+        why = f"The example cannot start ({problem})"
     elif not find_compiler():
         why = "This machine has no C compiler"
     else:

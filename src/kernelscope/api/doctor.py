@@ -8,9 +8,11 @@ import msgspec
 
 from kernelscope.binary import nvdisasm
 from kernelscope.binary.disassembly import llvm
-from kernelscope.core.environment import Environment, this_machine
+from kernelscope.core.environment import Environment, driver_cuda_version, this_machine
 from kernelscope.core.errors import install_hint, is_installed
 from kernelscope.gemm.amd_gpus import find_rocm_program
+from kernelscope.gemm.cuda.compatibility import library_hint, too_old_for_library
+from kernelscope.gemm.cuda.compiler import triton_identity
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.hipblaslt.bench import find_bench
 from kernelscope.launch.build import find_compiler
@@ -41,6 +43,7 @@ def doctor() -> Checkup:
         Part(
             "NVIDIA GPU", gpus, "record, gemm tune, apply, optimize", "Install NVIDIA's driver, 580 or later"
         ),
+        _driver(machine),
         Part(
             "C compiler",
             shlex.join(find_compiler() or []) or None,
@@ -52,9 +55,8 @@ def doctor() -> Checkup:
         _library("NVRTC", "nvrtc", "gemm tune, optimize"),
         _first("ncu", [find_ncu()], "record --counters on NVIDIA", "Install Nsight Compute"),
         _first("rocprofv3", [find_rocm_program("rocprofv3")], "record on AMD", "Install ROCm 6.3 or later"),
-        _module("ncu_report", "analyze of .ncu-rep files without ncu", "nvidia"),
-        _module("cuda.bindings", "gemm tune, optimize", "nvidia"),
-        _module("triton", "tiled kernels for misaligned GEMMs", "nvidia"),
+        _module("ncu_report", is_installed("ncu_report"), "analyze of .ncu-rep files without ncu", "nvidia"),
+        _module("triton", bool(triton_identity()), "tiled kernels for misaligned GEMMs", "triton"),
         Part(
             "hipblaslt-bench",
             str(find_bench() or "") or None,
@@ -76,9 +78,19 @@ def _first(name: str, candidates: Iterable[Path | None], enables: str, how_to_ge
     return Part(name, next((str(path) for path in candidates if path), None), enables, how_to_get)
 
 
+def _driver(machine: Environment) -> Part:
+    cuda, nvrtc = driver_cuda_version(), find_cuda_library("nvrtc")
+    problem = nvrtc and too_old_for_library(nvrtc)
+    facts = [machine.driver, cuda and f"for CUDA {cuda[0]}.{cuda[1]}"]
+    found = " ".join(filter(None, facts)) or ("installed" if machine.gpus else None)
+    how_to_get = f"Our kernels cannot load: {problem}" if problem else "Install 580 or later"
+    return Part("recent NVIDIA driver", None if problem else found, "gemm tune, optimize", how_to_get)
+
+
 def _library(name: str, stem: str, enables: str) -> Part:
-    return _first(name, [find_cuda_library(stem)], enables, install_hint("nvidia"))
+    path = find_cuda_library(stem)
+    return _first(name, [path] if path and not too_old_for_library(path) else [], enables, library_hint())
 
 
-def _module(name: str, enables: str, extra: str) -> Part:
-    return Part(name, "installed" if is_installed(name) else None, enables, install_hint(extra))
+def _module(name: str, present: bool, enables: str, extra: str) -> Part:
+    return Part(name, "installed" if present else None, enables, install_hint(extra))

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from kernelscope.core.environment import Environment
-from kernelscope.core.errors import InputError, KernelscopeError, require_extra
+from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath, check_replaceable
 from kernelscope.core.progress import Progress, silent
+from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.cuda.merge import merge
 from kernelscope.gemm.cuda.messages import Setup
@@ -42,7 +43,7 @@ def tune_gemms(
     workload = read_workload([Path(path) for path in paths])
     check_replaceable(Path(output), MANIFEST, "tuning")
     gpus = require_nvidia_gpu("gemm tune").gpus
-    require_extra("nvidia", "cuda.bindings", "gemm tune")
+    require_nvrtc("gemm tune")
     recorded = workload.environment.gpus[:1]
     kind = next((gpu for gpu in gpus if any(map(gpu.is_like, recorded))), gpus[0])
     if recorded and not kind.is_like(recorded[0]):

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.api.gemm_tune import tune_gemms
-from kernelscope.core.errors import require_extra
 from kernelscope.core.files import check_replaceable
 from kernelscope.core.progress import Progress
+from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.ranges import Rows
 from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, write_tuning
 from kernelscope.launch.outcome import Search
@@ -30,7 +30,7 @@ class Nvidia:
 
     def __post_init__(self) -> None:
         check_replaceable(self.folder / "tuning", MANIFEST, "tuning")
-        require_extra("nvidia", "cuda.bindings", "optimize")
+        require_nvrtc("optimize")
 
     def search(self, first: Run, budget: float | None, progress: Progress) -> Search:
         """Tune the GEMMs of the recorded run."""

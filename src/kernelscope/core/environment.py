@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from contextlib import suppress
 
 import msgspec
 
@@ -43,7 +44,7 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
 def this_machine() -> Environment:
     """Describe this machine."""
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
-    return Environment(system=system, gpus=nvidia_gpus(), driver=_nvidia_driver())
+    return Environment(system=system, gpus=nvidia_gpus(), driver=nvidia_driver())
 
 
 def nvidia_gpus() -> tuple[Gpu, ...]:
@@ -73,7 +74,16 @@ def _nvidia_gpu(cuda: ctypes.CDLL, device: int) -> Gpu:
     )
 
 
-def _nvidia_driver() -> str | None:
+def driver_cuda_version() -> tuple[int, int] | None:
+    """Give the newest CUDA that the driver supports, as (major, minor). A forward-compatibility package counts."""
+    version = ctypes.c_int()
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
+
+
+def nvidia_driver() -> str | None:
+    """Give the release of NVIDIA's driver, such as 580.65.06."""
     try:
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:

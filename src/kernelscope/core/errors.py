@@ -1,6 +1,16 @@
 """The errors that reach the user. A message says what was wrong, where, and what to do next."""
 
+import re
+import shlex
+import sys
 from importlib.util import find_spec
+from pathlib import Path
+
+# The file that a tool installer leaves in its environment, where that file lists the extras, and its command.
+_TOOL_INSTALLERS = (
+    ("uv-receipt.toml", r'name = "kernelscope", extras = \[(.*?)\]', "uv tool install"),
+    ("pipx_metadata.json", r'"package_or_url": "[^"]*\[(.*?)\]', "pipx install --force"),
+)
 
 
 class KernelscopeError(Exception):
@@ -30,5 +40,17 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
 
 
 def install_hint(extra: str) -> str:
-    """Say how to install an extra."""
-    return f"In a kernelscope checkout, run: pip install '.[{extra}]'"
+    """Say how to add an extra to our own environment. A bare `pip` may be that of the user's program."""
+    return f"In a kernelscope checkout, run: {_install_command(extra)}"
+
+
+def _install_command(extra: str) -> str:
+    for name, pattern, command in _TOOL_INSTALLERS:
+        if (record := Path(sys.prefix, name)).is_file():
+            # These installers keep only the extras that were named last.
+            present = re.findall(r"[\w-]+", " ".join(re.findall(pattern, record.read_text())))
+            return f"{command} '.[{','.join(sorted({*present, extra}))}]'"
+    python = shlex.quote(sys.executable)
+    if is_installed("pip"):
+        return f"{python} -m pip install '.[{extra}]'"
+    return f"uv pip install '.[{extra}]' --python {python}"

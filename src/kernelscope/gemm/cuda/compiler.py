@@ -3,17 +3,19 @@
 import hashlib
 import multiprocessing
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from functools import cache
-from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from kernelscope.core.errors import KernelscopeError, install_hint
 from kernelscope.core.files import cache_folder, write_atomic
+from kernelscope.gemm.cuda import nvrtc
 
 KERNELS = Path(__file__).parent / "kernels"
 _HEADERS = ("elements.cuh", "hopper.cuh")
@@ -36,14 +38,15 @@ class Compiler:
 
     def __init__(self, arch: str) -> None:
         self.capability = int(arch.removeprefix("sm_"))
-        # A forked child would inherit a CUDA context that it cannot use.
-        context = multiprocessing.get_context("spawn")
-        self._pool = ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), 16), context)
+        # Whether the user has been told of a kernel that Triton failed on.
+        self.triton_blamed = False
+        # A pool for each compiler, since a Triton that crashes takes its pool along.
+        self._pools: defaultdict[str, ProcessPoolExecutor] = defaultdict(_new_pool)
 
     def submit(self, file: str, constants: Mapping[str, Any], *, specific: bool = False) -> Future[Compiled]:
         """Start compiling a file with the given constants. A `specific` one uses what only this target has."""
         target = f"sm_{self.capability}{'a' * specific}"
-        tool = version("triton") if file.endswith(".py") else _nvrtc_version()
+        tool = triton_identity() if file.endswith(".py") else str(nvrtc.version())
         inputs = [file, target, tool, constants, _text(file), *map(_text, _HEADERS)]
         entry = cache_folder("kernels") / f"{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()}.json"
         try:
@@ -52,24 +55,41 @@ class Compiler:
         except (OSError, msgspec.DecodeError):
             intact = False
         if not intact:
-            return self._pool.submit(_compile, file, dict(constants), target, entry)
+            return self._start(file, dict(constants), target, entry)
         done: Future[Compiled] = Future()
         done.set_result(compiled)
         return done
 
     def close(self) -> None:
         """End the compiling processes."""
-        self._pool.shutdown(cancel_futures=True)
+        for pool in self._pools.values():
+            pool.shutdown(cancel_futures=True)
+
+    def _start(self, file: str, constants: dict[str, Any], target: str, entry: Path) -> Future[Compiled]:
+        kind = Path(file).suffix
+        try:
+            return self._pools[kind].submit(_compile, file, constants, target, entry)
+        except BrokenProcessPool:
+            self._pools.pop(kind).shutdown()
+            return self._start(file, constants, target, entry)
 
 
-@cache
-def _nvrtc_version() -> str:
-    from cuda.bindings import nvrtc
+def _new_pool() -> ProcessPoolExecutor:
+    # A forked child would inherit a CUDA context that it cannot use.
+    return ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), 16), multiprocessing.get_context("spawn"))
 
-    try:
-        return str(nvrtc.nvrtcVersion()[1:])
-    except RuntimeError:
-        raise KernelscopeError(f"NVRTC was not found. {install_hint('nvidia')}") from None
+
+def triton_identity() -> str | None:
+    """Tell one installed Triton and its settings from another, or give None where there is none.
+
+    It is not imported, which may crash, nor looked up by name, which may be pytorch-triton or another.
+    """
+    spec = find_spec("triton")
+    # An uninstalled Triton can leave a folder behind, which has no origin.
+    if not spec or not spec.origin:
+        return None
+    settings = sorted(pair for pair in os.environ.items() if pair[0].startswith("TRITON_"))
+    return repr((spec.origin, Path(spec.origin).stat().st_mtime_ns, settings))
 
 
 @cache
@@ -91,23 +111,10 @@ def _compile(file: str, constants: dict[str, Any], target: str, entry: Path) -> 
 
 
 def _nvrtc(file: str, constants: Mapping[str, int | str], target: str) -> bytes:
-    from cuda.bindings import nvrtc
-
-    options = [f"-arch={target}", "-std=c++17"]
     definitions = "".join(
         f"#define {name} {value if isinstance(value, str) else int(value)}\n"
         for name, value in constants.items()
     )
     source = f"{definitions}#line 1\n".encode() + _text(file)
-    headers = list(map(_text, _HEADERS)), [name.encode() for name in _HEADERS]
-    _, program = nvrtc.nvrtcCreateProgram(source, file.encode(), len(_HEADERS), *headers)
-    try:
-        if int(nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]):
-            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-            nvrtc.nvrtcGetProgramLog(program, log)
-            raise KernelscopeError(f"NVRTC cannot compile {file}: {' '.join(log[:-1].decode().split())}")
-        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-        return bytes(cubin)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+    headers = {name: _text(name) for name in _HEADERS}
+    return nvrtc.compile_cubin(file, source, headers, [f"-arch={target}", "-std=c++17"])

@@ -1,74 +1,100 @@
 """The thin edge to the CUDA driver: memory, one stream, and graphs that time themselves."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
 from typing import Any
-
-from cuda.bindings import driver as cu
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.gemm.cuda.candidates import Refused
+
+CUDA_ERROR_OUT_OF_MEMORY = 2
+CU_STREAM_NON_BLOCKING = 1
+CU_STREAM_CAPTURE_MODE_RELAXED = 2
+CU_EVENT_RECORD_EXTERNAL = 1
+CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38
+CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 
 
 class OutOfMemory(KernelscopeError):
     """The GPU has no room for an allocation."""
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
-    status, *values = result
-    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+@cache
+def _cuda() -> ctypes.CDLL:
+    # Not cuda-bindings: PyTorch pins that, and each release of it serves the drivers of one CUDA only.
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _name(status: int) -> str:
+    name = c_char_p()
+    _cuda().cuGetErrorName(status, byref(name))
+    return name.value.decode() if name.value else f"error {status}"
+
+
+def _call(function: str, *arguments: object) -> None:
+    status = getattr(_cuda(), function)(*arguments)
+    if status == CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfMemory("the GPU has too little free memory")
-    if int(status):
-        raise KernelscopeError(f"CUDA reports {status.name}")
-    return values[0] if values else None
+    if status:
+        raise KernelscopeError(f"CUDA reports {_name(status)}")
+
+
+def _get(kind: Callable[[], Any], function: str, *arguments: object) -> Any:
+    """Call a function whose first parameter takes its result."""
+    result = kind()
+    _call(function, byref(result), *arguments)
+    return result
 
 
 class Device:
     """One GPU's primary context, current on this thread."""
 
     def __init__(self, ordinal: int) -> None:
-        _checked(cu.cuInit(0))
-        device = _checked(cu.cuDeviceGet(ordinal))
-        _checked(cu.cuCtxSetCurrent(_checked(cu.cuDevicePrimaryCtxRetain(device))))
-        self._stream = _checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-        self._events = [_checked(cu.cuEventCreate(0)) for _ in range(2)]
-        self.stream = int(self._stream)
+        _call("cuInit", 0)
+        device = _get(c_int, "cuDeviceGet", ordinal)
+        _call("cuCtxSetCurrent", _get(c_void_p, "cuDevicePrimaryCtxRetain", device))
+        self._stream = _get(c_void_p, "cuStreamCreate", CU_STREAM_NON_BLOCKING)
+        self._events = [_get(c_void_p, "cuEventCreate", 0) for _ in range(2)]
+        self.stream = int(self._stream.value)
         self.l2_bytes, self.shared_limit = (
-            int(_checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, name), device)))
-            for name in (
-                "CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE",
-                "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+            int(_get(c_int, "cuDeviceGetAttribute", attribute, device).value)
+            for attribute in (
+                CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+                CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
             )
         )
 
     @contextmanager
     def memory(self, size: int) -> Iterator[int]:
         """Allocate for the length of a `with`."""
-        address = _checked(cu.cuMemAlloc(max(size, 1)))
+        address = _get(c_uint64, "cuMemAlloc_v2", c_size_t(max(size, 1)))
         try:
-            yield int(address)
+            yield address.value
         finally:
-            cu.cuMemFree(address)
+            _cuda().cuMemFree_v2(address)
 
     def set_bytes(self, address: int, value: int, size: int) -> None:
         """Fill memory, in stream order."""
-        _checked(cu.cuMemsetD8Async(address, value, size, self._stream))
+        _call("cuMemsetD8Async", c_uint64(address), value, c_size_t(size), self._stream)
 
     def upload(self, address: int, data: bytes) -> None:
         """Copy to the GPU, in stream order."""
-        _checked(cu.cuMemcpyHtoDAsync(address, data, len(data), self._stream))
+        _call("cuMemcpyHtoDAsync_v2", c_uint64(address), data, c_size_t(len(data)), self._stream)
         self.wait()
 
     def download(self, address: int, size: int) -> bytes:
         """Copy from the GPU, in stream order."""
-        data = bytearray(size)
-        _checked(cu.cuMemcpyDtoHAsync(data, address, size, self._stream))
+        data = ctypes.create_string_buffer(size)
+        _call("cuMemcpyDtoHAsync_v2", data, c_uint64(address), c_size_t(size), self._stream)
         self.wait()
-        return bytes(data)
+        return data.raw
 
     def wait(self) -> None:
         """Wait for the stream. A kernel's fault surfaces here."""
-        _checked(cu.cuStreamSynchronize(self._stream))
+        _call("cuStreamSynchronize", self._stream)
 
     @contextmanager
     def stopwatch(
@@ -78,26 +104,25 @@ class Device:
 
         The events lie inside the graph, so the host's speed plays no part.
         """
-        external = int(cu.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
-        _checked(cu.cuStreamBeginCapture(self._stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        cuda, graph, executable = _cuda(), c_void_p(), c_void_p()
+        _call("cuStreamBeginCapture_v2", self._stream, CU_STREAM_CAPTURE_MODE_RELAXED)
         try:
             for launch, event in zip((prepare, work), self._events, strict=True):
                 launch()
-                _checked(cu.cuEventRecordWithFlags(event, self._stream, external))
+                _call("cuEventRecordWithFlags", event, self._stream, CU_EVENT_RECORD_EXTERNAL)
         finally:
-            ended, graph = cu.cuStreamEndCapture(self._stream)
-            made, executable = (ended, None) if int(ended) else cu.cuGraphInstantiate(graph, 0)
-            if not int(ended):
-                cu.cuGraphDestroy(graph)
-        if int(made):
-            raise Refused(f"its launches make no CUDA graph: {made.name}")
+            if not (status := cuda.cuStreamEndCapture(self._stream, byref(graph))):
+                status = cuda.cuGraphInstantiateWithFlags(byref(executable), graph, c_uint64(0))
+                cuda.cuGraphDestroy(graph)
+        if status:
+            raise Refused(f"its launches make no CUDA graph: {_name(status)}")
 
         def replay() -> float:
-            _checked(cu.cuGraphLaunch(executable, self._stream))
+            _call("cuGraphLaunch", executable, self._stream)
             self.wait()
-            return float(_checked(cu.cuEventElapsedTime(*self._events))) * 1e6
+            return float(_get(c_float, "cuEventElapsedTime", *self._events).value) * 1e6
 
         try:
             yield replay
         finally:
-            cu.cuGraphExecDestroy(executable)
+            cuda.cuGraphExecDestroy(executable)

@@ -1,13 +1,20 @@
 """A tiled product in Triton, for any strides. Every size is a compile-time constant."""
 
+import struct
 from typing import Any
 
 import triton
+import triton.backends.compiler as backends
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from kernelscope.binary import cubin
+from kernelscope.core.errors import KernelscopeError
+
 _TYPES = {"bf16": "bf16", "f16": "fp16", "f32": "fp32"}
+# The bytes of the five pointers, alpha and beta.
+_PARAMETERS = [8, 8, 8, 8, 8, 4, 4]
+_EIATTR_KPARAM_INFO = 0x17
 
 
 @triton.jit
@@ -26,25 +33,36 @@ def tiled(
     bias: tl.tensor,
     alpha: tl.tensor,
     beta: tl.tensor,
-    SIZE: tl.constexpr,  # m, n, k
-    TILE: tl.constexpr,
-    A: tl.constexpr,  # each operand's steps along its rows, its columns and the batch
-    B: tl.constexpr,
-    C: tl.constexpr,
-    D: tl.constexpr,
-    BIAS: tl.constexpr,
+    # One by one, because Triton has tuples only from 3.4 on.
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    # Each operand's steps along its rows, its columns and the batch.
+    A_ROW: tl.constexpr,
+    A_COLUMN: tl.constexpr,
+    A_BATCH: tl.constexpr,
+    B_ROW: tl.constexpr,
+    B_COLUMN: tl.constexpr,
+    B_BATCH: tl.constexpr,
+    C_ROW: tl.constexpr,
+    C_COLUMN: tl.constexpr,
+    C_BATCH: tl.constexpr,
+    D_ROW: tl.constexpr,
+    D_COLUMN: tl.constexpr,
+    D_BATCH: tl.constexpr,
+    BIAS_ROW: tl.constexpr,
     HAS_BETA: tl.constexpr,
     HAS_BIAS: tl.constexpr,
     TF32: tl.constexpr,
     GROUP: tl.constexpr,
 ) -> None:
-    ROWS: tl.constexpr = TILE[0]
-    COLUMNS: tl.constexpr = TILE[1]
-    DEPTH: tl.constexpr = TILE[2]
     # Blocks that run together cover GROUP rows of tiles, so that they share operands in the L2.
-    in_group = GROUP * tl.cdiv(SIZE[1], COLUMNS)
+    in_group = GROUP * tl.cdiv(N, COLUMNS)
     first = tl.program_id(0) // in_group * GROUP
-    height = tl.minimum(tl.cdiv(SIZE[0], ROWS) - first, GROUP)
+    height = tl.minimum(tl.cdiv(M, ROWS) - first, GROUP)
     top = (first + tl.program_id(0) % in_group % height) * ROWS
     left = tl.program_id(0) % in_group // height * COLUMNS
     top64, left64, item = top.to(tl.int64), left.to(tl.int64), tl.program_id(1).to(tl.int64)
@@ -54,32 +72,32 @@ def tiled(
         tl.arange(0, COLUMNS)[None, :],
         tl.arange(0, DEPTH),
     )
-    row_inside = (top + rows < SIZE[0]) | (SIZE[0] % ROWS == 0)
-    column_inside = (left + columns < SIZE[1]) | (SIZE[1] % COLUMNS == 0)
-    a += top64 * A[0] + item * A[2] + (rows * A[0] + depth[None, :] * A[1])
-    b += left64 * B[1] + item * B[2] + (depth[:, None] * B[0] + columns * B[1])
+    row_inside = (top + rows < M) | (M % ROWS == 0)
+    column_inside = (left + columns < N) | (N % COLUMNS == 0)
+    a += top64 * A_ROW + item * A_BATCH + (rows * A_ROW + depth[None, :] * A_COLUMN)
+    b += left64 * B_COLUMN + item * B_BATCH + (depth[:, None] * B_ROW + columns * B_COLUMN)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for start in range(0, SIZE[2], DEPTH):
-        inside = (start + depth < SIZE[2]) | (SIZE[2] % DEPTH == 0)
+    for start in range(0, K, DEPTH):
+        inside = (start + depth < K) | (K % DEPTH == 0)
         x = tl.load(a, row_inside & inside[None, :], 0.0)
         y = tl.load(b, inside[:, None] & column_inside, 0.0)
         if TF32:
             total = tl.dot(_round_to_tf32(x), _round_to_tf32(y), total, input_precision="tf32")
         else:
             total = tl.dot(x, y, total, input_precision="ieee")
-        a += DEPTH * A[1]
-        b += DEPTH * B[0]
+        a += DEPTH * A_COLUMN
+        b += DEPTH * B_ROW
 
     total *= alpha
     if HAS_BETA:
-        c += top64 * C[0] + left64 * C[1] + item * C[2] + (rows * C[0] + columns * C[1])
+        c += top64 * C_ROW + left64 * C_COLUMN + item * C_BATCH + (rows * C_ROW + columns * C_COLUMN)
         total += beta * tl.load(c, row_inside & column_inside).to(tl.float32)
     if HAS_BIAS:
-        if BIAS[0] == 1:
+        if BIAS_ROW == 1:
             total += tl.load(bias + top + rows, row_inside).to(tl.float32)
         else:
             total += tl.load(bias + left + columns, column_inside).to(tl.float32)
-    d += top64 * D[0] + left64 * D[1] + item * D[2] + (rows * D[0] + columns * D[1])
+    d += top64 * D_ROW + left64 * D_COLUMN + item * D_BATCH + (rows * D_ROW + columns * D_COLUMN)
     tl.store(d, total.to(d.dtype.element_ty), row_inside & column_inside)
 
 
@@ -87,13 +105,42 @@ def compile_tiled(constants: dict[str, Any], capability: int) -> tuple[bytes, in
     """Give the cubin and its shared memory. `types` and `aligned` describe the five pointers."""
     constants = dict(constants)
     types, aligned = constants.pop("types"), constants.pop("aligned")
-    options = {"num_warps": constants.pop("warps"), "num_stages": constants.pop("stages")}
+    warps = constants.pop("warps")
+    # FMA is stated because Triton's default for it changes in 3.10.
+    options = {"num_warps": warps, "num_stages": constants.pop("stages"), "enable_fp_fusion": True}
     signature = {
         name: f"*{_TYPES[kind]}" for name, kind in zip(("a", "b", "c", "d", "bias"), types, strict=True)
     }
-    signature |= {"alpha": "fp32", "beta": "fp32"} | dict.fromkeys(constants, "constexpr")
-    hints = {(place,): [["tt.divisibility", 16]] for place, is_aligned in enumerate(aligned) if is_aligned}
-    kernel = triton.compile(
-        ASTSource(tiled, signature, constants, hints), GPUTarget("cuda", capability, 32), options
-    )
+    signature |= {"alpha": "fp32", "beta": "fp32"}
+    places = [place for place, is_aligned in enumerate(aligned) if is_aligned]
+    if hasattr(backends, "AttrsDescriptor"):  # Triton 3.2
+        hints = backends.AttrsDescriptor.from_hints(dict.fromkeys(places, 16))
+    else:
+        signature |= dict.fromkeys(constants, "constexpr")
+        hints = {(place,): [["tt.divisibility", 16]] for place in places}
+    source = ASTSource(tiled, signature, constants, hints)
+    kernel = triton.compile(source, backends.GPUTarget("cuda", capability, 32), options)
+    check_launch(kernel.asm["cubin"], kernel.metadata._asdict(), warps)
     return kernel.asm["cubin"], kernel.metadata.shared
+
+
+def check_launch(code: bytes, metadata: dict[str, Any], warps: int) -> None:
+    """Refuse a kernel that expects anything but our launch: plain blocks, our arguments, and then zeros."""
+    if (names := cubin.kernel_names(code)) != ["tiled"]:
+        raise KernelscopeError(f"its cubin holds the kernels {names}")
+    elf = cubin.open_cubin(code)
+    records = (pair for index in elf.of_type(cubin.INFO) for pair in cubin.attributes(elf.contents(index)))
+    parameters = sorted(struct.unpack("<4xH2xI", v) for kind, v in records if kind == _EIATTR_KPARAM_INFO)
+    sizes = [bits >> 18 for _, bits in parameters]
+    # Triton appends a pointer for each kind of scratch that it knows: none in 3.2, one in 3.3, two from 3.5 on.
+    scratch = [size for name, size in metadata.items() if name.endswith("_scratch_size")]
+    threads = cubin.thread_limit(elf, "tiled")
+    doubts = {
+        f"has parameters of {sizes} bytes": sizes != _PARAMETERS + [8] * len(scratch),
+        "needs scratch in global memory": any(scratch),
+        f"wants {threads} threads, not {32 * warps}": threads != 32 * warps or metadata["num_warps"] != warps,
+        "needs a cluster": metadata["num_ctas"] != 1,
+        "needs a special launch": any(on for name, on in metadata.items() if name.startswith("launch_")),
+    }
+    if found := [doubt for doubt, holds in doubts.items() if holds]:
+        raise KernelscopeError(f"its kernel {' and '.join(found)}")

@@ -1,11 +1,14 @@
 """Our tiled Triton kernel, for the misaligned problems on which cuBLAS falls back to old kernels."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple
 
-from kernelscope.core.errors import is_installed
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.compatibility import too_old_for_cubins
+from kernelscope.gemm.cuda.compiler import Compiled, cached_code, triton_identity
 from kernelscope.gemm.cuda.layout import Operand, ceil_div, matrices
 from kernelscope.gemm.cuda.plan import OPERANDS, KernelStep, Plan
 from kernelscope.gemm.cuda.sources.context import Context
@@ -62,7 +65,7 @@ class Tiled:
     def essential(self) -> Iterator[Candidate]:
         gemm = self._gemm
         for config, build in self._builds.items():
-            if not self._context.built(build):
+            if not self._usable(build):
                 continue
             compiled = build.result()
             if compiled.shared_bytes > self._context.shared_limit:
@@ -74,7 +77,7 @@ class Tiled:
                 grid=(ceil_div(gemm.m, config.m) * ceil_div(gemm.n, config.n), gemm.batch, 1),
                 threads=32 * config.warps,
                 shared_bytes=compiled.shared_bytes,
-                # Triton adds two pointers to scratch memory, which this kernel leaves unused.
+                # Triton's hidden pointers to scratch get zeros. See check_launch.
                 arguments=(*((b, a) if config.swapped else (a, b)), *rest, ("alpha", 0), ("beta", 0)),
             )
             name = (
@@ -88,9 +91,25 @@ class Tiled:
     def near(self, candidate: Candidate) -> Iterator[Candidate]:
         return iter(())
 
+    def _usable(self, build: Future[Compiled]) -> bool:
+        """Wait for a kernel. Triton is optional, so only its first failure is worth a warning."""
+        compiler, error = self._context.compiler, build.exception()
+        if isinstance(error, BrokenProcessPool):
+            problem: str | None = "it crashed"
+        elif error:
+            problem = " ".join(str(error).split())[-200:] or type(error).__name__
+        else:
+            problem = too_old_for_cubins([cached_code(build.result().code)], "its cubins")
+        if problem and not compiler.triton_blamed:
+            compiler.triton_blamed = True
+            self._context.warn(
+                f"the search goes on without the tiled kernels that Triton fails on: {problem}"
+            )
+        return not problem
+
     def _configs(self) -> tuple[Config, ...]:
         gemm = self._gemm
-        if self._context.elastic or not self._context.suits_own_kernels(gemm) or not is_installed("triton"):
+        if self._context.elastic or not self._context.suits_own_kernels(gemm) or not triton_identity():
             return ()
         stored = matrices(gemm)
         # Offsets within a tile are 32-bit.
@@ -112,14 +131,24 @@ class Tiled:
             ("b", "a", "c", "d", "bias") if config.swapped else ("a", "b", "c", "d", "bias")
         )
         down, across = "nm" if config.swapped else "mn"
-        axes = (down + "k", "k" + across, *[down + across] * 3)
+        axes = (down + "k", "k" + across, down + across, down + across)
         return {
-            "SIZE": (getattr(gemm, down), getattr(gemm, across), gemm.k),
-            "TILE": (getattr(config, down), getattr(config, across), config.k * 2 // stored["a"].unit),
+            "M": getattr(gemm, down),
+            "N": getattr(gemm, across),
+            "K": gemm.k,
+            "ROWS": getattr(config, down),
+            "COLUMNS": getattr(config, across),
+            "DEPTH": config.k * 2 // stored["a"].unit,
             **{
-                constant: (*map(stored[name].step, pair), stored[name].stride)
-                for constant, name, pair in zip(("A", "B", "C", "D", "BIAS"), names, axes, strict=True)
+                f"{operand}_{along}": step
+                for operand, name, pair in zip("ABCD", names[:4], axes, strict=True)
+                for along, step in zip(
+                    ("ROW", "COLUMN", "BATCH"),
+                    (*map(stored[name].step, pair), stored[name].stride),
+                    strict=True,
+                )
             },
+            "BIAS_ROW": stored["bias"].step(down),
             "HAS_BETA": not gemm.beta_zero,
             "HAS_BIAS": bool(gemm.bias_type),
             "TF32": gemm.compute_type == "tf32",
