@@ -4,7 +4,7 @@ COMMA := ,
 # The demo needs extras only where it has a GPU to tune on.
 DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia$(COMMA)triton])
 
-.PHONY: demo test test-first-part test-second-part test-packages test-stacks test-install fuzz lint format interface lock
+.PHONY: demo test test-first-part test-second-part test-packages test-stacks test-install test-beside-pytorch fuzz lint format interface lock
 
 demo: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.$(DEMO_EXTRAS)'
@@ -33,6 +33,11 @@ test-stacks: .venv/installed
 # Installs with no extras, from a wheel and from the last commit, on each of PYTHONS, and tries every command.
 test-install: .venv/installed
 	KERNELSCOPE_PYTHONS='$(or $(PYTHONS),$(PYTHON))' $(BIN)/pytest tests/manual/installation.py
+
+# Resolves the nvidia extra beside every PyTorch from 2.6 on, and installs with uv tool and pipx.
+# Each release in PYTORCHS, by default the oldest, is also installed in full: 7 GB at a time.
+test-beside-pytorch: .venv/installed
+	KERNELSCOPE_PYTORCHS='$(PYTORCHS)' $(BIN)/pytest tests/manual/beside_pytorch.py
 
 # Fuzzes each parser, or those in TARGETS, for SECONDS. Findings go to build/fuzz/TARGET/findings.
 fuzz: .venv/installed

@@ -17,6 +17,18 @@ def find_cuda_library(stem: str) -> Path | None:
     Where there are both, take the one that the driver supports, then the one of this environment's PyTorch, which
     is what a program here loads. No program shares our NVRTC, so of that the newer is better.
     """
+    driver, pytorch = driver_cuda_version(), None if stem == "nvrtc" else _pytorch_major()
+    majors = sorted(MAJOR_VERSIONS, key=lambda major: (bool(driver and major > driver[0]), major != pytorch))
+    paths = (folder / f"lib{stem}.so.{major}" for major in majors for folder in _folders())
+    return next((path for path in paths if path.is_file()), None)
+
+
+def major_version(library: Path) -> int:
+    """Give the CUDA of a library that `find_cuda_library` found."""
+    return int(library.suffix[1:])
+
+
+def _folders() -> list[Path]:
     folders = [folder for root in package_folders("nvidia") for folder in sorted(root.glob("*/lib"))]
     folders += [Path(sys.prefix, "lib")]  # conda's
     folders += [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
@@ -24,15 +36,7 @@ def find_cuda_library(stem: str) -> Path | None:
         if toolkit:
             folders += [Path(toolkit, "lib64"), Path(toolkit, "lib"), Path(toolkit, "extras/CUPTI/lib64")]
     folders += [Path("/usr/lib64"), *Path("/usr/lib").glob("*-linux-gnu")]
-    driver, pytorch = driver_cuda_version(), None if stem == "nvrtc" else _pytorch_major()
-    majors = sorted(MAJOR_VERSIONS, key=lambda major: (bool(driver and major > driver[0]), major != pytorch))
-    paths = (folder / f"lib{stem}.so.{major}" for major in majors for folder in folders)
-    return next((path for path in paths if path.is_file()), None)
-
-
-def major_version(library: Path) -> int:
-    """Give the CUDA of a library that `find_cuda_library` found."""
-    return int(library.suffix[1:])
+    return folders
 
 
 def _pytorch_major() -> int | None:
