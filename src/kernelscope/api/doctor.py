@@ -79,8 +79,9 @@ def _first(name: str, candidates: Iterable[Path | None], enables: str, how_to_ge
 
 
 def _driver(machine: Environment) -> Part:
-    cuda, nvrtc = driver_cuda_version(), find_cuda_library("nvrtc")
-    problem = nvrtc and too_old_for_library(nvrtc)
+    cuda = driver_cuda_version()
+    # Without an NVRTC, judge by the oldest that could be installed.
+    problem = too_old_for_library(find_cuda_library("nvrtc") or Path("libnvrtc.so.12"))
     facts = [machine.driver, cuda and f"for CUDA {cuda[0]}.{cuda[1]}"]
     found = " ".join(filter(None, facts)) or ("installed" if machine.gpus else None)
     how_to_get = f"Our kernels cannot load: {problem}" if problem else "Install 580 or later"

@@ -100,6 +100,7 @@ class Tiled:
             problem = " ".join(str(error).split())[-200:] or type(error).__name__
         else:
             problem = too_old_for_cubins([cached_code(build.result().code)], "its cubins")
+            problem = problem and f"{problem}, or install an older Triton"
         if problem and not compiler.triton_blamed:
             compiler.triton_blamed = True
             self._context.warn(
