@@ -65,14 +65,14 @@ if TYPE_CHECKING:
     from kernelscope.api.gemm_list import list_gemms
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.api.gemm_tensile import tune_tensile
-    from kernelscope.api.gemm_tune import merge_tunings, tune_gemms
+    from kernelscope.api.gemm_tune import tune_gemms
     from kernelscope.api.gemm_tune_amd import tune_hipblaslt
     from kernelscope.api.isa import diff_isa, open_isa, seed_isa, solve_isa, verify_isa
     from kernelscope.api.isa_kernels import assemble, disassemble
     from kernelscope.api.kernels import extract_code, list_kernels
     from kernelscope.api.optimize import optimize
     from kernelscope.api.record import record
-    from kernelscope.api.tuning import open_tuning
+    from kernelscope.api.tuning import merge_tunings, open_tuning
     from kernelscope.api.which import which
     from kernelscope.core.comparison import Comparison
     from kernelscope.core.errors import InputError, KernelscopeError
@@ -114,7 +114,7 @@ else:
         "list_kernels": "api.kernels",
         "merge_logic": "api.gemm_merge",
         "list_metrics": "api.analyze",
-        "merge_tunings": "api.gemm_tune",
+        "merge_tunings": "api.tuning",
         "open_capture": "profile.readers",
         "open_tuning": "api.tuning",
         "optimize": "api.optimize",

@@ -12,7 +12,7 @@ from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.kernel import Kernel
 from kernelscope.gemm.call import Call
-from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning, read_tuning
+from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.inputs import add_capture
@@ -54,11 +54,6 @@ class Trail:
     ranking: Ranking
     gemms: list[GemmTrail]
     code: dict[int, Listing | str]
-
-
-def read_any_tuning(folder: Path) -> AnyTuning:
-    """Open a tuning of either vendor."""
-    return hipblaslt.read_tuning(folder) if (folder / hipblaslt.MANIFEST).is_file() else read_tuning(folder)
 
 
 def follow(

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from kernelscope.api.inputs import code_files, profile_files, spec_files, tuning_files
+from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, as_paths
+from kernelscope.core.outputs import check_outputs
 from kernelscope.core.targets import parse_arch
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.findings import summarise
@@ -80,10 +84,25 @@ def analyze(
     if (tuning or library or spec) and not html:
         raise InputError("--tuning, --library and --spec add to the page. Name that with --html FILE")
     inputs = [Path(one) for one in (path, baseline) if one is not None]
-    table_files = [Path(tables) / name for name in ("kernels.csv", "metrics.csv")] if tables else []
-    _check_outputs(
-        [Path(one) for one in (html, csv, parquet, perfetto, database, *table_files) if one], inputs
+    named = [Path(one) for one in (html, csv, parquet, perfetto, database) if one]
+    if tables:
+        from kernelscope.profile.export import check_tables
+
+        named += check_tables(Path(tables))
+    check_outputs(
+        named,
+        chain(
+            *map(profile_files, inputs),
+            code_files(as_paths(library), named),
+            tuning_files(tuning) if tuning else (),
+            spec_files(spec) if spec else (),
+        ),
     )
+    if html:
+        from kernelscope.api.isa import open_isa
+        from kernelscope.api.tuning import open_tuning
+
+        winners, codec = open_tuning(tuning) if tuning else None, open_isa(spec) if spec else None
     if baseline is None:
         study = study_profile(inputs[0], question)
         analysis = summarise(study)
@@ -105,14 +124,10 @@ def analyze(
             export.write_database(analysis, Path(database))
     if html:
         from kernelscope.advice.evidence import gather_evidence
-        from kernelscope.advice.trail import read_any_tuning
-        from kernelscope.api.isa import open_isa
-        from kernelscope.report.analysis_page import write_analysis_page
+        from kernelscope.report.analysis_page import analysis_page
 
-        winners = read_any_tuning(Path(tuning)) if tuning else None
-        codec = open_isa(spec) if spec else None
         evidence = gather_evidence(study, analysis, winners, as_paths(library))
-        write_analysis_page(Path(html), evidence, codec=codec)
+        write_atomic(Path(html), analysis_page(evidence, codec=codec))
     return analysis
 
 
@@ -159,18 +174,3 @@ def _compare(baseline: Path, path: Path, question: Question) -> tuple[Study, Ana
     a, b = summarise(before), summarise(after)
     notes = [*b.notes, *(f"{baseline}: {note}" for note in a.notes if note not in b.notes)]
     return after, msgspec.structs.replace(b, comparison=compare_captures(a, b, before, after), notes=notes)
-
-
-def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    places = [output.resolve() for output in outputs]
-    for output, place in zip(outputs, places, strict=True):
-        if place.is_dir():
-            raise InputError(f"{output} is a folder. Name a file to write")
-        if places.count(place) > 1:
-            raise InputError(f"{output} is named for two outputs. Give each its own file")
-        for source in inputs:
-            # A workload is read whole, even when only its pmc_perf.csv is named.
-            home = source.resolve().parent if source.name.startswith("pmc_perf.csv") else source.resolve()
-            inside = home in place.parents and place.exists() and place.suffix != ".html"
-            if place == home or inside:
-                raise InputError(f"{output} would overwrite a file of the input {source}. Write it elsewhere")

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from kernelscope.api.optimize import optimize, write_report
+from kernelscope.api.optimize import PAGE, check_folder, optimize, write_report
 from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.files import StrPath
+from kernelscope.core.outputs import Folder
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.compatibility import library_hint, too_old_for_library
 from kernelscope.gemm.cuda.libraries import find_cuda_library
@@ -12,11 +13,14 @@ from kernelscope.launch.build import find_compiler
 from kernelscope.launch.example import METRIC, RECORDED, build_example
 from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization
 from kernelscope.profile.capture import read_capture
+from kernelscope.report.page import PAGE_MARK
 
 
 def demo(output: StrPath = "kernelscope-demo", *, progress: Progress = silent) -> Optimization:
     """Optimize the bundled example, or where it cannot run, report a bundled recording of that."""
     folder, cublas, nvrtc = Path(output), find_cuda_library("cublas"), find_cuda_library("nvrtc")
+    Folder(folder).check_writable()
+    Folder(folder).check(PAGE, PAGE_MARK)
     if not nvidia_gpus():
         why = "This machine has no NVIDIA GPU"
     elif not cublas or not nvrtc:
@@ -26,6 +30,7 @@ def demo(output: StrPath = "kernelscope-demo", *, progress: Progress = silent) -
     elif not find_compiler():
         why = "This machine has no C compiler"
     else:
+        check_folder(folder)
         return optimize(
             [str(build_example(folder, cublas))], folder, runs=3, metric=METRIC, budget=24, progress=progress
         )
@@ -34,5 +39,5 @@ def demo(output: StrPath = "kernelscope-demo", *, progress: Progress = silent) -
         f"{why}, so nothing ran here. The report shows a bundled run of the same example on an {gpu.name}."
     )
     progress(notice)
-    write_report(RECORDED, folder / "report.html", notice)
+    write_report(RECORDED, folder / PAGE, notice)
     return FORMAT.read(RECORDED / MANIFEST)

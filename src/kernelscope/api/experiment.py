@@ -13,9 +13,10 @@ import msgspec
 from kernelscope.api.experiment_assembly import write_assembly_pages
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath
+from kernelscope.core.outputs import Folder, check_outputs
 from kernelscope.core.progress import Progress, silent
 from kernelscope.experiment import slurm as cluster
-from kernelscope.experiment.analyst import analyst_command, ask, keep_answer, kept_answer
+from kernelscope.experiment.analyst import analyst_command, ask, check_answer, keep_answer, kept_answer
 from kernelscope.experiment.axes import Label
 from kernelscope.experiment.builds import check_runtimes, images, making
 from kernelscope.experiment.failures import Signatures
@@ -31,8 +32,14 @@ from kernelscope.experiment.runtimes import launch
 from kernelscope.experiment.scaffold import create
 from kernelscope.experiment.tunings import check_tunings
 from kernelscope.experiment.workloads.base import Step
-from kernelscope.report.experiment import write_environments, write_findings
-from kernelscope.report.experiment_markdown import brief
+from kernelscope.report.experiment import (
+    PAGE,
+    check_environments,
+    check_findings,
+    write_environments,
+    write_findings,
+)
+from kernelscope.report.experiment_markdown import FILE, brief
 
 _log = logging.getLogger(__name__)
 
@@ -143,6 +150,7 @@ def run_experiment(
     experiment, command = load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst)
     chosen = _choose(experiment, cells)
     check_tunings(chosen)
+    _check_report(experiment.folder, command)
     with sole_runner(experiment.folder):
         try:
             if slurm:
@@ -162,8 +170,16 @@ def run_experiment(
 
 
 def report_experiment(folder: StrPath, *, analyst: str | None = None) -> Findings:
-    """Write FINDINGS.md and report.html. `analyst` is a language model's command line, which gets a brief."""
-    return _report(load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst))
+    """Write FINDINGS.md and report.html. `analyst` is a language model's command line, which gets a brief.
+
+    Of a read-only folder, the findings are only returned.
+    """
+    experiment, command = load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst)
+    if is_writable := Folder(experiment.folder).is_writable():
+        _check_report(experiment.folder, command)
+    else:
+        _log.warning(f"{experiment.folder} is read-only, so {FILE} and {PAGE} are not written")
+    return _report(experiment, command, write=is_writable)
 
 
 def import_logs(
@@ -178,6 +194,10 @@ def import_logs(
     if not logs or isinstance(logs, str):
         raise InputError("give a list of at least one log or folder")
     command = None if analyst is None else analyst_command(analyst)
+    if output is not None:
+        check_findings(Path(output))
+        named = filter(Path.is_file, map(Path, [*logs, *signatures]))
+        check_outputs([Path(output, FILE), Path(output, PAGE)], named)
     table = Signatures(user_signatures(*map(Path, signatures)))
     imported = import_all([Path(log) for log in logs], table, device or "unknown")
     try:
@@ -229,6 +249,13 @@ def _run_here(
     runner.run(schedule.everything(cells), schedule.count(cells))
 
 
+def _check_report(folder: Path, analyst: list[str] | None) -> None:
+    check_findings(folder)
+    check_environments(folder)
+    if analyst:
+        check_answer(folder)
+
+
 @contextmanager
 def _without_collections() -> Iterator[None]:
     # A large report makes a million objects that all stay. Looking for garbage among them takes a fifth of its time.
@@ -242,10 +269,15 @@ def _without_collections() -> Iterator[None]:
 
 
 @_without_collections()
-def _report(experiment: Experiment, analyst: list[str] | None) -> Findings:
+def _report(experiment: Experiment, analyst: list[str] | None, *, write: bool = True) -> Findings:
     folder = experiment.folder
     findings = findings_of(experiment, History.read(experiment))
     write_assembly_pages(folder, findings)
+    if not write:
+        findings.analysis = (
+            ask(analyst, brief(findings)) if analyst else kept_answer(folder, lambda: brief(findings))
+        )
+        return findings
     try:
         if analyst:
             evidence = brief(findings)

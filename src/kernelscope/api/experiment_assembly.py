@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.outputs import Folder
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.journal import CAPTURES
@@ -19,7 +20,7 @@ def write_assembly_pages(folder: Path, findings: Findings) -> None:
     if not any(breakdowns):
         return
     from kernelscope.api.asm import asm, diff_asm
-    from kernelscope.report.assembly_page import write_assembly_page
+    from kernelscope.report.assembly_page import assembly_page
 
     listing = cache(lambda capture, dispatch: asm(folder / capture, dispatch=dispatch))
     for found in filter(None, breakdowns):
@@ -36,7 +37,7 @@ def write_assembly_pages(folder: Path, findings: Findings) -> None:
             try:
                 if not (folder / page).is_file():
                     first, *other = (listing(capture, side.dispatch) for capture, side in sides)
-                    write_assembly_page(folder / page, diff_asm(first, other[0]) if other else first)
+                    Folder(folder).add(page, assembly_page(diff_asm(first, other[0]) if other else first))
                 part.assembly = page
             except KernelscopeError as error:
                 troubles.append(str(error).replace(f"{folder}/", "").removesuffix("."))

@@ -5,14 +5,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelscope.core.atomic import real
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath, write_atomic
+from kernelscope.core.files import StrPath
 from kernelscope.core.gemm import Gemm
+from kernelscope.core.outputs import Folder, check_outputs
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.tensile.checkout import Checkout
-from kernelscope.gemm.tensile.config import FIRST_WORDS, LibraryType, config_text
+from kernelscope.gemm.tensile.config import MARK, LibraryType, config_text
 from kernelscope.gemm.tensile.grid import read_grid
 from kernelscope.gemm.tensile.groups import GroupMaker, Search
 from kernelscope.gemm.tensile.merge import merge_folder
@@ -62,10 +64,13 @@ def tune_tensile(
     if min(number for number in (gpus, iters, num_stages, topk, budget) if number is not None) < 1:
         raise InputError("gpus, iters, num_stages, topk and budget must be at least 1")
     checkout = Checkout.at(Path(run)) if run else None
+    template_path = Path(template) if template else OUR_TEMPLATE
+    configs = _Configs(Folder(Path(output)), template_path)
+    configs.check(gpus, [Path(path) for path in (*logs, grid, template) if path])
+    work = Folder(real(Path(output))).inner("tensile-run").path if checkout else None
     workload = _grid_workload(Path(grid)) if grid else read_workload([Path(log) for log in logs])
     version = tensile_version or (checkout.version if checkout else "current")
     target = choose_target(arch, cus, version, workload.arch)
-    template_path = Path(template) if template else OUR_TEMPLATE
     settings = read_template(template_path, target, iters)
     shapes, skipped = wanted_shapes(rank(workload, target.device).gemms, target)
     if grid and topk:
@@ -97,10 +102,9 @@ def tune_tensile(
     _report_skipped(shapes, jobs, skipped)
     library_type: LibraryType = "GridBased" if grid else "Equality"
     texts = [config_text([job.group for job in hand], settings, target, library_type) for hand in hands]
-    paths = _write(Path(output), template_path, texts)
+    paths = configs.write(texts)
     ran = None
-    if checkout:
-        work = Path(output).resolve() / "tensile-run"
+    if checkout and work:
         ran = _run(
             checkout, work, jobs, target, settings, library_type, repr((search, logic)), gpus, progress
         )
@@ -139,23 +143,38 @@ def _report_skipped(shapes: Sequence[Wanted], jobs: Sequence[Job], skipped: dict
         _log.warning(f"GEMMs that cannot be tuned with Tensile: {len(skipped):,}{reasons}")
 
 
-def _write(folder: Path, template: Path, texts: Sequence[str]) -> list[Path]:
-    """Write NAME.0.EXT and so on, and remove those that an earlier run for more GPUs wrote."""
-    name = Path(template.name.removesuffix(".gz"))
-    stem, extension = name.stem, name.suffix or ".yaml"
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. -o names the folder for the configs")
-    paths = [folder / f"{stem}.{index}{extension}" for index in range(len(texts))]
-    for path, text in zip(paths, texts, strict=True):
-        write_atomic(path, text)
-    numbered = re.compile(rf"{re.escape(stem)}\.\d+{re.escape(extension)}")
-    for path in folder.iterdir():
-        if numbered.fullmatch(path.name) and path not in paths and path.is_file():
-            with path.open(errors="replace") as stream:
-                ours = stream.read(len(FIRST_WORDS)) == FIRST_WORDS
-            if ours:
-                path.unlink()
-    return paths
+class _Configs:
+    """The files NAME.0.EXT and so on, which are named after the template."""
+
+    def __init__(self, folder: Folder, template: Path) -> None:
+        name = Path(template.name.removesuffix(".gz"))
+        self._folder, self._stem, self._extension = folder, name.stem, name.suffix or ".yaml"
+
+    def check(self, count: int, inputs: Sequence[Path]) -> None:
+        self._folder.check_writable()
+        for name in self._present() & {*self._names(count)}:
+            self._folder.check(name, MARK)
+        paths = (self._folder.path / name for name in self._present())
+        check_outputs((path for path in paths if path.is_file() and not path.is_symlink()), inputs)
+
+    def write(self, texts: Sequence[str]) -> list[Path]:
+        """Write them, and remove those that an earlier run for more GPUs wrote."""
+        names = self._names(len(texts))
+        for name, text in zip(names, texts, strict=True):
+            self._folder.write(name, text)
+        for name in sorted(self._present() - {*names}):
+            self._folder.remove(name, MARK)
+            if (self._folder.path / name).exists():
+                _log.warning(f"{self._folder.path / name} is yours and stays, but is no part of this plan")
+        return [self._folder.path / name for name in names]
+
+    def _names(self, count: int) -> list[str]:
+        return [f"{self._stem}.{index}{self._extension}" for index in range(count)]
+
+    def _present(self) -> set[str]:
+        numbered = re.compile(rf"{re.escape(self._stem)}\.\d+{re.escape(self._extension)}")
+        names = [path.name for path in self._folder.path.iterdir()] if self._folder.path.is_dir() else []
+        return set(filter(numbered.fullmatch, names))
 
 
 def _run(

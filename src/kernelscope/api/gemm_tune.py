@@ -7,18 +7,18 @@ from pathlib import Path
 
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import StrPath, check_replaceable
+from kernelscope.core.files import StrPath
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.libraries import find_cuda_library
-from kernelscope.gemm.cuda.merge import merge
 from kernelscope.gemm.cuda.messages import Setup
 from kernelscope.gemm.cuda.ranges import Rows, check_rows, plan_tasks
 from kernelscope.gemm.cuda.supervisor import Supervisor
 from kernelscope.gemm.cuda.tuner import tune
-from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, locked
+from kernelscope.gemm.cuda.tuning import Tuning, check_output
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
+from kernelscope.gemm.tuning_folder import tuning_folder
 from kernelscope.launch.build import native_library
 from kernelscope.launch.cupti import require_nvidia_gpu
 
@@ -41,7 +41,7 @@ def tune_gemms(
     """
     check_rows(rows)
     workload = read_workload([Path(path) for path in paths])
-    check_replaceable(Path(output), MANIFEST, "tuning")
+    check_output(folder := tuning_folder(output))
     gpus = require_nvidia_gpu("gemm tune").gpus
     require_nvrtc("gemm tune")
     recorded = workload.environment.gpus[:1]
@@ -60,20 +60,7 @@ def tune_gemms(
     with ExitStack() as lifetime:
         devices = [number for number, gpu in enumerate(gpus) if gpu.is_like(kind)]
         supervisors = [lifetime.enter_context(Supervisor(setup(device=number))) for number in devices]
-        return tune(plan_tasks(rank(workload).gemms, rows), supervisors, Path(output), budget, progress)
-
-
-def merge_tunings(*inputs: StrPath, output: StrPath, dry_run: bool = False) -> Tuning:
-    """Write to `output` each GEMM's best result among tunings for one GPU and library. It may be an input."""
-    folders, folder = [Path(path) for path in inputs], Path(output)
-    if not folders:
-        raise InputError("merge_tunings needs at least one tuning")
-    check_replaceable(folder, MANIFEST, "tuning")
-    if dry_run or not (folder / MANIFEST).exists():
-        return merge(folders, None if dry_run else folder)
-    with locked(folder):
-        # What the output holds already is not lost.
-        return merge([*folders, folder], folder)
+        return tune(plan_tasks(rank(workload).gemms, rows), supervisors, folder, budget, progress)
 
 
 def _choose_library(named: StrPath | None, recorded: Environment) -> Path:

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.files import StrPath, check_replaceable
+from kernelscope.core.files import StrPath
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.amd_gpus import amd_gpus
 from kernelscope.gemm.hipblaslt.bench import Bench, find_bench
 from kernelscope.gemm.hipblaslt.tuner import tune
-from kernelscope.gemm.hipblaslt.tuning import MANIFEST, HipblasltTuning
+from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning, check_output
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
+from kernelscope.gemm.tuning_folder import tuning_folder
 
 
 def tune_hipblaslt(
@@ -27,7 +28,7 @@ def tune_hipblaslt(
     No further GEMM is begun after `budget` seconds. `bench` is hipblaslt-bench, by default ROCm's.
     """
     workload = read_workload([Path(path) for path in paths])
-    check_replaceable(Path(output), MANIFEST, "tuning for AMD")
+    check_output(folder := tuning_folder(output))
     program = Path(bench).absolute() if bench else find_bench()
     if not program:
         raise KernelscopeError(
@@ -35,7 +36,7 @@ def tune_hipblaslt(
             "Install hipBLASLt's clients, or name it with --bench"
         )
     with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
-        return tune(rank(workload).gemms, Bench(program, Path(scratch)), Path(output), budget, progress)
+        return tune(rank(workload).gemms, Bench(program, Path(scratch)), folder, budget, progress)
 
 
 def is_amd_machine() -> bool:

@@ -4,15 +4,17 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
+from kernelscope.core.atomic import is_stream
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, cache_folder, open_bytes
+from kernelscope.core.outputs import Folder, check_outputs
 from kernelscope.core.progress import Progress, silent
 from kernelscope.isa import code, store
 from kernelscope.isa.codec import Codec
@@ -46,7 +48,10 @@ def solve_isa(
     from kernelscope.report import isa_pages
 
     folder, only = Path(output), [only] if isinstance(only, str) else only
-    isa_pages.check_folder(folder, store.FILE_NAME)
+    Folder(folder).check_writable()
+    Folder(folder).check(store.FILE_NAME, store.MARK)
+    isa_pages.check_reference(folder)
+    _check_cache_file(cache_file, [folder / name for name in (store.FILE_NAME, "index.html", "mnemonics")])
     if only and _is_whole(folder / store.FILE_NAME):
         raise InputError(
             f"{folder} holds a whole spec, which a filtered one would replace. Choose another output"
@@ -83,6 +88,7 @@ def seed_isa(
     progress: Progress = silent,
 ) -> Seeded:
     """Find the opcodes ahead of a solve. Add seeds from compiled code, and with `mutate` from crosses."""
+    _check_cache_file(cache_file, map(Path, code_files))
     with _session(arch, cache_file, cores, nvdisasm, progress) as session:
         before, target = len(session.cache.seeds()), session.prober.arch
         words = seeds.add_compiled(session, _words(code_files, target, progress))
@@ -119,6 +125,15 @@ def _words(paths: Sequence[StrPath], arch: str, progress: Progress) -> Iterator[
     if paths:
         progress(f"Reading the code for {arch}")
     return chain.from_iterable(code.read_words(Path(path), arch) for path in paths)
+
+
+def _check_cache_file(cache_file: StrPath | None, others: Iterable[Path]) -> None:
+    if cache_file is None:
+        return
+    if is_stream(path := Path(cache_file)):
+        raise InputError(f"{path} is a pipe or a device, and the cache is read again. Name a file")
+    if not _is_foreign(path):
+        check_outputs([path], others)
 
 
 @contextmanager

@@ -3,15 +3,19 @@
 import hashlib
 import logging
 import os
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
+from kernelscope.api.inputs import code_files, spec_files
 from kernelscope.api.kernels import open_catalog
 from kernelscope.binary.choice import choose
 from kernelscope.binary.place import read_place
+from kernelscope.core.atomic import is_stream, real, write_atomic
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath, open_text, refuse_to_overwrite, write_atomic
+from kernelscope.core.files import StrPath, open_text
+from kernelscope.core.outputs import check_outputs
 from kernelscope.isa import store
 from kernelscope.isa.assembler import assemble_into
 from kernelscope.isa.bits import to_bytes
@@ -44,6 +48,8 @@ def disassemble(
 
     Another text at `output` may hold edits, and is replaced only with `force`.
     """
+    outputs = [] if output is None else [Path(output)]
+    check_outputs(outputs, chain(code_files([path], outputs), spec_files(spec)))
     codec = Codec(store.read_spec(Path(spec)))
     chip = codec.arch.rstrip("af")
     found = choose(open_catalog([Path(path)]).named(kernel, chip), chip, pick)
@@ -52,7 +58,8 @@ def disassemble(
     image = Image(read_place(Path(found.file), found.place), found.name)
     file = Path(found.file).resolve()
     # Relative to the text, so that the two can move together.
-    source = str(file) if output is None else os.path.relpath(file, Path(output).resolve().parent)
+    saved = next((one for one in outputs if not is_stream(one)), None)
+    source = os.path.relpath(file, real(saved).parent) if saved else str(file)
     text, raw = write_source(
         codec, image, Origin(found.arch, found.name, source, found.place, _digest(image))
     )
@@ -61,8 +68,8 @@ def disassemble(
             "the spec does not cover %d of the words. They stand as .bytes", raw
         )
     if output is not None:
-        refuse_to_overwrite(Path(output), path, file, spec, Path(spec) / store.FILE_NAME)
-        if not force and Path(output).is_file() and Path(output).read_bytes() not in (b"", text.encode()):
+        check_outputs(outputs, [file])
+        if not force and saved and saved.is_file() and saved.read_bytes() not in (b"", text.encode()):
             raise InputError(f"{output} exists, and may hold your edits. Name another file, or add --force")
         write_atomic(Path(output), text)
     return text
@@ -82,6 +89,7 @@ def assemble(path: StrPath, output: StrPath, *, spec: StrPath, cubin: StrPath | 
     file = Path(path).resolve().parent / origin.source if cubin is None else Path(cubin)
     if cubin is None and not os.path.isfile(file):  # noqa: PTH113 - the name is the user's, and may be no path
         raise InputError(f"{path} was made from {file}, which is not there. Name that file with --cubin")
+    check_outputs([Path(output)], [Path(path), *code_files([file], [Path(output)]), *spec_files(spec)])
     places = [origin.place]
     if cubin is not None:
         places = [
@@ -93,7 +101,6 @@ def assemble(path: StrPath, output: StrPath, *, spec: StrPath, cubin: StrPath | 
         raise InputError(
             f"the kernel in {file} is not the one that {path} was made from. Name that with --cubin"
         )
-    refuse_to_overwrite(Path(output), path, file, spec, Path(spec) / store.FILE_NAME)
     registers = image.registers
     changed = assemble_into(image, codec, source)
     if changed and image.has_second_copy():

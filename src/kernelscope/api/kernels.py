@@ -4,11 +4,14 @@ import hashlib
 import re
 from pathlib import Path
 
+from kernelscope.api.inputs import code_files
 from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.place import read_place
+from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import StrPath, refuse_to_overwrite, write_atomic
+from kernelscope.core.files import StrPath
 from kernelscope.core.kernel import Kernel
+from kernelscope.core.outputs import Folder, check_outputs
 from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch
 
@@ -33,14 +36,17 @@ def extract_code(kernel: Kernel, output: StrPath) -> Path:
     """Write the code object that holds a kernel to a file, or into a folder that exists. Returns the file."""
     source, path = Path(kernel.file), Path(output)
     data = read_place(source, kernel.place)
-    if path.is_dir():
-        suffix = "hsaco" if kernel.is_amd else "ptx" if kernel.is_ptx else "cubin"
-        # Of all that the binary says, only the target gets into the name, and only as plain characters.
-        target = re.sub(r"[^\w+-]", "_", kernel.arch, flags=re.ASCII)[:40]
-        path /= f"{source.name[:150]}.{target}.{hashlib.sha256(data).hexdigest()[:8]}.{suffix}"
-    refuse_to_overwrite(path, source)
-    write_atomic(path, bytes(data).rstrip(b"\0") if kernel.is_ptx else bytes(data))
-    return path
+    content = bytes(data).rstrip(b"\0") if kernel.is_ptx else bytes(data)
+    if not path.is_dir():
+        check_outputs([path], code_files([source], [path]))
+        write_atomic(path, content)
+        return path
+    suffix = "hsaco" if kernel.is_amd else "ptx" if kernel.is_ptx else "cubin"
+    # Of all that the binary says, only the target gets into the name, and only as plain characters.
+    target = re.sub(r"[^\w+-]", "_", kernel.arch, flags=re.ASCII)[:40]
+    name = f"{source.name[:150]}.{target}.{hashlib.sha256(data).hexdigest()[:8]}.{suffix}"
+    Folder(path).add(name, content)
+    return path / name
 
 
 def looks_like_capture(path: Path) -> bool:

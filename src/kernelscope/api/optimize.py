@@ -7,13 +7,14 @@ from typing import Protocol
 import msgspec
 
 from kernelscope.advice.evidence import gather_evidence
-from kernelscope.advice.trail import read_any_tuning
 from kernelscope.api.isa import open_isa
-from kernelscope.api.optimize_amd import Amd, read_named
+from kernelscope.api.optimize_amd import Amd, check_named, read_named
 from kernelscope.api.optimize_nvidia import Nvidia
+from kernelscope.api.tuning import open_tuning
 from kernelscope.core.comparison import Better
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, as_paths
+from kernelscope.core.outputs import Folder
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.isa.codec import Codec
@@ -30,10 +31,12 @@ from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Question
 from kernelscope.profile.study import study_profile
 from kernelscope.report import units
-from kernelscope.report.optimization import write_optimization_page
+from kernelscope.report.optimization import optimization_page
+from kernelscope.report.page import PAGE_MARK
 
 # The figure that decides gets `runs` pairs. The other needs only enough for an interval.
 _SECOND_FIGURE_PAIRS = 3
+PAGE = "report.html"
 
 
 class Vendor(Protocol):
@@ -78,26 +81,25 @@ def optimize(
         raise InputError("--runs must be at least 2: one pair of runs gives no interval")
     check_rows(rows)
     figure = Metric(metric) if metric else None
-    stored_capture.check_output(folder / "capture")
+    check_folder(folder)
     codec = open_isa(spec) if spec else None
+    logs = Folder(folder).inner("runs", trusted=stored_capture.is_capture(folder / "capture"))
     vendor: Vendor
     if isinstance(machine := choose_vendor("optimize"), Path):
         if spec:
             raise InputError("--spec is for NVIDIA's instructions, and this machine records on AMD")
-        vendor = Amd(AmdTrial(command, folder / "runs", skip, duration, machine), folder, as_paths(library))
+        vendor = Amd(AmdTrial(command, logs, skip, duration, machine), folder, as_paths(library))
     else:
         if library:
             raise InputError("--library is for AMD. On NVIDIA, the capture holds the code that ran")
-        vendor = Nvidia(
-            NvidiaTrial(command, folder / "runs", skip, duration, machine), folder, scratch_mib, rows
-        )
+        vendor = Nvidia(NvidiaTrial(command, logs, skip, duration, machine), folder, scratch_mib, rows)
     trial = vendor.trial
 
     pairs = runs + min(runs, _SECOND_FIGURE_PAIRS)
     progress(
         f"The program will run up to {1 + vendor.verifies + 2 * pairs} times: once to record, "
         f"{'once to verify, ' * vendor.verifies}and {pairs} times each with and without the tuning (--runs). "
-        f"Its side effects repeat. Its output goes to {trial.logs}."
+        f"Its side effects repeat. Its output goes to {logs.path}."
     )
     progress("Recording")
     first = trial.record("record", keep=folder / "capture")
@@ -115,18 +117,31 @@ def optimize(
         searched=search.searched,
         tensile_configs=search.tensile_configs,
     )
-    FORMAT.write(folder / MANIFEST, result)
-    write_report(folder, folder / "report.html", codec=codec)
+    Folder(folder).write(MANIFEST, FORMAT.encode(result))
+    write_report(folder, folder / PAGE, codec=codec)
     return result
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse, before the program runs, a folder in which a job would replace what is not ours."""
+    managed = Folder(folder)
+    managed.check_writable()
+    managed.check(PAGE, PAGE_MARK)
+    managed.check(MANIFEST, FORMAT.mark)
+    check_named(managed)
+    for name in ("capture", "tuning", "runs"):
+        managed.inner(name).check_writable()
+    stored_capture.check_output(folder / "capture")
 
 
 def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | None = None) -> None:
     """Make the page of an `optimize` folder."""
     result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Question())
-    tuning = read_any_tuning(folder / "tuning") if result.searched else None
+    tuning = open_tuning(folder / "tuning") if result.searched else None
     helps = result.speedup.verdict in ("better", "unclear")
     evidence = gather_evidence(study, summarise(study), tuning, tuning_helps=helps, calls=read_named(folder))
-    write_optimization_page(page, result, study.capture.info, evidence, notice, codec)
+    text = optimization_page(page.parent, result, study.capture.info, evidence, notice, codec)
+    Folder(page.parent).write(page.name, text)
 
 
 def _take_turns(

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelscope.api.gemm_tensile import tune_tensile
 from kernelscope.api.which import distinct_calls
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import check_replaceable
+from kernelscope.core.outputs import Folder
 from kernelscope.core.progress import Progress
 from kernelscope.core.stored import StoredFormat
 from kernelscope.gemm.amd_gpus import rocm_folder
@@ -16,7 +16,7 @@ from kernelscope.gemm.call import Call, Calls
 from kernelscope.gemm.hipblaslt.bench import Bench, check_variables, find_bench
 from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.hipblaslt.tuner import tune
-from kernelscope.gemm.hipblaslt.tuning import MANIFEST, read_tuning
+from kernelscope.gemm.hipblaslt.tuning import check_output, read_tuning
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, rank
 from kernelscope.gemm.tensile.selection.installed import libraries_at
@@ -45,7 +45,7 @@ class Amd:
     def __post_init__(self) -> None:
         if self.trial.skip or self.trial.duration is not None:
             raise InputError("--skip and --duration work only on NVIDIA")
-        check_replaceable(self.folder / "tuning", MANIFEST, "tuning for AMD")
+        check_output(self.folder / "tuning")
         check_variables()
         for path in self.libraries:
             libraries_at(path)
@@ -54,7 +54,7 @@ class Amd:
         """Look up and tune the GEMMs of the recorded run."""
         capture = read_capture(self.folder / "capture")
         notes = [note.removesuffix(".") for note in capture.info.notes if note not in first.troubles]
-        (self.folder / _NAMED).unlink(missing_ok=True)
+        Folder(self.folder, trusted=True).remove(_NAMED, _FORMAT.mark)
         if not first.gemm_calls:
             return Search(False, [*notes, "neither rocBLAS nor hipBLASLt logged a GEMM call"], searched=False)
         progress("Looking up the GEMMs' kernels")
@@ -91,7 +91,7 @@ class Amd:
         except KernelscopeError as error:
             notes.append(f"the kernels' files were not looked up: {error}")
             return
-        _FORMAT.write(self.folder / _NAMED, found)
+        Folder(self.folder).write(_NAMED, _FORMAT.encode(found))
         if unfound := {call.gemm for call in found.calls if not call.file}:
             notes.append(
                 f"no library at hand has the kernels of {len(unfound):,} of the {len(capture.info.gemms):,} "
@@ -103,7 +103,7 @@ class Amd:
         try:
             plan = tune_tensile(
                 self.folder / "capture",
-                output=self.folder / "tensile",
+                output=Folder(self.folder).inner("tensile").path,
                 arch=gpu.arch if gpu else None,
                 cus=gpu.compute_units if gpu else None,
                 tensile_version=_tensile_version(),
@@ -131,6 +131,11 @@ class Amd:
             notes.append(str(error))
             return False
         return True
+
+
+def check_named(folder: Folder) -> None:
+    """Refuse a kernels.json that is not ours. A report would read it, and a job on AMD replace it."""
+    folder.check(_NAMED, _FORMAT.mark)
 
 
 def read_named(folder: Path) -> list[Call]:

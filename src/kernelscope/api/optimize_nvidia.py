@@ -7,11 +7,10 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.api.gemm_tune import tune_gemms
-from kernelscope.core.files import check_replaceable
 from kernelscope.core.progress import Progress
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.ranges import Rows
-from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, write_tuning
+from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, check_output, write_tuning
 from kernelscope.launch.outcome import Search
 from kernelscope.launch.trial import Run, Trial
 from kernelscope.launch.trial_nvidia import NvidiaTrial
@@ -29,7 +28,7 @@ class Nvidia:
     verifies = True
 
     def __post_init__(self) -> None:
-        check_replaceable(self.folder / "tuning", MANIFEST, "tuning")
+        check_output(self.folder / "tuning")
         require_nvrtc("optimize")
 
     def search(self, first: Run, budget: float | None, progress: Progress) -> Search:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import zstandard
 
+from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.files import cache_folder, write_atomic
+from kernelscope.core.files import cache_folder
 
 
 def stamp_of(path: Path) -> bytes:

@@ -12,7 +12,11 @@ from kernelscope.core.errors import InputError
 
 def register(commands: Subcommands) -> None:
     parser = add_command(
-        commands, "analyze", "show the kernels of any profile, and why their launches differ", run
+        commands,
+        "analyze",
+        "show the kernels of any profile, and why their launches differ",
+        run,
+        writes=["html", "csv", "parquet", "perfetto"],
     )
     parser.add_argument(
         "paths", metavar="PATH", nargs="*", help="a capture, or another profiler's file or folder"

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 
 def register(commands: Subcommands) -> None:
-    parser = add_command(commands, "asm", "show one kernel's assembly, with its loops and occupancy", run)
+    parser = add_command(
+        commands, "asm", "show one kernel's assembly, with its loops and occupancy", run, writes=["html"]
+    )
     parser.add_argument("path", metavar="PATH", help="a library, program, code object, folder or capture")
     parser.add_argument("-k", "--kernel", metavar="NAME", help="the name, mangled or not, or a part of it")
     parser.add_argument("--arch", help="the target or GPU; compute_90 means PTX")
@@ -53,9 +55,13 @@ def register(commands: Subcommands) -> None:
 def run(args: Namespace) -> None:
     start_quickly()
     from kernelscope.api.asm import asm, diff_asm
-    from kernelscope.core.files import refuse_to_overwrite
+    from kernelscope.core.atomic import write_atomic
+    from kernelscope.core.outputs import check_outputs
     from kernelscope.report import assembly
+    from kernelscope.report.lines import print_lines
 
+    if args.html:
+        _check_page(args)
     with progress_on_terminal() as progress:
         listing = asm(
             args.path,
@@ -71,10 +77,11 @@ def run(args: Namespace) -> None:
         other = _other(args, listing, progress)
     difference = diff_asm(listing, other) if other else None
     if args.html:
-        from kernelscope.report import assembly_page
+        from kernelscope.report.assembly_page import assembly_page
 
-        refuse_to_overwrite(args.html, args.path, listing.kernel.file, (other or listing).kernel.file)
-        assembly_page.write_assembly_page(args.html, difference or listing)
+        # A library may keep its code in another file.
+        check_outputs([args.html], [Path(one.kernel.file) for one in (listing, other) if one])
+        write_atomic(args.html, assembly_page(difference or listing))
     if args.json:
         print_json(assembly.difference_json(difference) if difference else assembly.listing_json(listing))
     elif difference:
@@ -82,7 +89,17 @@ def run(args: Namespace) -> None:
     else:
         assembly.print_listing(listing, lines=not (args.summary or args.html))
     if args.html and not args.json:
-        print(f"Wrote {args.html}")
+        print_lines([(f"Wrote {args.html}", "")])
+
+
+def _check_page(args: Namespace) -> None:
+    from kernelscope.api.inputs import code_files, profile_files
+    from kernelscope.core.outputs import check_outputs
+
+    sources = [args.path, *([args.diff] if args.diff and os.access(args.diff, os.F_OK) else [])]
+    check_outputs([args.html], code_files([*sources, *args.library], [args.html]))
+    if args.library or args.dispatch is not None:
+        check_outputs([args.html], (file for source in sources for file in profile_files(source)))
 
 
 def _other(args: Namespace, first: "Listing", progress: "Progress") -> "Listing | None":

@@ -15,11 +15,16 @@ def register(commands: Subcommands) -> None:
 def run(args: Namespace) -> None:
     from kernelscope.api.experiment import build_experiment, plan_experiment
     from kernelscope.core.programs import ending_as_interrupt
+    from kernelscope.core.words import printable_command
     from kernelscope.report.terminal import print_table, say, show_progress
 
     if args.dry_run:
         builds = plan_experiment(args.folder, cells=args.cell).builds
-        return print_json({"builds": builds}) if args.json else say("\n".join(builds.values()))
+        return (
+            print_json({"builds": builds})
+            if args.json
+            else say(printable_command("\n".join(builds.values())))
+        )
     with ending_as_interrupt(), show_progress() as progress:
         images = build_experiment(
             args.folder, cells=args.cell, retry_failed=args.retry_failed, force=args.force, progress=progress

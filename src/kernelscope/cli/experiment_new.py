@@ -17,11 +17,14 @@ def register(commands: Subcommands) -> None:
 
 def run(args: Namespace) -> None:
     from kernelscope.api.experiment import new_experiment
+    from kernelscope.core.words import printable_command
+    from kernelscope.report.terminal import say
 
     folder = new_experiment(args.name, template=args.template, parent=args.parent)
     if args.json:
         print_json({"folder": folder})
     else:
-        print(
-            f"Made {folder}\nEdit its experiment.toml, then: kernelscope experiment run {shlex.quote(str(folder))}"
+        say(f"Made {folder}")
+        say(
+            f"Edit its experiment.toml, then: kernelscope experiment run {printable_command(shlex.quote(str(folder)))}"
         )

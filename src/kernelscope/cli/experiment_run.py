@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from kernelscope.cli.experiment_report import add_reporting, show
 from kernelscope.cli.parsing import Parser, Subcommands, add_command, print_json
+from kernelscope.core.words import printable, printable_command
 
 
 def register(commands: Subcommands) -> None:
@@ -61,12 +62,17 @@ def _dry_run(args: Namespace) -> int:
     if args.json:
         print_json(plan)
         return 0
-    print(f"# {len(plan.cells):,} cells. Each bench command runs up to {plan.repeats} times.")
-    print(f"cd {shlex.quote(plan.folder)}", *plan.builds.values(), sep="\n")
+    lines = [f"# {len(plan.cells):,} cells. Each bench command runs up to {plan.repeats} times."]
+    lines += map(printable_command, [f"cd {shlex.quote(plan.folder)}", *plan.builds.values()])
     for cell in plan.cells:
-        print("\n#", " ".join(f"{cell.id}: {cell.workload} {describe(cell.axes)}".split()))
-        if cell.tuning:
-            print("# with the tuning", " ".join(cell.tuning.split()))
-        for name, command in cell.commands.items():
-            print(f"{command}  # {' '.join(name.split())}")
+        lines += ["", _comment(f"{cell.id}: {cell.workload} {describe(cell.axes)}")]
+        lines += [_comment(f"with the tuning {cell.tuning}")] if cell.tuning else []
+        lines += [
+            f"{printable_command(command)}  {_comment(name)}" for name, command in cell.commands.items()
+        ]
+    print(*lines, sep="\n")
     return 0
+
+
+def _comment(text: str) -> str:
+    return f"# {' '.join(printable(text).encode(errors='replace').decode().split())}"

@@ -1,7 +1,6 @@
 """`kernelscope gemm merge`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from kernelscope.cli.parsing import Subcommands, add_command, print_json, start_quickly, truth
 
@@ -26,23 +25,30 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    are_tunings = any(Path(folder, "tuning.json").is_file() for folder in (args.base, args.incremental))
+    start_quickly()
+    from kernelscope.gemm.tuning_folder import is_tuning, tuning_folder
+
+    are_tunings = any(is_tuning(tuning_folder(path)) for path in (args.base, args.incremental))
     (_merge_tunings if are_tunings else _merge_logic)(args)
 
 
 def _merge_tunings(args: Namespace) -> None:
-    from kernelscope.api.gemm_tune import merge_tunings
+    from kernelscope.api.tuning import merge_tunings
+    from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning
+    from kernelscope.report.hipblaslt_tuning import print_hipblaslt_tuning
     from kernelscope.report.tuning import print_tuning
 
     tuning = merge_tunings(args.base, args.incremental, output=args.output, dry_run=args.dry_run)
+    folder = None if args.dry_run else args.output
     if args.json:
         print_json(tuning)
+    elif isinstance(tuning, HipblasltTuning):
+        print_hipblaslt_tuning(tuning, folder)
     else:
-        print_tuning(tuning, None if args.dry_run else args.output)
+        print_tuning(tuning, folder)
 
 
 def _merge_logic(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.report.tensile import print_merge
 

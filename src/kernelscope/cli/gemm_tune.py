@@ -20,7 +20,7 @@ def register(commands: Subcommands) -> None:
 
 def add_limits(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--budget", type=seconds, metavar="TIME", help="time to search (default: 6s a GEMM, at most 10m)"
+        "--budget", type=seconds, metavar="TIME", help="time to search (default: 3s a GEMM, at most 10m)"
     )
     parser.add_argument(
         "--scratch",

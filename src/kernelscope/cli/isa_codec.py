@@ -17,6 +17,7 @@ from kernelscope.cli.parsing import (
     start_quickly,
 )
 from kernelscope.core.errors import InputError
+from kernelscope.core.words import printable
 
 T = TypeVar("T")
 
@@ -98,13 +99,15 @@ def _translate(args: Namespace, items: Iterable[T], translate: Callable[[T], str
             except InputError as why:
                 line, error, refused = (
                     "",
-                    str(why) if str(why).isascii() else ascii(str(why))[1:-1],
+                    str(why) if str(why).isascii() and str(why).isprintable() else ascii(str(why))[1:-1],
                     refused + 1,
                 )
             if args.json:
                 rows.append({key: line or None, "error": error})
             else:
-                write(f"error: {error}\n" if error else line + "\n")
+                write(
+                    f"error: {error}\n" if error else f"{line if line.isprintable() else printable(line)}\n"
+                )
     finally:
         gc.enable()
     if args.json:

@@ -5,11 +5,16 @@ from pathlib import Path
 
 from kernelscope.cli.isa_codec import add_spec
 from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, start_quickly
+from kernelscope.report.lines import print_lines
 
 
 def register(commands: Subcommands) -> None:
     parser = add_command(
-        commands, "disassemble", "turn a kernel into text that can be edited", run_disassemble
+        commands,
+        "disassemble",
+        "turn a kernel into text that can be edited",
+        run_disassemble,
+        writes=["output"],
     )
     parser.add_argument("path", metavar="PATH", help="a cubin, library, program or capture")
     parser.add_argument("-k", "--kernel", metavar="NAME", help="the name, mangled or not, or a part of it")
@@ -17,7 +22,9 @@ def register(commands: Subcommands) -> None:
     add_spec(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write (default: stdout)")
     parser.add_argument("--force", action="store_true", help="replace a text that differs")
-    parser = add_command(commands, "assemble", "turn an edited kernel into a cubin", run_assemble)
+    parser = add_command(
+        commands, "assemble", "turn an edited kernel into a cubin", run_assemble, writes=["output"]
+    )
     parser.add_argument("path", metavar="FILE", help="the text")
     add_spec(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="CUBIN", help="the new cubin")
@@ -34,7 +41,7 @@ def run_disassemble(args: Namespace) -> None:
     if args.json:
         print_json({"file": args.output, "text": text})
     else:
-        print(f"Wrote {args.output}\n" if args.output else text, end="")
+        print_lines((line, "") for line in ([f"Wrote {args.output}"] if args.output else text.splitlines()))
 
 
 def run_assemble(args: Namespace) -> None:
@@ -45,6 +52,6 @@ def run_assemble(args: Namespace) -> None:
     if args.json:
         print_json(done)
         return
-    print(f"Wrote {done.file}. Instructions changed: {done.changed:,}")
+    print_lines([(f"Wrote {done.file}. Instructions changed: {done.changed:,}", "")])
     if done.registers != done.registers_before:
         print(f"A thread now has {done.registers} registers, up from {done.registers_before}.")

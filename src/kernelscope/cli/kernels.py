@@ -14,7 +14,13 @@ from kernelscope.core.errors import InputError
 
 
 def register(commands: Subcommands) -> None:
-    parser = add_command(commands, "kernels", "list the GPU kernels in a binary, a folder or a capture", run)
+    parser = add_command(
+        commands,
+        "kernels",
+        "list the GPU kernels in a binary, a folder or a capture",
+        run,
+        writes=["extract"],
+    )
     parser.add_argument(
         "paths", nargs="+", metavar="PATH", help="a library, program, code object, folder or capture"
     )
@@ -32,20 +38,22 @@ def register(commands: Subcommands) -> None:
 
 def run(args: Namespace) -> None:
     start_quickly()
+    from kernelscope.api.inputs import code_files
     from kernelscope.api.kernels import extract_code, list_kernels
-    from kernelscope.core.files import refuse_to_overwrite
+    from kernelscope.core.outputs import check_outputs
 
+    files = [Path(args.extract)] if args.extract and not Path(args.extract).is_dir() else []
+    check_outputs(files, code_files(args.paths, files))
     with progress_on_terminal() as progress:
         kernels = list_kernels(*args.paths, kernel=args.kernel, arch=args.arch, progress=progress)
     written = []
     if args.extract:
         objects = {(kernel.file, kernel.place): kernel for kernel in kernels}
-        if len(objects) > 1 and not Path(args.extract).is_dir():
+        if len(objects) > 1 and files:
             raise InputError(
                 f"these kernels lie in {len(objects):,} code objects. Narrow them with -k and --arch, or "
                 "give --extract a folder that exists"
             )
-        refuse_to_overwrite(Path(args.extract), *(path for path in args.paths if Path(path).is_file()))
         written = [extract_code(kernel, args.extract) for kernel in objects.values()]
     if args.json:
         print_json_rows("kernels", kernels, extracted=written)

@@ -7,8 +7,9 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from kernelscope.core.errors import InputError
@@ -44,11 +45,23 @@ def add_command(
     run: Callable[[argparse.Namespace], int | None],
     *,
     takes_program: bool = False,
+    writes: Sequence[str] = (),
 ) -> Parser:
-    """Add a command. With `takes_program`, what follows `--` arrives as `args.program`."""
+    """Add a command. With `takes_program`, what follows `--` arrives as `args.program`.
+
+    `writes` are the arguments that name a file to write. Where one is stdout, the text for people goes to stderr.
+    """
+
+    def run_beside_outputs(args: argparse.Namespace) -> int | None:
+        from kernelscope.core.atomic import descriptor_of
+
+        is_taken = any(descriptor_of(Path(path)) == 1 for name in writes if (path := getattr(args, name)))
+        with redirect_stdout(sys.stderr) if is_taken and not args.json else nullcontext():
+            return run(args)
+
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-    parser.set_defaults(run=run, takes_program=takes_program)
+    parser.set_defaults(run=run_beside_outputs if writes else run, takes_program=takes_program)
     return parser
 
 
@@ -64,23 +77,20 @@ def split_arguments(argv: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def print_json(result: object) -> None:
     """Print a result as JSON, with null for NaN."""
-    import msgspec
+    from kernelscope.core.stored import to_json
 
-    print(msgspec.json.format(msgspec.json.encode(result, enc_hook=str).decode(), indent=1))
+    print(to_json(result, indent=1).decode())
 
 
 def print_json_rows(key: str, rows: Sequence[object], **others: object) -> None:
     """Print an object whose list under `key` may be very long: a row a line, with no copy of the whole."""
-    import msgspec
+    from kernelscope.core.stored import to_json
 
-    encoder, write = msgspec.json.Encoder(enc_hook=str), sys.stdout.buffer.write
+    write = sys.stdout.buffer.write
     sys.stdout.flush()
-    write(encoder.encode({**others, key: []})[:-2] + b"\n")
+    write(to_json({**others, key: []})[:-2] + b"\n")
     for at in range(0, len(rows), 100):
-        write(
-            b",\n".join(map(encoder.encode, rows[at : at + 100]))
-            + (b",\n" if at + 100 < len(rows) else b"\n")
-        )
+        write(b",\n".join(map(to_json, rows[at : at + 100])) + (b",\n" if at + 100 < len(rows) else b"\n"))
     write(b"]}\n")
 
 

@@ -23,6 +23,7 @@ def register(commands: Subcommands) -> None:
         "find the kernel and file behind each GEMM call, and why that one",
         run,
         takes_program=True,
+        writes=["html"],
     )
     parser.usage = "%(prog)s [options] (LOG | CAPTURE | --index N | -- BENCH-LINE)"
     parser.add_argument(
@@ -56,8 +57,12 @@ def register(commands: Subcommands) -> None:
 
 def run(args: Namespace) -> None:
     start_quickly()
+    from kernelscope.api.inputs import code_files, profile_files
     from kernelscope.api.which import which
+    from kernelscope.core.atomic import write_atomic
+    from kernelscope.core.outputs import check_outputs
     from kernelscope.report import assembly, calls
+    from kernelscope.report.lines import print_lines
 
     # A bench line's unknown flags are passed over, so one of ours would be lost without a word.
     if late := next((word for word in args.program if word.partition("=")[0] in _ONLY_OURS), None):
@@ -65,8 +70,13 @@ def run(args: Namespace) -> None:
     log, line = args.log, " ".join(args.program) or None
     if log and not line and "-bench " in log and not os.access(log, os.F_OK):
         log, line = None, log
+    log = "/dev/stdin" if log == "-" else log
+    if args.html:
+        # A library's file stands for the folder that it lies in.
+        homes = [path if path.is_dir() else path.parent for path in map(Path, args.library)]
+        check_outputs([args.html], [*code_files(homes, [args.html]), *(profile_files(log) if log else ())])
     found = which(
-        "/dev/stdin" if log == "-" else log,
+        log,
         line=line,
         index=args.index,
         library=args.library,
@@ -93,11 +103,12 @@ def run(args: Namespace) -> None:
             dispatch = firsts[code].dispatch
             listings.append(asm(code) if dispatch is None else asm(log, dispatch=dispatch, library=code.file))
     if args.html:
-        from kernelscope.core.files import refuse_to_overwrite
-        from kernelscope.report.assembly_page import write_assembly_page
+        from kernelscope.report.assembly_page import assembly_page
 
-        refuse_to_overwrite(args.html, listings[0].kernel.file, *filter(None, [log]))
-        write_assembly_page(args.html, listings[0])
+        # Without --library, we know only now where the library lies.
+        code_file = Path(listings[0].kernel.file)
+        check_outputs([args.html], code_files([code_file, code_file.parent], [args.html]))
+        write_atomic(args.html, assembly_page(listings[0]))
     if args.json:
         print_json({**calls.calls_json(found), "listings": [assembly.listing_json(one) for one in listings]})
         return
@@ -106,7 +117,7 @@ def run(args: Namespace) -> None:
         print()
         assembly.print_listing(listing, lines=args.asm)
     if args.html:
-        print(f"Wrote {args.html}")
+        print_lines([(f"Wrote {args.html}", "")])
 
 
 def _mebibytes(text: str) -> int:

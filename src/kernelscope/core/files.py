@@ -1,26 +1,23 @@
-"""Reading files as people save them, and writing them so that a kill loses nothing."""
+"""Reading files as people save them, and the place of the cache."""
 
 import codecs
-import ctypes
 import gzip
 import io
 import os
-import shutil
-import uuid
+import tempfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
 from platformdirs import user_cache_path
 
+from kernelscope.core.atomic import atomic_path as atomic_path
+from kernelscope.core.atomic import write_atomic as write_atomic
 from kernelscope.core.errors import InputError, KernelscopeError
 
 StrPath = str | os.PathLike[str]
-
-_AT_FDCWD = -100
-_RENAME_EXCHANGE = 2
 
 
 def as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
@@ -84,78 +81,27 @@ def sniff_encoding(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def write_atomic(path: Path, content: bytes | str) -> None:
-    """Write a whole file, or leave the old one."""
-    with atomic_path(path) as draft:
-        draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
-
-
-@contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Give a path at which to make a file or folder, which then takes the place of `path` in one step."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        if draft.is_dir() and path.is_dir():
-            _exchange(draft, path)
-        else:
-            draft.replace(path)
-    except OSError as error:
-        raise KernelscopeError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-        elif draft.exists():
-            draft.unlink()
-
-
-def carry_over(folder: Path, draft: Path, *, but: Collection[str]) -> None:
-    """Give a folder's draft the folder's other entries, as hard links, so that a file being written stays whole."""
-
-    def link(source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy2(source, target)
-
-    def left_out(where: str, names: list[str]) -> Collection[str]:
-        return but if Path(where) == folder else ()
-
-    shutil.copytree(folder, draft, symlinks=True, ignore=left_out, copy_function=link)
-
-
-def _exchange(first: Path, second: Path) -> None:
-    swap = getattr(ctypes.CDLL(None), "renameat2", None)
-    if swap and swap(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0:
-        return
-    # NFS cannot swap. A kill between these steps leaves the old folder under the name `aside`.
-    aside = first.with_suffix(".old")
-    second.rename(aside)
-    first.rename(second)
-    aside.rename(first)
-
-
-def check_replaceable(folder: Path, marker: str, noun: str) -> None:
-    """Refuse to write a folder of ours over anything but an earlier one, known by its file `marker`."""
-    if folder.exists() and not (folder / marker).is_file() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not a {noun}. Choose another output, or remove it")
-
-
-def refuse_to_overwrite(output: Path, *inputs: StrPath) -> None:
-    """Stop where an output would replace an input."""
-    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is an input. Choose another output")
-
-
 def cache_folder(name: str) -> Path:
     """Return a folder for things that can be made again. KERNELSCOPE_CACHE moves it."""
-    folder = Path(os.environ.get("KERNELSCOPE_CACHE") or user_cache_path("kernelscope")).absolute() / name
     try:
+        folder = Path(os.environ.get("KERNELSCOPE_CACHE") or _usual_cache()).absolute() / name
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise KernelscopeError(
-            f"cannot make the cache folder {folder}: {error.strerror}. Set KERNELSCOPE_CACHE to another place"
+            f"cannot make the cache folder {error.filename}: {error.strerror}. Set KERNELSCOPE_CACHE to another place"
         ) from None
+    return folder
+
+
+def _usual_cache() -> Path:
+    # A container's user may have no home folder, or a read-only one.
+    with suppress(RuntimeError, OSError):
+        if (folder := user_cache_path("kernelscope")).is_absolute():
+            folder.mkdir(parents=True, exist_ok=True)
+            return folder
+    folder = Path(tempfile.gettempdir(), f"kernelscope-{os.geteuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    # The cache holds code that we load, so nobody else may write there.
+    if (status := folder.lstat()).st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(0, "others can write to it", str(folder))
     return folder

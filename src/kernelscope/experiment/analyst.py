@@ -8,11 +8,13 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program, run
 from kernelscope.core.stored import StoredFormat
 from kernelscope.experiment.journal import FOLDER
 from kernelscope.experiment.judge import clean
 
+_FILE = f"{FOLDER}/analysis.json"
 _PATIENCE = 900
 _LONGEST = 50_000
 
@@ -46,14 +48,19 @@ def ask(command: list[str], brief: str) -> str:
     return text[:_LONGEST]
 
 
+def check_answer(folder: Path) -> None:
+    """Refuse, before the analyst is asked, to replace an answer that was edited."""
+    Folder(folder).check(_FILE, _FORMAT.mark)
+
+
 def keep_answer(folder: Path, text: str, brief: str) -> None:
     """Store an answer for later reports."""
-    _FORMAT.write(folder / FOLDER / "analysis.json", Answer(text, _hash(brief)))
+    Folder(folder, trusted=True).write(_FILE, _FORMAT.encode(Answer(text, _hash(brief))))
 
 
 def kept_answer(folder: Path, brief: Callable[[], str]) -> str | None:
     """Give the stored answer, which says so if the evidence has changed since."""
-    path = folder / FOLDER / "analysis.json"
+    path = folder / _FILE
     if not path.is_file():
         return None
     answer = _FORMAT.read(path)

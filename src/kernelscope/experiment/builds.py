@@ -75,7 +75,8 @@ def build_images(
         log = f"{LOGS}/{file_word(cell.image)[:200]}_build.log"
         # Only podman itself knows which of the store's working containers belongs to this build.
         tidies_up, limit = bool(cell.build) and runtime.program == "podman", experiment.spec.build_timeout
-        ending = execute(launch, cell.folder, Log(cell.folder / log), limit, owner, tidies_up=tidies_up)
+        with Log(cell.folder, log) as output:
+            ending = execute(launch, cell.folder, output, limit, owner, tidies_up=tidies_up)
         yield record(
             outcome=_outcome(experiment, cell, ending),
             image_id=runtime.image_id(cell) if ending.code == 0 else None,

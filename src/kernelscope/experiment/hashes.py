@@ -5,8 +5,9 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.files import cache_folder, write_atomic
+from kernelscope.core.files import cache_folder
 
 _WORTH_KEEPING = 16 << 20
 

@@ -95,7 +95,8 @@ def _files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    home = path / LOGS if (path / LOGS).is_dir() else path
+    # The findings of an earlier import into this folder bring a raw_results/ with no log in it.
+    home = path / LOGS if any((path / LOGS).glob("[!.]*")) else path
     found = sorted(file for file in home.rglob("*") if file.is_file() and _plain(file).suffix in _SUFFIXES)
     found = [file for file in found if "slurm" not in file.relative_to(home).parts[:-1] or home == path]
     if not found:

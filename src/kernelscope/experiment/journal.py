@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import sniff_encoding
+from kernelscope.core.locks import lock
+from kernelscope.core.outputs import LEDGER, LOCK, Folder
+from kernelscope.core.stored import from_json, to_json
 from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.sensors import Conditions
 from kernelscope.experiment.outcome import Outcome, Rerouted
@@ -142,13 +144,14 @@ class Journal:
     """A file that one process appends to."""
 
     def __init__(self, folder: Path, name: str = "runner") -> None:
-        self._path = folder / FOLDER / f"{name}.jsonl"
+        self._folder, self._name = Folder(folder), f"{FOLDER}/{name}.jsonl"
+        self._path = folder / self._name
         self._mended = False
 
     def append(self, *records: Record) -> None:
         """Store records so that they outlast a power cut."""
         try:
-            with self._path.open("a+b") as stream:
+            with self._folder.append(self._name) as stream:
                 if not self._mended:
                     stream.seek(0)
                     torn = stream.read().rpartition(b"\n")[2].rpartition(b"\r")[2]
@@ -158,7 +161,7 @@ class Journal:
                         stream.seek(stream.truncate(stream.tell() - len(torn)))
                 is_new, self._mended = not stream.tell(), False
                 header = [Header(format="kernelscope.journal", version=VERSION)] if is_new else []
-                stream.write(msgspec.json.Encoder().encode_lines([*header, *records]))
+                stream.write(b"".join(to_json(record) + b"\n" for record in [*header, *records]))
                 stream.flush()
                 os.fdatasync(stream.fileno())
             self._mended = True
@@ -174,21 +177,19 @@ class Journal:
 @contextmanager
 def sole_runner(folder: Path) -> Iterator[None]:
     """Keep other runners out of a folder. The lock ends with its process."""
-    try:
-        for name in (FOLDER, LOGS):
-            (folder / name).mkdir(exist_ok=True)
-        held = FileLock(folder / FOLDER / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"another runner is at work in {folder}. Wait for it, or stop it") from None
-    except OSError as error:
-        raise KernelscopeError(f"cannot write in {folder}: {error.strerror}") from None
-    with held:
+    managed = Folder(folder)
+    for name in (f"{FOLDER}/runner.jsonl", f"{LOGS}/slurm", f"{LOGS}/{LEDGER}", CAPTURES):
+        managed.place(name)
+    busy = f"another runner is at work in {folder}. Wait for it, or stop it"
+    with lock(managed.place(f"{FOLDER}/{LOCK}"), busy):
+        with suppress(OSError):  # A full disk costs the logs, not the results.
+            managed.place(LOGS).mkdir(exist_ok=True)
         yield
 
 
 def _decode(line: bytes) -> Record | None:
     try:
-        record: Record = _DECODER.decode(line.removeprefix(b"\xef\xbb\xbf"))
+        record: Record = from_json(line.removeprefix(b"\xef\xbb\xbf"), _DECODER)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return None
     return record

@@ -221,9 +221,10 @@ def load_experiment(path: Path) -> Experiment:
 
 def user_signatures(*paths: Path) -> list[Signature]:
     """Read the signatures in `paths`, and those that the user keeps for all experiments."""
-    standing = user_config_path("kernelscope") / "failures.toml"
-    rows = []
-    for path in [*paths, *([standing] if standing.is_file() else [])]:
+    standing, rows = [], []
+    with suppress(RuntimeError, OSError):  # A container's user may have no home folder.
+        standing = [file for file in [user_config_path("kernelscope") / "failures.toml"] if file.is_file()]
+    for path in [*paths, *standing]:
         table = read_toml(path)
         try:
             rows += convert(table, SignatureFile).signature

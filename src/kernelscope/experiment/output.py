@@ -1,33 +1,41 @@
 """A command's output, of which the start and the end are kept, and its log file."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.outputs import Folder
 
 KEPT_BYTES = 1 << 20
 
 _log = logging.getLogger(__name__)
 
 
-class Log:
-    """A file in raw_results/. A full disk costs the log, not the result."""
+class Log(ExitStack):
+    """A file such as raw_results/NAME.log of the experiment in `folder`. A full disk costs the log, not the result."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._failed = path, False
-        with suppress(OSError):
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(b"")
+    def __init__(self, folder: Path, name: str) -> None:
+        super().__init__()
+        self.path, self._stream = folder / name, None
+        with self._losing_the_rest():
+            logs = Folder(folder).inner(str(Path(name).parent), trusted=True)
+            self._stream = self.enter_context(logs.log(self.path.name))
 
     def write(self, piece: bytes) -> None:
         """Add to the file at once, so that `tail -f` works and a crash of the machine leaves something."""
-        if self._failed or not piece:
-            return
+        with self._losing_the_rest():
+            while self._stream and piece:
+                piece = piece[self._stream.write(piece) :]
+
+    @contextmanager
+    def _losing_the_rest(self) -> Iterator[None]:
         try:
-            with self.path.open("ab") as stream:
-                stream.write(piece)
-        except OSError as error:
-            self._failed = True
-            _log.warning(f"{self.path} is cut short: {error.strerror}")
+            yield
+        except (OSError, KernelscopeError) as error:
+            self._stream = None
+            _log.warning(f"{self.path} is cut short: {getattr(error, 'strerror', error)}")
 
 
 class Output:

@@ -59,7 +59,7 @@ def execute(
             new_session=True,
         )
     except InputError as error:
-        both.add(f"{error}\n".encode())
+        both.add(f"{error}\n".encode(errors="replace"))
         return Execution(_CANNOT_START, None, 0, "", both.close())
     assert process.stdout
     assert process.stderr

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelscope.core.environment import nvidia_gpus, this_machine
 from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program
 from kernelscope.experiment.attempts import Attempt, Starter
 from kernelscope.experiment.matrix import Cell
@@ -22,9 +23,10 @@ from kernelscope.profile.capture import Capture, write_capture
 _NOT_RECORDED = "not_recorded"
 
 
-def record_cell(starter: Starter, folder: Path) -> Attempt:
-    """Run the cell's main step once more, and store its capture in `folder`."""
-    cell, scratch = starter.cell, folder.with_name(f".{folder.name}")
+def record_cell(starter: Starter, name: str) -> Attempt:
+    """Run the cell's main step once more, and store its capture in the experiment's folder `name`."""
+    cell, managed = starter.cell, Folder(starter.cell.folder)
+    scratch = (cell.folder / name).with_name(f".{Path(name).name}")
     last = Attempt(Execution(None, None, 0, "", ""), Outcome("failed"))
 
     def start(argv: Sequence[str], variables: Mapping[str, str]) -> Ending:
@@ -34,10 +36,10 @@ def record_cell(starter: Starter, folder: Path) -> Attempt:
             raise KernelscopeError(f"the recorded run failed: {failure.line}")
         return Ending(0, round(last.ending.seconds * 1e9))
 
-    # A runner that was killed may have left a large spool.
-    shutil.rmtree(scratch, ignore_errors=True)
     try:
-        scratch.mkdir(parents=True, exist_ok=True)
+        folder = managed.place(name)
+        # A runner that was killed may have left a large spool.
+        managed.scratch(str(scratch.relative_to(cell.folder)))
         argv = cell.main_step.argv
         if tool := _amd_recorder(cell):
             capture = _keep(record_amd(tool, argv, None, run=start, scratch=scratch), cell, folder)

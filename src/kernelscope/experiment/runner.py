@@ -164,19 +164,22 @@ class Runner:
         # Among the other logs, `experiment import` would take a recorded run's for a timing.
         log_name = f"{cell.capture(here)}.log" if step.stage == "record" else f"{logs}/{self._log_name(task)}"
         made_of, started = self._ingredients.of(cell, step), time.time()
-        starter = Starter(self.experiment, cell, Log(cell.folder / log_name), self._owner, sensors.sample)
-        sensors.begin()
-        if step.stage == "record":
-            from kernelscope.experiment.recording import record_cell  # It imports pyarrow.
+        with Log(cell.folder, log_name) as log:
+            starter = Starter(self.experiment, cell, log, self._owner, sensors.sample)
+            sensors.begin()
+            if step.stage == "record":
+                from kernelscope.experiment.recording import record_cell  # It imports pyarrow.
 
-            last = record_cell(starter, cell.folder / cell.capture(here))
-        else:
-            last = starter.until_heard(step)
-        outcome, seconds = last.outcome, last.ending.seconds
-        while seconds < step.stress and not outcome.failure:
-            last = starter.once(step)
-            outcome = msgspec.structs.replace(last.outcome, metrics=outcome.metrics + last.outcome.metrics)
-            seconds = time.time() - started
+                last = record_cell(starter, cell.capture(here))
+            else:
+                last = starter.until_heard(step)
+            outcome, seconds = last.outcome, last.ending.seconds
+            while seconds < step.stress and not outcome.failure:
+                last = starter.once(step)
+                outcome = msgspec.structs.replace(
+                    last.outcome, metrics=outcome.metrics + last.outcome.metrics
+                )
+                seconds = time.time() - started
         conditions = sensors.end()
         if last.ending.code in _TERMINATED:
             time.sleep(_SIGNAL_SECONDS)

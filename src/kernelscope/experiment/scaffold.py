@@ -1,11 +1,12 @@
 """A new experiment's folder."""
 
+import os
 import re
 from datetime import date
 from pathlib import Path
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import atomic_path
+from kernelscope.core.outputs import Folder
 from kernelscope.experiment.journal import CAPTURES, FOLDER, LOGS
 from kernelscope.experiment.spec import FILE
 from kernelscope.experiment.toml_file import suggest
@@ -23,15 +24,15 @@ def create(name: str, template: str, parent: Path) -> Path:
     if template not in known:
         raise InputError(f"there is no template `{template}`. {suggest(template, known)}")
     folder = parent / f"{date.today().isoformat()}_{name}"
-    if folder.exists():
+    if os.path.lexists(folder):
         raise InputError(f"{folder} exists. Choose another name")
     text = (TEMPLATES / f"{template}.toml").read_text()
     files = {path.name: path.read_text() for path in TEMPLATES.glob("*.Containerfile") if path.name in text}
     files[FILE] = text
     files["README.md"] = (TEMPLATES / "README.md").read_text().replace("NAME", name)
     files[".gitignore"] = f"{LOGS}/\n{CAPTURES}/\n{FOLDER}/.*\n"
-    with atomic_path(folder) as draft:
-        draft.mkdir()
+    Folder(folder).check_writable()
+    with Folder(folder).at_once() as draft:
         for file, content in files.items():
-            (draft / file).write_text(content, encoding="utf-8")
+            draft.add(file, content)
     return folder

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from kernelscope.core.errors import InputError, KernelscopeError, require_extra
+from kernelscope.core.locks import lock
+from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program, run
 from kernelscope.core.progress import Progress, silent
 from kernelscope.experiment.history import History
@@ -96,7 +96,7 @@ def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
         experiment, ids = load_experiment(folder), set(share.cells)
         cells = [cell for cell in experiment.cells if cell.id in ids]
         job = f"slurm-{os.environ.get('SLURM_JOB_ID')}-{uuid.uuid4().hex[:6]}"
-        with FileLock(folder / FOLDER / ".build.lock"):
+        with lock(Folder(folder).place(f"{FOLDER}/.build.lock")):
             runner = Runner(experiment, silent, job)
             runner.build(cells)
         schedule = runner.enter(accept_changes=True)

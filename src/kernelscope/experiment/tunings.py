@@ -12,6 +12,7 @@ from kernelscope.experiment.matrix import Cell
 from kernelscope.gemm.cuda import tuning as cuda
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 from kernelscope.gemm.hipblaslt.override import is_override, override_variables
+from kernelscope.gemm.tuning_folder import tuning_folder
 from kernelscope.launch.tuned import Routing, router
 
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ def check_tunings(cells: Iterable[Cell]) -> None:
     for (path, gpu), cell in {(cell.tuning, cell.run.gpu): cell for cell in cells if cell.tuning}.items():
         try:
             if not is_override(path):
-                cuda.read_tuning(_folder(path))
+                cuda.read_tuning(tuning_folder(path))
             elif _is_ours(path):
-                hipblaslt.read_tuning(_folder(path))
+                hipblaslt.read_tuning(tuning_folder(path))
         except (InputError, OSError) as error:
             raise InputError(f"`run.tuning` of {cell}: {error}") from None
         if gpu == ("cuda" if cell.has_override else "rocm"):
@@ -52,7 +53,7 @@ def applying(cell: Cell) -> Iterator[tuple[dict[str, str], Callable[[], Routing 
         variables = override_variables(cell.tuning)
         yield variables, lambda: None if variables else Routing(mismatched=True)
     else:
-        with router(cuda.read_tuning(_folder(cell.tuning)), _folder(cell.tuning)) as routes:
+        with router(cuda.read_tuning(tuning_folder(cell.tuning)), tuning_folder(cell.tuning)) as routes:
             yield routes.variables, routes.routing
 
 
@@ -61,7 +62,7 @@ def overridden(path: Path, capture: "Capture") -> Routing:
     from kernelscope.gemm.hipblaslt.served import bench_calls, count_overridden
 
     if _is_ours(path):
-        served = count_overridden(capture, hipblaslt.read_tuning(_folder(path)))
+        served = count_overridden(capture, hipblaslt.read_tuning(tuning_folder(path)))
     else:
         clean_copy = Path(override_variables(path)[hipblaslt.OVERRIDE_VARIABLE])
         solutions = set(map(int, _SOLUTION.findall(clean_copy.read_text(errors="replace"))))
@@ -81,7 +82,3 @@ def why_idle(routing: Routing) -> str:
 
 def _is_ours(path: Path) -> bool:
     return path.is_dir() or path.name == hipblaslt.MANIFEST
-
-
-def _folder(path: Path) -> Path:
-    return path.parent if path.name in (cuda.MANIFEST, hipblaslt.MANIFEST) else path

@@ -10,13 +10,15 @@ import msgspec
 
 from kernelscope.binary.cache import stamp_of
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import read_text, write_atomic
+from kernelscope.core.files import read_text
+from kernelscope.core.outputs import Folder
 from kernelscope.isa.codec import preference
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.peer_schema import PeerForm
 from kernelscope.isa.spec import Encoding, Spec, flaw_in
 
 FILE_NAME = "isa.json"
+MARK = rb'\{\r?\n".*"kernelscope":\{"version":'
 _VERSION = 1
 _ADVICE = "Make one with: kernelscope isa solve --arch ARCH -o SPEC"
 _LIMIT_MIB = 256
@@ -43,7 +45,7 @@ def write_spec(path: Path, spec: Spec) -> None:
     for key, (form, encodings) in forms.items():
         ours = _Ours(_VERSION, spec.arch, spec.nvdisasm, msgspec.Raw(encode(encodings)))
         lines.append(b"%b: %b" % (encode(key), encode({**form.entry(), "kernelscope": ours})))
-    write_atomic(path, b"{\n%b\n}\n" % b",\n".join(lines))
+    Folder(path.parent).write(path.name, b"{\n%b\n}\n" % b",\n".join(lines))
 
 
 def read_spec(path: Path) -> Spec:

@@ -14,6 +14,7 @@ import msgspec
 from kernelscope.core.comparison import Better, Comparison, compare
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import last_lines
+from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import describe_exit
 from kernelscope.launch.program import Ending, run_program
 from kernelscope.launch.tuned import Routing
@@ -63,7 +64,7 @@ class Trial(ABC):
     """A program, and the part of each of its runs that counts. Their output goes to files in `logs`."""
 
     command: Sequence[str]
-    logs: Path
+    logs: Folder
     skip: float
     duration: float | None
 
@@ -110,11 +111,11 @@ class Trial(ABC):
         *,
         verify: bool = False,
     ) -> tuple[Run, Ending]:
-        log = self.logs / f"{name}.log"
+        log = self.logs.path / f"{name}.log"
         routed = self._routes(tuning, verify=verify) if tuning else nullcontext()
         # What a program still holds in its buffer is lost when we stop it.
         unbuffered = {} if self.duration is None else {"PYTHONUNBUFFERED": "1"}
-        with routed as routes, log.open("wb") as output:
+        with routed as routes, self.logs.log(log.name) as output:
             ending = run_program(
                 command,
                 {**unbuffered, **variables, **(routes.variables if routes else {})},

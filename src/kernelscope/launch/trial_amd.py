@@ -42,7 +42,6 @@ class AmdTrial(Trial):
             self._checked(*ran[0])
             return ran[0][1]
 
-        self.logs.mkdir(parents=True, exist_ok=True)
         capture = record_amd(self.rocprofv3, self.command, None, run=start)
         run, ending = ran[0]
         if tuning:

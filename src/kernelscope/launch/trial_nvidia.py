@@ -24,7 +24,7 @@ class NvidiaTrial(Trial):
     def _recorded(
         self, name: str, tuning: Path | None, *, verify: bool, code: bool
     ) -> Iterator[tuple[Run, Ending, Capture]]:
-        with recorder(self.logs / name, skip=self.skip, duration=self.duration, code=code) as recording:
+        with recorder(self.logs.path / name, skip=self.skip, duration=self.duration, code=code) as recording:
             run, ending = self._run(
                 name, self.command, tuning, recording.variables, recording.is_over, verify=verify
             )

@@ -1,26 +1,31 @@
 """The Capture: a table of dispatches, with the GEMM calls behind them and the code that ran."""
 
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
+from kernelscope.core.atomic import real
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import atomic_path, carry_over, check_replaceable
 from kernelscope.core.gemm import Gemm
+from kernelscope.core.outputs import Folder
 from kernelscope.core.stored import StoredFormat
 from kernelscope.profile.arrays import Array, floats, integers
 from kernelscope.profile.counters import Counters, read_counters, write_counters
 
 MANIFEST = "capture.json"
-_OWN_FILES = (MANIFEST, "dispatches.parquet", "gemm_calls.parquet", "counters.parquet", "code")
+_TABLES = ("dispatches.parquet", "gemm_calls.parquet", "counters.parquet")
+# A recorder names code by its hash.
+_OUR_CODE = re.compile(r"[0-9a-f]{16}\.\w+")
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
@@ -146,8 +151,14 @@ def is_capture(path: Path) -> bool:
 
 def check_output(folder: Path) -> None:
     """Refuse, before the program runs, a folder that cannot become a capture."""
-    check_replaceable(folder, MANIFEST, "capture")
-    if Path.cwd().is_relative_to(folder.resolve()):
+    managed = Folder(folder, trusted=True)
+    managed.check_kind(MANIFEST, "capture")
+    # Its draft and the recorder's spool lie beside it.
+    Folder(real(folder).parent).check_writable()
+    managed.check(MANIFEST, _FORMAT.mark)
+    for name in _own_files(managed):
+        managed.check(name)
+    if Path.cwd().is_relative_to(real(folder)):
         raise InputError(f"a capture takes the place of its folder, and you work in {folder}. Name a new one")
 
 
@@ -155,19 +166,36 @@ def write_capture(capture: Capture, folder: Path) -> None:
     """Store a capture as a folder, in place of an earlier one. Whatever else lies there stays."""
     import pyarrow.parquet as pq
 
-    with atomic_path(folder) as draft:
-        if folder.is_dir():
-            carry_over(folder, draft, but=_OWN_FILES)
-        (draft / "code").mkdir(parents=True)
-        _FORMAT.write(draft / MANIFEST, capture.info)
-        for name, table in (("dispatches", capture.dispatches), ("gemm_calls", capture.gemm_calls)):
+    with Folder(folder, trusted=True).at_once() as draft:
+        stale = set(_own_files(draft))
+
+        @contextmanager
+        def opened(name: str) -> Iterator[BinaryIO]:
+            stale.discard(name)
             # pyarrow takes only paths that are UTF-8.
-            with (draft / f"{name}.parquet").open("wb") as file:
+            with draft.writing(name) as path, path.open("wb") as file:
+                yield file
+
+        draft.write(MANIFEST, _FORMAT.encode(capture.info))
+        for name, table in (("dispatches", capture.dispatches), ("gemm_calls", capture.gemm_calls)):
+            with opened(f"{name}.parquet") as file:
                 pq.write_table(table, file, compression="zstd")
         if capture.counters.replay:
-            write_counters(capture.counters, draft / "counters.parquet")
+            with opened("counters.parquet") as file:
+                write_counters(capture.counters, file)
+        draft.place("code").mkdir(exist_ok=True)
         for name, source in capture.code.items():
-            shutil.copyfile(source, draft / "code" / name)
+            with opened(f"code/{name}") as file, source.open("rb") as code:
+                shutil.copyfileobj(code, file)
+        for name in stale:
+            # One that stayed would be read as a part of the new capture.
+            draft.check(name)
+            draft.remove(name)
+
+
+def _own_files(folder: Folder) -> list[str]:
+    code = (path.name for path in folder.place("code").glob("*"))
+    return [*_TABLES, *(f"code/{name}" for name in code if _OUR_CODE.fullmatch(name))]
 
 
 def read_capture(folder: Path) -> Capture:

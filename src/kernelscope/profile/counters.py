@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -24,7 +25,7 @@ def counters_in_memory(values: Mapping[str, Array]) -> Counters:
     return Counters(dict.fromkeys(values, 0), lambda names: {name: values[name] for name in names})
 
 
-def write_counters(counters: Counters, path: Path) -> None:
+def write_counters(counters: Counters, file: BinaryIO) -> None:
     """Store counters as Parquet, with each one's replay in its field's metadata."""
     import pyarrow.parquet as pq
 
@@ -33,7 +34,7 @@ def write_counters(counters: Counters, path: Path) -> None:
         pa.field(name, pa.float64(), metadata={"replay": str(replay)})
         for name, replay in counters.replay.items()
     )
-    pq.write_table(pa.table([values[name] for name in schema.names], schema=schema), path, compression="zstd")
+    pq.write_table(pa.table([values[name] for name in schema.names], schema=schema), file, compression="zstd")
 
 
 def read_counters(path: Path, rows: int) -> Counters:
@@ -41,7 +42,7 @@ def read_counters(path: Path, rows: int) -> Counters:
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(path)
+        file = pq.ParquetFile(pa.OSFile(bytes(path)))
         replay = {f.name: int((f.metadata or {}).get(b"replay", 0)) for f in file.schema_arrow}
     except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(f"{path} is damaged: {error}") from None

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
+from kernelscope.core.atomic import atomic_path
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.files import atomic_path, write_atomic
+from kernelscope.core.outputs import Folder
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.arrays import Array, integers
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
@@ -23,6 +24,7 @@ from kernelscope.profile.names import display_name
 from kernelscope.profile.study import Study
 
 _EVENTS_A_WRITE = 50_000
+_TABLE_FILES = ("kernels.csv", "metrics.csv")
 
 
 def dispatch_table(study: Study, *, for_spreadsheet: bool = False) -> pa.Table:
@@ -51,20 +53,28 @@ def dispatch_table(study: Study, *, for_spreadsheet: bool = False) -> pa.Table:
 
 def write_csv(study: Study, path: Path) -> None:
     """Write the dispatches as CSV."""
-    with atomic_path(path) as draft:
-        arrow_csv.write_csv(dispatch_table(study, for_spreadsheet=True), draft)
+    with atomic_path(path) as draft, draft.open("wb") as out:
+        arrow_csv.write_csv(dispatch_table(study, for_spreadsheet=True), out)
 
 
 def write_parquet(study: Study, path: Path) -> None:
     """Write the dispatches as Parquet."""
-    with atomic_path(path) as draft:
-        pq.write_table(dispatch_table(study), draft, compression="zstd")
+    with atomic_path(path) as draft, draft.open("wb") as out:
+        pq.write_table(dispatch_table(study), out, compression="zstd")
+
+
+def check_tables(folder: Path) -> list[Path]:
+    """Refuse a folder whose tables are not ours to replace. Gives their paths."""
+    Folder(folder).check_writable()
+    for name in _TABLE_FILES:
+        Folder(folder).check(name, rb"rank,kernel,(dispatch_count|group),")
+    return [folder / name for name in _TABLE_FILES]
 
 
 def write_tables(analysis: Analysis, folder: Path) -> None:
     """Write kernels.csv and metrics.csv."""
     for name, headings, rows in _tables(analysis):
-        _write_rows(folder / f"{name}.csv", headings, rows)
+        Folder(folder).write(f"{name}.csv", _as_csv(headings, rows))
 
 
 def write_database(analysis: Analysis, path: Path) -> None:
@@ -189,12 +199,12 @@ def _tracks(
     return events, track
 
 
-def _write_rows(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def _as_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(headings)
     writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    write_atomic(path, text.getvalue())
+    return text.getvalue()
 
 
 def _as_text(text: str) -> str:

@@ -3,33 +3,32 @@
 import base64
 import zlib
 from collections import defaultdict
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from kernelscope.advice.evidence import Evidence
 from kernelscope.advice.trail import MAX_LISTINGS
+from kernelscope.core.stored import to_json
 from kernelscope.isa.codec import Codec
 from kernelscope.profile.arrays import Array
 from kernelscope.report.assembly_page import view_of
 from kernelscope.report.encodings import encodings_of
-from kernelscope.report.page import write_page
+from kernelscope.report.page import render_page
 
 MAX_TABLE_ROWS = 2000
 _GEMMS_SHOWN = 100
 _GEMMS_OF_A_KERNEL = 20
 
 
-def write_analysis_page(
-    path: Path,
+def analysis_page(
     evidence: Evidence,
     template: str = "analysis.html",
     *,
     codec: Codec | None = None,
     **more: object,
-) -> None:
-    """Write the page, or one that extends it. Data is packed, so that no text of the user's stands in a script."""
+) -> str:
+    """Make the page, or one that extends it. Data is packed, so that no text of the user's stands in a script."""
     analysis, series, trail = evidence.analysis, evidence.series, evidence.trail
     gemms_of = defaultdict(list)
     for one in trail.gemms:
@@ -51,14 +50,13 @@ def write_analysis_page(
         },
         "values": {name: _pack(values) for name, values in series.metrics.items()},
     }
-    write_page(
-        path,
+    return render_page(
         template,
         analysis=analysis,
         kernels=kernels,
         has_clock=series.has_clock,
         plotted=len(series.columns["id"]),
-        data=_deflate(msgspec.json.encode(data)),
+        data=_deflate(to_json(data)),
         steps=evidence.steps,
         trail=trail,
         gemms=trail.gemms[:_GEMMS_SHOWN],

@@ -2,32 +2,29 @@
 
 from collections import defaultdict
 from itertools import groupby, zip_longest
-from pathlib import Path
 
 from kernelscope.binary.difference import Difference
 from kernelscope.binary.listing import Listing, kind_of
 from kernelscope.binary.loops import find_loops
 from kernelscope.report import assembly
-from kernelscope.report.page import write_page
+from kernelscope.report.page import render_page
 
 # An address and an instruction's text.
 _Cell = tuple[int, str] | None
 
 
-def write_assembly_page(path: Path, result: Listing | Difference) -> None:
-    """Write one file that opens offline."""
+def assembly_page(result: Listing | Difference) -> str:
+    """Make one file that opens offline."""
     if isinstance(result, Difference):
         facts, verdict = assembly.paired_facts(result), assembly.verdict(result)
-        write_page(
-            path,
+        return render_page(
             "assembly_diff.html",
             difference=result,
             facts=facts,
             verdict=verdict,
             hunks=_side_by_side(result),
         )
-    else:
-        write_page(path, "assembly.html", view=view_of(result))
+    return render_page("assembly.html", view=view_of(result))
 
 
 def view_of(listing: Listing) -> dict[str, object]:

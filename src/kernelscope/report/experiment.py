@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from kernelscope.core.files import write_atomic
+from kernelscope.core.outputs import Folder
 from kernelscope.core.stored import StoredFormat
 from kernelscope.core.words import shorten
 from kernelscope.experiment.findings.conclusion import rounded
@@ -15,7 +15,7 @@ from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.report.experiment_kernels import short_breakdown
 from kernelscope.report.experiment_markdown import FILE, write_markdown
 from kernelscope.report.experiment_outline import outline, ranking_table
-from kernelscope.report.page import write_page
+from kernelscope.report.page import PAGE_MARK, render_page
 from kernelscope.report.terminal import print_table, say
 
 PAGE = "report.html"
@@ -28,18 +28,31 @@ class _Environments(msgspec.Struct):
 _ENVIRONMENTS = StoredFormat("environment", 1, _Environments)
 
 
+def check_findings(folder: Path) -> None:
+    """Refuse, before any work, a folder whose findings are not ours to replace."""
+    Folder(folder).check_writable()
+    Folder(folder).place(FILE)
+    Folder(folder).check(PAGE, PAGE_MARK)
+
+
+def check_environments(folder: Path) -> None:
+    """Do the same for its record of the environments."""
+    Folder(folder).check("ENVIRONMENT.txt", rb"=== Environment \w+ ===\s+Recorded: ")
+    Folder(folder).check("ENVIRONMENT.json", _ENVIRONMENTS.mark)
+
+
 def write_environments(folder: Path, environments: Sequence[MachineFacts]) -> None:
     """Write ENVIRONMENT.txt and ENVIRONMENT.json."""
     if environments:
-        write_atomic(folder / "ENVIRONMENT.txt", "\n".join(each.text() for each in environments))
-        _ENVIRONMENTS.write(folder / "ENVIRONMENT.json", _Environments(list(environments)))
+        Folder(folder).write("ENVIRONMENT.txt", "\n".join(each.text() for each in environments))
+        Folder(folder).write("ENVIRONMENT.json", _ENVIRONMENTS.encode(_Environments(list(environments))))
 
 
 def write_findings(folder: Path, findings: Findings) -> None:
     """Write FINDINGS.md and report.html."""
     blocks = outline(findings)
     notes = write_markdown(folder, findings, blocks)
-    write_page(folder / PAGE, "experiment.html", findings=findings, blocks=blocks, notes=notes)
+    Folder(folder).write(PAGE, render_page("experiment.html", findings=findings, blocks=blocks, notes=notes))
 
 
 def print_findings(findings: Findings, folder: Path) -> None:
@@ -60,7 +73,8 @@ def print_findings(findings: Findings, folder: Path) -> None:
         say(line)
     for note in findings.anomalies[:3]:
         say(f"Note: {note}", "yellow")
-    print_written(folder)
+    if Folder(folder).is_writable():
+        print_written(folder)
 
 
 def print_imported(imported: Imported) -> None:

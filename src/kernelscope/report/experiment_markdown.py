@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,13 +12,15 @@ from urllib.parse import quote
 import msgspec
 
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.files import sniff_encoding, write_atomic
+from kernelscope.core.files import sniff_encoding
+from kernelscope.core.outputs import Folder
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.journal import LOGS
 from kernelscope.report.blocks import Block, Entry
 from kernelscope.report.experiment_outline import outline
 
 FILE = "FINDINGS.md"
+_COPY = f"{LOGS}/.generated"
 _BEGIN = "<!-- kernelscope: generated from here. Write your own notes above or below. -->"
 _END = "<!-- kernelscope: generated up to here, {} -->"
 _GENERATED = re.compile(rf"{_BEGIN}\n(.*?){_END.format('([0-9a-f]+)')}\n?", re.DOTALL)
@@ -36,13 +39,12 @@ _log = logging.getLogger(__name__)
 
 def write_markdown(folder: Path, findings: Findings, blocks: Sequence[Block]) -> str:
     """Write FINDINGS.md, and give the notes that users have in it."""
-    path, copy = folder / FILE, folder / LOGS / ".generated"
-    before, after = _users_parts(path, copy)
+    before, after = _users_parts(folder / FILE, folder / _COPY)
     head = [Block("h1", findings.name), *([Block("text", findings.question)] if findings.question else [])]
     body = "".join(_markdown([*head, *blocks]))
-    write_atomic(path, f"{before}{_BEGIN}\n{body}{_END.format(_hash(body))}\n{after}")
+    Folder(folder).update(FILE, f"{before}{_BEGIN}\n{body}{_END.format(_hash(body))}\n{after}")
     with suppress(KernelscopeError):
-        write_atomic(copy, body)
+        Folder(folder).update(_COPY, body)
     return f"{before}\n{after.strip().removeprefix(_NOTES)}".strip()
 
 
@@ -80,7 +82,7 @@ def _users_parts(path: Path, copy: Path) -> tuple[str, str]:
         theirs = [line for line in found[1].split("\n") if line.rstrip() not in ours and line not in ours]
         return before, "\n".join([after.rstrip(), "", *theirs, ""]) if theirs else after
     kept = path.with_name(f"FINDINGS.edited-{_hash(text)}.md")
-    write_atomic(kept, text)
+    Folder(path.parent).add(kept.name, text)
     _log.warning(f"the generated part of {path} was edited. It is kept as {kept.name}")
     return before, f"{after.rstrip()}\n\nMy edits of earlier findings are in [{kept.name}]({kept.name}).\n"
 
@@ -122,7 +124,7 @@ def _row(texts: Sequence[str]) -> str:
 
 
 def _entry(entry: Entry) -> str:
-    return f"[{_escape(entry.text)}]({quote(entry.link)})" if entry.link else _escape(entry.text)
+    return f"[{_escape(entry.text)}]({quote(os.fsencode(entry.link))})" if entry.link else _escape(entry.text)
 
 
 def _escape(text: str) -> str:

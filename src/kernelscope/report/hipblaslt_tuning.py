@@ -1,14 +1,14 @@
 """A tuning for AMD on a terminal."""
 
 import shlex
-from pathlib import Path
 
 from kernelscope.gemm.hipblaslt.tuning import OVERRIDE_FILE, OVERRIDE_VARIABLE, HipblasltTuning
+from kernelscope.gemm.tuning_folder import tuning_folder
 from kernelscope.report.terminal import plain, print_table, say
 from kernelscope.report.units import duration, times
 
 
-def print_hipblaslt_tuning(tuning: HipblasltTuning, folder: str) -> None:
+def print_hipblaslt_tuning(tuning: HipblasltTuning, folder: str | None) -> None:
     """Print what was found for each GEMM, and how to use it."""
     rows = (
         (
@@ -24,6 +24,9 @@ def print_hipblaslt_tuning(tuning: HipblasltTuning, folder: str) -> None:
     print_table(["GEMM (m x n x k)", ">hipBLASLt", ">tuned", ">speed-up", "verdict", "winner"], rows)
     changed = sum(choice.wins for choice in tuning.gemms)
     say(f"{changed} of {len(tuning.gemms)} GEMMs get another kernel of hipBLASLt {tuning.library_version}.")
-    if changed:
+    if changed and folder:
         say(f"Use them with: kernelscope apply {shlex.quote(folder)} -- PROGRAM")
-        say(f"Or set {OVERRIDE_VARIABLE}={shlex.quote(str(Path(folder, OVERRIDE_FILE).absolute()))}", "dim")
+        say(
+            f"Or set {OVERRIDE_VARIABLE}={shlex.quote(str((tuning_folder(folder) / OVERRIDE_FILE).absolute()))}",
+            "dim",
+        )

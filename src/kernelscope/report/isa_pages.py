@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from kernelscope.core.errors import InputError
-from kernelscope.core.files import atomic_path, check_replaceable
+from kernelscope.core.outputs import Folder
 from kernelscope.isa import control, syntax
 from kernelscope.isa.bitmap import Span, spans
 from kernelscope.isa.bits import REUSE_SHIFT, bits_of, describe, from_hex, gather, to_hex
@@ -15,9 +14,10 @@ from kernelscope.isa.codec import preference
 from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.spec import Case, Role, Spec
-from kernelscope.report.page import write_page
+from kernelscope.report.page import PAGE_MARK, render_page
 
 _PAGES, _MARKER = "mnemonics", ".kernelscope"
+_OUR_PAGE = re.compile(r"[A-Z0-9_]+\.html")
 _ROW_BITS = 32
 _COLOURS = 6
 _ACCESS = {"R": "reads", "W": "writes", "RW": "reads and writes"}
@@ -45,13 +45,17 @@ class Cell:
     bits: range
 
 
-def check_folder(folder: Path, spec_name: str) -> None:
+def check_reference(folder: Path) -> None:
     """Refuse, before any work is done, a folder whose pages are not ours to replace."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, and a spec is a folder. Choose another output")
-    if (folder / "index.html").exists() and not (folder / spec_name).exists():
-        raise InputError(f"{folder} has an index.html that is not a spec's. Choose another output")
-    check_replaceable(folder / _PAGES, _MARKER, "reference")
+    Folder(folder).check("index.html", PAGE_MARK)
+    pages = Folder(folder).inner(_PAGES)
+    pages.check_kind(_MARKER, "reference")
+    for file in _pages_in(pages):
+        pages.check(file, PAGE_MARK)
+
+
+def _pages_in(folder: Folder) -> set[str]:
+    return {path.name for path in folder.path.glob("*") if _OUR_PAGE.fullmatch(path.name)}
 
 
 def write_reference(folder: Path, spec: Spec) -> None:
@@ -60,16 +64,19 @@ def write_reference(folder: Path, spec: Spec) -> None:
         map(Layout, spec.encodings), key=lambda layout: (layout.encoding.mnemonic, preference(layout))
     )
     entries = []
-    with atomic_path(folder / _PAGES) as draft:
-        draft.mkdir()
-        (draft / _MARKER).touch()
+    with Folder(folder).inner(_PAGES, trusted=True).at_once() as draft:
+        stale = _pages_in(draft)
+        draft.update(_MARKER, "")
         for mnemonic, some in groupby(layouts, lambda layout: layout.encoding.mnemonic):
             forms = sorted(map(Form, some), key=lambda form: form.encoding.opcode)
             file = re.sub(r"\W", "_", mnemonic) + ".html"
-            write_page(draft / file, "isa_mnemonic.html", spec=spec, mnemonic=mnemonic, forms=forms)
+            draft.write(file, render_page("isa_mnemonic.html", spec=spec, mnemonic=mnemonic, forms=forms))
+            stale.discard(file)
             words = {word for form in forms for word in form.search_words()}
             entries.append((mnemonic, f"{_PAGES}/{file}", forms, " ".join(sorted(words)).lower()))
-    write_page(folder / "index.html", "isa_index.html", spec=spec, entries=entries)
+        for file in stale:
+            draft.remove(file, PAGE_MARK)
+    Folder(folder).write("index.html", render_page("isa_index.html", spec=spec, entries=entries))
 
 
 class Form:

@@ -10,7 +10,7 @@ from kernelscope.isa.codec import Codec
 from kernelscope.launch.outcome import Optimization
 from kernelscope.launch.trial import Measure
 from kernelscope.profile.capture import CaptureInfo
-from kernelscope.report.analysis_page import write_analysis_page
+from kernelscope.report.analysis_page import analysis_page
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import duration, figure, interval, times
 
@@ -59,12 +59,11 @@ def print_optimization(result: Optimization, folder: Path, command: Sequence[str
         say(f"Keep the gain with: {_apply_line(folder, command)}")
 
 
-def write_optimization_page(
-    path: Path, result: Optimization, run: CaptureInfo, evidence: Evidence, notice: str, codec: Codec | None
-) -> None:
-    """Write report.html: the verdict, and under it the page of the untuned run."""
-    write_analysis_page(
-        path,
+def optimization_page(
+    folder: Path, result: Optimization, run: CaptureInfo, evidence: Evidence, notice: str, codec: Codec | None
+) -> str:
+    """Make report.html: the verdict, and under it the page of the untuned run."""
+    return analysis_page(
         evidence,
         "optimization.html",
         codec=codec,
@@ -72,10 +71,10 @@ def write_optimization_page(
         headline=headline(result),
         notice=notice,
         command=shlex.join(run.command),
-        apply_line=_apply_line(path.parent, run.command),
+        apply_line=_apply_line(folder, run.command),
         environment=run.environment,
         tensile_line=shlex.join(
-            ["kernelscope", "gemm", "tensile", "--hipblaslt-log", str(path.parent / "capture")]
+            ["kernelscope", "gemm", "tensile", "--hipblaslt-log", str(folder / "capture")]
         ),
         figure=lambda measure, value: _figure(result, measure, value),
         mean=geometric_mean,

@@ -1,12 +1,13 @@
 """Self-contained HTML pages. Each template extends page.html, so that all share one look."""
 
 from functools import cache
-from pathlib import Path
 
 import jinja2
 
-from kernelscope.core.files import write_atomic
 from kernelscope.report import units
+
+# How every page of ours begins.
+PAGE_MARK = rb"<!doctype html>.*<header><b>kernelscope</b>"
 
 
 @cache
@@ -23,6 +24,6 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def write_page(path: Path, template: str, **values: object) -> None:
-    """Fill a template and write it atomically."""
-    write_atomic(path, _templates().get_template(template).render(**values))
+def render_page(template: str, **values: object) -> str:
+    """Fill a template."""
+    return _templates().get_template(template).render(**values)

@@ -1,7 +1,6 @@
 """Tables, sentences and progress on a terminal. Users' text is never read as markup."""
 
 import io
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +9,12 @@ from rich.console import Console
 from rich.text import Text
 
 from kernelscope.core.progress import Progress
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from kernelscope.core.words import printable
 
 
 def plain(value: object, style: str = "") -> Text:
     """Make text that can hold neither markup nor a terminal's control codes."""
-    return Text(_CONTROL.sub("?", str(value)), style)
+    return Text(printable(value), style)
 
 
 def console(*, stderr: bool = False) -> Console:

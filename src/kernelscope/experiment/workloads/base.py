@@ -82,7 +82,7 @@ class Workload(Settings, frozen=True, kw_only=True):
 
 def locate(folder: Path, path: str) -> Path:
     """Make a path of experiment.toml absolute."""
-    located = folder / (Path(path).expanduser() if path.startswith("~/") else path)
+    located = folder / _at_home(path)
     # Asked whether such a path exists, Python raises.
     whole = os.fsencode(located)
     if len(whole) >= _LONGEST_PATH or max(map(len, whole.split(b"/"))) > _LONGEST_NAME:
@@ -92,7 +92,14 @@ def locate(folder: Path, path: str) -> Path:
 
 def program_in(folder: str, name: str) -> str:
     """Name a program in a folder, or on the PATH if the folder is empty."""
-    return f"{Path(folder).expanduser() if folder.startswith('~/') else folder}/{name}" if folder else name
+    return f"{_at_home(folder)}/{name}" if folder else name
+
+
+def _at_home(path: str) -> str:
+    try:
+        return str(Path(path).expanduser()) if path.startswith("~/") else path
+    except RuntimeError:
+        raise InputError(f"{path} lies in the home folder, and this user has none. Set HOME") from None
 
 
 def words(text: str) -> list[str]:

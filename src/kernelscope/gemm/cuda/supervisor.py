@@ -16,7 +16,9 @@ from typing import IO
 import msgspec
 
 from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import our_function, start
+from kernelscope.core.stored import to_json
 from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Report, Running, Setup, Timed, Warned
 from kernelscope.gemm.cuda.tuning import TunedGemm
 
@@ -66,13 +68,13 @@ class Supervisor:
         """Tune one Gemm, reusing the times that `journal` holds from an interrupted search."""
         gemm, known = job.gemm, _read_journal(journal)
         unsettled = partial(TunedGemm, gemm=gemm, least_n=job.least_n, settled=False)
-        journal.parent.mkdir(exist_ok=True)
         began = time.monotonic()
-        with journal.open("ab", buffering=0) as lines:
+        with Folder(journal.parent).append(journal.name) as lines:
 
             def note(timed: Timed) -> None:
                 known[timed.name] = timed.ns
                 lines.write(b"\n" + msgspec.json.encode([timed.name, timed.ns]))
+                lines.flush()
 
             for _ in range(_MOST_FAULTS):
                 self._start()
@@ -137,7 +139,7 @@ class Supervisor:
         assert self._worker.stdin
         # A worker that is gone shows at the next read.
         with suppress(BrokenPipeError):
-            self._worker.stdin.write(msgspec.json.encode(message) + b"\n")
+            self._worker.stdin.write(to_json(message) + b"\n")
             self._worker.stdin.flush()
 
     def _receive(self, patience: float) -> Report:

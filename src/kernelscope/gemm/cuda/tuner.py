@@ -19,7 +19,8 @@ from kernelscope.gemm.cuda.plan import LibraryStep
 from kernelscope.gemm.cuda.ranges import Task
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.cuda.supervisor import Supervisor
-from kernelscope.gemm.cuda.tuning import MANIFEST, TunedGemm, Tuning, locked, read_tuning, write_tuning
+from kernelscope.gemm.cuda.tuning import MANIFEST, TunedGemm, Tuning, read_tuning, write_tuning
+from kernelscope.gemm.tuning_folder import locked
 
 _DEFAULT_SECONDS_EACH = 3
 _DEFAULT_SECONDS_AT_MOST = 600
@@ -65,9 +66,9 @@ def tune(
 ) -> Tuning:
     """Do the searches that the tuning in `folder` has not settled, in order. Each supervisor has a GPU."""
     fresh = Tuning(gpu=supervisors[0].setup.gpu, library_version=supervisors[0].library_version())
-    if not (folder / MANIFEST).exists():
-        write_tuning(fresh, folder)
     with locked(folder):
+        if not (folder / MANIFEST).exists():
+            write_tuning(fresh, folder)
         tuning = _resume(folder, fresh, supervisors[0].setup.scratch_limit)
         return _Search(tuning, tasks, folder).run(supervisors, budget, progress)
 

@@ -1,20 +1,19 @@
 """The stored tuning: a folder with tuning.json and the cubins that its winners launch."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from kernelscope.core.comparison import Comparison
 from kernelscope.core.environment import Gpu
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import open_bytes, write_atomic
+from kernelscope.core.files import open_bytes
 from kernelscope.core.gemm import CublasCall, Gemm
-from kernelscope.core.stored import StoredFormat
+from kernelscope.core.outputs import Folder
+from kernelscope.core.stored import StoredFormat, from_json, to_json
 from kernelscope.gemm.cuda.libraries import version_text
 from kernelscope.gemm.cuda.plan import Plan
 
@@ -118,28 +117,24 @@ _TYPED = StoredFormat("tuning", 1, Tuning)
 _PLAIN = StoredFormat("tuning", 1, _Plain)
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other writers out of a tuning."""
-    try:
-        with FileLock(folder / ".lock", blocking=False):
-            yield
-    except Timeout:
-        raise InputError(
-            f"another search is writing {folder}. Wait for it, or choose another output"
-        ) from None
+def check_output(folder: Path) -> None:
+    """Refuse, before a search, a folder that cannot hold its tuning."""
+    Folder(folder).check_kind(MANIFEST, "tuning")
+    for name in (MANIFEST, "kernels", "search"):
+        Folder(folder).place(name)
 
 
 def write_tuning(tuning: Tuning, folder: Path, read_code: Callable[[str], bytes] | None = None) -> None:
     """Store a tuning. `read_code` supplies the cubins that the folder does not hold yet."""
     for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:
-        if read_code and not _code_path(folder, digest).exists():
-            write_atomic(_code_path(folder, digest), read_code(digest))
-    plain = msgspec.json.decode(msgspec.json.encode(tuning), type=_Plain)
+        if read_code and not (folder / _code_name(digest)).exists():
+            Folder(folder).add(_code_name(digest), read_code(digest))
+    plain = from_json(to_json(tuning), msgspec.json.Decoder(_Plain))
     for tuned in plain.gemms:
         if tuned["winner"]:
             tuned["winner"]["checksum"] = _checksum(plain, tuned)
-    _PLAIN.write(folder / MANIFEST, plain)
+    # Users may edit it, and every writer has read it first.
+    Folder(folder).update(MANIFEST, _PLAIN.encode(plain))
 
 
 def read_tuning(folder: Path) -> Tuning:
@@ -162,7 +157,7 @@ def read_tuning(folder: Path) -> Tuning:
 
 def stored_code(folder: Path, digest: str) -> bytes:
     """Read one of a tuning's cubins."""
-    path = _code_path(folder, digest)
+    path = folder / _code_name(digest)
     if path.is_file():
         with open_bytes(path) as stream:
             code = stream.read()
@@ -174,10 +169,10 @@ def stored_code(folder: Path, digest: str) -> bytes:
     )
 
 
-def _code_path(folder: Path, digest: str) -> Path:
-    return folder / "kernels" / f"{digest}.cubin"
+def _code_name(digest: str) -> str:
+    return f"kernels/{digest}.cubin"
 
 
 def _checksum(tuning: _Plain, tuned: dict[str, Any]) -> str:
     parts = [tuning.library_version, tuned["gemm"], tuned["winner"]["plan"]]
-    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
+    return hashlib.sha256(to_json(parts, order="sorted")).hexdigest()[:16]

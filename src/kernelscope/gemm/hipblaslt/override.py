@@ -5,7 +5,8 @@ import logging
 import re
 from pathlib import Path
 
-from kernelscope.core.files import cache_folder, open_text, read_text, write_atomic
+from kernelscope.core.atomic import write_atomic
+from kernelscope.core.files import cache_folder, open_text, read_text
 from kernelscope.gemm.amd_gpus import amd_gpus
 from kernelscope.gemm.hipblaslt.tuning import MANIFEST, OVERRIDE_VARIABLE, VERSION_PREFIX, read_tuning
 

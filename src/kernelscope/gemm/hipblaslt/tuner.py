@@ -7,14 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kernelscope.core.atomic import write_atomic
 from kernelscope.core.comparison import compare
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import write_atomic
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.progress import Progress
 from kernelscope.gemm.hipblaslt.bench import Bench, BenchFailed, Found
 from kernelscope.gemm.hipblaslt.tuning import MANIFEST, Choice, HipblasltTuning, read_tuning, write_tuning
 from kernelscope.gemm.ranking import LAUNCH_NS, RankedGemm
+from kernelscope.gemm.tuning_folder import locked
 
 # The bench's own 1,000 repeats of each of hundreds of kernels would take hours on a large GEMM.
 _NS_A_KERNEL = 5e6
@@ -25,6 +26,13 @@ def tune(
     rows: Sequence[RankedGemm], bench: Bench, folder: Path, budget: float | None, progress: Progress
 ) -> HipblasltTuning:
     """Tune the costliest first, and store the tuning after each. No search starts after `budget` seconds."""
+    with locked(folder):
+        return _tune(rows, bench, folder, budget, progress)
+
+
+def _tune(
+    rows: Sequence[RankedGemm], bench: Bench, folder: Path, budget: float | None, progress: Progress
+) -> HipblasltTuning:
     tuning = read_tuning(folder) if (folder / MANIFEST).exists() else HipblasltTuning()
     choices = {row.gemm: Choice(gemm=row.gemm, note="the budget ran out", settled=False) for row in rows}
     choices |= {choice.gemm: choice for choice in tuning.gemms if choice.settled}
@@ -54,8 +62,7 @@ def _for_this_library(tuning: HipblasltTuning, found: Found, folder: Path) -> Hi
     here = replace(tuning, library_version=found.version, arch=found.arch, compute_units=found.cus)
     if tuning.library_version and here != tuning:
         raise InputError(
-            f"{folder} is for hipBLASLt {tuning.library_version} on {tuning.arch} with {tuning.compute_units} CUs, "
-            f"and this is {here.library_version} on {here.arch} with {here.compute_units}. "
+            f"{folder} is for {tuning.setting}, and this is {here.setting}. "
             "Indices do not carry over: choose another -o"
         )
     return here

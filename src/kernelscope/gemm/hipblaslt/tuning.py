@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core.comparison import Comparison
-from kernelscope.core.files import write_atomic
 from kernelscope.core.gemm import Gemm
+from kernelscope.core.outputs import Folder
 from kernelscope.core.stored import StoredFormat
 
 MANIFEST = "hipblaslt.json"
@@ -47,6 +47,11 @@ class HipblasltTuning(msgspec.Struct, frozen=True, kw_only=True):
         return next((choice for choice in self.gemms if choice.gemm == gemm), None)
 
     @property
+    def setting(self) -> str:
+        """What the results hold for, in words."""
+        return f"hipBLASLt {self.library_version} on {self.arch} with {self.compute_units} CUs"
+
+    @property
     def override_text(self) -> str:
         """The override file. Of rows that differ only in bias, scales or strides, hipBLASLt prefers the last."""
         return f"{VERSION_PREFIX}{self.library_version}\n" + "".join(c.lines for c in reversed(self.gemms))
@@ -55,10 +60,19 @@ class HipblasltTuning(msgspec.Struct, frozen=True, kw_only=True):
 _FORMAT = StoredFormat("hipblaslt-tuning", 1, HipblasltTuning)
 
 
+def check_output(folder: Path) -> None:
+    """Refuse, before a search, a folder that cannot hold its tuning."""
+    managed = Folder(folder)
+    managed.check_kind(MANIFEST, "tuning for AMD")
+    managed.place(MANIFEST)
+    managed.check(OVERRIDE_FILE, VERSION_PREFIX.encode())
+
+
 def write_tuning(tuning: HipblasltTuning, folder: Path) -> None:
     """Store a tuning. The manifest comes first, since the override file can be made from it."""
-    _FORMAT.write(folder / MANIFEST, tuning)
-    write_atomic(folder / OVERRIDE_FILE, tuning.override_text)
+    managed = Folder(folder)
+    managed.update(MANIFEST, _FORMAT.encode(tuning))
+    managed.write(OVERRIDE_FILE, tuning.override_text)
 
 
 def read_tuning(folder: Path) -> HipblasltTuning:

@@ -17,6 +17,8 @@ LibraryType = Literal["Equality", "GridBased"]
 Entry = dict[str, int | list[int]]
 
 FIRST_WORDS = "# Written by kernelscope gemm tensile"
+# A config as we write it has no other comment.
+MARK = rb"%b[^#]*\Z" % FIRST_WORDS.encode()
 # These reach a kernel as arguments, so their values share one build.
 _ARGUMENTS = ("GlobalSplitU", "StaggerU", "StaggerUStride", "StaggerUMapping", "WorkGroupMapping")
 

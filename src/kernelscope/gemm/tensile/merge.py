@@ -1,18 +1,21 @@
 """Merges folders of logic files. Nothing is written until all has merged, and then in one step."""
 
-import hashlib
+import glob
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import msgspec
-from filelock import FileLock
 
+from kernelscope.core.atomic import real
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import atomic_path, cache_folder, carry_over, open_bytes, write_atomic
+from kernelscope.core.files import open_bytes
+from kernelscope.core.locks import lock
+from kernelscope.core.outputs import Folder
 from kernelscope.gemm.tensile import yaml_files
 from kernelscope.gemm.tensile.logic import Header, Logic, logic_files, read_header, read_logic
 from kernelscope.gemm.tensile.merge_tables import Policy, SizeChange, merge_tables
@@ -71,11 +74,16 @@ def merge_folder(
         raise InputError(f"{base} is not a folder. BASE is a folder of logic files, such as gfx942/Equality")
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is not a folder. Choose another OUT")
-    in_place = output.resolve() == base.resolve()
-    if not in_place and any(path.parent.resolve() == output.resolve() for path in incrementals):
+    in_place = real(output) == real(base)
+    if not in_place and any(real(output) in (real(path.parent), real(path).parent) for path in incrementals):
         raise InputError(f"{output} holds the incremental files, which are never changed. Choose another OUT")
-    # Two merges into one folder would each undo the other's.
-    with FileLock(cache_folder("locks") / hashlib.sha256(bytes(output.resolve())).hexdigest()[:32]):
+    if not in_place and any(real(path).parent == real(output) for path in logic_files(base)):
+        raise InputError(
+            f"the files of {base} are links into {output}, which would change them. Choose another OUT"
+        )
+    if not dry_run:
+        Folder(output).check_writable()
+    with nullcontext() if dry_run else _sole_writer(real(output)):
         library = _Library(base)
         changes = [
             # As in AMD's tool, only the files of gfx908 are not forced unless the user says so.
@@ -83,7 +91,7 @@ def merge_folder(
             for path in incrementals
         ]
         if not dry_run:
-            _write(output, library.contents(all_files=not in_place), in_place=in_place)
+            _write(output, library.contents(all_files=not in_place), base)
     return MergeResult(output=output, dry_run=dry_run, files=changes)
 
 
@@ -145,24 +153,39 @@ class _Library:
         return copies | {name: logic.text() for name, logic in self._changed.items()}
 
 
-def _write(output: Path, contents: dict[str, str | Path], *, in_place: bool) -> None:
-    output = output.resolve()
+@contextmanager
+def _sole_writer(output: Path) -> Iterator[None]:
+    """Two merges into one folder would each undo the other's. No lock file enters the library."""
+    with ExitStack() as held:
+        # On NFS, only a file's lock reaches other hosts. A container may see nothing but the folder.
+        if not output.exists() or Folder(output.parent).is_writable():
+            held.enter_context(lock(Folder(output.parent).place(f".{output.name[:50]}.lock"), tidy=True))
+        if output.is_dir():
+            held.enter_context(lock(output))
+        yield
+
+
+def _write(output: Path, contents: dict[str, str | Path], base: Path) -> None:
+    # People compare and ship a library as a whole, so it gets no ledger.
+    folder, output = Folder(output, has_ledger=False), real(output)
+    in_place = output == real(base)
+    for name in contents:
+        folder.place(name)
     # What a killed merge left behind holds logic files, which a library build could pick up.
-    for stale in output.parent.glob(f".{output.name}.????????.tmp"):
+    for stale in output.parent.glob(f".{glob.escape(output.name[:50])}.????????.tmp"):
         shutil.rmtree(stale, ignore_errors=True)
     # A folder with more than logic files in it, such as a home folder, is not ours to swap.
-    foreign = not in_place and output.is_dir() and len(list(output.iterdir())) > len(logic_files(output))
-    if len(contents) <= 1 or foreign:
+    others = set(output.iterdir()).difference(logic_files(output)) if output.is_dir() else set()
+    swap = len(contents) > 1 and (in_place or all(path.suffix == ".bak" for path in others))
+    standing_in_it = Path.cwd().is_relative_to(output)
+    with folder.at_once() if swap else nullcontext(folder) as draft:
         for name, content in contents.items():
-            write_atomic(output / name, _bytes(content))
-        return
-    standing_in_it = output.is_dir() and Path.cwd().is_relative_to(output)
-    with atomic_path(output) as draft:
-        if output.is_dir():
-            carry_over(output, draft, but=contents)
-        for name, content in contents.items():
-            write_atomic(draft / name, _bytes(content))
-    if standing_in_it:
+            old, original = output / name, base / name
+            is_of_base = in_place or (
+                old.is_file() and original.is_file() and _bytes(old) == _bytes(original)
+            )
+            (draft.update if is_of_base else draft.write)(name, _bytes(content))
+    if swap and standing_in_it:
         logging.getLogger(__name__).warning(f"{output} was replaced as a whole. Enter it again: cd {output}")
 
 

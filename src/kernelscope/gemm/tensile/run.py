@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -13,15 +12,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from kernelscope.core import programs
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import last_lines, write_atomic
+from kernelscope.core.files import last_lines
+from kernelscope.core.locks import lock
+from kernelscope.core.outputs import Folder
 from kernelscope.core.progress import Progress
 from kernelscope.gemm.amd_gpus import amd_gpus, benchmark_variables
 from kernelscope.gemm.tensile.checkout import Checkout
-from kernelscope.gemm.tensile.config import LibraryType, config_text
+from kernelscope.gemm.tensile.config import MARK, LibraryType, config_text
 from kernelscope.gemm.tensile.logic import logic_files, read_logic
 from kernelscope.gemm.tensile.merge import RESULTS_FOLDER
 from kernelscope.gemm.tensile.plan import Job
@@ -29,7 +29,7 @@ from kernelscope.gemm.tensile.target import Target
 from kernelscope.gemm.tensile.template import Template
 
 _POLL_SECONDS = 0.05
-_DONE = "done"
+_CONFIG, _DONE = "config.yaml", "done"
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -64,16 +64,15 @@ class Runner:
     def run(self, jobs: Sequence[Job], progress: Progress) -> Outcome:
         """Run the jobs that are not done yet, the longest first, each on the next free GPU."""
         self._check_gpus()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        waiting = deque(job for job in sorted(jobs, key=lambda job: -job.seconds) if not self._done(job))
-        resumed = len(jobs) - len(waiting)
-        try:
-            with FileLock(self.folder / "lock", timeout=0), programs.ending_as_interrupt():
-                failures = self._work_off(waiting, len(jobs), progress)
-        except Timeout:
-            raise InputError(
-                f"another run is using {self.folder}. Wait for it, or choose another -o"
-            ) from None
+        work = Folder(self.folder)
+        busy = f"another run is using {self.folder}. Wait for it, or choose another -o"
+        with lock(work.place("lock"), busy), programs.ending_as_interrupt():
+            waiting = deque(job for job in sorted(jobs, key=lambda job: -job.seconds) if not self._done(job))
+            resumed = len(jobs) - len(waiting)
+            work.place("client")
+            for job in waiting:
+                work.inner(self._home(job).name).check(_CONFIG, MARK)
+            failures = self._work_off(waiting, len(jobs), progress)
         files = [path for job in jobs if self._done(job) for path in self._results(job)]
         return Outcome(files, failures, resumed)
 
@@ -136,18 +135,17 @@ class Runner:
         return (self._home(job) / _DONE).is_file() and bool(self._results(job))
 
     def _start(self, job: Job, variables: dict[str, str]) -> subprocess.Popen[bytes]:
-        home = self._home(job)
-        shutil.rmtree(home, ignore_errors=True)
+        home = Folder(self.folder).scratch(self._home(job).name)
         # A candidate that fails its check cannot win, and should not cost the group its other candidates.
         shared = {"ExitOnFails": 0, "CpuThreads": max(1, (os.cpu_count() or 1) // self.gpus)}
         template = replace(self.template, global_parameters=shared | self.template.global_parameters)
-        write_atomic(home / "config.yaml", config_text([job.group], template, self.target, self.library_type))
-        command = [*self.checkout.tensile, str(home / "config.yaml"), str(home)]
+        Folder(home).write(_CONFIG, config_text([job.group], template, self.target, self.library_type))
+        command = [*self.checkout.tensile, str(home / _CONFIG), str(home)]
         if self.checkout.version == "6.4" and self._client.is_file():
             command += ["--prebuilt-client", str(self._client)]
         elif self.checkout.version == "6.4":
             command += ["--client-build-path", str(self.folder / "client")]
-        with (home / "tensile.log").open("wb") as log:
+        with Folder(home).append("tensile.log") as log:
             return programs.start(
                 command,
                 env=variables,
@@ -162,7 +160,7 @@ class Runner:
         home = self._home(job)
         why = f"Tensile {programs.describe_exit(code)}" if code else self._fault_in_results(job)
         if not why:
-            write_atomic(home / _DONE, "")
+            Folder(home).add(_DONE, "")
             return None
         last = "".join(last_lines(home / "tensile.log")[-1:])[-200:]
         labels = [shape.gemm.label for shape in job.shapes]

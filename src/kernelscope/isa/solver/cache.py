@@ -11,8 +11,8 @@ from typing import TypeVar
 import msgspec
 import zstandard
 
+from kernelscope.core.atomic import atomic_path
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.files import atomic_path
 from kernelscope.isa.bits import from_bytes, to_bytes
 from kernelscope.isa.solver.prober import Prober
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from kernelscope.core.atomic import atomic_path
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.files import atomic_path, cache_folder
+from kernelscope.core.files import cache_folder
 from kernelscope.profile.readers.delimited import Header, Kind, read_columns
 
 # Raise this when a file's cells come to be parsed in another way.
@@ -33,7 +34,7 @@ class ColumnCache:
             with contextlib.suppress(KernelscopeError, OSError, pa.ArrowException):
                 self._folder = cache_folder("profiles") / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
                 for part in self._folder.glob("*.arrow"):
-                    self._keep(pa.ipc.open_file(pa.memory_map(str(part))).read_all())
+                    self._keep(pa.ipc.open_file(pa.memory_map(bytes(part))).read_all())
 
     def read(self, kinds: Mapping[str, Kind]) -> dict[str, pa.ChunkedArray]:
         """Give these columns."""
@@ -51,7 +52,7 @@ class ColumnCache:
 
 def _store(table: pa.Table, folder: Path) -> None:
     part = folder / f"{uuid.uuid4().hex}.arrow"
-    with atomic_path(part) as draft, pa.ipc.new_file(str(draft), table.schema) as writer:
+    with atomic_path(part) as draft, draft.open("wb") as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
     used = 0
     for entry in sorted(folder.parent.iterdir(), key=lambda entry: -entry.stat().st_mtime):

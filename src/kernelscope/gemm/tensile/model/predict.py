@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelscope.core.files import atomic_path
+from kernelscope.core.atomic import atomic_path, write_atomic
 from kernelscope.core.stored import StoredFormat
 from kernelscope.gemm.tensile.model.features import Features
 from kernelscope.gemm.tensile.model.winners import WinnerTable
@@ -70,7 +70,7 @@ class Model:
 
     def save(self, folder: Path) -> None:
         """Store the model."""
-        _WEIGHTS.write(folder / "weights.json", self.weights)
+        write_atomic(folder / "weights.json", _WEIGHTS.encode(self.weights))
         with atomic_path(folder / "winners.npz") as draft, draft.open("wb") as stream:
             np.savez_compressed(stream, columns=self.winners.columns)
 
