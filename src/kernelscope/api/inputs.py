@@ -45,7 +45,7 @@ def code_files(given: Sequence[StrPath], outputs: Sequence[Path]) -> Iterator[Pa
             yield from _ours(path.parent.parent, _CAPTURE)
         for output in outputs:
             is_inside = real(path) in real(output).parents and output.is_file()
-            if is_inside and (output.name.startswith("Tensile") or is_known(map_file(output))):
+            if is_inside and (real(output).name.startswith("Tensile") or is_known(map_file(output))):
                 yield output
 
 

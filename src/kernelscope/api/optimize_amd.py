@@ -54,8 +54,8 @@ class Amd:
         """Look up and tune the GEMMs of the recorded run."""
         capture = read_capture(self.folder / "capture")
         notes = [note.removesuffix(".") for note in capture.info.notes if note not in first.troubles]
-        Folder(self.folder, trusted=True).remove(_NAMED, _FORMAT.mark)
         if not first.gemm_calls:
+            Folder(self.folder).remove(_NAMED, _FORMAT.mark)
             return Search(False, [*notes, "neither rocBLAS nor hipBLASLt logged a GEMM call"], searched=False)
         progress("Looking up the GEMMs' kernels")
         self._name_kernels(capture, notes)
@@ -90,6 +90,7 @@ class Amd:
             found = distinct_calls(capture, self.libraries)
         except KernelscopeError as error:
             notes.append(f"the kernels' files were not looked up: {error}")
+            Folder(self.folder).remove(_NAMED, _FORMAT.mark)
             return
         Folder(self.folder).write(_NAMED, _FORMAT.encode(found))
         if unfound := {call.gemm for call in found.calls if not call.file}:

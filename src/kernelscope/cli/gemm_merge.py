@@ -8,9 +8,13 @@ from kernelscope.cli.parsing import Subcommands, add_command, print_json, start_
 def register(commands: Subcommands) -> None:
     parser = add_command(commands, "merge", "merge tuned Tensile logic into a library's, or two tunings", run)
     add = parser.add_argument
-    add("base", metavar="BASE", help="the library's logic folder, such as .../gfx942/Equality")
-    add("incremental", metavar="INCREMENTAL", help="Tensile's 3_LibraryLogic, a folder above it, or one file")
-    add("output", metavar="OUT", help="where to write the merged library; may be BASE")
+    add("base", metavar="BASE", help="the library's logic folder, such as .../gfx942/Equality, or a tuning")
+    add(
+        "incremental",
+        metavar="INCREMENTAL",
+        help="Tensile's 3_LibraryLogic, a folder above it, one file, or a tuning",
+    )
+    add("output", metavar="OUT", help="where to write the result; may be BASE")
     add("--dry-run", action="store_true", help="show what would change, and write nothing")
     add(
         "--force-merge",

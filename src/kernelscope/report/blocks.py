@@ -1,7 +1,9 @@
 """The pieces of a document that is written both as Markdown and as a page."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote
 
 
 @dataclass(slots=True)
@@ -12,6 +14,11 @@ class Entry:
     style: str = ""
     link: str = ""
     bar: tuple[float, float, float] | None = None
+
+    @property
+    def url(self) -> str:
+        """The link, which is a file's path in any encoding."""
+        return quote(os.fsencode(self.link))
 
 
 @dataclass

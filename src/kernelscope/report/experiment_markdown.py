@@ -2,12 +2,10 @@
 
 import hashlib
 import logging
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote
 
 import msgspec
 
@@ -124,7 +122,7 @@ def _row(texts: Sequence[str]) -> str:
 
 
 def _entry(entry: Entry) -> str:
-    return f"[{_escape(entry.text)}]({quote(os.fsencode(entry.link))})" if entry.link else _escape(entry.text)
+    return f"[{_escape(entry.text)}]({entry.url})" if entry.link else _escape(entry.text)
 
 
 def _escape(text: str) -> str:

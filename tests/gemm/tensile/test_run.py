@@ -111,3 +111,15 @@ def test_ending_a_run_ends_its_tensile(command, tmp_path, monkeypatch):
 def test_each_gpu_has_its_logic_folder(tmp_path, target, folder):
     (tmp_path / LOGIC).mkdir(parents=True)
     assert Checkout(tmp_path).logic_folder(target, "GridBased") == tmp_path / LOGIC / folder / "GridBased"
+
+
+def test_a_failed_groups_edited_config_stays_and_no_link_is_followed(command, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIL", "[11")
+    assert cli(*command).code == 1
+    (config,) = (tmp_path / "out/tensile-run").glob("11x*/config.yaml")
+    config.write_text(edited := config.read_text() + "Mine: 1\n")
+    assert (cli(*command).code, config.read_text()) == (2, edited)
+    config.unlink()
+    config.parent.rename(tmp_path / "outside")
+    config.parent.symlink_to(tmp_path / "outside")
+    assert (cli(*command).code, config.exists()) == (2, False)

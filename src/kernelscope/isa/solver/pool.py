@@ -9,10 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
 
-import msgspec
-
 from kernelscope.core import programs
 from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.stored import to_json
 from kernelscope.isa.solver import worker
 from kernelscope.isa.solver.prober import Prober
 
@@ -40,7 +39,7 @@ def run_workers(prober: Prober, cache: Path, tasks: Sequence[worker.Task], cores
         for share in _share_out(tasks, cores):
             given, complaints = stack.enter_context(TemporaryFile()), stack.enter_context(TemporaryFile())
             job = worker.Job(str(prober.program), prober.version, prober.arch, str(cache), share)
-            given.write(msgspec.json.encode(job))
+            given.write(to_json(job))
             given.seek(0)
             process = programs.start(command, stdin=given, stdout=subprocess.PIPE, stderr=complaints)
             stack.enter_context(process)

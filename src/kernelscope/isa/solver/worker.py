@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.stored import from_json
 from kernelscope.isa.bits import from_hex
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver.cache import open_cache
@@ -69,7 +70,7 @@ def main() -> None:
     # Millions of answers stay alive, and hardly anything forms a cycle.
     gc.disable()
     try:
-        _work(msgspec.json.decode(sys.stdin.buffer.read(), type=Job))
+        _work(from_json(sys.stdin.buffer.read(), msgspec.json.Decoder(Job)))
     except KernelscopeError as error:
         sys.exit(str(error))
     except (KeyboardInterrupt, BrokenPipeError):
