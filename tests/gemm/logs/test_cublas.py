@@ -106,3 +106,13 @@ def test_a_log_with_no_gemm_is_an_error(tmp_path, cli):
     outcome = cli("gemm", "list", tmp_path / "log")
     assert outcome.code == 2
     assert "no GEMM calls" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("inputs", "output", "bias"),
+    [("8F_E4M3", "32F", "bf16"), ("8F_E4M3", "16F", "f16"), ("16BF", "32F", "f32"), ("8I", "8I", "f32")],
+)
+def test_an_unstated_bias_type_is_the_one_that_the_header_names(tmp_path, inputs, output, bias):
+    line = lt_line(dense_gemm(64, 32, 128, "bf16", "TN")).replace("transa=", "epilogue=EPILOGUE_BIAS transa=")
+    (tmp_path / "log").write_text(line.replace("16BF", "?").replace("?", inputs, 2).replace("?", output))
+    assert [gemm.bias_type for gemm in read(tmp_path / "log").gemms] == [bias]

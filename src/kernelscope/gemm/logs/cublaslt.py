@@ -63,6 +63,13 @@ def _fields(text: str) -> dict[str, str]:
     return {key: nested or plain for key, nested, plain in _FIELD.findall(text)}
 
 
+def _default_bias_type(a_type: str, c_type: str, d_type: str) -> str:
+    """Give D's type, with the exceptions that cublasLt.h names at CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE."""
+    if a_type.startswith(("f8", "f6", "f4")):
+        return "f16" if c_type == "f16" else "bf16"
+    return "f32" if d_type == "i8" else d_type
+
+
 @lru_cache(maxsize=4096)
 def _parse(text: str, *, direct: bool) -> Gemm:
     call = _fields(text)
@@ -72,7 +79,12 @@ def _parse(text: str, *, direct: bool) -> Gemm:
     batch = count(d.get("batchCount", "1"))
     strides = [int(layout.get("stridedBatchOffset", 0)) if batch != 1 else 0 for layout in layouts]
     epilogue = operation.get("epilogue", "").lower().split("_")[1:]
-    bias_type = type_name(operation.get("biasDataType", d["type"])) if "bias" in epilogue else None
+    bias_type = None
+    if "bias" in epilogue:
+        stated = operation.get("biasDataType")
+        bias_type = (
+            type_name(stated) if stated else _default_bias_type(*(type_name(x["type"]) for x in (a, c, d)))
+        )
     return Gemm(
         m=count(d["rows"]),
         n=count(d["cols"]),
