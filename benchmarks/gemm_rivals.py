@@ -116,7 +116,7 @@ class Library:
 
         def multiply(x, weights):
             y, scalars = x.new_empty(x.shape[0], weights.shape[1]), ctypes.addressof(self._scalars)
-            pointers = {"a": weights, "b": x, "c": y, "d": y, "workspace": self._workspace}
+            pointers = {"a": weights, "b": x, "c": y, "d": y, "scratch": self._workspace}
             addresses = {name: tensor.data_ptr() for name, tensor in pointers.items()}
             launch(Operands(self._cublas.handle, self._stream, alpha=scalars, beta=scalars + 4, **addresses))
             return y

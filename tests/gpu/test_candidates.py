@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from kernelscope.core.gemm import CublasCall, dense_gemm
+from kernelscope.gemm.cuda.accuracy import find_fault
 from kernelscope.gemm.cuda.candidates import Candidate
-from kernelscope.gemm.cuda.finals import find_fault
 from kernelscope.gemm.cuda.messages import Job
 from kernelscope.gemm.cuda.plan import Plan
 from kernelscope.gemm.cuda.sources import SOURCES

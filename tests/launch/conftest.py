@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,30 +14,31 @@ HERE = Path(__file__).parent / "standin"
 
 
 @pytest.fixture(scope="session")
-def standin(tmp_path_factory, program):
+def link(program):
+    """Compile C against the stand-ins. An output named lib* is a shared library, with its name as its version."""
+
+    def build(output, *inputs):
+        options = ["-w", "-D_GNU_SOURCE", f"-I{SOURCES}", f"-Wl,-rpath,{output.parent}", "-Wl,--no-as-needed"]
+        if output.name.startswith("lib"):
+            # A wheel's tools put a hash into the file's name, and leave its symbols' version as it was.
+            script = output.with_name(f"{output.name}.map")
+            script.write_text(re.sub(r"-\w+", "", output.name) + " { global: *; };")
+            options += ["-shared", "-fPIC", f"-Wl,-soname,{output.name},--version-script,{script}"]
+        subprocess.run([program("cc"), *options, *inputs, "-o", output], check=True)
+        return output
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory, link):
     """A folder with stand-ins for CUDA's libraries, and `program`, which uses them."""
     folder = tmp_path_factory.mktemp("standin")
-    compiler = [
-        program("cc"),
-        "-w",
-        "-D_GNU_SOURCE",
-        f"-I{SOURCES}",
-        f"-Wl,-rpath,{folder}",
-        "-Wl,--no-as-needed",
-    ]
-
-    def library(name, *inputs):
-        options = ["-shared", "-fPIC", f"-Wl,-soname,{name},--default-symver"]
-        subprocess.run([*compiler, *options, *inputs, "-o", folder / name], check=True)
-        return folder / name
-
-    driver = library("libcuda.so.1", HERE / "driver.c")
-    cupti = library("libcupti.so.13", "-DCUPTI", HERE / "driver.c", driver)
-    lt = library("libcublasLt.so.13", "-DLT", HERE / "blas.c", cupti)
-    blas = library("libcublas.so.13", HERE / "blas.c", lt)
-    subprocess.run(
-        [*compiler, HERE / "program.c", cupti, blas, lt, "-lpthread", "-o", folder / "program"], check=True
-    )
+    driver = link(folder / "libcuda.so.1", HERE / "driver.c")
+    cupti = link(folder / "libcupti.so.13", "-DCUPTI", HERE / "driver.c", driver)
+    lt = link(folder / "libcublasLt.so.13", "-DLT", HERE / "blas.c", cupti)
+    blas = link(folder / "libcublas.so.13", HERE / "blas.c", lt)
+    link(folder / "program", HERE / "program.c", cupti, blas, lt, "-lpthread")
     return folder
 
 

@@ -33,7 +33,7 @@ def test_constants_and_structs(headers, program):
         ]
     checks += [
         f"sizeof(struct KS_{name}) == sizeof({name})"
-        for name in ("CUlaunchAttribute", "CUmemPoolProps", "CUtensorMap")
+        for name in ("CUlaunchAttribute", "CUmemPoolProps", "CUtensorMap", "cublasLtMatmulHeuristicResult_t")
     ]
     assert len(checks) > 120
     includes = "".join(f"#include <{name}.h>\n" for name in ("cupti", "cublasLt", "cuda_abi"))

@@ -41,6 +41,8 @@ class CublasCall(msgspec.Struct, frozen=True, kw_only=True):
     workspace_bytes: Size = 0
     # The call uses what this struct cannot describe: pointer arrays, another layout, block scales.
     special: bool = False
+    # The program forbids split-K, asks for batch invariance, or brings an algorithm of its own.
+    algo_restricted: bool = False
 
 
 class HipblasltExtras(msgspec.Struct, frozen=True, kw_only=True):

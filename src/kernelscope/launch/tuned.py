@@ -36,6 +36,8 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
     calls: int = 0
     rerouted: int = 0
     mismatched: bool = False
+    # Calls that have a winner and stayed with cuBLAS, because the program restricts its algorithms.
+    restricted: int = 0
     winners: tuple[WinnerUse, ...] = ()
 
     def warnings(self, *, verifying: bool = False) -> Iterator[str]:
@@ -52,8 +54,14 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
                 )
             elif use.declined and not verifying:
                 yield f"{use.declined:,} calls of {use.label} went to cuBLAS: scratch memory ran out"
+        if self.restricted:
+            yield (
+                f"{self.restricted:,} calls that have a winner went to cuBLAS: the program forbids split-K, asks for "
+                "batch invariance or picks its own algorithm. A workspace under 1 MiB counts as that"
+            )
         if (
             self.mismatched
+            or self.restricted
             or self.rerouted
             or any(u.declined or u.state != "unchecked" for u in self.winners)
         ):
@@ -83,7 +91,11 @@ class Router:
         ]
         rerouted = sum(use.rerouted for use in uses)
         return Routing(
-            calls=counts.calls, rerouted=rerouted, mismatched=counts.mismatched, winners=tuple(uses)
+            calls=counts.calls,
+            rerouted=rerouted,
+            mismatched=counts.mismatched,
+            restricted=counts.restricted,
+            winners=tuple(uses),
         )
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tunings import library_winner
 
 from kernelscope.core.gemm import dense_gemm
+from kernelscope.gemm.cuda.accuracy import Accuracy
 from kernelscope.gemm.cuda.candidates import Refused
-from kernelscope.gemm.cuda.finals import Accuracy
 from kernelscope.gemm.cuda.ranges import bands, plan_tasks, probes, widen
 from kernelscope.gemm.ranking import RankedGemm
 
@@ -72,8 +72,8 @@ class Judge:
     def check(self, entrant):
         if entrant and self.trouble == "refused":
             raise Refused("not at this size")
-        troubles = {"wrong": Accuracy(1, 1, "it writes outside its output"), "rough": Accuracy(1e-2, 1e-2)}
-        return troubles.get(entrant and self.trouble, Accuracy(1e-3, 1e-2))
+        troubles = {"wrong": Accuracy(1, 1, "it writes outside its output"), "rough": Accuracy(1e-6, 1e-6)}
+        return troubles.get(entrant and self.trouble, Accuracy(1e-7, 1e-6))
 
     def interleave(self, entrants, regime, rounds):
         return [[100] * rounds, [104 if self.trouble == "slow" else 100] * rounds]

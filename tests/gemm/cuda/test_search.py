@@ -6,8 +6,9 @@ import pytest
 from tunings import library_tuning
 
 from kernelscope.core.gemm import dense_gemm
+from kernelscope.gemm.cuda.accuracy import Accuracy
 from kernelscope.gemm.cuda.candidates import Candidate
-from kernelscope.gemm.cuda.finals import Accuracy, hold_finals
+from kernelscope.gemm.cuda.finals import hold_finals
 from kernelscope.gemm.cuda.plan import KernelStep, Plan, literals
 from kernelscope.gemm.cuda.race import Race
 from kernelscope.gemm.cuda.sources.library import estimate_cycles
@@ -90,6 +91,13 @@ def finals(tmp_path):
 )
 def test_the_fastest_sound_finalist_wins(finals, trouble, winner):
     assert finals(Simulated({"a": 60, "b": 80}, **trouble)).winner.name == winner
+
+
+@pytest.mark.parametrize("error", [1.0, 0.05])
+def test_a_wrong_candidate_loses_beside_an_equally_wrong_default(finals, error):
+    tuned = finals(Simulated({"a": 60}, accuracies=dict.fromkeys(("a", None), Accuracy(error, 1))))
+    assert not tuned.winner
+    assert "more than rounding explains" in tuned.note
 
 
 def test_a_winners_times_give_its_speed_up(finals):

@@ -12,7 +12,7 @@ calls = st.builds(
     api=st.sampled_from(["cublas", "cublaslt"]),
     alignment=st.tuples(*[st.sampled_from([2, 4, 16])] * 5),
     **dict.fromkeys(("math_mode", "pointer_mode", "sm_count_target", "workspace_bytes"), sizes),
-    **dict.fromkeys(("fast_accumulate", "out_of_place", "special"), st.booleans()),
+    **dict.fromkeys(("fast_accumulate", "out_of_place", "special", "algo_restricted"), st.booleans()),
 )
 gemms = st.builds(
     replace,

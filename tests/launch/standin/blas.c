@@ -1,9 +1,14 @@
 /* A stand-in for cuBLAS and cuBLASLt: f32 products with no transposes, on the host.
- * An algorithm's first byte chooses a right result (1), a wrong one (2) or a refusal (3). */
+ * An algorithm's first byte chooses a right result (1), a wrong one (2) or a refusal (3). The heuristic suggests 4.
+ * COPY tells one build from another: each refuses the handles and descriptors of the others. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#ifndef COPY
+#define COPY 1
+#endif
 
 void standin_launch(const char *);
 
@@ -16,30 +21,60 @@ static void multiply(int m, int n, int k, float alpha, const float *a, const flo
 }
 
 #ifdef LT
-typedef int64_t Attributes[40];
+/* Attribute 57 of each descriptor stands for one that a future version adds. */
+enum { OPERATION, LAYOUT, PREFERENCE, FUTURE = 57, OWNER };
+typedef int64_t Attributes[OWNER + 1];
+static const char sizes[][OWNER] = {
+    [OPERATION] = {4, 4, 4, 4, 4, 4, 4, 4, 8, [15] = 4, [17] = 8, 8, [25] = 1, 4, [30] = 8, 4, 4, [FUTURE] = 4},
+    [LAYOUT] = {4, 4, 8, 8, 8, 4, 8, [FUTURE] = 4},
+    [PREFERENCE] = {4, 8, [3] = 4, [5] = 4, [12] = 8, [FUTURE] = 4},
+};
 static int reads;
 int standin_reads(void) { return __atomic_exchange_n(&reads, 0, __ATOMIC_RELAXED); }
 size_t cublasLtGetVersion(void) { return atoi(getenv("STANDIN_VERSION") ?: "130100"); }
-int cublasLtMatmulDescCreate(int64_t **made, int compute, int scale) {
-    memcpy(*made = malloc(sizeof(Attributes)), (Attributes){compute, scale, [6] = 2, [7] = 1, [26] = -1}, sizeof(Attributes));
+static int create(int64_t **made, Attributes values) {
+    values[FUTURE] = 0x8000, values[OWNER] = COPY;
+    memcpy(*made = malloc(sizeof(Attributes)), values, sizeof(Attributes));
     return 0;
+}
+static int get(int kind, int64_t *of, int which, void *to, size_t bytes, size_t *written) {
+    reads++;
+    if (of[OWNER] != COPY) abort();
+    if (which >= OWNER || !sizes[kind][which] || (bytes && bytes != sizes[kind][which])) return 7;
+    *written = sizes[kind][which];
+    if (bytes) memcpy(to, of + which, bytes);
+    return 0;
+}
+int cublasLtMatmulDescCreate(int64_t **made, int compute, int scale) {
+    return create(made, (Attributes){compute, scale, [6] = 2, [7] = 1, [26] = -1});
 }
 int cublasLtMatrixLayoutCreate(int64_t **made, int type, int64_t rows, int64_t columns, int64_t ld) {
-    memcpy(*made = malloc(sizeof(Attributes)), (Attributes){type, 0, rows, columns, ld, 1}, sizeof(Attributes));
+    return create(made, (Attributes){type, 0, rows, columns, ld, 1});
+}
+int cublasLtMatmulPreferenceCreate(int64_t **made) { return create(made, (Attributes){[3] = 7, [12] = -1}); }
+#define ACCESSORS(name, kind)                                                                                        \
+    int name##GetAttribute(void *of, int which, void *to, size_t bytes, size_t *written) { return get(kind, of, which, to, bytes, written); } \
+    int name##SetAttribute(int64_t *of, int which, void *from, size_t bytes) { memcpy(of + which, from, bytes); return 0; } \
+    int name##Destroy(void *of) { free(of); return 0; }
+ACCESSORS(cublasLtMatmulDesc, OPERATION)
+ACCESSORS(cublasLtMatrixLayout, LAYOUT)
+ACCESSORS(cublasLtMatmulPreference, PREFERENCE)
+
+int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *la, void *lb, void *lc, void *ld, void *preference,
+                                   int most, char *results, int *count) {
+    *(char *)memset(results, 0, 96) = 4;
+    *count = 1;
     return 0;
 }
-#define ACCESSORS(kind)                                                                                              \
-    int kind##GetAttribute(int64_t *of, int which, void *to, size_t bytes) { memcpy(to, of + which, bytes); return !++reads; } \
-    int kind##SetAttribute(int64_t *of, int which, void *from, size_t bytes) { memcpy(of + which, from, bytes); return 0; } \
-    int kind##Destroy(void *of) { free(of); return 0; }
-ACCESSORS(cublasLtMatmulDesc)
-ACCESSORS(cublasLtMatrixLayout)
 
-int cublasLtMatmul(void *handle, void *operation, float *alpha, float *a, int64_t *la, float *b, int64_t *lb, float *beta,
+int cublasLtMatmul(void *handle, int64_t *operation, float *alpha, float *a, int64_t *la, float *b, int64_t *lb, float *beta,
                    float *c, int64_t *lc, float *d, int64_t *ld, char *algo, float *workspace, size_t bytes, void *stream) {
+    if (operation[OWNER] != COPY) abort();
+    if (algo && *algo == 4) algo = NULL;
     if (algo && *algo == 3) return 15;
     standin_launch(algo ? "winner" : "slow_lt");
-    /* The result passes through the workspace, so that threads which share one spoil each other's. */
+    /* A winner's result passes through the workspace, so that threads which share one spoil each other's. */
+    if (!algo) bytes = 0;
     size_t size = ld[2] * ld[3] * 4;
     multiply(ld[2], ld[3], la[3], *alpha, a, b, *beta, c, bytes < size ? d : workspace);
     if (bytes >= size) usleep(200), memcpy(d, workspace, size);
@@ -48,12 +83,19 @@ int cublasLtMatmul(void *handle, void *operation, float *alpha, float *a, int64_
 }
 #else
 size_t cublasLtGetVersion(void);
-int cublasGetMathMode(int *handle, int *mode) { *mode = *handle; return !cublasLtGetVersion(); }
+/* A handle holds its math mode and its owner. */
+static int check(int *handle) { if (handle[1] != COPY) abort(); return 0; }
+int cublasCreate_v2(int **handle) { memcpy(*handle = malloc(8), (int[]){0, COPY}, 8); return 0; }
+int cublasDestroy_v2(int *handle) { check(handle); free(handle); return 0; }
+int cublasSetStream_v2(int *handle) { return check(handle); }
+int cublasSetWorkspace_v2(int *handle) { return check(handle); }
+int cublasGetMathMode(int *handle, int *mode) { *mode = *handle; return check(handle) || !cublasLtGetVersion(); }
 int cublasGetPointerMode_v2(void *handle, int *mode) { return *mode = 0; }
 int cublasGetSmCountTarget(void *handle, int *count) { return *count = 0; }
 int cublasGetStream_v2(void *handle, void **stream) { *stream = NULL; return 0; }
 int cublasGemmEx(void *handle, int opa, int opb, int m, int n, int k, float *alpha, float *a, int ta, int lda, float *b,
                  int tb, int ldb, float *beta, float *c, int tc, int ldc, int compute, int algo) {
+    check(handle);
     standin_launch("slow_gemm");
     standin_launch("reduce");
     multiply(m, n, k, *alpha, a, b, *beta, c, c);

@@ -129,6 +129,7 @@ int cuMemAllocFromPoolAsync(void **memory, size_t bytes) { forbid(capturing); re
 int cuStreamSynchronize(void) { forbid(capturing); return 0; }
 int cuMemFree_v2(void *memory) { free(memory); return 0; }
 int cuMemFreeAsync(void *memory) { free(memory); return 0; }
+int cuMemGetInfo_v2(size_t *available, size_t *total) { *available = *total = atol(getenv("STANDIN_FREE") ?: "1000000000"); return 0; }
 int cuMemPoolCreate(void **pool) { *pool = pool; return 0; }
 int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t bytes) { memcpy(to, from, bytes); return 0; }
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t bytes) { memcpy(to, from, bytes); return 0; }

@@ -10,27 +10,47 @@
 int standin_reads(void), cuInit(unsigned), cuptiActivityRegisterCallbacks(void *, void *), cuptiSubscribe(void *, void *, void *);
 int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *, float *, int);
 int cublasLtMatmulDescCreate(void **, int, int), cublasLtMatrixLayoutCreate(void **, int, int64_t, int64_t, int64_t);
-int cublasLtMatmulDescSetAttribute(void *, int, void *, size_t);
+int cublasLtMatmulDescSetAttribute(void *, int, void *, size_t), cublasLtMatrixLayoutSetAttribute(void *, int, void *, size_t);
+int cublasLtMatmulPreferenceCreate(void **), cublasLtMatmulPreferenceSetAttribute(void *, int, void *, size_t);
+int cublasLtMatmulAlgoGetHeuristic(void *, void *, void *, void *, void *, void *, void *, int, void *, int *);
+int cublasCreate_v2(int **), cublasSetStream_v2(void *, void *), cublasSetWorkspace_v2(void *, void *, size_t);
 int cublasLtMatmul(void *, void *, float *, float *, void *, float *, void *, float *, float *, void *, float *, void *,
                    void *, void *, size_t, void *);
 void standin_launch(const char *), standin_capture(int), standin_replay(void);
 const char *standin_load(const char *, const char *);
 
-static int math_mode, offset, direct, counters, rows;
+static int *handle, offset, direct, rows, shift = 256;
 static float beta;
+/* An attribute and its value, of the operation and of B's layout. The first of each are set to what they hold. */
+static int64_t of_operation[2] = {2, 0}, of_b[2] = {1, 0};
+static char workspace[1 << 20] __attribute__((aligned(256))), algo[96];
+static size_t workspace_bytes = sizeof workspace;
+
+/* Asks the heuristic, with one attribute of the preference changed. Later direct calls use the answer. */
+static void query(int attribute, int64_t value) {
+    void *preference;
+    int count;
+    cublasLtMatmulPreferenceCreate(&preference);
+    cublasLtMatmulPreferenceSetAttribute(preference, 1, &(int64_t){sizeof workspace}, 8);
+    cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, 8);
+    cublasLtMatmulAlgoGetHeuristic(handle, 0, 0, 0, 0, 0, preference, 1, algo, &count);
+}
 
 static void product(int n, float fill) {
-    float a[256] __attribute__((aligned(16))), b[256] __attribute__((aligned(16))), c[256] __attribute__((aligned(16)));
+    float a[512] __attribute__((aligned(16))), b[256] __attribute__((aligned(16))), *c = a + shift;
     float alpha = 2;
     int columns = rows ? rows : n;
     for (int i = 0; i < 256; i++) a[i] = fill, b[i] = 1, c[i] = 5;
     if (direct) {
-        void *operation, *layout;
+        void *operation, *layout, *lb;
         cublasLtMatmulDescCreate(&operation, 68, 0);
-        cublasLtMatmulDescSetAttribute(operation, 30, &(int64_t){counters}, 8);
+        cublasLtMatmulDescSetAttribute(operation, of_operation[0], of_operation + 1, 8);
         cublasLtMatrixLayoutCreate(&layout, 0, n, n, n);
-        cublasLtMatmul(&math_mode, operation, &alpha, a + offset, layout, b, layout, &beta, c, layout, c, layout, 0, 0, 0, 0);
-    } else cublasSgemm_v2(&math_mode, 0, 0, n, columns, n, &alpha, a + offset, n, b, n, &beta, c, n);
+        cublasLtMatrixLayoutCreate(&lb, 0, n, n, n);
+        cublasLtMatrixLayoutSetAttribute(lb, of_b[0], of_b + 1, 8);
+        cublasLtMatmul(handle, operation, &alpha, a + offset, layout, b, lb, &beta, c, layout, c, layout, *algo ? algo : NULL,
+                       workspace, workspace_bytes, 0);
+    } else cublasSgemm_v2(handle, 0, 0, n, columns, n, &alpha, a + offset, n, b, n, &beta, c, n);
     int right = 1;
     for (int i = 0; i < 256; i++) right &= c[i] == (i < n * columns ? 2 * n * fill + 5 * beta : 5);
     puts(right ? "right" : "wrong");
@@ -45,6 +65,7 @@ int main(int count, char **words) {
     const char *functions[8];
     int loaded = 0;
     cuInit(0);
+    cublasCreate_v2(&handle);
     for (char **word = words + 1; *word; word++) {
 #define ON(name) if (!strcmp(*word, name))
         ON("launch") standin_launch(*++word);
@@ -54,10 +75,19 @@ int main(int count, char **words) {
         else ON("rows") rows = atoi(*++word);
         else ON("beta") beta = !beta;
         else ON("reads") printf("%d\n", standin_reads());
-        else ON("tf32") math_mode = 3;
+        else ON("tf32") *handle = 3;
         else ON("offset") offset = 1;
         else ON("direct") direct = 1;
-        else ON("counters") counters = 256;
+        else ON("counters") of_operation[0] = 30, of_operation[1] = 256;
+        else ON("operation") of_operation[0] = atoi(word[1]), of_operation[1] = atoi(word[2]), word += 2;
+        else ON("layout") of_b[0] = atoi(word[1]), of_b[1] = atoi(word[2]), word += 2;
+        else ON("query") query(atoi(word[1]), atoi(word[2])), word += 2;
+        else ON("algo") *algo = atoi(*++word);
+        else ON("workspace") cublasSetWorkspace_v2(handle, workspace, workspace_bytes = atoi(*++word));
+        else ON("stream") cublasSetStream_v2(handle, NULL);
+        else ON("untouched") puts(!*workspace && !memcmp(workspace, workspace + 1, sizeof workspace - 1) ? "untouched" : "touched");
+        else ON("shift") shift = atoi(*++word);
+        else ON("putenv") putenv(*++word);
         else ON("capture") standin_capture(1);
         else ON("end") standin_capture(0);
         else ON("replay") standin_replay();

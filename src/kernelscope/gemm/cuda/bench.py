@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelscope.core.gemm import CublasCall, Gemm, dense_gemm
+from kernelscope.gemm.cuda.accuracy import Accuracy
 from kernelscope.gemm.cuda.candidates import Candidate, Refused
 from kernelscope.gemm.cuda.cublas import Cublas, workspace_size
 from kernelscope.gemm.cuda.device import Device
 from kernelscope.gemm.cuda.executor import Executor, Operands
-from kernelscope.gemm.cuda.finals import Accuracy, Regime
+from kernelscope.gemm.cuda.finals import Regime
 from kernelscope.gemm.cuda.layout import Matrix, Operand, ceil_div, matrices, round_up
 from kernelscope.gemm.cuda.plan import KernelStep, Plan, literals
 from kernelscope.gemm.cuda.wire import ACTIVATION_CODES, TYPE_CODES
@@ -229,7 +230,7 @@ class Bench:
             scale_b=self._small,
             alpha=scalars,
             beta=scalars + 16,
-            workspace=self._rig.scratch if entrant else self._workspace,
+            scratch=self._rig.scratch if entrant else self._workspace,
             **at,
         )
 

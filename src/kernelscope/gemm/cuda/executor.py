@@ -14,7 +14,7 @@ from kernelscope.gemm.cuda.wire import KEY_WORDS, encode_key, encode_table
 
 
 class Operands(ctypes.Structure):
-    """`struct operands` of interposer.h."""
+    """`struct operands` of interposer.h, followed by the plan's scratch."""
 
     _fields_ = tuple(
         (name, ctypes.c_void_p)
@@ -30,7 +30,7 @@ class Operands(ctypes.Structure):
             "scale_b",
             "alpha",
             "beta",
-            "workspace",
+            "scratch",
         )
     )
 
@@ -43,11 +43,12 @@ class Executor:
         self._read_code = cache(cached_code)
 
     def load(self, gemm: Gemm, plan: Plan) -> Callable[[Operands], None]:
-        """Give a function that launches the plan, with the operands' workspace as its scratch."""
+        """Give a function that launches the plan."""
         table = encode_table([(gemm, plan)], self._read_code, self._gpu, 0)
 
         def launch(operands: Operands) -> None:
-            if status := self._native.ks_run_plan(self._major, table, ctypes.byref(operands)):
+            scratch = ctypes.c_void_p(operands.scratch)
+            if status := self._native.ks_run_plan(self._major, table, ctypes.byref(operands), scratch):
                 raise Refused(f"cuBLAS status {status}")
 
         return launch

@@ -1,12 +1,12 @@
 """The search's last rounds: a winner must be right, and must win again when timed afresh."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import geometric_mean, median
 from typing import Literal, Protocol
 
 from kernelscope.core.comparison import compare
 from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.accuracy import Accuracy, find_fault
 from kernelscope.gemm.cuda.candidates import Candidate, first_of_each
 from kernelscope.gemm.cuda.tuning import TunedGemm, Winner
 
@@ -23,15 +23,6 @@ _LEAST_GAIN = 1.01
 MOST_LOSS = 0.98
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    """An output against the float64 reference. `flaw` names what disqualifies it outright."""
-
-    error: float
-    largest_error: float
-    flaw: str | None = None
-
-
 class Judge(Protocol):
     """What the finals need of a GPU. None stands for cuBLAS's own choice."""
 
@@ -42,19 +33,6 @@ class Judge(Protocol):
 
     def check(self, entrant: Candidate | None) -> Accuracy:
         """Run an entrant on poisoned output."""
-
-
-def find_fault(gemm: Gemm, accuracy: Accuracy, default: Accuracy) -> str | None:
-    """Say why a candidate's output is worse than cuBLAS's, if it is."""
-    # Rounding the output dominates a 16-bit error, and rounding twice raises it by 41%. A 32-bit error
-    # depends on the order of the sum, while a narrower type anywhere raises it a thousandfold.
-    narrow = gemm.d_type != "f32" or gemm.compute_type == "tf32"
-    allowed = default.error * 1.1 if narrow else default.error * 2 + 1e-7
-    if accuracy.flaw:
-        return accuracy.flaw
-    if not accuracy.error <= allowed or not accuracy.largest_error <= 4 * default.largest_error + 1e-6:
-        return f"it is less accurate ({accuracy.error:.1e} against {default.error:.1e})"
-    return None
 
 
 def hold_finals(gemm: Gemm, finalists: Sequence[Candidate], judge: Judge) -> TunedGemm:

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.accuracy import find_fault
 from kernelscope.gemm.cuda.candidates import Candidate, Refused
-from kernelscope.gemm.cuda.finals import MOST_LOSS, Judge, find_fault
+from kernelscope.gemm.cuda.finals import MOST_LOSS, Judge
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.cuda.tuning import TunedGemm, problem_of
 from kernelscope.gemm.ranking import RankedGemm

@@ -1,6 +1,7 @@
 """The stored tuning: a folder with tuning.json and the cubins that its winners launch."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from kernelscope.core.files import open_bytes
 from kernelscope.core.gemm import CublasCall, Gemm
 from kernelscope.core.outputs import Folder
 from kernelscope.core.stored import StoredFormat, from_json, to_json
+from kernelscope.gemm.cuda.accuracy import error_bound
 from kernelscope.gemm.cuda.libraries import version_text
 from kernelscope.gemm.cuda.plan import Plan
 
@@ -152,7 +154,16 @@ def read_tuning(folder: Path) -> Tuning:
             )
     for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:
         stored_code(folder, digest)
-    return tuning
+    return msgspec.structs.replace(tuning, gemms=tuple(_within_bound(tuned, path) for tuned in tuning.gemms))
+
+
+def _within_bound(tuned: TunedGemm, path: Path) -> TunedGemm:
+    """Drop a stored winner that passed only because cuBLAS's result was as wrong."""
+    if not tuned.winner or tuned.winner.error <= error_bound(tuned.gemm):
+        return tuned
+    note = f"its winner's error of {tuned.winner.error:.1e} is more than rounding explains"
+    logging.getLogger(__name__).warning(f"{path}: {tuned.label} stays with cuBLAS: {note}")
+    return msgspec.structs.replace(tuned, winner=None, note=note, settled=False)
 
 
 def stored_code(folder: Path, digest: str) -> bytes:

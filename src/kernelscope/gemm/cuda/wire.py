@@ -29,9 +29,9 @@ COMPUTE_CODES = {"f16": 64, "f32": 68, "f64": 70, "i32": 72, "tf32": 77}
 ACTIVATION_CODES = {None: 0, "relu": 2, "gelu": 32, "relu_aux": 130, "gelu_aux": 160}
 _SCALE_CODES = {None: 0, "scalar": 1, "vector": 4}
 
-KEY_WORDS = 37
+KEY_WORDS = 38
 _MAGIC = 0x31454C4241545F4B
-_HEADER = struct.Struct("=7q128s")
+_HEADER = struct.Struct("=8q128s")
 _WINNER = struct.Struct(f"={KEY_WORDS}q10q")
 _STEP = struct.Struct(f"={KEY_WORDS}q64s11q40q64s")
 _MAP = struct.Struct("=9q")
@@ -40,7 +40,7 @@ WinnerState = Literal["unchecked", "verified", "differed", "failed"]
 
 
 def encode_key(gemm: Gemm, workspace_bytes: int | None = None) -> tuple[int, ...]:
-    """Give the key that the interposer makes of this call. All words but the last decide a match."""
+    """Give the key that the interposer makes of this call. All words but the last two decide a match."""
     call = gemm.cublas or CublasCall()
     return (
         *(gemm.m, gemm.n, gemm.k, gemm.batch, gemm.trans_a == "T", gemm.trans_b == "T"),
@@ -54,7 +54,7 @@ def encode_key(gemm: Gemm, workspace_bytes: int | None = None) -> tuple[int, ...
         call.api == "cublaslt",
         *call.alignment,
         *(call.math_mode, call.pointer_mode, call.sm_count_target, call.fast_accumulate),
-        *(call.out_of_place, call.special),
+        *(call.out_of_place, call.special, call.algo_restricted),
         call.workspace_bytes if workspace_bytes is None else workspace_bytes,
     )
 
@@ -101,7 +101,8 @@ def decode_key(words: Sequence[int]) -> Gemm:
             fast_accumulate=bool(words[33]),
             out_of_place=bool(words[34]),
             special=bool(words[35]) or min(*words[:4], *words[11:15]) < 0,
-            workspace_bytes=_size(words[36]),
+            algo_restricted=bool(words[36]),
+            workspace_bytes=_size(words[37]),
         ),
     )
 
@@ -144,7 +145,7 @@ def encode_table(
             _encode_step(step, code_offsets, at) for step, at in zip(plan.steps, maps, strict=True)
         )
     header = _HEADER.pack(
-        _MAGIC, verify, library_version, gpu.compute_units, len(winners), 0, 0, gpu.name.encode()
+        _MAGIC, verify, library_version, gpu.compute_units, len(winners), 0, 0, 0, gpu.name.encode()
     )
     return b"".join([header, *reversed(rows), rest])
 
@@ -192,14 +193,16 @@ class TableCounts:
 
     calls: int
     mismatched: bool
+    # Calls that have a winner, and whose program restricts cuBLAS's algorithms.
+    restricted: int
     # In the order in which they were given.
     winners: list[WinnerCounts]
 
 
 def decode_counts(table: bytes) -> TableCounts:
     """Read the counters of a table that a program has used."""
-    *_, count, calls, mismatched, _ = _HEADER.unpack_from(table)
+    *_, count, calls, mismatched, restricted, _ = _HEADER.unpack_from(table)
     rows = _WINNER.iter_unpack(table[_HEADER.size : _HEADER.size + count * _WINNER.size])
     tails = sorted(row[-4:] for row in rows)
     winners = [WinnerCounts(get_args(WinnerState)[state], *counts) for _, state, *counts in tails]
-    return TableCounts(calls, bool(mismatched), winners)
+    return TableCounts(calls, bool(mismatched), restricted, winners)

@@ -19,6 +19,7 @@
     X(cuMemAllocFromPoolAsync, char **, size_t, void *, void *)                                    \
     X(cuMemFree_v2, char *)                                                                        \
     X(cuMemFreeAsync, char *, void *)                                                              \
+    X(cuMemGetInfo_v2, size_t *, size_t *)                                                         \
     X(cuMemPoolCreate, void **, const struct KS_CUmemPoolProps *)                                  \
     X(cuMemPoolSetAttribute, void *, int, void *)                                                  \
     X(cuMemcpyDtoDAsync_v2, char *, const char *, size_t, void *)                                  \

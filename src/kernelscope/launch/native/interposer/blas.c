@@ -1,56 +1,49 @@
-/* The program's own cuBLAS, and the workspaces that it gave to its handles. */
-#include <pthread.h>
-#include <stdio.h>
+/* The program's own cuBLAS, and what we know of its handles. */
+#include <dlfcn.h>
+#include <stdlib.h>
 
-#include "../loaded.h"
 #include "interposer.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+#define FAMILY(stem, major) {"lib" stem, stem, "lib" stem ".so." #major, major}
+const struct family cublas_family[] = {FAMILY("cublas", 12), FAMILY("cublas", 13)};
+const struct family cublasLt_family[] = {FAMILY("cublasLt", 12), FAMILY("cublasLt", 13)};
+const struct family cupti_family[] = {FAMILY("cupti", 12), FAMILY("cupti", 13)};
 
-const struct blas *blas(int major, int with_cublas) {
-    static struct blas bound[2][2];
-    static int ready[2][2];
-    struct blas *functions = &bound[major - 12][with_cublas];
-    int *done = &ready[major - 12][with_cublas];
-    if (__atomic_load_n(done, __ATOMIC_ACQUIRE)) return functions;
-
-    struct blas found = {0};
-    char version[32];
+static struct blas *bind_blas(const struct library *library) {
+    const struct family *lt_family = FAMILY_OF(cublasLt, library->family->major);
+    const struct library *from = library;
+    struct blas found = {0}, *kept;
     int complete = 1;
-#define BIND(name, ...) complete &= !!(found.name = loaded_symbol("libcublas", #name, version));
-    if (with_cublas) {
-        snprintf(version, sizeof version, "libcublas.so.%d", major);
+#define BIND(name, ...) complete = complete && (found.name = dlvsym(from->handle, #name, from->family->version));
+    if (library->family != lt_family) {
         BLAS_FUNCTIONS(BIND)
+        if (!(from = library_of_caller(library->inside, lt_family, "cublasLtMatmul"))) return NULL;
     }
-    snprintf(version, sizeof version, "libcublasLt.so.%d", major);
     LT_FUNCTIONS(BIND)
-    size_t (*get_version)(void) = loaded_symbol("libcublas", "cublasLtGetVersion", version);
-    if (!complete || !get_version) return NULL;
-    found.version = (int64_t)get_version();
-
-    pthread_mutex_lock(&lock);
-    if (!*done) *functions = found;
-    __atomic_store_n(done, 1, __ATOMIC_RELEASE);
-    pthread_mutex_unlock(&lock);
-    return functions;
+    size_t (*get_version)(void) = dlvsym(from->handle, "cublasLtGetVersion", lt_family->version);
+    if (!complete || !get_version || !(kept = malloc(sizeof *kept))) return NULL;
+    *kept = found;
+    kept->version = (int64_t)get_version();
+    return kept;
 }
 
-/* cuBLAS has no getter for this. A handle that loses its slot only costs us scratch of our own. */
-static struct slot {
-    void *handle, *workspace;
-    size_t bytes;
-} slots[251];
-
-void remember_workspace(void *handle, void *workspace, size_t bytes) {
-    pthread_mutex_lock(&lock);
-    slots[(uintptr_t)handle % 251] = (struct slot){handle, workspace, workspace ? bytes : 0};
-    pthread_mutex_unlock(&lock);
+struct blas *blas_of(struct library *library) {
+    struct blas *blas = library ? LOAD(library->blas) : NULL;
+    /* Threads that race here each make one, and any of them will do. */
+    if (library && !blas) STORE(library->blas, blas = bind_blas(library));
+    return blas;
 }
 
-size_t recall_workspace(void *handle, char **workspace) {
-    pthread_mutex_lock(&lock);
-    struct slot slot = slots[(uintptr_t)handle % 251];
-    pthread_mutex_unlock(&lock);
-    *workspace = slot.handle == handle ? slot.workspace : NULL;
-    return *workspace ? slot.bytes : 0;
+struct handle *find_handle(void *address, const void *caller, const struct family *family, const char *name) {
+    static struct handle *buckets[251];
+    struct handle **bucket = &buckets[(uintptr_t)address % 251], *handle = LOAD(*bucket);
+    while (handle && (handle->address != address || handle->family != family)) handle = handle->next;
+    if (!handle) {
+        if (!(handle = malloc(sizeof *handle))) return NULL;
+        *handle = (struct handle){.address = address, .family = family, .workspace = DEFAULT_WORKSPACE};
+        PUSH(*bucket, handle);
+    }
+    /* The first caller decides. A later return address may mislead: cublasDestroy is often a tail call. */
+    if (!LOAD(handle->library)) STORE(handle->library, library_of_caller(caller, family, name));
+    return handle;
 }

@@ -29,38 +29,48 @@ static int64_t operation_value(const struct call *call, int attribute, size_t by
     return value;
 }
 #define OPERATION(name, bytes) operation_value(call, KS_CUBLASLT_MATMUL_DESC_##name, bytes)
-#define KEY(member) key_word(call, WORD(member))
 #define EACH(member) WORD(member[A])... WORD(member[D])
 
 static int scale_type(int64_t compute) { return compute == KS_CUBLAS_COMPUTE_16F ? KS_CUDA_R_16F : KS_CUDA_R_32F; }
 
-/* Attributes that a version lacks would fill its error log, so they are asked for only where known. */
+/* Scale modes came with 12.8. Asking an older version would fill its error log. */
+#define SCALE_MODE(x) (call->blas->version >= 120800 ? OPERATION(x##_SCALE_MODE, 4) : 0)
+
+/* The key takes m and n from D, and k from A. cuBLASLt refuses layouts that disagree, and so must we. */
+static int layouts_agree(struct call *call) {
+    int64_t m = KEY(m), n = KEY(n), k = KEY(k), trans_a = KEY(trans_a), trans_b = KEY(trans_b);
+    int64_t sizes[][2] = {{trans_a ? k : m, trans_a ? m : k}, {trans_b ? n : k, trans_b ? k : n}, {m, n}};
+    for (enum operand x = A; x <= C; x++)
+        if (LAYOUT(x, ROWS, 8) != sizes[x][0] || LAYOUT(x, COLS, 8) != sizes[x][1] ||
+            LAYOUT(x, BATCH_COUNT, 4) != KEY(batch))
+            return 0;
+    return call->layout[A] && call->layout[B];
+}
+
 static int lt_is_special(struct call *call) {
-    int64_t version = call->blas->version;
-    if (OPERATION(D_SCALE_POINTER, 8) || OPERATION(AMAX_D_POINTER, 8)) return 1;
+    if (has_unknown_setting(call->blas, OPERATION_DESCRIPTOR, call->operation)) return 1;
     for (enum operand x = A; x <= D; x++)
-        if (LAYOUT(x, ORDER, 4) || LAYOUT(x, PLANE_OFFSET, 8) || LAYOUT(x, BATCH_COUNT, 4) != KEY(batch) ||
-            (version >= 120900 && LAYOUT(x, BATCH_MODE, 4)))
-            return 1;
-    if (KEY(bias_type) >= 0 && (!call->operands.pointer[BIAS] || OPERATION(BIAS_BATCH_STRIDE, 8))) return 1;
-    /* Only these versions can run a product in step with another kernel, through counters. */
-    enum { KS_CUBLASLT_MATMUL_DESC_IN_COUNTERS = 29, KS_CUBLASLT_MATMUL_DESC_OUT_COUNTERS };
-    if (version >= 120200 && version < 130000 && (OPERATION(IN_COUNTERS, 8) || OPERATION(OUT_COUNTERS, 8))) return 1;
-    return OPERATION(TRANSC, 4) || OPERATION(FILL_MODE, 4) != KS_CUBLAS_FILL_MODE_FULL ||
-           OPERATION(C_SCALE_POINTER, 8) || (version >= 120800 && OPERATION(D_OUT_SCALE_POINTER, 8)) ||
+        if (call->layout[x] && has_unknown_setting(call->blas, LAYOUT_DESCRIPTOR, call->layout[x])) return 1;
+    return !layouts_agree(call) || !OPERATION(EPILOGUE, 4) || (KEY(bias_type) >= 0 && !call->operands.pointer[BIAS]) ||
+           (!KEY(scale_a) && SCALE_MODE(A)) || (!KEY(scale_b) && SCALE_MODE(B)) ||
            OPERATION(SCALE_TYPE, 4) != scale_type(KEY(compute));
+}
+
+/* D's type, with the exceptions that cublasLt.h names at CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE. */
+static int64_t default_bias_type(int64_t a, int64_t c, int64_t d) {
+    if (a >= KS_CUDA_R_8F_E4M3 && a <= KS_CUDA_R_4F_E2M1) return c == KS_CUDA_R_16F ? KS_CUDA_R_16F : KS_CUDA_R_16BF;
+    return d == KS_CUDA_R_8I ? KS_CUDA_R_32F : d;
 }
 
 static int64_t lt_bias_type(struct call *call) {
     if (!(OPERATION(EPILOGUE, 4) & KS_CUBLASLT_EPILOGUE_BIAS)) return -1;
     call->operands.pointer[BIAS] = (char *)OPERATION(BIAS_POINTER, 8);
     int32_t stated = (int32_t)OPERATION(BIAS_DATA_TYPE, 4);
-    return stated < 0 ? KEY(type[D]) : stated;
+    return stated < 0 ? default_bias_type(KEY(type[A]), KEY(type[C]), KEY(type[D])) : stated;
 }
 
 /* What the descriptors of a direct cuBLASLt call say. `given` is what its arguments said. */
 static int64_t lt_word(struct call *call, size_t word, int64_t given) {
-    int has_scale_modes = call->blas->version >= 120800;
     switch (word) {
     case WORD(m): return LAYOUT(D, ROWS, 8);
     case WORD(n): return LAYOUT(D, COLS, 8);
@@ -76,10 +86,10 @@ static int64_t lt_word(struct call *call, size_t word, int64_t given) {
     case WORD(activation): return OPERATION(EPILOGUE, 4) & ~(KS_CUBLASLT_EPILOGUE_DEFAULT | KS_CUBLASLT_EPILOGUE_BIAS);
     case WORD(scale_a):
         call->operands.scale_a = (void *)OPERATION(A_SCALE_POINTER, 8);
-        return call->operands.scale_a ? 1 + (has_scale_modes ? OPERATION(A_SCALE_MODE, 4) : 0) : 0;
+        return call->operands.scale_a ? 1 + SCALE_MODE(A) : 0;
     case WORD(scale_b):
         call->operands.scale_b = (void *)OPERATION(B_SCALE_POINTER, 8);
-        return call->operands.scale_b ? 1 + (has_scale_modes ? OPERATION(B_SCALE_MODE, 4) : 0) : 0;
+        return call->operands.scale_b ? 1 + SCALE_MODE(B) : 0;
     case WORD(pointer_mode): return OPERATION(POINTER_MODE, 4);
     case WORD(sm_count): return OPERATION(SM_COUNT_TARGET, 4);
     case WORD(fast_accumulate): return OPERATION(FAST_ACCUM, 1) != 0;
@@ -126,7 +136,6 @@ static int64_t handle_word(struct call *call, size_t word, int64_t given) {
     case WORD(sm_count): return handle_value(call, call->blas->cublasGetSmCountTarget);
     /* The getters fail only for a handle that is not set up, so one of them stands for all. */
     case WORD(special): return call->blas->cublasGetStream_v2(operands->handle, &operands->stream) || given;
-    case WORD(workspace): return (int64_t)recall_workspace(operands->handle, &operands->workspace);
     default: return given;
     }
 }
@@ -164,8 +173,13 @@ static int64_t normal_word(struct call *call, size_t word, int64_t stated) {
     case EACH(alignment): return alignment(operands->pointer[word - WORD(alignment)]);
     case WORD(alignment[BIAS]): return alignment(KEY(bias_type) < 0 ? NULL : operands->pointer[BIAS]);
     case WORD(out_of_place): return operands->pointer[C] != operands->pointer[D] && !KEY(beta_zero);
-    /* With alpha = 0, BLAS promises not to read A and B. */
-    case WORD(special): return stated || (!KEY(pointer_mode) && (!has_scalars || is_zero(call, operands->alpha)));
+    case WORD(special):
+        /* With alpha = 0, BLAS promises not to read A and B. */
+        if (stated || (!KEY(pointer_mode) && (!has_scalars || is_zero(call, operands->alpha)))) return 1;
+        return !operands->pointer[A] || !operands->pointer[B] || !operands->pointer[D] ||
+               (!operands->pointer[C] && !KEY(beta_zero)) || output_overlaps_input(call);
+    case WORD(algo_restricted): return is_algo_restricted(call->algo, call->workspace);
+    case WORD(workspace): return call->workspace == DEFAULT_WORKSPACE ? 0 : call->workspace;
     default: return stated;
     }
 }
@@ -196,7 +210,8 @@ int make_descriptors(const struct blas *lt, const struct key *key, const struct 
     if (key->trans_b) SET(TRANSB, int32_t, 1);
     if (epilogue) SET(EPILOGUE, int32_t, epilogue);
     if (key->bias_type >= 0) SET(BIAS_POINTER, uintptr_t, operands->pointer[BIAS]);
-    if (key->bias_type >= 0 && key->bias_type != key->type[D]) SET(BIAS_DATA_TYPE, int32_t, key->bias_type);
+    if (key->bias_type >= 0 && key->bias_type != default_bias_type(key->type[A], key->type[C], key->type[D]))
+        SET(BIAS_DATA_TYPE, int32_t, key->bias_type);
     if (key->scale_a) SET(A_SCALE_POINTER, uintptr_t, operands->scale_a);
     if (key->scale_b) SET(B_SCALE_POINTER, uintptr_t, operands->scale_b);
     if (key->sm_count) SET(SM_COUNT_TARGET, int32_t, key->sm_count);

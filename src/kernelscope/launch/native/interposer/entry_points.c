@@ -7,49 +7,57 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "../loaded.h"
 #include "interposer.h"
 
-static void *find_real(void **cache, const char *prefix, const char *name, const char *version) {
-    void *real = __atomic_load_n(cache, __ATOMIC_ACQUIRE);
-    if (real) return real;
-    if (!(real = loaded_symbol(prefix, name, version))) real = dlvsym(RTLD_NEXT, name, version);
-    __atomic_store_n(cache, real, __ATOMIC_RELEASE);
+static void *find_real(struct library *library, int index, const char *name) {
+    if (!library) return NULL;
+    void *real = LOAD(library->entry_points[index]);
+    if (!real) STORE(library->entry_points[index], real = dlvsym(library->handle, name, library->family->version));
     return real;
 }
 
-/* Defines `name`, of the library's version `major`. Within `body`, `real` is the library's function. */
-#define WRAP(library, major, name, parameters, ...)                                                  \
-    __asm__(".symver ks" #major "_" #name "," #name "@" library ".so." #major);                      \
-    EXPORT int ks##major##_##name parameters {                                                       \
-        static void *cache;                                                                          \
-        int(*real) parameters = find_real(&cache, library, #name, library ".so." #major);            \
-        if (!real) return KS_CUBLAS_STATUS_NOT_INITIALIZED;                                          \
-        __VA_ARGS__                                                                                  \
+/* Defines `name`. `locate` declares the `library` that the call is for, and the body has its function as `real`. */
+#define DEFINE(stem, major, name, parameters, locate, ...)                       \
+    __asm__(".symver ks" #major "_" #name "," #name "@lib" #stem ".so." #major); \
+    EXPORT int ks##major##_##name parameters {                                   \
+        locate;                                                                  \
+        int(*real) parameters = find_real(library, __COUNTER__, #name);          \
+        if (!real) return KS_CUBLAS_STATUS_NOT_INITIALIZED;                      \
+        __VA_ARGS__                                                              \
     }
 
-#define SERVE(arguments)                                   \
-    if (!begin_call(&call)) call.status = real arguments;  \
+#define CALLER __builtin_return_address(0)
+#define WRAP(stem, major, name, parameters, ...) \
+    DEFINE(stem, major, name, parameters,        \
+           struct library *library = library_of_caller(CALLER, FAMILY_OF(stem, major), #name), __VA_ARGS__)
+/* For cuBLAS's functions of a `handle`. The body has our record of it as `known`. */
+#define WRAP_HANDLE(major, name, parameters, ...)                                               \
+    DEFINE(cublas, major, name, parameters,                                                     \
+           struct handle *known = find_handle(handle, CALLER, FAMILY_OF(cublas, major), #name); \
+           struct library *library = known ? LOAD(known->library) : NULL, __VA_ARGS__)
+
+#define SERVE(arguments)                                  \
+    if (!begin_call(&call)) call.status = real arguments; \
     return end_call(&call);
 
 #define GEMM(major_version, name, parameters, arguments, ta, tb, tc, compute_type, sa, sb, sc, count, odd) \
-    WRAP("libcublas", major_version, name, parameters,                                                     \
+    WRAP_HANDLE(major_version, name, parameters,                                                           \
          struct call call = {                                                                              \
              .key = {.m = m, .n = n, .k = k, .batch = count, .trans_a = opa, .trans_b = opb,               \
                      .type = {ta, tb, tc, tc}, .compute = compute_type, .ld = {lda, ldb, ldc, ldc},        \
                      .stride = {sa, sb, sc, sc}, .special = odd},                                          \
              .operands = {.handle = handle, .pointer = {a, b, c, c}, .alpha = alpha, .beta = beta},        \
-             .major = major_version};                                                                      \
+             .library = library, .workspace = known->workspace};                                           \
          SERVE(arguments))
 
 /* `I` is int, or int64_t for the functions that end in _64. */
 #define HEAD(I) void *handle, int opa, int opb, I m, I n, I k, const void *alpha
 #define HEAD_NAMES handle, opa, opb, m, n, k, alpha
 
-#define PLAIN(v, I, name, t)                                                                          \
-    GEMM(v, name, (HEAD(I), char *a, I lda, char *b, I ldb, const void *beta, char *c, I ldc),        \
+#define PLAIN(v, I, name, t)                                                                   \
+    GEMM(v, name, (HEAD(I), char *a, I lda, char *b, I ldb, const void *beta, char *c, I ldc), \
          (HEAD_NAMES, a, lda, b, ldb, beta, c, ldc), t, t, t, t, 0, 0, 0, 1, 0)
-#define ARRAYS(v, I, name, t)                                                                         \
+#define ARRAYS(v, I, name, t)                                                                           \
     GEMM(v, name, (HEAD(I), char *a, I lda, char *b, I ldb, const void *beta, char *c, I ldc, I items), \
          (HEAD_NAMES, a, lda, b, ldb, beta, c, ldc, items), t, t, t, t, 0, 0, 0, items, 1)
 #define STRIDED(v, I, name, t)                                                                        \
@@ -85,26 +93,46 @@ static void *find_real(void **cache, const char *prefix, const char *name, const
          (HEAD_NAMES, a, ta, lda, sa, b, tb, ldb, sb, beta, c, tc, ldc, sc, items, ct, algo), ta, tb, \
          tc, ct, sa, sb, sc, items, 0)
 
-#define LT_MATMUL(v)                                                                                    \
-    WRAP("libcublasLt", v, cublasLtMatmul,                                                              \
-         (void *handle, void *operation, const void *alpha, char *a, void *la, char *b, void *lb,       \
-          const void *beta, char *c, void *lc, char *d, void *ld, const void *algo, char *workspace,    \
-          size_t bytes, void *stream),                                                                  \
-         struct call call = {                                                                           \
-             .key = {.direct = 1, .workspace = workspace ? (int64_t)bytes : 0},                         \
-             .operands = {.handle = handle, .stream = stream, .pointer = {a, b, c, d}, .alpha = alpha,  \
-                          .beta = beta, .workspace = workspace},                                        \
-             .major = v, .operation = operation, .layout = {la, lb, lc, ld}};                           \
+#define LT_MATMUL(v)                                                                                   \
+    WRAP(cublasLt, v,      cublasLtMatmul,                                                             \
+         (void *handle, void *operation, const void *alpha, char *a, void *la, char *b, void *lb,      \
+          const void *beta, char *c, void *lc, char *d, void *ld, const void *algo, char *workspace,   \
+          size_t bytes, void *stream),                                                                 \
+         struct call call = {                                                                          \
+             .key = {.direct = 1}, .workspace = workspace ? (int64_t)bytes : 0,                        \
+             .operands = {.handle = handle, .stream = stream, .pointer = {a, b, c, d}, .alpha = alpha, \
+                          .beta = beta},                                                               \
+             .library = library, .operation = operation, .layout = {la, lb, lc, ld}, .algo = algo};    \
          SERVE((handle, operation, alpha, a, la, b, lb, beta, c, lc, d, ld, algo, workspace, bytes, stream)))
 
-/* Setting a handle's stream takes its workspace away. */
-#define WORKSPACES(v)                                                                       \
-    WRAP("libcublas", v, cublasSetWorkspace_v2, (void *handle, void *memory, size_t bytes), \
-         int status = real(handle, memory, bytes);                                          \
-         remember_workspace(handle, status ? NULL : memory, bytes); return status;)         \
-    WRAP("libcublas", v, cublasSetStream_v2, (void *handle, void *stream),                  \
-         remember_workspace(handle, NULL, 0); return real(handle, stream);)                 \
-    WRAP("libcublas", v, cublasDestroy_v2, (void *handle), remember_workspace(handle, NULL, 0); return real(handle);)
+static int suggested(int status, struct library *library, void *preference, const void *results, const int *count) {
+    struct blas *lt = !status && is_watching() ? blas_of(library) : NULL;
+    if (lt) note_suggestions(lt, preference, results, *count);
+    return status;
+}
+
+#define QUERY void *handle, void *operation, void *la, void *lb, void *lc, void *ld, void *preference, int most, \
+              void *results, int *count
+#define QUERY_NAMES handle, operation, la, lb, lc, ld, preference, most, results, count
+#define HEURISTICS(v)                                                                 \
+    WRAP(cublasLt, v, cublasLtMatmulAlgoGetHeuristic, (QUERY),                        \
+         return suggested(real(QUERY_NAMES), library, preference, results, count);)   \
+    WRAP(cublasLt, v, cublasLtMatmulAlgoGetHeuristicForStream, (QUERY, void *stream), \
+         return suggested(real(QUERY_NAMES, stream), library, preference, results, count);)
+
+/* Setting a handle's stream gives it the default workspace again. */
+#define HANDLES(v)                                                                    \
+    WRAP_HANDLE(v, cublasSetWorkspace_v2, (void *handle, void *memory, size_t bytes), \
+                int status = real(handle, memory, bytes);                             \
+                if (!status) known->workspace = memory ? (int64_t)bytes : 0;          \
+                return status;)                                                       \
+    WRAP_HANDLE(v, cublasSetStream_v2, (void *handle, void *stream),                  \
+                known->workspace = DEFAULT_WORKSPACE;                                 \
+                return real(handle, stream);)                                         \
+    WRAP_HANDLE(v, cublasDestroy_v2, (void *handle),                                  \
+                known->workspace = DEFAULT_WORKSPACE;                                 \
+                STORE(known->library, NULL);                                          \
+                return real(handle);)
 
 static int subscribed(int status) {
     if (observer && status == KS_CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) observer->cupti_refused();
@@ -112,22 +140,23 @@ static int subscribed(int status) {
 }
 
 /* A profiler within the program is turned away, or takes CUPTI's records. CUPTI tells the agent of neither. */
-#define PROFILERS(v)                                                                         \
-    WRAP("libcupti", v, cuptiSubscribe, (void *handle, void *callback, void *data),          \
-         return subscribed(real(handle, callback, data));)                                   \
-    WRAP("libcupti", v, cuptiSubscribe_v2, (void *handle, void *callback, void *data, void *options), \
-         return subscribed(real(handle, callback, data, options));)                          \
-    WRAP("libcupti", v, cuptiActivityRegisterCallbacks, (void *requested, void *completed),  \
-         if (observer) observer->cupti_claimed();                                            \
-         else cupti_claimed_early = 1;                                                       \
+#define PROFILERS(v)                                                                             \
+    WRAP(cupti, v, cuptiSubscribe, (void *handle, void *callback, void *data),                   \
+         return subscribed(real(handle, callback, data));)                                       \
+    WRAP(cupti, v, cuptiSubscribe_v2, (void *handle, void *callback, void *data, void *options), \
+         return subscribed(real(handle, callback, data, options));)                              \
+    WRAP(cupti, v, cuptiActivityRegisterCallbacks, (void *requested, void *completed),           \
+         if (observer) observer->cupti_claimed();                                                \
+         else cupti_claimed_early = 1;                                                           \
          return real(requested, completed);)
 
 static int cupti_claimed_early;
 EXPORT int ks_cupti_is_claimed(void) { return cupti_claimed_early; }
 
-#define ALL(v) GEMMS(v, int, ) GEMMS(v, int64_t, _64) LT_MATMUL(v) WORKSPACES(v) PROFILERS(v)
+#define ALL(v) GEMMS(v, int, ) GEMMS(v, int64_t, _64) LT_MATMUL(v) HEURISTICS(v) HANDLES(v) PROFILERS(v)
 ALL(12)
 ALL(13)
+_Static_assert(__COUNTER__ <= MAX_ENTRY_POINTS, "each entry point has a slot in struct library");
 
 /* Python's multiprocessing ends its workers this way, past every exit handler. */
 EXPORT void _exit(int code) {

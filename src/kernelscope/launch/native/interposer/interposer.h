@@ -3,35 +3,97 @@
 #include "../driver.h"
 #include "../key.h"
 
-/* ---- blas.c: one major version of cuBLAS, as the program loaded it */
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+/* Lists only grow, and take no lock: the loader's own may be held while a constructor calls cuBLAS. */
+#define PUSH(list, node)          \
+    for (node->next = LOAD(list); \
+         !__atomic_compare_exchange_n(&(list), &node->next, node, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);) {}
 
-#define BLAS_FUNCTIONS(X)                  \
-    X(cublasGetMathMode, void *, int *)    \
+/* ---- callers.c: which copy of a library a call is meant for */
+
+/* One major version of one of NVIDIA's libraries. */
+struct family {
+    const char *file_prefix, *symbol_prefix, *version;
+    int major;
+};
+
+enum { MAX_ENTRY_POINTS = 256 };
+
+/* One loaded copy of a family. */
+struct library {
+    struct library *next;
+    const struct family *family;
+    void *handle;
+    const void *inside; /* an address in its file */
+    void *entry_points[MAX_ENTRY_POINTS];
+    struct blas *blas;
+};
+
+/* `name` is the function that the code at `address` calls. NULL if no loaded file has it. */
+struct library *library_of_caller(const void *address, const struct family *, const char *name);
+
+/* ---- blas.c: the program's cuBLAS and its handles */
+
+extern const struct family cublas_family[], cublasLt_family[], cupti_family[];
+#define FAMILY_OF(stem, major) (&stem##_family[(major) - 12])
+
+#define BLAS_FUNCTIONS(X)                     \
+    X(cublasGetMathMode, void *, int *)       \
     X(cublasGetPointerMode_v2, void *, int *) \
     X(cublasGetSmCountTarget, void *, int *)  \
     X(cublasGetStream_v2, void *, void **)
-#define LT_FUNCTIONS(X)                                                                               \
-    X(cublasLtMatmul, void *, void *, const void *, const void *, void *, const void *, void *,       \
-      const void *, const void *, void *, void *, void *, const void *, void *, size_t, void *)       \
-    X(cublasLtMatmulDescCreate, void **, int, int)                                                    \
-    X(cublasLtMatmulDescDestroy, void *)                                                              \
-    X(cublasLtMatmulDescGetAttribute, void *, int, void *, size_t, size_t *)                          \
-    X(cublasLtMatmulDescSetAttribute, void *, int, const void *, size_t)                              \
-    X(cublasLtMatrixLayoutCreate, void **, int, uint64_t, uint64_t, int64_t)                          \
-    X(cublasLtMatrixLayoutDestroy, void *)                                                            \
-    X(cublasLtMatrixLayoutGetAttribute, void *, int, void *, size_t, size_t *)                        \
+#define LT_FUNCTIONS(X)                                                                         \
+    X(cublasLtMatmul, void *, void *, const void *, const void *, void *, const void *, void *, \
+      const void *, const void *, void *, void *, void *, const void *, void *, size_t, void *) \
+    X(cublasLtMatmulDescCreate, void **, int, int)                                              \
+    X(cublasLtMatmulDescDestroy, void *)                                                        \
+    X(cublasLtMatmulDescGetAttribute, void *, int, void *, size_t, size_t *)                    \
+    X(cublasLtMatmulDescSetAttribute, void *, int, const void *, size_t)                        \
+    X(cublasLtMatmulPreferenceCreate, void **)                                                  \
+    X(cublasLtMatmulPreferenceDestroy, void *)                                                  \
+    X(cublasLtMatmulPreferenceGetAttribute, void *, int, void *, size_t, size_t *)              \
+    X(cublasLtMatrixLayoutCreate, void **, int, uint64_t, uint64_t, int64_t)                    \
+    X(cublasLtMatrixLayoutDestroy, void *)                                                      \
+    X(cublasLtMatrixLayoutGetAttribute, void *, int, void *, size_t, size_t *)                  \
     X(cublasLtMatrixLayoutSetAttribute, void *, int, const void *, size_t)
 
+enum descriptor_kind { OPERATION_DESCRIPTOR, LAYOUT_DESCRIPTOR, PREFERENCE_DESCRIPTOR, DESCRIPTOR_KINDS };
+
+/* A copy of cuBLASLt, or of cuBLAS with the cuBLASLt that it uses. */
 struct blas {
     BLAS_FUNCTIONS(DECLARE_FUNCTION)
     LT_FUNCTIONS(DECLARE_FUNCTION)
     int64_t version;
+    struct defaults *defaults[DESCRIPTOR_KINDS];
 };
 
-/* NULL where a function is missing. A program may load cuBLASLt alone: `with_cublas` asks for both. */
-const struct blas *blas(int major, int with_cublas);
-void remember_workspace(void *handle, void *workspace, size_t bytes);
-size_t recall_workspace(void *handle, char **workspace);
+/* NULL where a function is missing. */
+struct blas *blas_of(struct library *);
+
+enum { DEFAULT_WORKSPACE = -1 };
+
+/* A cuBLAS handle. cuBLAS has no getter for the size of its workspace. */
+struct handle {
+    struct handle *next;
+    void *address;
+    const struct family *family;
+    struct library *library; /* NULL once it is destroyed */
+    int64_t workspace;
+};
+
+struct handle *find_handle(void *address, const void *caller, const struct family *, const char *name);
+
+/* ---- attributes.c */
+
+int has_unknown_setting(struct blas *, enum descriptor_kind, void *descriptor);
+
+/* ---- restrictions.c */
+
+/* Remembers which algorithms cuBLASLt's heuristic gave, and whether the preference restricted it. */
+void note_suggestions(struct blas *, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *, int count);
+/* `algo` is NULL where cuBLAS chooses, within `workspace` bytes. */
+int is_algo_restricted(const void *algo, int64_t workspace);
 
 /* ---- describe.c: from a call to its key, and from a key to cuBLASLt's descriptors */
 
@@ -40,16 +102,17 @@ struct operands {
     void *handle, *stream;
     char *pointer[OPERANDS];
     const void *scale_a, *scale_b, *alpha, *beta;
-    char *workspace;
 };
 
 struct call {
     struct key key;
     uint64_t read; /* a bit for each word of the key that is final. The others hold only what the arguments say. */
     struct operands operands;
-    int major;
+    struct library *library;
+    int64_t workspace; /* its size, or DEFAULT_WORKSPACE. We never hold its address, so no winner can touch it. */
     void *operation, *layout[4]; /* of a direct cuBLASLt call */
-    const struct blas *blas;
+    const void *algo;
+    struct blas *blas;
     int observed, status;
     struct winner *on_trial; /* --verify ran this winner into `trial` */
     char *trial;
@@ -59,6 +122,7 @@ struct descriptors {
     void *operation, *layout[4];
 };
 
+#define KEY(member) key_word(call, WORD(member))
 /* Asks cuBLAS for no more than this word needs, and only once. */
 int64_t key_word(struct call *, size_t word);
 /* Reads the words that are left, and with them the rest of the operands. */
@@ -66,6 +130,11 @@ void complete_key(struct call *);
 float scalar(int64_t compute, const void *);
 int make_descriptors(const struct blas *, const struct key *, const struct operands *, struct descriptors *);
 void free_descriptors(const struct blas *, struct descriptors *);
+
+/* ---- aliasing.c */
+
+/* cuBLAS leaves the result open where D shares memory with an input, and it may happen to be right. */
+int output_overlaps_input(struct call *);
 
 /* ---- plan.c: the table of winners, which gemm/cuda/wire.py writes */
 
@@ -98,7 +167,7 @@ struct winner {
 
 struct table {
     int64_t magic, verify, library_version, sm_count, winner_count;
-    int64_t calls, mismatched;
+    int64_t calls, mismatched, restricted;
     char gpu[128];
     struct winner winners[]; /* sorted by m, then n */
 };
@@ -129,6 +198,8 @@ enum winner_state compare_outputs(const struct call *, const char *clone);
 /* ---- route.c */
 
 extern const struct observer *observer;
+/* Whether calls matter to us now: there is a table or an agent, and cuBLAS is not calling itself. */
+int is_watching(void);
 /* Tells whether a winner has served the call. If not, the caller makes the real one. */
 int begin_call(struct call *);
 int end_call(struct call *);

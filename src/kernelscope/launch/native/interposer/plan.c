@@ -126,18 +126,23 @@ int run_plan(const struct blas *lt, const struct table *table, const struct winn
     return 0;
 }
 
-/* For the tuner: runs the first winner of a table, with the operands' workspace as its scratch. */
-EXPORT int ks_run_plan(int major, const struct table *table, const struct operands *operands) {
-    const struct blas *lt = blas(major, 0);
+/* The tuner's process holds one copy of cuBLASLt, which it calls through ctypes. */
+static const struct blas *tuner_blas(int major) {
+    return blas_of(library_of_caller(NULL, FAMILY_OF(cublasLt, major), "cublasLtMatmul"));
+}
+
+/* For the tuner: runs the first winner of a table. */
+EXPORT int ks_run_plan(int major, const struct table *table, const struct operands *operands, char *scratch) {
+    const struct blas *lt = tuner_blas(major);
     int wrote;
     if (!lt || !driver()) return KS_CUBLAS_STATUS_NOT_INITIALIZED;
-    return run_plan(lt, table, table->winners, operands, table->winners->key.n, operands->workspace, &wrote);
+    return run_plan(lt, table, table->winners, operands, table->winners->key.n, scratch, &wrote);
 }
 
 EXPORT int ks_make_descriptors(int major, const struct key *key, const struct operands *operands,
                                struct descriptors *made) {
-    const struct blas *lt = blas(major, 0);
+    const struct blas *lt = tuner_blas(major);
     return lt ? make_descriptors(lt, key, operands, made) : KS_CUBLAS_STATUS_NOT_INITIALIZED;
 }
 
-EXPORT void ks_free_descriptors(int major, struct descriptors *made) { free_descriptors(blas(major, 0), made); }
+EXPORT void ks_free_descriptors(int major, struct descriptors *made) { free_descriptors(tuner_blas(major), made); }

@@ -51,7 +51,7 @@ static int differs(struct call *call, const struct winner *winner, size_t word) 
 static int same_problem(struct call *call, struct winner *winner) {
     for (uint64_t left = __atomic_load_n(&winner->telling, __ATOMIC_RELAXED); left; left &= left - 1)
         if (differs(call, winner, (size_t)__builtin_ctzll(left))) return 0;
-    for (size_t word = WORD(k); word < WORD(workspace); word++) {
+    for (size_t word = WORD(k); word < WORD(algo_restricted); word++) {
         if (!differs(call, winner, word)) continue;
         __atomic_fetch_or(&winner->telling, UINT64_C(1) << word, __ATOMIC_RELAXED);
         return 0;
@@ -101,15 +101,15 @@ static int device_fits(void) {
 static int run_winner(struct call *call, struct winner *winner, const struct operands *operands,
                       const struct capture *capture) {
     size_t needed = (size_t)winner->scratch_bytes;
-    int borrows = needed > (size_t)call->key.workspace || (needed && (uintptr_t)operands->workspace % 256);
-    char *scratch = borrows ? borrow_scratch(needed, operands->stream, capture) : operands->workspace;
-    if (borrows && !scratch) {
+    /* Never the caller's workspace: where cuBLAS needed none, programs share it between streams, or free it. */
+    char *scratch = needed ? borrow_scratch(needed, operands->stream, capture) : NULL;
+    if (needed && !scratch) {
         COUNT(winner->declined);
         return 0;
     }
     int wrote = 0;
     call->status = run_plan(call->blas, table, winner, operands, call->key.n, scratch, &wrote);
-    if (borrows) return_scratch(scratch, operands->stream, capture);
+    if (scratch) return_scratch(scratch, operands->stream, capture);
     if (!call->status) return 1;
     __atomic_store_n(&winner->state, FAILED, __ATOMIC_RELAXED);
     return wrote && !call->key.beta_zero && !call->key.out_of_place;
@@ -145,14 +145,19 @@ static int reroute(struct call *call, struct winner *winner) {
     return served;
 }
 
-int begin_call(struct call *call) {
+int is_watching(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (depth++) return 0;
     pthread_once(&once, open_table);
+    return !depth && (table || observer);
+}
+
+int begin_call(struct call *call) {
+    int watching = is_watching();
+    depth++;
+    if (!watching) return 0;
     const struct observer *agent = observer;
-    if (!table && !agent) return 0;
     if (!call->operands.handle || (call->key.direct && !(call->operation && call->layout[D]))) return 0;
-    if (!(call->blas = blas(call->major, !call->key.direct))) return 0;
+    if (!(call->blas = blas_of(call->library))) return 0;
 
     struct winner *winner = NULL;
     if (table) {
@@ -162,7 +167,8 @@ int begin_call(struct call *call) {
     if (!winner && !agent) return 0;
     complete_key(call);
     if ((call->observed = agent != NULL)) agent->call_begins(&call->key);
-    return winner && device_fits() && reroute(call, winner);
+    if (winner && call->key.algo_restricted) COUNT(table->restricted);
+    return winner && !call->key.algo_restricted && device_fits() && reroute(call, winner);
 }
 
 int end_call(struct call *call) {

@@ -1,7 +1,8 @@
-/* Device memory for a plan whose needs exceed the caller's workspace.
+/* Device memory for a plan's intermediate results.
  *
- * Outside a capture it comes from a stream-ordered pool, so threads and streams never share it. A captured
- * graph gets a block for each of its streams, and owns it until the graph and its executables are gone.
+ * Outside a capture it comes from a stream-ordered pool, so threads and streams never share it, and the
+ * driver takes it back when the program runs short. A captured graph gets a block for each of its streams,
+ * and owns it until the graph and its executables are gone.
  * Allocation nodes would be simpler, but they forbid cloning a graph and instantiating it twice.
  */
 #include <pthread.h>
@@ -55,6 +56,13 @@ static void *pool_of(unsigned long long context) {
 /* The driver calls this on a thread of its own, where CUDA calls are forbidden: the block is only reused. */
 static void graph_is_gone(void *block) { __atomic_store_n(&((struct block *)block)->owned, 0, __ATOMIC_RELEASE); }
 
+/* These blocks never go back to the driver, so they must leave the program most of the memory that is free. */
+static int graphs_may_hold(size_t held, size_t more) {
+    size_t available, total;
+    return held + more <= GRAPH_SCRATCH_LIMIT && !driver()->cuMemGetInfo_v2(&available, &total) &&
+           held + more <= (held + available) / 4;
+}
+
 static char *graph_block(size_t bytes, unsigned long long context, void *stream, const struct capture *capture) {
     const struct driver *cu = driver();
     /* That one handle stands for another stream in each thread. */
@@ -70,7 +78,7 @@ static char *graph_block(size_t bytes, unsigned long long context, void *stream,
         else if (block->capture == capture->id && block->stream == stream) return block->memory;
     }
     if (!spare) {
-        if (held + bytes > GRAPH_SCRATCH_LIMIT || !(spare = malloc(sizeof *spare))) return NULL;
+        if (!graphs_may_hold(held, bytes) || !(spare = malloc(sizeof *spare))) return NULL;
         *spare = (struct block){.next = blocks, .context = context, .bytes = bytes};
         if (cu->cuMemAlloc_v2(&spare->memory, bytes)) {
             free(spare);
