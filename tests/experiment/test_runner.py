@@ -170,7 +170,7 @@ def test_a_second_runner_is_refused_and_a_terminated_one_leaves_nothing(lab):
             second = lab("run")
         finally:
             first.send_signal(signal.SIGTERM)
-    assert (second.code, first.returncode) == (2, 130)
+    assert (second.code, first.returncode) == (2, -signal.SIGTERM)
     assert "another runner" in second.err
     assert not lab.processes()
     assert not lab.results()
@@ -344,5 +344,5 @@ def test_a_shutdown_that_reaches_the_workload_first_stores_no_failure(lab, monke
         "time",
         SimpleNamespace(**vars(time) | {"sleep": lambda _: signal.raise_signal(signal.SIGTERM)}),
     )
-    assert write(lab, ["a"], check="kill -TERM $$")("run").code == 130
+    assert write(lab, ["a"], check="kill -TERM $$")("run").code == 128 + signal.SIGTERM
     assert not lab.results()

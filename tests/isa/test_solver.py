@@ -115,7 +115,7 @@ def test_an_interrupted_solve_goes_on_to_the_same_file(part_of_sm_89, cache, tmp
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         said = process.stderr.read()
-    assert process.returncode == 130, said
+    assert process.returncode == -signal.SIGINT, said
     assert f"the work so far is in {cache}" in said
     assert "Traceback" not in said
     assert not (tmp_path / "spec").exists()

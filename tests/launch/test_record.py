@@ -82,7 +82,7 @@ def test_kernels_of_one_name_keep_their_own_code(record, tmp_path):
 )
 def test_a_crash_leaves_a_partial_capture(record, script, number):
     outcome, capture = record(f"gemm 8 {script} raise {number:d}")
-    assert outcome.code == 128 + number
+    assert outcome.code == -number
     assert (capture.info.partial, len(capture.dispatches), len(capture.gemm_calls)) == (True, 2, 1)
     assert f"signal {number:d}" in outcome.err
 

@@ -13,6 +13,7 @@ from kernelscope.launch.cupti import recorder
 from kernelscope.launch.ncu import record_counters
 from kernelscope.launch.program import check_program, run_program
 from kernelscope.launch.rocprofv3 import record_amd
+from kernelscope.launch.signals import postponing_signals
 from kernelscope.launch.vendor import choose_vendor
 from kernelscope.profile.capture import Capture, check_output, is_capture, read_capture, write_capture
 
@@ -65,7 +66,8 @@ def record(
             return not keep_running
 
         ending = run_program(command, recording.variables, stdout=stdout, should_stop=should_stop)
-        return _store(recording.capture(command, ending, machine), folder)
+        with postponing_signals():
+            return _store(recording.capture(command, ending, machine), folder)
 
 
 def _store(capture: Capture, folder: Path) -> Capture:

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 
+from kernelscope.cli.ending import like_the_program
 from kernelscope.cli.parsing import Subcommands, add_command, print_json
 
 
@@ -20,6 +21,10 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> int:
+    return like_the_program(lambda: _apply(args))
+
+
+def _apply(args: Namespace) -> int:
     from kernelscope.api.apply import apply
     from kernelscope.report.tuning import print_routing
 

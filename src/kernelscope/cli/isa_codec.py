@@ -4,7 +4,7 @@ import gc
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from kernelscope.cli.parsing import (
     progress_on_terminal,
     start_quickly,
 )
+from kernelscope.cli.streams import stdout_error
 from kernelscope.core.errors import InputError
 from kernelscope.core.words import printable
 
@@ -83,8 +84,10 @@ def run_decode(args: Namespace) -> int:
 def _lines(file: str) -> Iterator[str]:
     from kernelscope.core.files import open_text
 
-    with open_text(Path("/dev/stdin" if file == "-" else file)) as lines:
-        yield from lines
+    path = Path("/dev/stdin" if file == "-" else file)
+    with open_text(path) as lines:
+        # All of a file counts for the exit code, even when the reader has left. A pipe may never end.
+        yield from lines if path.is_file() else takewhile(lambda _: not stdout_error(), lines)
 
 
 def _translate(args: Namespace, items: Iterable[T], translate: Callable[[T], str], key: str) -> int:

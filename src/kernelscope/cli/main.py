@@ -1,16 +1,21 @@
 """The entry point: finds the command, and turns errors into one message and an exit code."""
 
+import atexit
 import logging
-import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 import shtab
 
 from kernelscope import __version__
+from kernelscope.cli.ending import die_of
 from kernelscope.cli.parsing import Parser, Subcommands, split_arguments
+from kernelscope.cli.streams import guard_streams, stdout_error
 from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.inherited import set_aside
 
 # Modules of this package, in the order of the help. Each has `register(commands)`.
 # `gemm_list` is the command `gemm list`: its first word names a group.
@@ -63,8 +68,29 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command line and return its exit code."""
-    ours, program = split_arguments(sys.argv[1:] if argv is None else argv)
+    """Run one command line and return its exit code. With no `argv`, the process is ours, to end as we must."""
+    code = _run_process() if argv is None else _run(argv)
+    return code if code >= 0 else 128 - code
+
+
+def _run_process() -> int:
+    code = 0
+    # Registered first, it runs after all that Python and the libraries tidy up at exit.
+    atexit.register(lambda: die_of(-code) if code < 0 else None)
+    guard_streams()
+    set_aside()
+    with suppress(SystemExit):  # of --help and --version
+        code = _run(sys.argv[1:])
+    sys.stdout.flush()
+    if (error := stdout_error()) and not isinstance(error, BrokenPipeError):
+        print(f"error: cannot write to stdout: {error.strerror}", file=sys.stderr)
+        code = code or 1
+    return code
+
+
+def _run(argv: Sequence[str]) -> int:
+    """Give the exit code, which is negative for a signal that we are to die of."""
+    ours, program = split_arguments(argv)
     logger, handler = logging.getLogger("kernelscope"), _Warnings(logging.WARNING)
     logger.addHandler(handler)
     try:
@@ -81,13 +107,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KernelscopeError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print("interrupted", file=sys.stderr)
-        return 130
+        return -int(interrupt.args[0] if interrupt.args else signal.SIGINT)
     except BrokenPipeError:
-        # The reader, such as `head`, has what it wants. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return 0  # The reader of an output that is a pipe has what it wants.
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -42,10 +42,11 @@ def register(commands: Subcommands) -> None:
 
 def run(args: Namespace) -> None:
     from kernelscope.api.optimize import optimize
+    from kernelscope.core.programs import ending_as_interrupt
     from kernelscope.report.optimization import print_optimization
     from kernelscope.report.terminal import show_progress
 
-    with show_progress() as progress:
+    with ending_as_interrupt(), show_progress() as progress:
         result = optimize(
             args.program,
             args.output,

@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
+from kernelscope.cli.ending import like_the_program
 from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, seconds
 
 
@@ -33,6 +34,10 @@ def add_window(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    return like_the_program(lambda: _record(args))
+
+
+def _record(args: Namespace) -> int:
     from kernelscope.api.record import record
     from kernelscope.report.recording import print_recording, recording_json
 

@@ -1,19 +1,22 @@
 """The one way to run an outside program."""
 
+import errno
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath
+from kernelscope.core.inherited import inheritance
 
 Stream = int | IO[Any] | None
 
@@ -46,24 +49,43 @@ def start(
     stdout: Stream = None,
     stderr: Stream = None,
     new_session: bool = False,
-    inherit_files: bool = False,
+    users: bool = False,
+    descriptors: Collection[int] = (),
+    prepare: Callable[[], None] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Start a program with no shell, and with `env` added to our own variables."""
+    """Start a program with no shell, and with `env` added to our own variables.
+
+    A program that is the user's (`users`) has it added to the variables that we inherited. `descriptors` stay
+    open in it, and `prepare` runs between fork and exec.
+    """
+    variables = {**(inheritance().variables if users else os.environ), **(env or {})}
+    spawn = partial(
+        subprocess.Popen,
+        env=variables,
+        cwd=cwd,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=new_session,
+        pass_fds=descriptors,
+        preexec_fn=prepare,
+    )
     try:
-        return subprocess.Popen(
-            command,
-            env={**os.environ, **(env or {})},
-            cwd=cwd,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=new_session,
-            close_fds=not inherit_files,
-        )
+        return spawn(command)
     except FileNotFoundError:
         raise InputError(f"cannot run {command[0]}: no such program. Check its name and the PATH") from None
     except OSError as error:
+        if error.errno == errno.ENOEXEC and (script := _script(os.fspath(command[0]), variables, cwd)):
+            return spawn(["/bin/sh", script, *command[1:]])
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def _script(name: str, variables: Mapping[str, str], cwd: Path | None) -> str | None:
+    """Find a program if it is a script with no `#!` line, which a shell would run all the same."""
+    found = name if "/" in name else shutil.which(name, path=variables.get("PATH"))
+    with suppress(OSError), Path(cwd or "", found or "").open("rb") as file:
+        return None if b"\0" in file.readline(80) else found
+    return None
 
 
 def run(
@@ -99,12 +121,17 @@ def ending_as_interrupt() -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()
     fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL]
     for number in fatal:
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, _interrupt)
     try:
         yield
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    # The command line dies of the signal that the exception names.
+    raise KeyboardInterrupt(number)
 
 
 def describe_exit(code: int) -> str:

@@ -57,6 +57,7 @@ def execute(
             stdout=pipe,
             stderr=pipe,
             new_session=True,
+            users=True,
         )
     except InputError as error:
         both.add(f"{error}\n".encode(errors="replace"))

@@ -3,7 +3,10 @@
 import hashlib
 import os
 import platform
+import re
 import shlex
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +16,8 @@ from kernelscope.core.programs import find_program, run
 
 SOURCES = Path(__file__).parent / "native"
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra")
+# The dynamic linker splits a path at these, or expands it, and has no way to quote them.
+_SPECIAL = re.compile(r"[\s:$]")
 
 
 def find_compiler() -> list[str] | None:
@@ -49,11 +54,35 @@ def compile_c(arguments: list[str], output: Path) -> None:
         run([*compiler, *FLAGS, *arguments, "-o", draft, "-ldl", "-lpthread"])
 
 
+def injectable(name: Literal["agent", "interposer"]) -> Path:
+    """Return a path of a built library that LD_PRELOAD and a container's mounts can name."""
+    library = native_library(name)
+    if not _SPECIAL.search(str(library)):
+        return library
+    # The link stays, since a program's children may outlive us.
+    parent = "/tmp" if _SPECIAL.search(tempfile.gettempdir()) else tempfile.gettempdir()
+    links = Path(parent, f"kernelscope-links-{os.geteuid()}")
+    links.mkdir(mode=0o755, exist_ok=True)
+    if (found := links.lstat()).st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise KernelscopeError(
+            f"LD_PRELOAD cannot name {library}, and {links} is no place for a link to it, since others can "
+            "change it. Set KERNELSCOPE_CACHE to a folder with no space, colon or $, or set TMPDIR"
+        )
+    link = links / hashlib.sha256(bytes(library.parent)).hexdigest()[:16]
+    with suppress(FileExistsError):
+        link.symlink_to(library.parent)
+    return link / library.name
+
+
 def preload_variables() -> dict[str, str]:
     """Give the variable that puts the interposer into a program, after what the user preloads."""
-    library = str(native_library("interposer"))
-    if " " in library or ":" in library:
-        raise KernelscopeError(
-            f"LD_PRELOAD cannot name {library}, which has a space or colon. Set KERNELSCOPE_CACHE to another folder"
-        )
-    return {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}".strip()}
+    library = injectable("interposer")
+    # A shared ASan runtime wants "libasan.so" in the first library's name, lest that replace malloc, as ours does
+    # not. ASAN_OPTIONS could lift the check too, but wrapper scripts overwrite it. The name is only a link's,
+    # because a static runtime refuses to run beside a file of that name.
+    alias = library.with_suffix(".before-libasan.so")
+    with suppress(OSError):
+        alias.symlink_to(library.name)
+    return {
+        "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {alias if alias.exists() else library}".strip()
+    }

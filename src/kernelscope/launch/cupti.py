@@ -14,7 +14,7 @@ from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.assemble import assemble
-from kernelscope.launch.build import native_library, preload_variables
+from kernelscope.launch.build import injectable, preload_variables
 from kernelscope.launch.program import Ending
 from kernelscope.launch.spool import Spool, read_events, read_spool
 from kernelscope.profile.capture import Capture, CaptureInfo
@@ -50,7 +50,7 @@ class Recorder:
         self._skip, self._duration = skip, duration
         self.variables = {
             **preload_variables(),
-            "CUDA_INJECTION64_PATH": str(native_library("agent")),
+            "CUDA_INJECTION64_PATH": str(injectable("agent")),
             "KERNELSCOPE_SPOOL": str(folder),
             "KERNELSCOPE_CUPTI": str(find_cuda_library("cupti") or ""),
             **({} if code else {"KERNELSCOPE_NO_CODE": "1"}),
@@ -79,7 +79,7 @@ class Recorder:
         cut = [
             s.pid for s in spools if "end" not in s.events.marks and len(s.dispatches["kernel"]) + s.dropped
         ]
-        killed = ending is not None and ending.code < 0 and not ending.stopped
+        killed = ending is not None and ending.killed
         info = CaptureInfo(
             source="cupti",
             command=tuple(os.fsencode(word).decode(errors="replace") for word in command),

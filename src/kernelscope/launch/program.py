@@ -4,19 +4,21 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelscope.core.errors import InputError
+from kernelscope.core.inherited import inheritance
 from kernelscope.core.programs import Stream, find_program, start
+from kernelscope.launch.signals import process_status, relaying
 
 _POLL_SECONDS = 0.05
 _STOP_GRACE_SECONDS = 10
-_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,36 @@ class Ending:
     code: int
     wall_ns: int
     stopped: bool = False
-    # The user asked us, not only the program, to end.
-    interrupted: bool = False
+    # The signal by which the user asked us, not only the program, to end.
+    interrupt: int = 0
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether there was such a signal."""
+        return bool(self.interrupt)
+
+    @property
+    def killed(self) -> bool:
+        """Whether the program died of a signal that was not our own idea."""
+        return self.code < 0 and not self.stopped
 
     @property
     def shell_code(self) -> int:
         """The code that a shell would report, or 0 where we ended the program on purpose."""
         return 0 if self.stopped else self.code if self.code >= 0 else 128 - self.code
+
+
+_endings: ContextVar[list[Ending]] = ContextVar("endings")
+
+
+@contextmanager
+def noting_endings() -> Iterator[list[Ending]]:
+    """Collect how programs end. A result's `exit_code` cannot tell a signal from an exit with 128 more."""
+    token = _endings.set([])
+    try:
+        yield _endings.get()
+    finally:
+        _endings.reset(token)
 
 
 def check_program(command: Sequence[str]) -> None:
@@ -56,65 +81,47 @@ def run_program(
     should_stop: Callable[[], bool] | None = None,
 ) -> Ending:
     """Run a program to its end, or until `should_stop`, which is asked every 50 ms, says so."""
-    sys.stdout.flush()
-    began = time.monotonic_ns()
-    process = start(command, env=variables, stdin=stdin, stdout=stdout, stderr=stderr, inherit_files=True)
-    stopped = False
-    try:
-        with _signals_go_to(process) as received:
-            while should_stop and process.poll() is None and not stopped:
-                time.sleep(_POLL_SECONDS)
-                stopped = should_stop() and process.poll() is None
-            if stopped:
+    if sys.stdout:
+        sys.stdout.flush()
+    with relaying() as relay, ThreadPoolExecutor(1) as waiter:
+        began = time.monotonic_ns()
+        process = start(
+            command,
+            env=variables,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            users=True,
+            descriptors=inheritance().descriptors,
+            prepare=relay.prepare_child if relay else None,
+        )
+        stopped = False
+        try:
+            wall_ns = waiter.submit(_time_to_end, process, began)
+            while not wall_ns.done():
+                wait([wall_ns], _POLL_SECONDS)
+                if relay:
+                    relay.pass_on(process)
+                if should_stop and not wall_ns.done() and should_stop() and not wall_ns.done():
+                    stopped = True
+                    _stop(process)
+                    wait([wall_ns])
+        finally:
+            if process.returncode is None:
                 _stop(process)
-            process.wait()
-    finally:
-        if process.poll() is None:
-            _stop(process)
-    return Ending(process.returncode, time.monotonic_ns() - began, stopped, bool(received))
+    ending = Ending(process.returncode, wall_ns.result(), stopped, relay.interrupt if relay else 0)
+    _endings.get([]).append(ending)
+    return ending
 
 
-@contextmanager
-def _signals_go_to(process: subprocess.Popen[bytes]) -> Iterator[list[int]]:
-    """Outlive the program, so that what it left can be saved."""
-    received: list[int] = []
-
-    def forward(number: int, _frame: object) -> None:
-        # Schedulers ask for a checkpoint with the user's signals.
-        if number not in _USER_SIGNALS:
-            received.append(number)
-        # A terminal sends Ctrl-C to the whole foreground group, and a second one would cut a clean-up short.
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
-            process.send_signal(number)
-
-    numbers = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, *_USER_SIGNALS)
-    allowed = threading.current_thread() is threading.main_thread()
-    before = {
-        n: signal.signal(n, forward) for n in numbers if allowed and signal.getsignal(n) != signal.SIG_IGN
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _in_foreground() -> bool:
-    status = _status(os.getpid())
-    return bool(status) and status[2] == status[5]
-
-
-def _status(pid: int) -> list[str]:
-    """Give a process's state, parent, group, session, terminal and that terminal's foreground group."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[:6]
-    except OSError:
-        return []
+def _time_to_end(process: subprocess.Popen[bytes], began: int) -> int:
+    process.wait()
+    return time.monotonic_ns() - began
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """Ask the program and its descendants to end, then insist."""
-    statuses = {int(entry.name): _status(int(entry.name)) for entry in Path("/proc").glob("[0-9]*")}
+    statuses = {int(entry.name): process_status(int(entry.name)) for entry in Path("/proc").glob("[0-9]*")}
     family = [process.pid]
     for parent in family:
         family += [pid for pid, status in statuses.items() if status and int(status[1]) == parent]
@@ -125,5 +132,5 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         deadline = time.monotonic() + _STOP_GRACE_SECONDS
         while family and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-            family = [pid for pid in family if _status(pid)[:1] not in ([], ["Z"])]
+            family = [pid for pid in family if process_status(pid)[:1] not in ([], ["Z"])]
     process.wait()

@@ -129,7 +129,7 @@ class Trial(ABC):
     @staticmethod
     def _checked(run: Run, ending: Ending) -> Run:
         if ending.interrupted:
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt(ending.interrupt)
         if ending.shell_code:
             said = "".join(f"\n  {line}" for line in last_lines(run.log)[-5:])
             raise KernelscopeError(

@@ -95,7 +95,7 @@ def test_ending_a_run_ends_its_tensile(command, tmp_path, monkeypatch):
         while not calls(tmp_path) and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGTERM)
-    assert process.returncode == 130
+    assert process.returncode == -signal.SIGTERM
     assert not Path(f"/proc/{calls(tmp_path)[0][4]}").exists()
 
 

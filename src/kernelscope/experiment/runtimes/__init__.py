@@ -38,7 +38,9 @@ def equipped(cell: Cell, variables: Mapping[str, str], shared: Sequence[Path] = 
     if preload := ours.get("LD_PRELOAD"):
         ours["LD_PRELOAD"] = preload.split()[-1]
     paths = [*shared, *(Path(value) for value in ours.values() if value[:1] == "/" and Path(value).exists())]
-    mounts = [f"{path}:{path}:{'ro' if '.so' in path.suffixes else 'rw'}" for path in paths]
+    # The interposer's name is a link to the file beside it, and must stay one.
+    places = {path: path.parent if ".so" in path.suffixes and path.is_symlink() else path for path in paths}
+    mounts = [f"{at}:{at}:{'ro' if '.so' in path.suffixes else 'rw'}" for path, at in places.items()]
     if preload:
         inherited = {} if cell.image or "LD_PRELOAD" in cell.run.env else os.environ
         theirs = cell.run.variables().get("LD_PRELOAD", inherited.get("LD_PRELOAD", ""))

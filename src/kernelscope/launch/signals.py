@@ -1,0 +1,173 @@
+"""Has each signal that is sent to us reach the user's program, and only once."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from kernelscope.core.inherited import inheritance, signal_set
+from kernelscope.core.programs import find_program, start
+
+_ENDING = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
+# These are the program's even where a Python caller has a handler. Schedulers ask for a checkpoint with USR1.
+_ALWAYS = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2}
+# These cannot be caught, or tell of what this process did itself.
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS}
+_OF_FILES = {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTIN, signal.SIGTTOU}
+_NEVER = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, *_FAULTS, *_OF_FILES}
+# Either discards the other where it is pending.
+_JOB_CONTROL = {signal.SIGTSTP, signal.SIGCONT}
+# `timeout`, Slurm and systemd signal a job's processes one after another.
+_SETTLE_SECONDS = 0.03
+_PR_SET_PDEATHSIG = 1
+
+
+def process_status(pid: int) -> list[str]:
+    """Give a process's state, parent and group, or nothing if it is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[:3]
+    except OSError:
+        return []
+
+
+class _Witness:
+    """An idle process beside the program, with all signals blocked. One sent to the whole job is pending there.
+
+    Nothing in a signal itself tells whether it was sent to a process or to its group.
+    """
+
+    def __init__(self) -> None:
+        self._process = self._start()
+
+    def heard(self) -> set[int]:
+        return signal_set(self._process.pid, "ShdPnd")
+
+    def take(self) -> set[int]:
+        """Give what it has heard, and forget that."""
+        fresh, heard = self._start(), self.heard()
+        self.close()
+        self._process = fresh
+        return heard
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+
+    @staticmethod
+    def _start() -> subprocess.Popen[bytes]:
+        # If it can be helped, not a Python: `pkill python` would look like a signal to the whole job.
+        cat = find_program("cat", Path("/bin"))
+        command = [str(cat)] if cat else [sys.executable, "-ISc", "input()"]
+        mask, quiet = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()), subprocess.DEVNULL
+        try:
+            return start(command, env={"LD_PRELOAD": ""}, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class Relay:
+    """Catches our signals for a program, so that we outlive it and can save what it left."""
+
+    def __init__(self, witness: _Witness) -> None:
+        self._witness, self._parent, self._prctl = witness, os.getpid(), ctypes.CDLL(None).prctl
+        self._ignored, self._blocked = inheritance().ignored, signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        self._stopping = False
+        self.numbers = _relayed()
+        self.caught: list[int] = []
+        # The first signal by which the user asked us, not only the program, to end.
+        self.interrupt = 0
+
+    def prepare_child(self) -> None:
+        """Between fork and exec, set the signals as they would be without us."""
+        for number in self.numbers | self._ignored:
+            signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
+        # SIGKILL cannot be passed on, and must not leave the program on the GPU.
+        self._prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        # What the group got before the fork will not be passed on either.
+        for number in self._witness.heard() & _ALWAYS if os.getppid() == self._parent else [signal.SIGKILL]:
+            signal.raise_signal(number)
+
+    def pass_on(self, process: subprocess.Popen[bytes]) -> None:
+        """Send what has been caught, unless the program got it too: a second one would cut a clean-up short."""
+        heard: set[int] = set()
+        while self.caught:
+            time.sleep(_SETTLE_SECONDS)
+            numbers = [self.caught.pop(0) for _ in range(len(self.caught))]
+            heard |= self._witness.take()
+            heard |= _JOB_CONTROL if heard & _JOB_CONTROL else set()
+            for number in numbers:
+                if number not in heard or not _in_our_group(process.pid):
+                    process.send_signal(number)
+                if number in _JOB_CONTROL:
+                    self._stopping = number == signal.SIGTSTP
+                if number in _ENDING - self._ignored - self._blocked:
+                    self.interrupt = self.interrupt or number
+        # After Ctrl-Z the shell waits for us to stop, and the program may first tidy up, or refuse.
+        if self._stopping and process_status(process.pid)[:1] == ["T"]:
+            self._stopping, handler = False, signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTSTP)
+            signal.signal(signal.SIGTSTP, handler)
+
+
+@contextmanager
+def relaying() -> Iterator[Relay | None]:
+    """Give a Relay, or None outside the main thread, where Python handles no signal."""
+    if not _in_main_thread():
+        yield None
+        return
+    with closing(_Witness()) as witness:
+        relay = Relay(witness)
+        with _catching(relay.numbers, relay.caught):
+            # A program may unblock what it inherits as blocked. And an ignored SIGCHLD discards its exit code.
+            mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, relay.numbers)
+            if reaps := signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            try:
+                yield relay
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                if reaps:
+                    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+
+@contextmanager
+def postponing_signals() -> Iterator[None]:
+    """Let a signal, such as a second Ctrl-C, take effect only after work that must not be lost."""
+    caught: list[int] = []
+    try:
+        with _catching(_relayed() - _JOB_CONTROL if _in_main_thread() else (), caught):
+            yield
+    finally:
+        for number in caught:
+            signal.raise_signal(number)
+
+
+@contextmanager
+def _catching(numbers: Iterable[int], caught: list[int]) -> Iterator[None]:
+    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _relayed() -> set[int]:
+    # A Python caller keeps its timers, its profiler and the like. A handler set outside Python cannot be put back.
+    callers = signal_set(os.getpid(), "SigCgt") - _ALWAYS
+    return {n for n in signal.valid_signals() - _NEVER - callers if signal.getsignal(n) is not None}
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _in_our_group(pid: int) -> bool:
+    return process_status(pid)[2:] == [str(os.getpgrp())]
