@@ -215,7 +215,11 @@ def in_container(lab, *folders):
 
 
 @pytest.mark.usefixtures("podman")
-def test_in_a_container(lab, standin):  # noqa: F811
+@pytest.mark.parametrize("cache", ["", "my: cache"])
+def test_in_a_container(lab, standin, monkeypatch, tmp_path, cache):  # noqa: F811
+    if cache:
+        monkeypatch.setenv("KERNELSCOPE_CACHE", str(tmp_path / cache))
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     in_container(lab, standin)
     check_explained(lab.run())
 

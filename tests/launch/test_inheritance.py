@@ -53,7 +53,10 @@ def test_what_python_and_our_imports_set_stays_with_us(shell, command):
     shell.script(
         "sitecustomize.py",
         "import os, sys\n"
-        "sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'msgspec' and os.environ.update(LATE='1'))",
+        "def hook(event, _):\n"
+        "    if event == 'import' and 'kernelscope.cli.apply' in sys.modules:\n"
+        "        os.environ['LATE'] = '1'\n"
+        "sys.addaudithook(hook)",
     )
     assert shell(f"{NO_LOCALE} LANG=C PYTHONPATH=.:$PYTHONPATH {command}").returncode == 0
     assert set(shell.lines("seen")) == {"unset unset"}
@@ -108,8 +111,11 @@ def sanitized(request, shell, standin, program):
             "-Wl,-rpath," + subprocess.check_output([name, "-print-runtime-dir"], text=True).strip()
         )
     shell.script("overflow.c", OVERFLOW)
-    libraries = sorted(standin.glob("lib*"))
-    for output, inputs in {"checked": [HERE / "program.c", *libraries], "overflow": ["overflow.c"]}.items():
+    libraries = [standin / f"lib{name}.so.13" for name in ("cupti", "cublas", "cublasLt")]
+    for output, inputs in {
+        "checked": [HERE / "program.c", *libraries, standin / "libcuda.so.1"],
+        "overflow": ["overflow.c"],
+    }.items():
         subprocess.run([*compiler, *inputs, "-o", output], cwd=shell.folder, check=True)
 
 

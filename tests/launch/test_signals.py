@@ -209,11 +209,24 @@ def apply(script):
 print(ThreadPoolExecutor().submit(apply, "kill -TERM $$").result())
 print(kernelscope.record(["program", "raise", "2"], "capture").info.exit_code)
 signal.signal(signal.SIGALRM, lambda *_: print("alarm"))
+signal.signal(signal.SIGTERM, lambda *_: print("term"))
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 before = masks()
 print(apply("kill -ALRM $PPID; sleep 0.3; exit 3"), apply("kill -TERM $PPID; exec sleep 20"), masks() == before)
 """,
     )
-    done = shell("caller")
-    assert (done.returncode, done.stdout.split()) == (0, ["143", "130", "alarm", "3", "143", "True"])
+    done = shell("./caller")
+    assert (done.returncode, done.stdout.split()) == (0, ["143", "130", "alarm", "term", "3", "143", "True"])
+
+
+@pytest.mark.parametrize("number", [SIGINT, SIGTERM])
+@pytest.mark.parametrize("trap", ["", "trap 'exit 4' INT TERM;"])
+def test_a_python_loop_of_apply_ends_unless_the_program_handles_the_signal(shell, number, trap):
+    script = f"{trap} echo $$ >ready; while :; do sleep 0.1; done"
+    call = f"kernelscope.apply('tuning', ['sh', '-c', {script!r}])"
+    shell.script("loop.py", f"import kernelscope\nprint({call}.exit_code)")
+    loop = shell.start(f"exec {sys.executable} loop.py")
+    shell.ready()
+    os.killpg(loop.pid, number)
+    assert (loop.communicate(timeout=30)[0], loop.returncode) == (("4\n", 0) if trap else ("", -number))

@@ -9,9 +9,10 @@ import msgspec
 from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
+from kernelscope.gemm.cuda.compatibility import too_old_for_tuning
 from kernelscope.gemm.cuda.tuning import MANIFEST, read_tuning
 from kernelscope.gemm.hipblaslt.override import is_override, override_variables
-from kernelscope.launch.program import check_program, run_program
+from kernelscope.launch.program import Ending, check_program, interrupt_caller, run_program
 from kernelscope.launch.tuned import Routing, router
 
 _log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdo
             _log.warning("--verify does nothing on AMD, where every winner is one of hipBLASLt's own kernels")
         variables = override_variables(Path(tuning))
         ending = run_program(command, variables, stdout=stdout)
-        return Applied(exit_code=ending.shell_code, routing=Routing(mismatched=not variables))
+        return _applied(ending, Routing(mismatched=not variables))
     folder = Path(tuning).parent if Path(tuning).name == MANIFEST else Path(tuning)
     winners = read_tuning(folder)
     gpus = nvidia_gpus()
@@ -47,10 +48,17 @@ def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdo
             f"the tuning was made for the {winners.gpu.name} and this machine has {here}, so it changes nothing"
         )
         ending = run_program(command, {}, stdout=stdout)
-        return Applied(exit_code=ending.shell_code, routing=Routing(mismatched=True))
+        return _applied(ending, Routing(mismatched=True))
+    if problem := too_old_for_tuning(winners, folder):
+        _log.warning(f"{problem}. Until then, their calls go to cuBLAS")
     with router(winners, folder, verify=verify) as routes:
         ending = run_program(command, routes.variables, stdout=stdout)
         routing = routes.routing()
     for warning in routing.warnings(verifying=verify):
         _log.warning(warning)
+    return _applied(ending, routing)
+
+
+def _applied(ending: Ending, routing: Routing) -> Applied:
+    interrupt_caller(ending)
     return Applied(exit_code=ending.shell_code, routing=routing)

@@ -19,7 +19,7 @@ from kernelscope.gemm.cuda.tuning import Tuning, check_output
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.tuning_folder import tuning_folder
-from kernelscope.launch.build import native_library
+from kernelscope.launch.build import injectable
 from kernelscope.launch.cupti import require_nvidia_gpu
 
 _log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def tune_gemms(
         Setup,
         gpu=kind,
         library=str(_choose_library(library, workload.environment)),
-        interposer=str(native_library("interposer")),
+        interposer=str(injectable("interposer")),
         scratch_limit=scratch_mib << 20,
     )
     with ExitStack() as lifetime:

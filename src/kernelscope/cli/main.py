@@ -5,7 +5,6 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 
 import shtab
@@ -79,8 +78,12 @@ def _run_process() -> int:
     atexit.register(lambda: die_of(-code) if code < 0 else None)
     guard_streams()
     set_aside()
-    with suppress(SystemExit):  # of --help and --version
+    try:
         code = _run(sys.argv[1:])
+    except SystemExit as ending:
+        # After --help and --version, stdout is still to be checked.
+        if ending.code:
+            raise
     sys.stdout.flush()
     if (error := stdout_error()) and not isinstance(error, BrokenPipeError):
         print(f"error: cannot write to stdout: {error.strerror}", file=sys.stderr)
@@ -110,8 +113,6 @@ def _run(argv: Sequence[str]) -> int:
     except KeyboardInterrupt as interrupt:
         print("interrupted", file=sys.stderr)
         return -int(interrupt.args[0] if interrupt.args else signal.SIGINT)
-    except BrokenPipeError:
-        return 0  # The reader of an output that is a pipe has what it wants.
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

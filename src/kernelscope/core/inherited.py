@@ -60,7 +60,7 @@ def _variables() -> dict[str, str]:
 
 def _descriptors() -> list[int]:
     found = []
-    for number in (int(entry.name) for entry in Path("/proc/self/fd").iterdir()):
+    for number in (int(entry.name) for entry in Path("/proc/self/fd").glob("*")):
         with suppress(OSError):
             found += [number] if number > 2 and os.get_inheritable(number) else []
     return found

@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -59,17 +58,20 @@ def start(
     open in it, and `prepare` runs between fork and exec.
     """
     variables = {**(inheritance().variables if users else os.environ), **(env or {})}
-    spawn = partial(
-        subprocess.Popen,
-        env=variables,
-        cwd=cwd,
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        start_new_session=new_session,
-        pass_fds=descriptors,
-        preexec_fn=prepare,
-    )
+
+    def spawn(words: Sequence[StrPath]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            words,
+            env=variables,
+            cwd=cwd,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=new_session,
+            pass_fds=descriptors,
+            preexec_fn=prepare,
+        )
+
     try:
         return spawn(command)
     except FileNotFoundError:

@@ -60,6 +60,13 @@ def noting_endings() -> Iterator[list[Ending]]:
         _endings.reset(token)
 
 
+def interrupt_caller(ending: Ending) -> None:
+    """Give a Python caller back its signal if the program died of it, as a shell does, lest its loop go on."""
+    # Whoever notes the endings sees to that, after its report.
+    if ending.interrupted and ending.killed and _endings.get(None) is None:
+        signal.raise_signal(ending.interrupt)
+
+
 def check_program(command: Sequence[str]) -> None:
     """Refuse a missing program before any slow preparation."""
     if isinstance(command, str):
@@ -84,7 +91,6 @@ def run_program(
     if sys.stdout:
         sys.stdout.flush()
     with relaying() as relay, ThreadPoolExecutor(1) as waiter:
-        began = time.monotonic_ns()
         process = start(
             command,
             env=variables,
@@ -95,7 +101,8 @@ def run_program(
             descriptors=inheritance().descriptors,
             prepare=relay.prepare_child if relay else None,
         )
-        stopped = False
+        # Only now, so that the time to fork this large process is not the program's.
+        began, stopped = time.monotonic_ns(), False
         try:
             wall_ns = waiter.submit(_time_to_end, process, began)
             while not wall_ns.done():

@@ -11,6 +11,7 @@ from kernelscope.binary.cubin import INFO, attributes, open_cubin
 from kernelscope.core.environment import driver_cuda_version, nvidia_driver
 from kernelscope.core.errors import KernelscopeError, install_hint
 from kernelscope.gemm.cuda.libraries import MAJOR_VERSIONS, find_cuda_library, major_version
+from kernelscope.gemm.cuda.tuning import Tuning, stored_code
 
 _FIRST_DRIVERS = {12: 525, 13: 580}
 _EIATTR_CUDA_API_VERSION = 0x37  # 128 for CUDA 12.8
@@ -33,6 +34,15 @@ def too_old_for_library(path: Path) -> str | None:
 def too_old_for_cubins(cubins: Iterable[bytes], what: str) -> str | None:
     """Say why the driver cannot load all of these cubins, which `what` names. None where it can."""
     return _too_old(max(map(_built_with, cubins), default=0), what)
+
+
+def too_old_for_tuning(tuning: Tuning, folder: Path) -> str | None:
+    """Say why the driver cannot load the cubins of the tuning in `folder`. None where it can."""
+    if not driver_cuda_version():
+        return None
+    digests = {digest for _, plan in tuning.plans for digest in plan.codes}
+    problem = too_old_for_cubins((stored_code(folder, digest) for digest in digests), "this tuning's kernels")
+    return problem and f"{problem}, or tune again on this machine, into a new folder"
 
 
 def require_nvrtc(purpose: str) -> Path:
