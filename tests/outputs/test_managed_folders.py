@@ -206,3 +206,24 @@ def test_two_merges_with_different_caches_lose_nothing(tmp_path, files):
     assert [merge.wait() for merge in merges] == [0, 0]
     texts = [path.read_text() for path in (tmp_path / "base").iterdir()]
     assert [all(f"[{m}, 8, 1, 8]" in text for m in (11, 22, 33)) for text in texts] == [True] * files
+
+
+@pytest.mark.parametrize(
+    "name", ["report.html", "ENVIRONMENT.txt", "ENVIRONMENT.json", "raw_results/.generated"]
+)
+def test_a_report_on_someone_elses_experiment_writes_nothing_outside(run, name):
+    shutil.copytree(TESTS / "stored/1/experiment", OUT)
+    (outside := Path("outside").absolute()).write_text("mine\n")
+    (OUT / name).parent.mkdir(exist_ok=True)
+    (OUT / name).unlink(missing_ok=True)
+    (OUT / name).symlink_to(outside)
+    assert run("experiment report out").code in (0, 2)
+    assert outside.read_text() == "mine\n"
+
+
+def test_private_findings_stay_private_when_they_change(run):
+    assert run("experiment run sizes --cell size=10").code == 0
+    (findings := Path("sizes/FINDINGS.md")).chmod(0o600)
+    before = findings.read_text()
+    assert run("experiment run sizes").code == 0
+    assert (findings.read_text() != before, stat.S_IMODE(findings.stat().st_mode)) == (True, 0o600)
