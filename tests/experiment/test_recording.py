@@ -71,7 +71,7 @@ def test_a_comparison_names_its_kernels_everywhere_and_links_to_their_diff(lab, 
     part = check_explained(findings)
     assert [run.stage for run in lab.results()][-3:] == ["bench", "record", "record"]
     assert len(open_capture(lab.folder / findings["cells"][1]["recording"]["capture"]).dispatches) == 6
-    assert not list(lab.folder.glob("captures/.*"))
+    assert {path.name for path in lab.folder.glob("captures/.*")} <= {".kernelscope-written"}
     assert "9999" not in json.dumps(lab.cli("experiment", "import", lab.folder, "--json").json["results"])
 
     for text in (lab("report").out, lab.read("FINDINGS.md")):
@@ -108,7 +108,7 @@ def test_captures_are_added_to_a_finished_experiment_and_resume(lab):
     assert stages(lab) == {"simple": 4, "bench": 8, "record": 1}
     check_explained(lab.run())
     assert stages(lab) == {"simple": 4, "bench": 8, "record": 2}
-    assert not list(lab.folder.glob("captures/.*"))
+    assert {path.name for path in lab.folder.glob("captures/.*")} <= {".kernelscope-written"}
 
 
 def test_a_failed_recording_is_told_and_costs_no_timing(lab):

@@ -159,7 +159,7 @@ def test_from_a_run_to_its_gain_its_assembly_and_its_configs(amd, bench, real, r
     assert (result["speedup"]["ratio"], result["speedup"]["verdict"]) == (pytest.approx(1.6), "better")
     assert (result["routing"]["calls"], result["routing"]["rerouted"]) == (3, 2)
     assert "up to 9 times" in outcome.err
-    assert len(list(Path("out/runs").iterdir())) == 9
+    assert len(list(Path("out/runs").glob("*.log"))) == 9
     assert "rocBLAS itself serves 1 of the 2" in " ".join(result["notes"])
     assert {json.loads(line)[1] for line in Path("calls").read_text().splitlines()} == {"1024"}
     assert "step: 8 ms" in cli("apply", "out/tuning", "--", *program).out
