@@ -110,4 +110,5 @@ for stem, name, make in (
         )
 counts = decode_counts(table.read_bytes())
 assert not counts.mismatched
+assert not counts.restricted
 assert not any(winner.rerouted for winner in counts.winners)

@@ -1,4 +1,4 @@
-"""Tunings for the stand-in cuBLAS of tests/launch."""
+"""Made-up tunings, for the stand-in cuBLAS and for forcing winners on a GPU."""
 
 import msgspec
 
@@ -6,6 +6,7 @@ from kernelscope.core.comparison import Comparison
 from kernelscope.core.environment import Gpu
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.plan import OPERANDS, LibraryStep, Plan
+from kernelscope.gemm.cuda.sources import FewRows, Tiled, Wgmma
 from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning, Winner, write_tuning
 
 RIGHT, WRONG, FAILS = 1, 2, 3
@@ -44,3 +45,15 @@ def library_tuning(folder, algo=RIGHT, scratch=0, beta_zero=True):
     """Write a tuning whose winners are for 8x8x8 and, so that the table must be searched, for other sizes."""
     gemms = (msgspec.structs.replace(dense_gemm(n, n, n, "f32"), beta_zero=beta_zero) for n in (9, 8, 2, 30))
     return store(folder, [library_winner(gemm, algo, scratch) for gemm in gemms])
+
+
+def sampled(source, draw):
+    """Compiling takes most of the time, so a problem gets one kernel of a source, or one for each skew."""
+
+    class Sampled(source):
+        def _configs(self):
+            every = self.tilings if source is Wgmma else super()._configs()
+            shuffled = draw.sample(every, len(every))
+            return list({source is Wgmma and one.config.access.skew: one for one in shuffled}.values())
+
+    return Sampled if source in (FewRows, Tiled, Wgmma) else source

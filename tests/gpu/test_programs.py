@@ -11,7 +11,7 @@ from kernelscope.gemm.cuda.libraries import find_cuda_library
 
 pytestmark = pytest.mark.gpu
 
-LAYERS = [sys.executable, Path(__file__).parent / "layers.py"]
+LAYERS = [sys.executable, Path(__file__).parent / "programs" / "layers.py"]
 
 
 def test_pytorch_is_recorded_tuned_and_applied(cli, tmp_path):

@@ -10,12 +10,13 @@ from itertools import islice
 
 import pytest
 from msgspec.structs import replace
+from tunings import sampled
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.candidates import Refused
 from kernelscope.gemm.cuda.layout import matrices, round_up
-from kernelscope.gemm.cuda.sources import SOURCES, FewRows, Tiled, Wgmma
+from kernelscope.gemm.cuda.sources import SOURCES
 
 pytestmark = pytest.mark.gpu
 
@@ -71,18 +72,6 @@ def problem(draw):
     call = CublasCall(api=api, alignment=(a, b, d, d, 16), out_of_place=out_of_place)
     changes = {"compute_type": compute_type, "beta_zero": beta_zero, "bias_type": dtype if bias else None}
     return replace(gemm, **found, **changes, cublas=call), limit
-
-
-def sampled(source, draw):
-    """Compiling takes most of the time, so a problem gets one kernel of a source, or one for each skew."""
-
-    class Sampled(source):
-        def _configs(self):
-            every = self.tilings if source is Wgmma else super()._configs()
-            shuffled = draw.sample(every, len(every))
-            return list({source is Wgmma and one.config.access.skew: one for one in shuffled}.values())
-
-    return Sampled if source in (FewRows, Tiled, Wgmma) else source
 
 
 def pose(seed, context):

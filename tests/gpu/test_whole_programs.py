@@ -1,0 +1,126 @@
+"""Whole programs against themselves, plain and through `apply`. KERNELSCOPE_PROGRAMS sets how many are drawn."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from collections import Counter
+from contextlib import ExitStack, suppress
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from tunings import sampled, tuned_with
+
+from kernelscope import apply, list_gemms
+from kernelscope.gemm.cuda.accuracy import error_bound
+from kernelscope.gemm.cuda.candidates import Refused
+from kernelscope.gemm.cuda.compiler import cached_code
+from kernelscope.gemm.cuda.sources import SOURCES
+from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
+
+pytestmark = pytest.mark.gpu
+
+PROGRAMS = Path(__file__).parent / "programs"
+DRAWN = [sys.executable, PROGRAMS / "drawn.py"]
+KERNELSCOPE = [sys.executable, "-m", "kernelscope"]
+COUNT = int(os.environ.get("KERNELSCOPE_PROGRAMS", "300"))
+# Three bf16 roundings in a chain move a row's sketch by under 0.5% of its norm.
+TOLERANCE = 0.04
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def forced_winner(worker, gemm, uses):
+    """Take a right candidate, whatever its speed, of the source with the fewest winners so far."""
+    with ExitStack() as lifetime:
+        context = worker.context(lifetime)
+        bench = worker.bench(gemm, context, lifetime)
+        for maker in sorted(SOURCES, key=lambda maker: uses[maker.name]):
+            source = sampled(maker, random.Random(gemm.label))(gemm, context)
+            candidates = islice(chain(source.essential(), source.further()), 40)
+            for candidate in sorted(candidates, key=lambda one: not one.plan.scratch_bytes):
+                with suppress(Refused):
+                    accuracy = bench.check(candidate)
+                    if not accuracy.flaw and accuracy.error <= error_bound(gemm):
+                        uses[source.name] += 1
+                        tuned = tuned_with(gemm, candidate.plan)
+                        return replace(tuned, winner=replace(tuned.winner, source=source.name))
+    pytest.fail(f"no candidate runs {gemm.label}")
+
+
+@pytest.fixture(scope="module")
+def forced(setup, worker, tmp_path_factory):
+    """A tuning with a winner for every product, and the survey of those that leave the workspace alone."""
+    folder, uses = tmp_path_factory.mktemp("forced"), Counter()
+    survey = output_of(*KERNELSCOPE, "record", "-o", folder / "capture", "--", *DRAWN, "survey")
+    gemms = sorted((row.gemm for row in list_gemms(folder / "capture").gemms), key=lambda gemm: gemm.label)
+    winners = tuple(forced_winner(worker, gemm, uses) for gemm in gemms)
+    tuning = Tuning(gpu=setup.gpu, library_version=worker.rig.cublas.version, gemms=winners)
+    write_tuning(tuning, folder / "tuning", cached_code)
+    return folder / "tuning", survey.strip()
+
+
+def disagreements(plain, applied):
+    for seed in range(COUNT):
+        (want, norms), (got, _) = plain[f"{seed} sketch"], applied[f"{seed} sketch"]
+        wrong = np.count_nonzero(~(abs(got - want) <= TOLERANCE * norms))
+        spoiled = int(plain[f"{seed} spoiled"]), int(applied[f"{seed} spoiled"])
+        if wrong or any(spoiled):
+            yield f"program {seed} {plain[f'{seed} scenes']}: {wrong} wrong rows, canaries spoiled {spoiled}"
+
+
+def test_drawn_programs_agree_with_themselves(forced, tmp_path):
+    tuning, survey = forced
+    command = [*map(str, DRAWN), "run", str(COUNT), survey]
+    output_of(*command, tmp_path / "plain.npz")
+    applied = apply(tuning, [*command, str(tmp_path / "applied.npz")])
+    assert applied.exit_code == 0
+    plain = np.load(tmp_path / "plain.npz")
+    wrong = list(disagreements(plain, np.load(tmp_path / "applied.npz")))
+    assert not wrong, f"{len(wrong)} of {COUNT} programs differ"
+
+    rerouted, with_scratch = Counter(), Counter()
+    for tuned, use in zip(read_tuning(tuning).gemms, applied.routing.winners, strict=True):
+        assert use.state != "failed", use.label
+        rerouted[tuned.winner.source] += use.rerouted
+        with_scratch[tuned.winner.source] += use.rerouted * bool(tuned.winner.plan.scratch_bytes)
+    scenes = Counter(str(scene) for seed in range(COUNT) for scene in plain[f"{seed} scenes"])
+    print(rerouted, with_scratch, scenes, survey, sum(use.declined for use in applied.routing.winners))
+    assert all(rerouted[source.name] for source in SOURCES)
+    assert with_scratch["rewrite"]
+    assert with_scratch["cublaslt"]
+    assert len(scenes) == 7
+
+
+def test_a_graph_stays_a_chain_of_plain_nodes(forced):
+    kernel, memcpy, memset = range(3)
+    for graph in json.loads(output_of(*KERNELSCOPE, "apply", forced[0], "--", *DRAWN, "graphs")):
+        assert set(graph["types"]) <= {kernel, memcpy, memset}
+        assert (graph["edges"], graph["cloned"]) == (len(graph["types"]) - 1, True)
+
+
+def tuned_output(cli, folder, script):
+    command = [sys.executable, PROGRAMS / script]
+    cli("record", "-o", folder / "capture", "--", *command)
+    tuning = cli("gemm", "tune", folder / "capture", "-o", folder / "tuning", "--budget", 4, "--json").json
+    return tuning["gemms"], cli("apply", folder / "tuning", "--", *command)
+
+
+def test_graphs_may_share_and_free_a_workspace(cli, tmp_path):
+    gemms, applied = tuned_output(cli, tmp_path, "two_graphs.py")
+    assert gemms[0]["winner"]["plan"]["scratch_bytes"]
+    assert "kernelscope rerouted" in applied.err
+    assert [line.split()[0] for line in applied.out.splitlines()] == ["concurrent=0", "bystander=0"]
+
+
+def test_batch_invariance_is_kept(cli, tmp_path):
+    gemms, applied = tuned_output(cli, tmp_path, "batch_invariance.py")
+    assert gemms
+    assert not any(tuned["winner"] for tuned in gemms)
+    assert applied.out.startswith("varying=0 ")
