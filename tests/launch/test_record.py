@@ -2,6 +2,7 @@
 
 import signal
 
+import numpy as np
 import pytest
 
 from kernelscope import open_capture
@@ -30,6 +31,7 @@ def test_dispatches_know_their_gemm_calls(record, tmp_path):
     assert (outcome.code, outcome.out) == (7, "right\n" * 3)
     assert column(capture, "kernel") == ["copy", "slow_gemm", "reduce", "slow_gemm", "reduce", "slow_lt"]
     assert column(capture, "gemm_call") == [None, 0, 0, 1, 1, 2]
+    assert np.all(np.diff(column(capture, "correlation")) > 0)
     gemms = [capture.info.gemms[index] for index in capture.gemm_calls["gemm"].to_pylist()]
     assert [(gemm.label, gemm.cublas.api) for gemm in gemms] == [
         *[("NN 8x8x8 f32", "cublas")] * 2,
@@ -49,6 +51,8 @@ def test_each_replay_counts_for_the_captured_call(record):
     _, capture = record("capture gemm 8 launch relu end replay replay replay")
     assert column(capture, "gemm_call") == [0, 0, None, 1, 1, None, 2, 2, None]
     assert (len(capture.gemm_calls), capture.info.dropped_records) == (3, 0)
+    first, second, third = sorted(set(column(capture, "correlation")))
+    assert column(capture, "correlation") == [first] * 3 + [second] * 3 + [third] * 3
 
 
 def test_children_are_followed(record):

@@ -63,6 +63,7 @@ def test_a_capture(stored):
     assert not lost_from(folder / "capture.json", capture.info)
     for name, table in (("dispatches", capture.dispatches), ("gemm_calls", capture.gemm_calls)):
         assert not lost(pq.read_table(folder / f"{name}.parquet").to_pydict(), table.to_pydict())
+    assert capture.dispatches["correlation"].null_count == len(capture.dispatches)
     counters = pq.read_table(folder / "counters.parquet").to_pydict()
     assert capture.counters.replay == dict(zip(counters, (0, 1), strict=True))
     np.testing.assert_equal(dict(capture.counters.read(list(counters))), counters)

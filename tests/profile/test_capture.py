@@ -1,5 +1,11 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
+import kernelscope
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.profile.busy import added_time, busy_time
@@ -34,6 +40,40 @@ def capture():
 def test_round_trip(tmp_path, capture):
     write_capture(capture, tmp_path / "c")
     assert read_capture(tmp_path / "c") == capture
+
+
+NEW_TABLE = """
+    copies: pa.Table | None = field(default=None, metadata={"schema": pa.schema({"id": pa.int64()})})
+"""
+USES_IT = """
+from dataclasses import replace
+from pathlib import Path
+import pyarrow as pa
+from kernelscope import open_capture
+from kernelscope.api.inputs import profile_files
+from kernelscope.gemm.captured_calls import one_of_each
+from kernelscope.gemm.hipblaslt.logged_calls import add_logged_calls
+from kernelscope.profile.capture import write_capture
+
+old, copies = open_capture("c"), pa.table({"id": [3, 4]})
+assert old.copies is None
+write_capture(add_logged_calls(one_of_each(replace(old, copies=copies))[0], []), Path("c"))
+assert open_capture("c").copies == copies
+assert Path("c/copies.parquet") in profile_files("c")
+write_capture(old, Path("c"))
+assert open_capture("c") == old
+"""
+
+
+def test_a_new_table_is_one_line(tmp_path, capture):
+    write_capture(capture, tmp_path / "c")
+    source = (
+        shutil.copytree(Path(kernelscope.__file__).parent, tmp_path / "kernelscope") / "profile/capture.py"
+    )
+    source.write_text(
+        source.read_text().replace("\n    @cached_property", f"{NEW_TABLE}\n    @cached_property", 1)
+    )
+    subprocess.run([sys.executable, "-c", USES_IT], cwd=tmp_path, check=True)
 
 
 def test_overlap_is_counted_once(capture):

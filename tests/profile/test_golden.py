@@ -1,7 +1,10 @@
 """Real captures against values that were computed by other means."""
 
 import csv
+import gzip
 import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -173,6 +176,41 @@ def test_a_trace_gives_the_gemm_shapes(profiles, gpu):
     assert set(capture.dispatches["gemm_call"].drop_null().to_pylist()) == set(
         capture.gemm_calls["id"].to_pylist()
     )
+
+
+def correlations(path):
+    return open_capture(path).dispatches["correlation"].to_pylist()
+
+
+def test_a_pytorch_trace_keeps_its_correlation_ids(profiles):
+    for name in ("h100_llama_generate", "mi300_bert", "mi210_gpu_only"):
+        path = profiles / f"kineto/{name}.json.gz"
+        events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+        kernels = sorted((e for e in events if e.get("cat") == "kernel"), key=lambda e: e["ts"])
+        assert correlations(path) == [event["args"]["correlation"] for event in kernels]
+
+
+@pytest.mark.parametrize(
+    ("name", "query"),
+    [
+        ("nsys/h100_2gpu.sqlite.gz", "SELECT start, correlationId FROM CUPTI_ACTIVITY_KIND_KERNEL"),
+        ("rpd/matmul.rpd", "SELECT start, api_id FROM rocpd_op op JOIN rocpd_api_ops ON op_id = op.id"),
+    ],
+)
+def test_a_database_keeps_its_correlation_ids(profiles, tmp_path, name, query):
+    content = (profiles / name).read_bytes()
+    (tmp_path / "db").write_bytes(gzip.decompress(content) if name.endswith(".gz") else content)
+    with closing(sqlite3.connect(tmp_path / "db")) as database:
+        stored = set(database.execute(query))
+    rows = open_capture(tmp_path / "db").dispatches.to_pylist()
+    assert {(row["start_ns"], row["correlation"]) for row in rows} <= stored
+
+
+def test_rocprof_keeps_its_correlation_ids_where_it_has_them(profiles):
+    assert correlations(profiles / "rocprofv3/llama_decode_kernel_trace.csv")[:3] == [40054, 40071, 40252]
+    assert correlations(profiles / "rocprofv3/gfx950_gemm_counter_collection.csv")[:2] == [1, 2]
+    assert correlations(profiles / "omniperf/mi350_vcopy") == [1, 2, 3]
+    assert correlations(profiles / "omniperf/mi300x_vcopy/SQ_INST_LEVEL_SMEM.csv") == [None] * 3
 
 
 def test_graph_launches_without_kernels_are_reported(profiles):

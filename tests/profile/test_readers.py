@@ -132,7 +132,7 @@ def test_rocpd(tmp_path):
         CREATE TABLE d (dispatch_id, start, "end");
         INSERT INTO d VALUES (2, 50, 80), (1, 10, 30);
         CREATE VIEW kernels AS SELECT *, 'k' name, 9 pid, 2 agent_abs_index, 3 stream_id, 512 grid_x, 2 grid_y,
-            1 grid_z, 256 workgroup_x, 1 workgroup_y, 1 workgroup_z FROM d;
+            1 grid_z, 256 workgroup_x, 1 workgroup_y, 1 workgroup_z, dispatch_id + 40 stack_id, 0 corr_id FROM d;
         CREATE TABLE c (counter_name, value);
         INSERT INTO c VALUES ('TCC_HIT_sum', 3.0), ('TCC_MISS_sum', 1.0), ('GRBM_GUI_ACTIVE', 80.0);
         CREATE VIEW counters_collection AS SELECT *, 'k' kernel_name, 9 pid, 2 agent_abs_index, 1024 grid_size,
@@ -140,6 +140,7 @@ def test_rocpd(tmp_path):
     """)
     database.close()
     for path in (tmp_path / "1_results.db", tmp_path):
+        assert open_capture(path).dispatches["correlation"].to_pylist() == [41, 42]
         analysis = analyze(path, dispatch=2)
         metrics = analysis.kernels[0].metrics
         assert (analysis.gpus[0].arch, analysis.total_ns, analysis.dispatches[0].stream) == ("gfx942", 30, 3)

@@ -6,7 +6,7 @@ from pathlib import Path
 from kernelscope.core.atomic import real
 from kernelscope.core.files import StrPath
 
-_CAPTURE = ("capture.json", "dispatches.parquet", "gemm_calls.parquet", "counters.parquet", "code")
+_CAPTURE = "capture.json"
 _TUNING = ("tuning.json", "hipblaslt.json", "override.txt", "kernels", "search")
 _SPEC = ("isa.json", "index.html", "mnemonics")
 # Omniperf and rocprofv3 keep these beside a table, and they are read along with it.
@@ -15,12 +15,12 @@ _COMPANIONS = ("sysinfo.csv*", "roofline.csv*", "*agent_info.csv*")
 
 def profile_files(given: StrPath) -> Iterator[Path]:
     """Name a profile's files. All in another profiler's folder count, except the pages that we add."""
-    yield from _ours(path := Path(given), _CAPTURE)
+    yield from _capture_files(path := Path(given))
     if path.is_file() and path.name.lower().startswith(("pmc_perf.csv", "sysinfo.csv")):
         path = path.parent
     if path.is_file():
         yield from (file for pattern in _COMPANIONS for file in path.parent.glob(pattern))
-    elif not (path / _CAPTURE[0]).is_file():
+    elif not (path / _CAPTURE).is_file():
         yield from (file for file in path.rglob("*") if file.suffix != ".html" and not file.is_dir())
 
 
@@ -40,13 +40,21 @@ def code_files(given: Sequence[StrPath], outputs: Sequence[Path]) -> Iterator[Pa
     from kernelscope.binary.place import map_file
 
     for path in map(Path, given):
-        yield from _ours(path, _CAPTURE)
+        yield from _capture_files(path)
         if path.parent.name == "code":
-            yield from _ours(path.parent.parent, _CAPTURE)
+            yield from _capture_files(path.parent.parent)
         for output in outputs:
             is_inside = real(path) in real(output).parents and output.is_file()
             if is_inside and (real(output).name.startswith("Tensile") or is_known(map_file(output))):
                 yield output
+
+
+def _capture_files(path: Path) -> Iterator[Path]:
+    if not (path / _CAPTURE).is_file() and not (path.parent / _CAPTURE).is_file():
+        return _ours(path, ())
+    from kernelscope.profile.capture import TABLE_FILES  # Only here, as pyarrow is slow to load.
+
+    return _ours(path, (_CAPTURE, *TABLE_FILES, "code"))
 
 
 def _ours(path: Path, names: Sequence[str]) -> Iterator[Path]:

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -97,12 +98,7 @@ class Recorder:
                 f"process {', '.join(map(str, cut))} did not end in order, so dispatches may be missing"
             )
         notes += self._gaps(capture, spools, explained=bool(troubles))
-        return Capture(
-            msgspec.structs.replace(capture.info, notes=tuple(notes)),
-            capture.dispatches,
-            capture.gemm_calls,
-            capture.code,
-        )
+        return replace(capture, info=msgspec.structs.replace(capture.info, notes=tuple(notes)))
 
     def _gaps(self, capture: Capture, spools: Sequence[Spool], *, explained: bool) -> Iterator[str]:
         if capture.info.dropped_records:

@@ -87,7 +87,7 @@ def read_spool(folder: Path) -> Spool:
     rows = _rows(folder / "dispatches", len(_DISPATCH_COLUMNS))
     finished = (rows[:, 1] > 0) & (rows[:, 2] >= rows[:, 1]) & np.isin(rows[:, 0], list(events.kernels))
     columns = dict(zip(_DISPATCH_COLUMNS, rows[finished].T, strict=True))
-    correlation, node = columns.pop("correlation"), columns["graph_node"]
+    correlation, node = columns["correlation"], columns["graph_node"]
 
     launches = _rows(folder / "launches", 5)
     launches = launches[launches[:, 1] == 0]

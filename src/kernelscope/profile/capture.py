@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,7 +23,7 @@ from kernelscope.profile.arrays import Array, floats, integers
 from kernelscope.profile.counters import Counters, read_counters, write_counters
 
 MANIFEST = "capture.json"
-_TABLES = ("dispatches.parquet", "gemm_calls.parquet", "counters.parquet")
+_COUNTERS = "counters.parquet"
 # A recorder names code by its hash.
 _OUR_CODE = re.compile(r"[0-9a-f]{16}\.\w+")
 
@@ -56,6 +56,9 @@ DISPATCHES = pa.schema(
         "scalar_registers": pa.int32(),
         "accumulator_registers": pa.int32(),
         "scratch_bytes": pa.int64(),  # for each thread
+        # The profiler's id of the host call that launched it. Unique within a process, and shared by the
+        # kernels of one graph launch.
+        "correlation": pa.int64(),
     }
 )
 
@@ -92,9 +95,11 @@ _FORMAT = StoredFormat("capture", 1, CaptureInfo)
 class Capture:
     """What one run of a program did on its GPUs."""
 
+    # A field with a schema is a table, stored as NAME.parquet. A new one goes last, with `default=None` for
+    # "not recorded", so that older captures open. Change a capture with `dataclasses.replace`, which keeps them all.
     info: CaptureInfo
-    dispatches: pa.Table
-    gemm_calls: pa.Table = field(default_factory=GEMM_CALLS.empty_table)
+    dispatches: pa.Table = field(metadata={"schema": DISPATCHES})
+    gemm_calls: pa.Table = field(default_factory=GEMM_CALLS.empty_table, metadata={"schema": GEMM_CALLS})
     # Code objects by the name that the `code` column gives them.
     code: Mapping[str, Path] = field(default_factory=dict)
     counters: Counters = field(default_factory=Counters)
@@ -105,6 +110,10 @@ class Capture:
         import pyarrow.compute as pc
 
         return integers(pc.index_in(self.dispatches["gemm_call"], self.gemm_calls["id"]))
+
+
+_TABLES = {f"{one.name}.parquet": one for one in fields(Capture) if "schema" in one.metadata}
+TABLE_FILES = (*_TABLES, _COUNTERS)
 
 
 def gemm_of_dispatches(capture: Capture) -> Array:
@@ -177,11 +186,12 @@ def write_capture(capture: Capture, folder: Path) -> None:
                 yield file
 
         draft.write(MANIFEST, _FORMAT.encode(capture.info))
-        for name, table in (("dispatches", capture.dispatches), ("gemm_calls", capture.gemm_calls)):
-            with opened(f"{name}.parquet") as file:
-                pq.write_table(table, file, compression="zstd")
+        for name, one in _TABLES.items():
+            if (table := getattr(capture, one.name)) is not None:
+                with opened(name) as file:
+                    pq.write_table(table, file, compression="zstd")
         if capture.counters.replay:
-            with opened("counters.parquet") as file:
+            with opened(_COUNTERS) as file:
                 write_counters(capture.counters, file)
         draft.place("code").mkdir(exist_ok=True)
         for name, source in capture.code.items():
@@ -195,21 +205,21 @@ def write_capture(capture: Capture, folder: Path) -> None:
 
 def _own_files(folder: Folder) -> list[str]:
     code = (path.name for path in folder.place("code").glob("*"))
-    return [*_TABLES, *(f"code/{name}" for name in code if _OUR_CODE.fullmatch(name))]
+    return [*TABLE_FILES, *(f"code/{name}" for name in code if _OUR_CODE.fullmatch(name))]
 
 
 def read_capture(folder: Path) -> Capture:
     """Open a capture folder."""
     info = _FORMAT.read(folder / MANIFEST)
-    dispatches = _read_table(folder / "dispatches.parquet", DISPATCHES)
-    counters = folder / "counters.parquet"
-    return Capture(
-        info,
-        dispatches,
-        _read_table(folder / "gemm_calls.parquet", GEMM_CALLS),
-        {path.name: path for path in sorted(folder.glob("code/*"))},
-        read_counters(counters, len(dispatches)) if counters.exists() else Counters(),
-    )
+    tables = {
+        one.name: _read_table(folder / name, one.metadata["schema"])
+        for name, one in _TABLES.items()
+        if one.default is not None or (folder / name).exists()
+    }
+    stored = folder / _COUNTERS
+    counters = read_counters(stored, len(tables["dispatches"])) if stored.exists() else Counters()
+    code = {path.name: path for path in sorted(folder.glob("code/*"))}
+    return Capture(info, code=code, counters=counters, **tables)
 
 
 def _read_table(path: Path, schema: pa.Schema) -> pa.Table:

@@ -40,6 +40,7 @@ class _Event(msgspec.Struct, gc=False):
 class _Launch(msgspec.Struct, gc=False):
     device: int | None = None
     stream: int | None = None
+    correlation: int | None = None
     grid: list[int] = []
     block: list[int] = []
     registers: int | None = msgspec.field(default=None, name="registers per thread")
@@ -97,7 +98,7 @@ def _capture(events: list[_Event], devices: list[dict[str, Any]]) -> Capture:
         "end_ns": [start + _nanoseconds(event.dur) for start, event in zip(starts, kernels, strict=True)],
         "gemm_call": [launch.operator if launch.operator in calls else None for launch in launches],
     }
-    for name in ("device", "stream", "registers", "shared_bytes"):
+    for name in ("device", "stream", "correlation", "registers", "shared_bytes"):
         columns[name] = [getattr(launch, name) for launch in launches]
     for index, axis in enumerate("xyz"):
         columns[f"grid_{axis}"] = [one.grid[index] if len(one.grid) == 3 else None for one in launches]

@@ -28,6 +28,7 @@ _COLUMNS = {
     "dynamic": "dynamicSharedMemory",
     "scratch_bytes": "localMemoryPerThread",
     "graph_node": "graphNodeId",
+    "correlation": "correlationId",
     **{f"{part}_{axis}": f"{part}{axis.upper()}" for part in ("grid", "block") for axis in "xyz"},
 }
 

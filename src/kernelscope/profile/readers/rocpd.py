@@ -15,6 +15,8 @@ TABLES = {"kernels"}
 _COMMON = {
     "id": "dispatch_id",
     "process": "pid",
+    # What its CSV calls Correlation_Id. The column `correlation_id` here is the external one, usually 0.
+    "correlation": "stack_id",
     "start_ns": "start",
     "end_ns": "end",
     "scratch_bytes": "scratch_size",

@@ -25,6 +25,7 @@ _SPELLINGS = {
     "device": ("GPU_ID", "gpu-id", "Agent_Id"),
     "stream": ("Stream_Id", "Queue_ID", "queue-id"),
     "process": ("PID", "Process_Id"),
+    "correlation": ("Correlation_Id",),
     "start_ns": ("Start_Timestamp", "BeginNs"),
     "end_ns": ("End_Timestamp", "EndNs"),
     "work_items": ("Grid_Size", "grd"),
@@ -41,7 +42,7 @@ _SPELLINGS = {
 }
 _KINDS: dict[str, Kind] = {"kernel": "text", "device": "text", "counter": "text", "value": "float"}
 _OTHER_COLUMNS = (
-    "kind guid tid thread_id queue-index queue_index wave_size fbar sig obj correlation_id kernel_id "
+    "kind guid tid thread_id queue-index queue_index wave_size fbar sig obj kernel_id "
     "xcc_index dispatchns completens durationns node"
 )
 _NOT_COUNTERS = {*_OTHER_COLUMNS.split(), *(name.lower() for names in _SPELLINGS.values() for name in names)}
@@ -130,6 +131,10 @@ def amd_dispatches(columns: Columns) -> pa.Table:
     for axis, (items, block) in sizes.items():
         made[f"grid_{axis}"] = pa.array(-(-items // np.maximum(block, 1)), mask=items == 0)
         made[f"block_{axis}"] = block
+    if "correlation" in columns:
+        # rocprof v2 writes 0 where it traced no host calls.
+        ids = integers(columns["correlation"], 0)
+        made["correlation"] = pa.array(ids, mask=ids == 0)
     times = [name for name in ("start_ns", "end_ns") if name in columns]
     if any(columns[name].type == pa.float64() for name in times):
         if len(times) == 2:

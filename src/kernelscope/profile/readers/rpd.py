@@ -1,8 +1,5 @@
 """RPD files, as rocmProfileData writes them."""
 
-import numpy as np
-
-from kernelscope.profile.arrays import integers
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table
 from kernelscope.profile.readers.sqlite import Database
 
@@ -19,15 +16,19 @@ WHERE kind.string LIKE 'Kernel%' OR (kind.string IN ('', 'Task') AND name.string
 ORDER BY op.start, op.id
 """
 # hipExtModuleLaunchKernel and hipHccModuleLaunchKernel count work-items, and all others count blocks.
-_LAUNCHES = """
-SELECT link.op_id AS id, api.pid AS process, k.groupSegmentSize AS shared_bytes,
-       k.gridX AS grid_x, k.gridY AS grid_y, k.gridZ AS grid_z,
-       k.workgroupX AS block_x, k.workgroupY AS block_y, k.workgroupZ AS block_z,
-       called.string LIKE 'hip___ModuleLaunchKernel' AS in_items
-FROM rocpd_kernelapi k
-JOIN rocpd_api api ON api.id = k.api_ptr_id
-JOIN rocpd_api_ops link ON link.api_id = api.id
+_GRID = """
+CASE WHEN called.string LIKE 'hip___ModuleLaunchKernel' AND k.workgroup{0} > 0
+THEN (k.grid{0} + k.workgroup{0} - 1) / k.workgroup{0} ELSE k.grid{0} END
+"""
+# A host call's id is its correlation id. A graph launch has no row in rocpd_kernelapi.
+_LAUNCHES = f"""
+SELECT link.op_id AS id, api.id AS correlation, api.pid AS process, k.groupSegmentSize AS shared_bytes,
+       {_GRID.format("X")} AS grid_x, {_GRID.format("Y")} AS grid_y, {_GRID.format("Z")} AS grid_z,
+       k.workgroupX AS block_x, k.workgroupY AS block_y, k.workgroupZ AS block_z
+FROM rocpd_api_ops link
+JOIN rocpd_api api ON api.id = link.api_id
 JOIN rocpd_string called ON called.id = api.apiName_id
+LEFT JOIN rocpd_kernelapi k ON k.api_ptr_id = api.id
 """
 
 
@@ -39,10 +40,6 @@ def read_database(database: Database) -> Capture:
     if len(columns["id"]) and database.tables >= {"rocpd_kernelapi", "rocpd_api", "rocpd_api_ops"}:
         launches = database.query(_LAUNCHES)
         if len(launches["id"]):
-            in_items = integers(launches.pop("in_items")) == 1
-            for axis in "xyz":
-                grid, block = integers(launches[f"grid_{axis}"]), integers(launches[f"block_{axis}"])
-                launches[f"grid_{axis}"] = np.where(in_items, -(-grid // np.maximum(block, 1)), grid)
             rows = pc.index_in(columns["id"], launches.pop("id").combine_chunks())
             columns.update({name: pc.take(values, rows) for name, values in launches.items()})
     return Capture(CaptureInfo(source="RPD"), make_table(DISPATCHES, columns))
