@@ -5,18 +5,22 @@ import selectors
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from kernelscope.core.errors import InputError
+from kernelscope.core.processes import KILL_TIMEOUT_SECONDS, kill_tree
 from kernelscope.core.programs import start
 from kernelscope.experiment.judge import clean
-from kernelscope.experiment.killing import MARK, PATIENCE, kill_marked, process_ids
 from kernelscope.experiment.output import Log, Output
 from kernelscope.experiment.runtimes.base import Launch
 
+# Every process of a run inherits this variable, so that even a later runner can find it.
+MARK = "KERNELSCOPE_RUNNER"
 _WATCH_SECONDS = 0.25
 _CANNOT_START = 127
 
@@ -46,7 +50,7 @@ def execute(
 
     A command that `tidies_up` after a child that fails gets a moment to do so, before it is killed itself.
     """
-    before, stdout, both = process_ids(), Output(), Output(log)
+    before, stdout, both = set(psutil.pids()), Output(), Output(log)
     pipe, env, began = subprocess.PIPE, launch.env | {MARK: owner}, time.monotonic()
     try:
         process = start(
@@ -72,9 +76,9 @@ def execute(
         finally:
             if tidies_up:
                 _let_tidy_up(process.pid, owner, before)
-            kill_marked(owner, session=process.pid, spared=before)
+            kill_marked(owner, process.pid, before)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(PATIENCE)
+                process.wait(KILL_TIMEOUT_SECONDS)
         for descriptor, outputs in sinks.items():
             os.set_blocking(descriptor, False)
             with suppress(BlockingIOError):
@@ -83,14 +87,19 @@ def execute(
     return Execution(code, None if in_time else limit, seconds, clean(stdout.close()), clean(both.close()))
 
 
+def kill_marked(owner: str, root: int | None = None, spared: Set[int] = frozenset()) -> None:
+    """Kill the trees of `root` and of every process whose mark starts with `owner`."""
+    kill_tree(root, also=lambda process: process.environ().get(MARK, "").startswith(owner), spared=spared)
+
+
 def _let_tidy_up(pid: int, owner: str, spared: set[int]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + KILL_TIMEOUT_SECONDS
     # A second Ctrl-C only cuts the wait short.
     with suppress(KeyboardInterrupt):
         while time.monotonic() < deadline and not os.waitid(
             os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG
         ):
-            kill_marked(owner, session=pid, spared=spared | {pid})
+            kill_marked(owner, pid, spared | {pid})
             time.sleep(0.2)
 
 

@@ -18,11 +18,11 @@ from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.history import History, bench_figures
 from kernelscope.experiment.ingredients import MISSING, Ingredients, differences
 from kernelscope.experiment.journal import LOGS, Change, Journal, Machine, Record, Result, Retired
-from kernelscope.experiment.killing import kill_marked
 from kernelscope.experiment.machine.environment import MachineFacts, probe
 from kernelscope.experiment.machine.sensors import Conditions, Sensors
 from kernelscope.experiment.matrix import Cell, Experiment, file_word, identical_cells
 from kernelscope.experiment.output import Log
+from kernelscope.experiment.process import kill_marked
 from kernelscope.experiment.schedule import Schedule, Task
 
 # A change is noticed this late at most, plus one run, and costs the results since the last check.

@@ -1,13 +1,12 @@
 """Runs the user's program in the foreground, as a shell would."""
 
-import os
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 from kernelscope.core.errors import InputError
 from kernelscope.core.inherited import inheritance
 from kernelscope.core.programs import Stream, find_program, start
-from kernelscope.launch.signals import process_status, relaying
+from kernelscope.launch.signals import relaying
 
 _POLL_SECONDS = 0.05
 _STOP_GRACE_SECONDS = 10
@@ -127,17 +126,7 @@ def _time_to_end(process: subprocess.Popen[bytes], began: int) -> int:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Ask the program and its descendants to end, then insist."""
-    statuses = {int(entry.name): process_status(int(entry.name)) for entry in Path("/proc").glob("[0-9]*")}
-    family = [process.pid]
-    for parent in family:
-        family += [pid for pid, status in statuses.items() if status and int(status[1]) == parent]
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        for pid in family:
-            with suppress(OSError):
-                os.kill(pid, number)
-        deadline = time.monotonic() + _STOP_GRACE_SECONDS
-        while family and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-            family = [pid for pid in family if process_status(pid)[:1] not in ([], ["Z"])]
+    from kernelscope.core.processes import kill_tree
+
+    kill_tree(process.pid, grace_seconds=_STOP_GRACE_SECONDS)
     process.wait()

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from kernelscope.core.inherited import inheritance, signal_set
@@ -26,14 +26,6 @@ _JOB_CONTROL = {signal.SIGTSTP, signal.SIGCONT}
 # `timeout`, Slurm and systemd signal a job's processes one after another.
 _SETTLE_SECONDS = 0.03
 _PR_SET_PDEATHSIG = 1
-
-
-def process_status(pid: int) -> list[str]:
-    """Give a process's state, parent and group, or nothing if it is gone."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[:3]
-    except OSError:
-        return []
 
 
 class _Witness:
@@ -110,7 +102,7 @@ class Relay:
                 if number in _ENDING - self._ignored - self._blocked:
                     self.interrupt = self.interrupt or number
         # After Ctrl-Z the shell waits for us to stop, and the program may first tidy up, or refuse.
-        if self._stopping and process_status(process.pid)[:1] == ["T"]:
+        if self._stopping and _is_stopped(process.pid):
             self._stopping, handler = False, signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTSTP)
             signal.signal(signal.SIGTSTP, handler)
@@ -170,4 +162,12 @@ def _in_main_thread() -> bool:
 
 
 def _in_our_group(pid: int) -> bool:
-    return process_status(pid)[2:] == [str(os.getpgrp())]
+    with suppress(ProcessLookupError):
+        return os.getpgid(pid) == os.getpgrp()
+    return False
+
+
+def _is_stopped(child: int) -> bool:
+    with suppress(ChildProcessError):
+        return bool(os.waitid(os.P_PID, child, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
+    return False

@@ -4,8 +4,8 @@ import uuid
 from pathlib import Path
 from typing import ClassVar
 
+from kernelscope.core.processes import kill_tree
 from kernelscope.core.programs import run
-from kernelscope.experiment.killing import kill_monitors
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder, variables
 from kernelscope.experiment.workloads.base import Step
@@ -80,4 +80,5 @@ class Podman(Docker):
     def clear(self, owner: str) -> None:
         super().clear(owner)
         # Killed between making a container and noting that, podman never learns of its processes.
-        kill_monitors(owner)
+        # Its monitor, conmon, inherits no variable of ours, but is given the container's name.
+        kill_tree(also=lambda process: f"\0-n\0{owner}" in "\0".join(process.cmdline()))

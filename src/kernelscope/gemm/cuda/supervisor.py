@@ -3,7 +3,6 @@
 import logging
 import os
 import select
-import signal
 import subprocess
 import tempfile
 import time
@@ -17,6 +16,7 @@ import msgspec
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.outputs import Folder
+from kernelscope.core.processes import kill_tree
 from kernelscope.core.programs import our_function, start
 from kernelscope.core.stored import to_json
 from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Report, Running, Setup, Timed, Warned
@@ -123,9 +123,7 @@ class Supervisor:
 
     def _kill(self) -> None:
         if worker := self._worker:
-            # The group holds the worker's compilers too.
-            with suppress(ProcessLookupError):
-                os.killpg(worker.pid, signal.SIGKILL)
+            kill_tree(worker.pid)
 
     def _stop(self) -> None:
         self._kill()

@@ -1,9 +1,7 @@
 """Runs Tensile on each group by itself, so that a failure or an interruption costs one group and no more."""
 
-import contextlib
 import hashlib
 import os
-import signal
 import subprocess
 import time
 from collections import deque
@@ -18,6 +16,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import last_lines
 from kernelscope.core.locks import lock
 from kernelscope.core.outputs import Folder
+from kernelscope.core.processes import kill_tree
 from kernelscope.core.progress import Progress
 from kernelscope.gemm.amd_gpus import amd_gpus, benchmark_variables
 from kernelscope.gemm.tensile.checkout import Checkout
@@ -109,9 +108,7 @@ class Runner:
                             failures.append(failure)
         finally:
             for _, process in running.values():
-                # Tensile's compilers and client are in its process group.
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_tree(process.pid)
                 process.wait()
         return failures
 
