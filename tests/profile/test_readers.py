@@ -12,7 +12,6 @@ from profiles import launch, long_rows, trace, workload, write_rows
 from kernelscope import InputError, analyze, open_capture
 from kernelscope.profile.metrics.formula import bind, constant
 from kernelscope.profile.readers import column_cache
-from kernelscope.profile.readers.narrow import keep_columns
 from kernelscope.profile.readers.ncu_launches import unit_scale
 from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
 
@@ -202,23 +201,6 @@ def test_damage_never_crashes(shared_data, tmp_path, name, data):
     except InputError as error:
         outcome = str(tmp_path) in str(error)
     assert outcome
-
-
-@given(
-    st.lists(st.lists(st.text('a1," ', max_size=3), min_size=9, max_size=9), min_size=1),
-    st.sets(st.integers(0, 7)),
-)
-def test_narrowing_keeps_what_a_parser_reads(rows, chosen):
-    csv.writer(text := io.StringIO()).writerows(rows)
-    columns = [*sorted(chosen), 8]
-    cut = keep_columns(text.getvalue().encode(), ",", 9, columns)
-    if cut is None:
-        assert text.getvalue().count('"') > 8 * len(rows)
-    else:
-        assert [row or [""] for row in csv.reader(io.StringIO(cut.decode()))] == [
-            [r[c] for c in columns] for r in rows
-        ]
-    assert keep_columns(text.getvalue().encode() + b"1,2\n", ",", 9, columns) is None
 
 
 @given(st.integers(0, 10**14), st.booleans())

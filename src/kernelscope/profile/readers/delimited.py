@@ -4,8 +4,7 @@ import codecs
 import csv
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -14,13 +13,12 @@ import pyarrow.csv as arrow_csv
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_bytes, open_text, sniff_encoding
-from kernelscope.profile.readers.narrow import keep_columns
 from kernelscope.profile.readers.numbers import NO_VALUE, plain_number, uses_decimal_comma
 
 # An `exact` column is int64 where its values allow: timestamps pass the 53 bits of a float.
 Kind = Literal["text", "float", "exact"]
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 8 << 20
 # A program's own output may stand before the header.
 _MAX_PREAMBLE = 16 << 20
 _BLANK_LINE = re.compile(rb'^[,;|" \t\x1a]+\r?$', re.MULTILINE)
@@ -89,22 +87,10 @@ def read_records(header: Header) -> list[dict[str, str]]:
 
 def read_columns(header: Header, kinds: Mapping[str, Kind]) -> pa.Table:
     """Read some columns. Of two with one name, the first counts."""
-    width = len(header.names)
-    places = sorted({width - 1, *map(header.names.index, kinds)})
-    narrow = replace(header, names=tuple(header.names[place] for place in places))
-    parts = []
-    for blocks in _batches(_blocks(header), 8):
-        cut = (
-            [keep_columns(b, header.delimiter, width, places) for b in blocks]
-            if 8 * len(places) < width
-            else []
-        )
-        regular = bool(cut) and None not in cut
-        block = b"".join(filter(None, cut) if regular else blocks)
-        try:
-            parts.append(_read_block(narrow if regular else header, block, kinds))
-        except pa.ArrowInvalid as error:
-            raise InputError(_describe_damage(header, error)) from None
+    try:
+        parts = [_read_block(header, block, kinds) for block in _blocks(header)]
+    except pa.ArrowInvalid as error:
+        raise InputError(_describe_damage(header, error)) from None
     columns = {}
     for name, kind in kinds.items():
         chunks = [chunk for part in parts for chunk in part[name].chunks]
@@ -116,11 +102,6 @@ def read_columns(header: Header, kinds: Mapping[str, Kind]) -> pa.Table:
             same = [chunk if chunk.type == common else chunk.cast(common, safe=False) for chunk in chunks]
             columns[name] = pa.chunked_array(same, common).combine_chunks()
     return pa.table(columns)
-
-
-def _batches(blocks: Iterator[bytes], size: int) -> Iterator[list[bytes]]:
-    while batch := list(islice(blocks, size)):
-        yield batch
 
 
 def _blocks(header: Header) -> Iterator[bytes]:
