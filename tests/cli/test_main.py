@@ -24,3 +24,13 @@ def test_doctor_says_how_to_get_each_part(cli):
 
 def test_every_public_name_loads():
     assert all(callable(getattr(kernelscope, name)) for name in kernelscope.__all__)
+
+
+def test_openblas_starts_no_threads_and_the_tools_that_we_run_are_not_limited(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    code = (
+        "from kernelscope.cli.main import main; from kernelscope.core.programs import run; main();"
+        "import numpy, psutil; print(psutil.Process().num_threads(), 'OPENBLAS' in run(['env']).stdout)"
+    )
+    done = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == "1 False"

@@ -149,3 +149,20 @@ def test_the_cache_may_have_any_name(shell, name):
     links.chmod(0o777)
     done = shell(f"{APPLY} program gemm 8")
     assert (done.returncode, done.stdout, "others can change it" in done.stderr) == (1, "", True)
+
+
+@pytest.mark.parametrize(
+    ("given", "seen"), [("-u OPENBLAS_NUM_THREADS", "unset"), ("OPENBLAS_NUM_THREADS=3", "3")]
+)
+@pytest.mark.parametrize(
+    "command",
+    [f"{RECORD} probe", "kernelscope experiment run .", "kernelscope experiment run . --slurm"],
+)
+def test_no_program_gets_our_limit_on_openblas_threads(shell, command, given, seen):
+    for name in ("probe", "sbatch"):
+        shell.script(name, f"#!/bin/sh\necho ${{OPENBLAS_NUM_THREADS-unset}} >>{shell.folder}/seen; exit 1")
+    for name in ("squeue", "srun"):
+        shell.script(name, "#!/bin/sh")
+    shell.script("experiment.toml", '[[workload]]\nname = "w"\nsimple = ["./probe"]')
+    shell(f"env {given} {command}")
+    assert set(shell.lines("seen")) == {seen}

@@ -12,6 +12,7 @@ from profiles import launch, long_rows, trace, workload, write_rows
 from kernelscope import InputError, analyze, open_capture
 from kernelscope.profile.metrics.formula import bind, constant
 from kernelscope.profile.readers import column_cache
+from kernelscope.profile.readers.delimited import find_header, read_records
 from kernelscope.profile.readers.ncu_launches import unit_scale
 from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
 
@@ -352,3 +353,9 @@ def test_a_roofline_without_tensor_counts_has_the_launches_that_used_no_tensor_c
     plain, tensor = analyze(write_rows(tmp_path / "n", [units, *rows])).kernels
     assert plain.metrics["flop_rate"].pooled == pytest.approx(20)
     assert "flop_rate" not in tensor.metrics
+
+
+def test_a_cell_may_pass_the_csv_modules_own_limit(tmp_path):
+    name = "k" * (csv.field_size_limit() + 1)
+    (tmp_path / "f.csv").write_text(f"Kernel_Name,Id\n{name},1\n")
+    assert read_records(find_header(tmp_path / "f.csv", "Kernel_Name")) == [{"kernel_name": name, "id": "1"}]

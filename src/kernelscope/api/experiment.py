@@ -1,9 +1,8 @@
 """Experiments: which software stack works on this machine, which is fastest, and how sure we are."""
 
-import gc
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -256,19 +255,6 @@ def _check_report(folder: Path, analyst: list[str] | None) -> None:
         check_answer(folder)
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    # A large report makes a million objects that all stay. Looking for garbage among them takes a fifth of its time.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
 def _report(experiment: Experiment, analyst: list[str] | None, *, write: bool = True) -> Findings:
     folder = experiment.folder
     findings = findings_of(experiment, History.read(experiment))

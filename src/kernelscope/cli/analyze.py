@@ -1,7 +1,6 @@
 """`kernelscope analyze`."""
 
 import math
-import os
 import re
 import sys
 from argparse import ArgumentTypeError, Namespace
@@ -94,9 +93,6 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    # Nothing here multiplies matrices, and each of numpy's threads would spin for a while at its import.
-    if "numpy" not in sys.modules:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kernelscope.api.analyze import analyze, list_metrics
 
     if args.list_metrics:

@@ -11,7 +11,6 @@ from kernelscope.cli.parsing import (
     positive_int,
     print_json,
     progress_on_terminal,
-    start_quickly,
 )
 
 if TYPE_CHECKING:
@@ -53,7 +52,6 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.asm import asm, diff_asm
     from kernelscope.core.atomic import write_atomic
     from kernelscope.core.outputs import check_outputs

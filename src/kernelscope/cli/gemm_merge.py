@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from kernelscope.cli.parsing import Subcommands, add_command, print_json, start_quickly, truth
+from kernelscope.cli.parsing import Subcommands, add_command, print_json, truth
 
 
 def register(commands: Subcommands) -> None:
@@ -29,7 +29,6 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.gemm.tuning_folder import is_tuning, tuning_folder
 
     are_tunings = any(is_tuning(tuning_folder(path)) for path in (args.base, args.incremental))

@@ -1,6 +1,5 @@
 """`kernelscope isa encode`, `decode`, `verify` and `diff`."""
 
-import gc
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +13,6 @@ from kernelscope.cli.parsing import (
     add_command,
     print_json,
     progress_on_terminal,
-    start_quickly,
 )
 from kernelscope.cli.streams import stdout_error
 from kernelscope.core.errors import InputError
@@ -57,7 +55,6 @@ def add_spec(parser: Parser) -> None:
 
 
 def run_encode(args: Namespace) -> int:
-    start_quickly()
     from kernelscope.api.isa import open_isa
     from kernelscope.isa.bits import to_hex
     from kernelscope.isa.statement import without_comments
@@ -69,7 +66,6 @@ def run_encode(args: Namespace) -> int:
 
 
 def run_decode(args: Namespace) -> int:
-    start_quickly()
     from kernelscope.api.isa import open_isa
     from kernelscope.isa import code
 
@@ -92,34 +88,24 @@ def _lines(file: str) -> Iterator[str]:
 
 def _translate(args: Namespace, items: Iterable[T], translate: Callable[[T], str], key: str) -> int:
     """Print a line for each item. Any refusal makes the exit code 1."""
-    gc.disable()  # The codec's memory of recent lines is large, and has no cycles.
     rows: list[dict[str, str | None]] = []
     refused, write = 0, sys.stdout.write
-    try:
-        for item in items:
-            try:
-                line, error = translate(item), None
-            except InputError as why:
-                line, error, refused = (
-                    "",
-                    str(why) if str(why).isascii() and str(why).isprintable() else ascii(str(why))[1:-1],
-                    refused + 1,
-                )
-            if args.json:
-                rows.append({key: line or None, "error": error})
-            else:
-                write(
-                    f"error: {error}\n" if error else f"{line if line.isprintable() else printable(line)}\n"
-                )
-    finally:
-        gc.enable()
+    for item in items:
+        try:
+            line, error = translate(item), None
+        except InputError as why:
+            line, refused = "", refused + 1
+            error = str(why) if str(why).isascii() and str(why).isprintable() else ascii(str(why))[1:-1]
+        if args.json:
+            rows.append({key: line or None, "error": error})
+        else:
+            write(f"error: {error}\n" if error else f"{line if line.isprintable() else printable(line)}\n")
     if args.json:
         print_json({"refused": refused, "lines": rows})
     return int(bool(refused))
 
 
 def run_verify(args: Namespace) -> int:
-    start_quickly()
     from kernelscope.api.isa import verify_isa
     from kernelscope.report import isa
 
@@ -135,7 +121,6 @@ def run_verify(args: Namespace) -> int:
 
 
 def run_diff(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.isa import diff_isa
     from kernelscope.report import isa
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from kernelscope.cli.isa_codec import add_spec
-from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, start_quickly
+from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json
 from kernelscope.report.lines import print_lines
 
 
@@ -32,7 +32,6 @@ def register(commands: Subcommands) -> None:
 
 
 def run_disassemble(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.isa_kernels import disassemble
 
     text = disassemble(
@@ -45,7 +44,6 @@ def run_disassemble(args: Namespace) -> None:
 
 
 def run_assemble(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.isa_kernels import assemble
 
     done = assemble(args.path, args.output, spec=args.spec, cubin=args.cubin)

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from kernelscope.cli.parsing import Parser, Subcommands, add_command, positive_int, print_json, start_quickly
+from kernelscope.cli.parsing import Parser, Subcommands, add_command, positive_int, print_json
 from kernelscope.core.errors import InputError
 
 
@@ -68,7 +68,6 @@ def _arch(args: Namespace) -> str:
 
 
 def run_solve(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.isa import solve_isa
     from kernelscope.report import isa, terminal
 
@@ -90,7 +89,6 @@ def run_solve(args: Namespace) -> None:
 
 
 def run_seed(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.isa import seed_isa
     from kernelscope.report import isa, terminal
 

@@ -8,7 +8,6 @@ from kernelscope.cli.parsing import (
     add_command,
     print_json_rows,
     progress_on_terminal,
-    start_quickly,
 )
 from kernelscope.core.errors import InputError
 
@@ -37,7 +36,6 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.inputs import code_files
     from kernelscope.api.kernels import extract_code, list_kernels
     from kernelscope.core.outputs import check_outputs

@@ -1,7 +1,9 @@
 """The entry point: finds the command, and turns errors into one message and an exit code."""
 
 import atexit
+import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -78,6 +80,7 @@ def _run_process() -> int:
     atexit.register(lambda: die_of(-code) if code < 0 else None)
     guard_streams()
     set_aside()
+    _speed_up_process()
     try:
         code = _run(sys.argv[1:])
     except SystemExit as ending:
@@ -89,6 +92,16 @@ def _run_process() -> int:
         print(f"error: cannot write to stdout: {error.strerror}", file=sys.stderr)
         code = code or 1
     return code
+
+
+def _speed_up_process() -> None:
+    # The garbage collections at exit take 0.03 s. Indexes and reports make millions of objects, and no cycles.
+    atexit.register(gc.freeze)
+    gc.set_threshold(100_000)
+    # Each of OpenBLAS's idle threads spins for 0.1 s when numpy loads. putenv leaves os.environ alone, from which
+    # our children get their variables. The exception is sbatch, which submitit starts for an experiment.
+    if "OPENBLAS_NUM_THREADS" not in os.environ and sys.argv[1:3] != ["experiment", "run"]:
+        os.putenv("OPENBLAS_NUM_THREADS", "1")
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -1,14 +1,10 @@
 """What all commands share: the parser's manners, argument types and `--json`."""
 
 import argparse
-import atexit
-import gc
 import math
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -92,20 +88,6 @@ def print_json_rows(key: str, rows: Sequence[object], **others: object) -> None:
     for at in range(0, len(rows), 100):
         write(b",\n".join(map(to_json, rows[at : at + 100])) + (b",\n" if at + 100 < len(rows) else b"\n"))
     write(b"]}\n")
-
-
-def start_quickly() -> None:
-    """Spare a short command that does no linear algebra some of the cost of starting and ending."""
-    # Python's last collections of garbage take 0.03 s, and BLAS's idle threads each spin for 0.1 s.
-    atexit.register(gc.freeze)
-    # Indexing makes many objects and no cycles.
-    gc.set_threshold(100_000)
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        try:
-            import_module("numpy")
-        finally:
-            del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def progress_on_terminal() -> AbstractContextManager[Progress]:

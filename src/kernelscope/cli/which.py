@@ -9,7 +9,6 @@ from kernelscope.cli.parsing import (
     add_command,
     positive_int,
     print_json,
-    start_quickly,
 )
 from kernelscope.core.errors import InputError, KernelscopeError
 
@@ -56,7 +55,6 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    start_quickly()
     from kernelscope.api.inputs import code_files, profile_files
     from kernelscope.api.which import which
     from kernelscope.core.atomic import write_atomic

@@ -1,5 +1,6 @@
 """The one way to run an outside program."""
 
+import ctypes
 import errno
 import os
 import shutil
@@ -7,8 +8,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +19,8 @@ from kernelscope.core.files import StrPath
 from kernelscope.core.inherited import inheritance
 
 Stream = int | IO[Any] | None
+# Room for a struct sigaction, which takes 152.
+_SIGACTION_BYTES = 256
 
 
 def find_program(name: str, *folders: Path) -> Path | None:
@@ -118,17 +121,24 @@ def run(
 
 
 @contextmanager
+def handling_signals(numbers: Iterable[int], handler: Callable[[int, Any], None] | int) -> Iterator[None]:
+    """Set a handler for a while. Python cannot see or restore one set from C, such as faulthandler's."""
+    sigaction = ctypes.CDLL(None).sigaction
+    with ExitStack() as stack:
+        for number in numbers:
+            sigaction(number, None, before := ctypes.create_string_buffer(_SIGACTION_BYTES))
+            stack.callback(sigaction, number, before, None)
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
 def ending_as_interrupt() -> Iterator[None]:
     """Take a scheduler's SIGTERM or a closed terminal like Ctrl-C, so that nothing we started is left running."""
     in_main = threading.current_thread() is threading.main_thread()
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, _interrupt)
-    try:
+    fatal = {n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL}
+    with handling_signals(fatal, _interrupt):
         yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _interrupt(number: int, _frame: object) -> None:

@@ -9,8 +9,10 @@ import signal
 import sys
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +149,26 @@ def _next_wave(experiment: Experiment, cells: Sequence[Cell], history: History) 
     ]
 
 
+@contextmanager
+def _quiet_submitit() -> Iterator[None]:
+    logger, variable = logging.getLogger("submitit"), "SUBMITIT_LOG_LEVEL"
+    if variable not in os.environ:
+        # Otherwise its import configures logging, which closes every handler of a Python caller.
+        os.environ[variable] = "NOCONFIG"
+        try:
+            import_module("submitit")
+        finally:
+            del os.environ[variable]
+    level = logger.level
+    # It asks sacct for the jobs' states, which many clusters lack, and complains each time.
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@_quiet_submitit()
 def _submit(experiment: Experiment, shares: list[Share], progress: Progress, accept_changes: bool) -> None:
     import submitit
 
@@ -162,8 +184,6 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
         additional_parameters=settings.options,
         **{name: value for name, value in wishes.items() if value},
     )
-    # It asks sacct for the jobs' states, which many clusters lack, and complains each time.
-    logging.getLogger("submitit").setLevel(logging.ERROR)
     stage = "last" if shares[0].closing else "bench" if shares[0].rounds else "simple"
     try:
         with executor.batch():

@@ -8,11 +8,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from kernelscope.core.inherited import inheritance, signal_set
-from kernelscope.core.programs import find_program, start
+from kernelscope.core.programs import find_program, handling_signals, start
 
 _ENDING = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 # These are the program's even where a Python caller has a handler. Schedulers ask for a checkpoint with USR1.
@@ -103,9 +103,9 @@ class Relay:
                     self.interrupt = self.interrupt or number
         # After Ctrl-Z the shell waits for us to stop, and the program may first tidy up, or refuse.
         if self._stopping and _is_stopped(process.pid):
-            self._stopping, handler = False, signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTSTP)
-            signal.signal(signal.SIGTSTP, handler)
+            self._stopping = False
+            with handling_signals([signal.SIGTSTP], signal.SIG_DFL):
+                signal.raise_signal(signal.SIGTSTP)
 
 
 @contextmanager
@@ -116,17 +116,15 @@ def relaying() -> Iterator[Relay | None]:
         return
     with closing(_Witness()) as witness:
         relay = Relay(witness)
-        with _catching(relay.numbers, relay.caught):
-            # A program may unblock what it inherits as blocked. And an ignored SIGCHLD discards its exit code.
+        # An ignored SIGCHLD would discard the program's exit code.
+        ignored = [signal.SIGCHLD] if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN else []
+        with _catching(relay.numbers, relay.caught), handling_signals(ignored, signal.SIG_DFL):
+            # A program may unblock what it inherits as blocked.
             mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, relay.numbers)
-            if reaps := signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             try:
                 yield relay
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                if reaps:
-                    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
 
 @contextmanager
@@ -141,14 +139,8 @@ def postponing_signals() -> Iterator[None]:
             signal.raise_signal(number)
 
 
-@contextmanager
-def _catching(numbers: Iterable[int], caught: list[int]) -> Iterator[None]:
-    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _catching(numbers: Iterable[int], caught: list[int]) -> AbstractContextManager[None]:
+    return handling_signals(numbers, lambda number, _: caught.append(number))
 
 
 def _relayed() -> set[int]:

@@ -1,12 +1,12 @@
 """CSV files of any size, read a block at a time and only in the columns asked for."""
 
 import codecs
-import csv
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -24,7 +24,18 @@ _MAX_PREAMBLE = 16 << 20
 _BLANK_LINE = re.compile(rb'^[,;|" \t\x1a]+\r?$', re.MULTILINE)
 _ARROW_TYPES = {"text": pa.dictionary(pa.int32(), pa.binary()), "float": pa.float64(), "exact": pa.int64()}
 
-csv.field_size_limit(max(csv.field_size_limit(), _MAX_PREAMBLE))
+
+def _private_csv() -> Any:
+    """Load another instance of Python's CSV parser. A kernel's name may pass its field limit, which is global."""
+    spec = find_spec("_csv")
+    assert spec
+    assert spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(_MAX_PREAMBLE)
+    return module
+
+
+csv = _private_csv()
 
 
 @dataclass(frozen=True)
