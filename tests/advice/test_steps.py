@@ -11,12 +11,12 @@ from kernelscope.gemm.cuda.tuning import read_tuning
 from kernelscope.launch.example import RECORDED
 from kernelscope.profile.capture import GEMM_CALLS, CaptureInfo, make_table
 from kernelscope.profile.findings import summarise
-from kernelscope.profile.selection import Question
+from kernelscope.profile.selection import Filters
 from kernelscope.profile.study import study_profile
 
 
-def steps(path, tuning=None, question=None, **options):
-    study = study_profile(path, question or Question())
+def steps(path, tuning=None, filters=None, **options):
+    study = study_profile(path, filters or Filters())
     found = gather_evidence(study, summarise(study), tuning, **options).steps
     return {step.title: step.saving_ns for step in found}
 
@@ -56,7 +56,7 @@ def test_only_short_waits_outside_graphs_count_as_launch_cost(tmp_path):
         "Launch through CUDA or HIP graphs": 88 * 4000,
         "Fuse short kernels into their neighbours": 100 * 1000,
     }
-    assert "Launch through CUDA or HIP graphs" not in steps(folder, question=Question(dispatches=["0-50"]))
+    assert "Launch through CUDA or HIP graphs" not in steps(folder, filters=Filters(dispatches=["0-50"]))
 
 
 @pytest.mark.parametrize(("grids", "saving"), [([1] * 6, 30 * 80_000), ([1] * 5 + [9], None)])

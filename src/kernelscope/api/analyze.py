@@ -17,7 +17,7 @@ from kernelscope.core.targets import parse_arch
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.metrics.catalog import Aggregation, catalog_for
-from kernelscope.profile.selection import Question
+from kernelscope.profile.selection import Filters
 from kernelscope.profile.study import Study, study_profile
 
 T = TypeVar("T", bound=str | int)
@@ -72,7 +72,7 @@ def analyze(
     its GPU. The `html` page also shows what a `tuning` found, assembly from `library` where the capture has
     none, and each instruction's encoding by an ISA `spec`.
     """
-    question = Question(
+    filters = Filters(
         kernels=_several(kernel),
         dispatches=_several(dispatch),
         gpus=_several(gpu),
@@ -104,10 +104,10 @@ def analyze(
 
         winners, codec = open_tuning(tuning) if tuning else None, open_isa(spec) if spec else None
     if baseline is None:
-        study = study_profile(inputs[0], question)
+        study = study_profile(inputs[0], filters)
         analysis = summarise(study)
     else:
-        study, analysis = _compare(inputs[1], inputs[0], question)
+        study, analysis = _compare(inputs[1], inputs[0], filters)
     if csv or parquet or perfetto or tables or database:
         from kernelscope.profile import export
 
@@ -160,17 +160,17 @@ def _several(values: T | Sequence[T] | None) -> list[T]:
     return list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]
 
 
-def _compare(baseline: Path, path: Path, question: Question) -> tuple[Study, Analysis]:
+def _compare(baseline: Path, path: Path, filters: Filters) -> tuple[Study, Analysis]:
     from kernelscope.profile.changes import compare_captures
     from kernelscope.profile.names import display_name
 
-    before = study_profile(baseline, question)
+    before = study_profile(baseline, filters)
     # A rank is the baseline's: in the other capture, the same kernel may have another.
     names = [
         display_name(before.all_kernels[int(one)].name) if str(one).isdecimal() else one
-        for one in question.kernels
+        for one in filters.kernels
     ]
-    after = study_profile(path, replace(question, kernels=names))
+    after = study_profile(path, replace(filters, kernels=names))
     a, b = summarise(before), summarise(after)
     notes = [*b.notes, *(f"{baseline}: {note}" for note in a.notes if note not in b.notes)]
     return after, msgspec.structs.replace(b, comparison=compare_captures(a, b, before, after), notes=notes)

@@ -12,7 +12,7 @@ from kernelscope.core.programs import Stream
 from kernelscope.gemm.cuda.compatibility import too_old_for_tuning
 from kernelscope.gemm.cuda.tuning import MANIFEST, read_tuning
 from kernelscope.gemm.hipblaslt.override import is_override, override_variables
-from kernelscope.launch.program import Ending, check_program, interrupt_caller, run_program
+from kernelscope.launch.program import ExitStatus, check_program, interrupt_caller, run_program
 from kernelscope.launch.tuned import Routing, router
 
 _log = logging.getLogger(__name__)
@@ -59,6 +59,6 @@ def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdo
     return _applied(ending, routing)
 
 
-def _applied(ending: Ending, routing: Routing) -> Applied:
+def _applied(ending: ExitStatus, routing: Routing) -> Applied:
     interrupt_caller(ending)
     return Applied(exit_code=ending.shell_code, routing=routing)

@@ -28,7 +28,7 @@ from kernelscope.launch.tuned import Routing
 from kernelscope.launch.vendor import choose_vendor
 from kernelscope.profile import capture as stored_capture
 from kernelscope.profile.findings import summarise
-from kernelscope.profile.selection import Question
+from kernelscope.profile.selection import Filters
 from kernelscope.profile.study import study_profile
 from kernelscope.report import units
 from kernelscope.report.optimization import optimization_page
@@ -136,7 +136,7 @@ def check_folder(folder: Path) -> None:
 
 def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | None = None) -> None:
     """Make the page of an `optimize` folder."""
-    result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Question())
+    result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Filters())
     tuning = open_tuning(folder / "tuning") if result.searched else None
     helps = result.speedup.verdict in ("better", "unclear")
     evidence = gather_evidence(study, summarise(study), tuning, tuning_helps=helps, calls=read_named(folder))

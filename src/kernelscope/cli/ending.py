@@ -13,17 +13,17 @@ _PR_SET_DUMPABLE = 4
 def like_the_program(work: Callable[[], int]) -> int:
     """Do work that gives a program's code as a shell has it, and tell a signal from an exit with that code."""
     from kernelscope.core.programs import ending_as_interrupt
-    from kernelscope.launch.program import noting_endings
+    from kernelscope.launch.program import collecting_exit_statuses
 
-    with ending_as_interrupt(), noting_endings() as endings:
+    with ending_as_interrupt(), collecting_exit_statuses() as statuses:
         try:
             code = work()
         except KernelscopeError as error:
-            if endings and endings[-1].killed:
-                error.exit_code = endings[-1].code
+            if statuses and statuses[-1].killed:
+                error.exit_code = statuses[-1].code
             raise
     # A later pass for counters does not set the exit code, unless the user ended it.
-    if endings and (last := endings[-1]).killed and (last.shell_code == code or last.interrupted):
+    if statuses and (last := statuses[-1]).killed and (last.shell_code == code or last.interrupted):
         return last.code
     return code
 

@@ -16,7 +16,7 @@ from kernelscope.cli.ending import die_of
 from kernelscope.cli.parsing import Parser, Subcommands, split_arguments
 from kernelscope.cli.streams import guard_streams, stdout_error
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.inherited import set_aside
+from kernelscope.core.inherited import save_inheritance
 
 # Modules of this package, in the order of the help. Each has `register(commands)`.
 # `gemm_list` is the command `gemm list`: its first word names a group.
@@ -79,7 +79,7 @@ def _run_process() -> int:
     # Registered first, it runs after all that Python and the libraries tidy up at exit.
     atexit.register(lambda: die_of(-code) if code < 0 else None)
     guard_streams()
-    set_aside()
+    save_inheritance()
     _speed_up_process()
     try:
         code = _run(sys.argv[1:])

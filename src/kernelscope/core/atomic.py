@@ -38,7 +38,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
         try:
             yield (draft := Path(private, "draft"))
             if streamed:
-                _pour(draft, path)
+                _copy_to_stream(draft, path)
             else:
                 _put_in_place(draft, target)
         finally:
@@ -85,9 +85,9 @@ def link_tree(folder: Path, draft: Path) -> None:
     shutil.copytree(folder, draft, symlinks=True, copy_function=link)
 
 
-def _pour(draft: Path, stream: Path) -> None:
+def _copy_to_stream(draft: Path, stream: Path) -> None:
     descriptor = descriptor_of(stream)
-    # Like `head`, a reader that leaves has what it wants.
+    # A reader that closes the pipe early, as `head` does, is no error.
     with suppress(BrokenPipeError), draft.open("rb") as source:
         sys.stdout.flush()
         # Opening /dev/stdout anew would lose its offset, and fail for a socket.

@@ -28,8 +28,8 @@ def inheritance() -> Inheritance:
     return _at_start or Inheritance(_variables(), _descriptors(), _ignored())
 
 
-def set_aside() -> None:
-    """Keep the inheritance, so that nothing that we or our libraries do from now on reaches a program."""
+def save_inheritance() -> None:
+    """Take a snapshot now, so that nothing that we or our libraries do from now on reaches a program."""
     global _at_start
     _at_start = inheritance()
     # For those who pass os.environ on by themselves, as submitit does.

@@ -19,7 +19,7 @@ from urllib.parse import quote
 from kernelscope.core.atomic import as_bytes, atomic_path, is_stream, link_tree, real, write_atomic
 from kernelscope.core.errors import InputError, KernelscopeError
 
-# A line for each file that we write, added before the file: no kill and no other writer makes it look edited.
+# A log of the hash of each file that we write. The line goes first, so that a kill cannot make a file look edited.
 LEDGER = ".kernelscope-written"
 LOCK = ".lock"
 _MARK_BYTES = 1 << 20

@@ -51,16 +51,16 @@ def start(
     stdout: Stream = None,
     stderr: Stream = None,
     new_session: bool = False,
-    users: bool = False,
+    user_program: bool = False,
     descriptors: Collection[int] = (),
     prepare: Callable[[], None] | None = None,
 ) -> subprocess.Popen[bytes]:
     """Start a program with no shell, and with `env` added to our own variables.
 
-    A program that is the user's (`users`) has it added to the variables that we inherited. `descriptors` stay
+    For a `user_program`, `env` is added to the variables that we inherited instead. `descriptors` stay
     open in it, and `prepare` runs between fork and exec.
     """
-    variables = {**(inheritance().variables if users else os.environ), **(env or {})}
+    variables = {**(inheritance().variables if user_program else os.environ), **(env or {})}
 
     def spawn(words: Sequence[StrPath]) -> subprocess.Popen[bytes]:
         return subprocess.Popen(

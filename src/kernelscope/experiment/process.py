@@ -61,7 +61,7 @@ def execute(
             stdout=pipe,
             stderr=pipe,
             new_session=True,
-            users=True,
+            user_program=True,
         )
     except InputError as error:
         both.add(f"{error}\n".encode(errors="replace"))

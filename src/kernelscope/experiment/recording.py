@@ -16,7 +16,7 @@ from kernelscope.experiment.process import Execution
 from kernelscope.experiment.tunings import overridden
 from kernelscope.gemm.amd_gpus import find_rocm_program
 from kernelscope.launch.cupti import recorder
-from kernelscope.launch.program import Ending
+from kernelscope.launch.program import ExitStatus
 from kernelscope.launch.rocprofv3 import record_amd
 from kernelscope.profile.capture import Capture, write_capture
 
@@ -29,12 +29,12 @@ def record_cell(starter: Starter, name: str) -> Attempt:
     scratch = (cell.folder / name).with_name(f".{Path(name).name}")
     last = Attempt(Execution(None, None, 0, "", ""), Outcome("failed"))
 
-    def start(argv: Sequence[str], variables: Mapping[str, str]) -> Ending:
+    def start(argv: Sequence[str], variables: Mapping[str, str]) -> ExitStatus:
         nonlocal last
         last = starter.once(replace(cell.main_step, argv=list(argv)), variables, [scratch])
         if failure := last.outcome.failure:
             raise KernelscopeError(f"the recorded run failed: {failure.line}")
-        return Ending(0, round(last.ending.seconds * 1e9))
+        return ExitStatus(0, round(last.ending.seconds * 1e9))
 
     try:
         folder = managed.place(name)

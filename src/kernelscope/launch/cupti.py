@@ -16,7 +16,7 @@ from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.assemble import assemble
 from kernelscope.launch.build import injectable, preload_variables
-from kernelscope.launch.program import Ending
+from kernelscope.launch.program import ExitStatus
 from kernelscope.launch.spool import Spool, read_events, read_spool
 from kernelscope.profile.capture import Capture, CaptureInfo
 
@@ -68,7 +68,7 @@ class Recorder:
             return False
         return late > _WINDOW_GRACE_NS or all("end" in read_events(p).marks for p in self._folder.iterdir())
 
-    def capture(self, command: Sequence[str], ending: Ending | None, machine: Environment) -> Capture:
+    def capture(self, command: Sequence[str], ending: ExitStatus | None, machine: Environment) -> Capture:
         """Make the Capture. `ending` is None while the program runs on."""
         spools = [read_spool(folder) for folder in sorted(self._folder.iterdir())]
         troubles = {
@@ -95,7 +95,7 @@ class Recorder:
             notes.append(f"the program {describe_exit(ending.code)}, so its last dispatches may be missing")
         elif cut:
             notes.append(
-                f"process {', '.join(map(str, cut))} did not end in order, so dispatches may be missing"
+                f"process {', '.join(map(str, cut))} did not exit cleanly, so dispatches may be missing"
             )
         notes += self._gaps(capture, spools, explained=bool(troubles))
         return replace(capture, info=msgspec.structs.replace(capture.info, notes=tuple(notes)))

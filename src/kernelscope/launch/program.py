@@ -21,8 +21,8 @@ _STOP_GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Ending:
-    """How a run ended. `code` is negative for a signal; `stopped` means that we ended it."""
+class ExitStatus:
+    """How a program exited. `code` is negative for a signal; `stopped` means that we terminated it."""
 
     code: int
     wall_ns: int
@@ -37,7 +37,7 @@ class Ending:
 
     @property
     def killed(self) -> bool:
-        """Whether the program died of a signal that was not our own idea."""
+        """Whether the program died of a signal, unless we stopped it on purpose."""
         return self.code < 0 and not self.stopped
 
     @property
@@ -46,24 +46,24 @@ class Ending:
         return 0 if self.stopped else self.code if self.code >= 0 else 128 - self.code
 
 
-_endings: ContextVar[list[Ending]] = ContextVar("endings")
+_statuses: ContextVar[list[ExitStatus]] = ContextVar("statuses")
 
 
 @contextmanager
-def noting_endings() -> Iterator[list[Ending]]:
-    """Collect how programs end. A result's `exit_code` cannot tell a signal from an exit with 128 more."""
-    token = _endings.set([])
+def collecting_exit_statuses() -> Iterator[list[ExitStatus]]:
+    """Collect each program's status. A result's `exit_code` cannot tell signal N from exit(128 + N)."""
+    token = _statuses.set([])
     try:
-        yield _endings.get()
+        yield _statuses.get()
     finally:
-        _endings.reset(token)
+        _statuses.reset(token)
 
 
-def interrupt_caller(ending: Ending) -> None:
-    """Give a Python caller back its signal if the program died of it, as a shell does, lest its loop go on."""
-    # Whoever notes the endings sees to that, after its report.
-    if ending.interrupted and ending.killed and _endings.get(None) is None:
-        signal.raise_signal(ending.interrupt)
+def interrupt_caller(status: ExitStatus) -> None:
+    """If Ctrl-C or the like killed the program, raise that signal in a Python caller too, as a shell does."""
+    # The command line collects the statuses, and raises the signal itself after printing its report.
+    if status.interrupted and status.killed and _statuses.get(None) is None:
+        signal.raise_signal(status.interrupt)
 
 
 def check_program(command: Sequence[str]) -> None:
@@ -85,7 +85,7 @@ def run_program(
     stderr: Stream = None,
     stdin: Stream = None,
     should_stop: Callable[[], bool] | None = None,
-) -> Ending:
+) -> ExitStatus:
     """Run a program to its end, or until `should_stop`, which is asked every 50 ms, says so."""
     if sys.stdout:
         sys.stdout.flush()
@@ -96,18 +96,18 @@ def run_program(
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
-            users=True,
+            user_program=True,
             descriptors=inheritance().descriptors,
             prepare=relay.prepare_child if relay else None,
         )
         # Only now, so that the time to fork this large process is not the program's.
         began, stopped = time.monotonic_ns(), False
         try:
-            wall_ns = waiter.submit(_time_to_end, process, began)
+            wall_ns = waiter.submit(_wait_timed, process, began)
             while not wall_ns.done():
                 wait([wall_ns], _POLL_SECONDS)
                 if relay:
-                    relay.pass_on(process)
+                    relay.forward(process)
                 if should_stop and not wall_ns.done() and should_stop() and not wall_ns.done():
                     stopped = True
                     _stop(process)
@@ -115,12 +115,12 @@ def run_program(
         finally:
             if process.returncode is None:
                 _stop(process)
-    ending = Ending(process.returncode, wall_ns.result(), stopped, relay.interrupt if relay else 0)
-    _endings.get([]).append(ending)
-    return ending
+    status = ExitStatus(process.returncode, wall_ns.result(), stopped, relay.interrupt if relay else 0)
+    _statuses.get([]).append(status)
+    return status
 
 
-def _time_to_end(process: subprocess.Popen[bytes], began: int) -> int:
+def _wait_timed(process: subprocess.Popen[bytes], began: int) -> int:
     process.wait()
     return time.monotonic_ns() - began
 

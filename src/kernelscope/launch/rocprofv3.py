@@ -18,7 +18,7 @@ from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
 from kernelscope.launch.counter_passes import plan_passes, wanted_counters
 from kernelscope.launch.counter_request import CounterRequest
-from kernelscope.launch.program import Ending, run_program
+from kernelscope.launch.program import ExitStatus, run_program
 from kernelscope.profile.arrays import text_codes
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.counters import Counters
@@ -31,7 +31,7 @@ def record_amd(
     request: CounterRequest | None,
     stdout: programs.Stream = None,
     progress: Progress = silent,
-    run: Callable[[Sequence[str], Mapping[str, str]], Ending] | None = None,
+    run: Callable[[Sequence[str], Mapping[str, str]], ExitStatus] | None = None,
     scratch: Path | None = None,
 ) -> Capture:
     """Run a program under rocprofv3, as often as the counters need. `run` starts it in another way."""

@@ -1,4 +1,4 @@
-"""Has each signal that is sent to us reach the user's program, and only once."""
+"""Forwards each signal that we receive to the user's program, exactly once."""
 
 import ctypes
 import os
@@ -14,22 +14,22 @@ from pathlib import Path
 from kernelscope.core.inherited import inheritance, signal_set
 from kernelscope.core.programs import find_program, handling_signals, start
 
-_ENDING = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
-# These are the program's even where a Python caller has a handler. Schedulers ask for a checkpoint with USR1.
-_ALWAYS = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2}
-# These cannot be caught, or tell of what this process did itself.
+_TERMINATING = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
+# These are forwarded even where a Python caller has a handler. Schedulers ask for a checkpoint with USR1.
+_ALWAYS_FORWARDED = {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2}
+# Not forwarded: those that cannot be caught, and those that this process causes itself.
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS}
-_OF_FILES = {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTIN, signal.SIGTTOU}
-_NEVER = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, *_FAULTS, *_OF_FILES}
-# Either discards the other where it is pending.
+_IO_SIGNALS = {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTIN, signal.SIGTTOU}
+_NEVER_FORWARDED = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, *_FAULTS, *_IO_SIGNALS}
+# Sending either of these discards a pending one of the other.
 _JOB_CONTROL = {signal.SIGTSTP, signal.SIGCONT}
 # `timeout`, Slurm and systemd signal a job's processes one after another.
 _SETTLE_SECONDS = 0.03
 _PR_SET_PDEATHSIG = 1
 
 
-class _Witness:
-    """An idle process beside the program, with all signals blocked. One sent to the whole job is pending there.
+class _GroupProbe:
+    """An idle process beside the program, with all signals blocked. One sent to our group stays pending there.
 
     Nothing in a signal itself tells whether it was sent to a process or to its group.
     """
@@ -37,15 +37,15 @@ class _Witness:
     def __init__(self) -> None:
         self._process = self._start()
 
-    def heard(self) -> set[int]:
+    def pending(self) -> set[int]:
         return signal_set(self._process.pid, "ShdPnd")
 
     def take(self) -> set[int]:
-        """Give what it has heard, and forget that."""
-        fresh, heard = self._start(), self.heard()
+        """Give its pending signals, and clear them by starting a new process."""
+        fresh, pending = self._start(), self.pending()
         self.close()
         self._process = fresh
-        return heard
+        return pending
 
     def close(self) -> None:
         with self._process:
@@ -53,7 +53,7 @@ class _Witness:
 
     @staticmethod
     def _start() -> subprocess.Popen[bytes]:
-        # If it can be helped, not a Python: `pkill python` would look like a signal to the whole job.
+        # Prefer cat to Python, or `pkill python` would look like a signal to the whole group.
         cat = find_program("cat", Path("/bin"))
         command = [str(cat)] if cat else [sys.executable, "-ISc", "input()"]
         mask, quiet = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()), subprocess.DEVNULL
@@ -66,11 +66,11 @@ class _Witness:
 class Relay:
     """Catches our signals for a program, so that we outlive it and can save what it left."""
 
-    def __init__(self, witness: _Witness) -> None:
-        self._witness, self._parent, self._prctl = witness, os.getpid(), ctypes.CDLL(None).prctl
+    def __init__(self, probe: _GroupProbe) -> None:
+        self._probe, self._parent, self._prctl = probe, os.getpid(), ctypes.CDLL(None).prctl
         self._ignored, self._blocked = inheritance().ignored, signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._stopping = False
-        self.numbers = _relayed()
+        self.numbers = _forwarded_signals()
         self.caught: list[int] = []
         # The first signal by which the user asked us, not only the program, to end.
         self.interrupt = 0
@@ -80,26 +80,27 @@ class Relay:
         for number in self.numbers | self._ignored:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
-        # SIGKILL cannot be passed on, and must not leave the program on the GPU.
+        # SIGKILL cannot be forwarded, and must not leave the program on the GPU.
         self._prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        # What the group got before the fork will not be passed on either.
-        for number in self._witness.heard() & _ALWAYS if os.getppid() == self._parent else [signal.SIGKILL]:
+        # A signal that the group got before the fork missed this child, and `forward` would skip it.
+        orphaned = os.getppid() != self._parent
+        for number in [signal.SIGKILL] if orphaned else self._probe.pending() & _ALWAYS_FORWARDED:
             signal.raise_signal(number)
 
-    def pass_on(self, process: subprocess.Popen[bytes]) -> None:
+    def forward(self, process: subprocess.Popen[bytes]) -> None:
         """Send what has been caught, unless the program got it too: a second one would cut a clean-up short."""
-        heard: set[int] = set()
+        pending: set[int] = set()
         while self.caught:
             time.sleep(_SETTLE_SECONDS)
             numbers = [self.caught.pop(0) for _ in range(len(self.caught))]
-            heard |= self._witness.take()
-            heard |= _JOB_CONTROL if heard & _JOB_CONTROL else set()
+            pending |= self._probe.take()
+            pending |= _JOB_CONTROL if pending & _JOB_CONTROL else set()
             for number in numbers:
-                if number not in heard or not _in_our_group(process.pid):
+                if number not in pending or not _in_our_group(process.pid):
                     process.send_signal(number)
                 if number in _JOB_CONTROL:
                     self._stopping = number == signal.SIGTSTP
-                if number in _ENDING - self._ignored - self._blocked:
+                if number in _TERMINATING - self._ignored - self._blocked:
                     self.interrupt = self.interrupt or number
         # After Ctrl-Z the shell waits for us to stop, and the program may first tidy up, or refuse.
         if self._stopping and _is_stopped(process.pid):
@@ -114,8 +115,8 @@ def relaying() -> Iterator[Relay | None]:
     if not _in_main_thread():
         yield None
         return
-    with closing(_Witness()) as witness:
-        relay = Relay(witness)
+    with closing(_GroupProbe()) as probe:
+        relay = Relay(probe)
         # An ignored SIGCHLD would discard the program's exit code.
         ignored = [signal.SIGCHLD] if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN else []
         with _catching(relay.numbers, relay.caught), handling_signals(ignored, signal.SIG_DFL):
@@ -132,7 +133,7 @@ def postponing_signals() -> Iterator[None]:
     """Let a signal, such as a second Ctrl-C, take effect only after work that must not be lost."""
     caught: list[int] = []
     try:
-        with _catching(_relayed() - _JOB_CONTROL if _in_main_thread() else (), caught):
+        with _catching(_forwarded_signals() - _JOB_CONTROL if _in_main_thread() else (), caught):
             yield
     finally:
         for number in caught:
@@ -143,10 +144,10 @@ def _catching(numbers: Iterable[int], caught: list[int]) -> AbstractContextManag
     return handling_signals(numbers, lambda number, _: caught.append(number))
 
 
-def _relayed() -> set[int]:
+def _forwarded_signals() -> set[int]:
     # A Python caller keeps its timers, its profiler and the like. A handler set outside Python cannot be put back.
-    callers = signal_set(os.getpid(), "SigCgt") - _ALWAYS
-    return {n for n in signal.valid_signals() - _NEVER - callers if signal.getsignal(n) is not None}
+    callers = signal_set(os.getpid(), "SigCgt") - _ALWAYS_FORWARDED
+    return {n for n in signal.valid_signals() - _NEVER_FORWARDED - callers if signal.getsignal(n) is not None}
 
 
 def _in_main_thread() -> bool:

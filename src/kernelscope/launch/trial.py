@@ -16,7 +16,7 @@ from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import last_lines
 from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import describe_exit
-from kernelscope.launch.program import Ending, run_program
+from kernelscope.launch.program import ExitStatus, run_program
 from kernelscope.launch.tuned import Routing
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import Capture, write_capture
@@ -71,7 +71,7 @@ class Trial(ABC):
     @abstractmethod
     def _recorded(
         self, name: str, tuning: Path | None, *, verify: bool, code: bool
-    ) -> AbstractContextManager[tuple[Run, Ending, Capture]]:
+    ) -> AbstractContextManager[tuple[Run, ExitStatus, Capture]]:
         """Make a recorded run. The capture's code lasts as long as the context."""
 
     @abstractmethod
@@ -110,7 +110,7 @@ class Trial(ABC):
         is_over: Callable[[], bool],
         *,
         verify: bool = False,
-    ) -> tuple[Run, Ending]:
+    ) -> tuple[Run, ExitStatus]:
         log = self.logs.path / f"{name}.log"
         routed = self._routes(tuning, verify=verify) if tuning else nullcontext()
         # What a program still holds in its buffer is lost when we stop it.
@@ -127,7 +127,7 @@ class Trial(ABC):
             return Run(log, ending.wall_ns, ending.stopped, routes.routing() if routes else Routing()), ending
 
     @staticmethod
-    def _checked(run: Run, ending: Ending) -> Run:
+    def _checked(run: Run, ending: ExitStatus) -> Run:
         if ending.interrupted:
             raise KeyboardInterrupt(ending.interrupt)
         if ending.shell_code:

@@ -10,7 +10,7 @@ import msgspec
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 from kernelscope.gemm.hipblaslt.override import override_variables
 from kernelscope.gemm.hipblaslt.served import count_overridden
-from kernelscope.launch.program import Ending
+from kernelscope.launch.program import ExitStatus
 from kernelscope.launch.rocprofv3 import record_amd
 from kernelscope.launch.trial import Routes, Run, Trial
 from kernelscope.launch.tuned import Routing
@@ -34,10 +34,10 @@ class AmdTrial(Trial):
     @contextmanager
     def _recorded(
         self, name: str, tuning: Path | None, *, verify: bool, code: bool
-    ) -> Iterator[tuple[Run, Ending, Capture]]:
-        ran: list[tuple[Run, Ending]] = []
+    ) -> Iterator[tuple[Run, ExitStatus, Capture]]:
+        ran: list[tuple[Run, ExitStatus]] = []
 
-        def start(command: Sequence[str], variables: Mapping[str, str]) -> Ending:
+        def start(command: Sequence[str], variables: Mapping[str, str]) -> ExitStatus:
             ran.append(self._run(name, command, tuning, variables, lambda: False))
             self._checked(*ran[0])
             return ran[0][1]

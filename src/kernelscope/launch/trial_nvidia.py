@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelscope.core.environment import Environment
 from kernelscope.gemm.cuda.tuning import read_tuning
 from kernelscope.launch.cupti import recorder
-from kernelscope.launch.program import Ending
+from kernelscope.launch.program import ExitStatus
 from kernelscope.launch.trial import Routes, Run, Trial
 from kernelscope.launch.tuned import router
 from kernelscope.profile.capture import Capture
@@ -23,7 +23,7 @@ class NvidiaTrial(Trial):
     @contextmanager
     def _recorded(
         self, name: str, tuning: Path | None, *, verify: bool, code: bool
-    ) -> Iterator[tuple[Run, Ending, Capture]]:
+    ) -> Iterator[tuple[Run, ExitStatus, Capture]]:
         with recorder(self.logs.path / name, skip=self.skip, duration=self.duration, code=code) as recording:
             run, ending = self._run(
                 name, self.command, tuning, recording.variables, recording.is_over, verify=verify

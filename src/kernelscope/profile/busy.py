@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 def added_time(dispatches: pa.Table) -> NDArray[np.int64]:
     """Give each dispatch the nanoseconds that no earlier one on its stream already covers.
 
-    A kernel launched with programmatic dependent launch starts while its predecessor runs, and waits.
+    A kernel launched with programmatic dependent launch (PDL) starts while its predecessor runs, and waits.
     """
     return _uncovered(dispatches, ("process", "device", "stream"))
 

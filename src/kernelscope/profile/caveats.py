@@ -57,7 +57,7 @@ def _hardware(study: Study) -> Iterator[str]:
         yield f"The GPUs are of different kinds, and the peaks are those of the first, {gpus[0].name}."
     if "l1_missed" not in study.evaluator.catalog.terms:
         return
-    if not gpus and not study.question.arch:
+    if not gpus and not study.filters.arch:
         yield "The capture does not name its GPU, so metrics that need its sizes are left out. Try --arch."
     else:
         missing = [

@@ -43,22 +43,22 @@ def summarise(study: Study) -> Analysis:
     kernels = _kernels(study, about, times, added_time(lanes) if traced else times)
     first_rows = np.sort(study.rows)
     listed = _dispatches(study, first_rows[:MAX_LISTED_DISPATCHES])
-    asked = first_rows[:MAX_STANDINGS] if study.question.dispatches else first_rows[:0]
+    asked = first_rows[:MAX_STANDINGS] if study.filters.dispatches else first_rows[:0]
     roofs = {name: (roof, evaluator.number(evaluator.bind(roof[2]))) for name, roof in _roofs(study).items()}
     return Analysis(
         path=str(study.path),
         source=capture.info.source,
         gpus=list(capture.info.environment.gpus),
         dispatch_count=len(study.rows),
-        total_ns=_tidy(times[study.rows].sum()),
+        total_ns=_int_if_whole(times[study.rows].sum()),
         busy_ns=busy_time(lanes if len(study.rows) == len(table) else lanes.take(first_rows))
         if traced
         else None,
-        capture_total_ns=_tidy(times.sum()),
+        capture_total_ns=_int_if_whole(times.sum()),
         partial=capture.info.partial,
         dropped_records=capture.info.dropped_records,
         notes=caveats(study, kernels, about),
-        normal_unit=study.question.normal_unit,
+        normal_unit=study.filters.normal_unit,
         kernels=kernels,
         standings=[_standing(study, row, one, about) for row, one in zip(asked, listed, strict=False)],
         dispatches=listed,
@@ -75,7 +75,7 @@ def _roofs(study: Study) -> dict[str, tuple[str, str, str]]:
 
 
 def _describe(study: Study, metric: Metric) -> MetricInfo:
-    definition, normal = metric.definition, study.question.normal_unit
+    definition, normal = metric.definition, study.filters.normal_unit
     per = (
         f" {normal.replace('_', ' ')}" if definition.aggregation == "count" and normal != "per_kernel" else ""
     )
@@ -123,7 +123,7 @@ def _kernels(
                 Group(
                     number=number,
                     dispatch_count=len(members),
-                    total_ns=_tidy(times[members].sum()),
+                    total_ns=_int_if_whole(times[members].sum()),
                     description=describe_part(part),
                     causes=causes_of(part),
                     differs_in=list(dict.fromkeys(trait.metric for trait in part.traits)),
@@ -139,8 +139,8 @@ def _kernels(
                 name=kernel.name,
                 display_name=display_name(kernel.name),
                 dispatch_count=len(members),
-                total_ns=_tidy(times[members].sum()),
-                exclusive_ns=_tidy(exclusive[members].sum()),
+                total_ns=_int_if_whole(times[members].sum()),
+                exclusive_ns=_int_if_whole(exclusive[members].sum()),
                 explanation=explain_kernel(kernel.parts, groups, of_kernels[index], about),
                 metrics=of_kernels[index],
                 groups=groups,
@@ -162,7 +162,7 @@ def _dispatches(study: Study, rows: Array) -> list[Dispatch]:
             rank=int(study.ranks[row]),
             launch=int(study.launches[row]) + 1,
             group=int(study.groups[row]),
-            duration_ns=None if np.isnan(time := study.evaluator.durations[row]) else _tidy(time),
+            duration_ns=None if np.isnan(time := study.evaluator.durations[row]) else _int_if_whole(time),
             id=own["id"][index],
             **{name: None if v[index] == -1 else v[index] for name, v in own.items() if name != "id"},
         )
@@ -193,7 +193,7 @@ def _standing(study: Study, row: int, dispatch: Dispatch, about: Mapping[str, Me
     return Standing(dispatch=dispatch, explanation=explanation, metrics=positions)
 
 
-def _tidy(nanoseconds: float) -> float:
+def _int_if_whole(nanoseconds: float) -> float:
     """Only times that were averaged over replays have a fraction."""
     value = round(float(nanoseconds), 3)
     return int(value) if value.is_integer() else value

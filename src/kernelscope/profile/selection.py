@@ -1,4 +1,4 @@
-"""Which dispatches and which panels a question is about."""
+"""Selects the dispatches and the panels of an analysis."""
 
 import fnmatch
 import re
@@ -18,7 +18,7 @@ from kernelscope.profile.names import display_name
 
 
 @dataclass(frozen=True)
-class Question:
+class Filters:
     """The filters and settings of an analysis. An empty filter lets everything through."""
 
     kernels: Sequence[str | int] = ()
@@ -30,28 +30,28 @@ class Question:
     specs: dict[str, float] = field(default_factory=dict)
 
 
-def select_rows(path: Path, table: pa.Table, names: Sequence[str], ranks: Array, question: Question) -> Array:
+def select_rows(path: Path, table: pa.Table, names: Sequence[str], ranks: Array, filters: Filters) -> Array:
     """Mark the rows that pass all filters. Ranks and ids are those of the whole capture."""
     listing = f"kernelscope analyze {path} --list-stats"
     chosen = np.ones(len(table), bool)
-    if question.kernels:
-        wanted = [rank for kernel in question.kernels for rank in _ranks(str(kernel), names, path, listing)]
+    if filters.kernels:
+        wanted = [rank for kernel in filters.kernels for rank in _ranks(str(kernel), names, path, listing)]
         chosen = np.isin(ranks, wanted)
-    if question.gpus:
+    if filters.gpus:
         devices = integers(table["device"])
-        for gpu in question.gpus:
+        for gpu in filters.gpus:
             if gpu < 0 or gpu not in devices:
                 known = ", ".join(map(str, np.unique(devices[devices >= 0]))) or "not recorded"
                 raise InputError(f"{path} has no GPU {gpu}. Its GPU ids are: {known}")
-        chosen &= np.isin(devices, question.gpus)
+        chosen &= np.isin(devices, filters.gpus)
         if not chosen.any():
             raise InputError(
                 f"in {path}, that kernel never ran on that GPU. List the dispatches with: {listing}"
             )
-    if question.dispatches:
+    if filters.dispatches:
         ids = integers(table["id"])
         named = np.zeros(len(table), bool)
-        for text in _join_comparisons(question.dispatches):
+        for text in _join_comparisons(filters.dispatches):
             found = _ids_like(text, ids)
             if not found.any():
                 raise InputError(

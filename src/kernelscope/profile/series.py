@@ -54,7 +54,7 @@ def gather_series(study: Study) -> Series:
 
 
 def _thin(study: Study, rows: Array, limit: int) -> Array:
-    """Choose at random, since even steps could fall in with a period."""
+    """Choose at random, since a fixed stride could alias with a periodic pattern."""
     if len(rows) <= limit:
         return np.arange(len(rows))
     group = row_codes(study.ranks[rows], study.groups[rows])

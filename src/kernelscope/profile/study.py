@@ -18,7 +18,7 @@ from kernelscope.profile.groups.split import Part, split_kernel
 from kernelscope.profile.metrics.catalog import Catalog, Panel, catalog_for, target_of
 from kernelscope.profile.metrics.evaluate import NORMAL_UNITS, Evaluator, counters_named
 from kernelscope.profile.readers import read_profile
-from kernelscope.profile.selection import Question, is_under, select_panels, select_rows
+from kernelscope.profile.selection import Filters, is_under, select_panels, select_rows
 from kernelscope.profile.summary import KernelSummary, rank_kernels
 
 # The panels of each L2 channel read 20 times as many counters as all others.
@@ -49,7 +49,7 @@ class Study:
 
     path: Path
     capture: Capture
-    question: Question
+    filters: Filters
     evaluator: Evaluator
     all_kernels: list[KernelSummary]
     kernels: list[KernelStudy]
@@ -68,30 +68,30 @@ class Study:
         return list(dict.fromkeys([*filter(self.evaluator.metric, SIGNAL_METRICS), *shown]))
 
 
-def study_profile(path: Path, question: Question) -> Study:
+def study_profile(path: Path, filters: Filters) -> Study:
     """Open a profile, apply the filters and find the groups."""
-    if question.normal_unit not in NORMAL_UNITS:
-        raise InputError(f"{question.normal_unit!r} is no normal unit. Use one of: {', '.join(NORMAL_UNITS)}")
+    if filters.normal_unit not in NORMAL_UNITS:
+        raise InputError(f"{filters.normal_unit!r} is no normal unit. Use one of: {', '.join(NORMAL_UNITS)}")
 
     @cache
     def inputs(target: str) -> set[str]:
         catalog = catalog_for(target)
-        panels = [p for p in select_panels(catalog, question.blocks) if not p.id.startswith("18.")]
+        panels = [p for p in select_panels(catalog, filters.blocks) if not p.id.startswith("18.")]
         names = catalog.inputs_of([*SIGNAL_METRICS, *(name for p in panels for name in p.rows.values())])
         return {"SQ_WAVES", "GRBM_GUI_ACTIVE", *(name for name in names if "[" not in name)}
 
-    def expect(arch: str, counters: Collection[str]) -> list[str]:
-        names = inputs(target_of(question.arch or arch, counters))
+    def prefetch(arch: str, counters: Collection[str]) -> list[str]:
+        names = inputs(target_of(filters.arch or arch, counters))
         return [found for name in names for found in counters_named(name, counters)]
 
-    capture = read_profile(path, expect)
-    if not len(capture.dispatches) and (question.kernels or question.dispatches or question.gpus):
+    capture = read_profile(path, prefetch)
+    if not len(capture.dispatches) and (filters.kernels or filters.dispatches or filters.gpus):
         raise InputError(f"{path} holds no dispatches: its program ran no kernel")
     summaries, ranks = rank_kernels(capture.dispatches)
     names = [kernel.name for kernel in summaries]
-    chosen = select_rows(path, capture.dispatches, names, ranks, question)
-    evaluator = _evaluator(capture, question)
-    panels, notes = _panels(path, capture, evaluator, question)
+    chosen = select_rows(path, capture.dispatches, names, ranks, filters)
+    evaluator = _evaluator(capture, filters)
+    panels, notes = _panels(path, capture, evaluator, filters)
     evaluator.load([*SIGNAL_METRICS, *(name for panel in panels for name in panel.rows.values())])
 
     order = _launch_order(capture)
@@ -110,7 +110,7 @@ def study_profile(path: Path, question: Question) -> Study:
             pieces.append(members[chosen[members]])
     rows = np.concatenate(pieces)
     return Study(
-        path, capture, question, evaluator, summaries, kernels, panels, notes, rows, ranks, groups, launches
+        path, capture, filters, evaluator, summaries, kernels, panels, notes, rows, ranks, groups, launches
     )
 
 
@@ -119,39 +119,39 @@ def _launch_order(capture: Capture) -> Array:
     return np.argsort(integers(capture.dispatches["id"] if starts.null_count else starts), kind="stable")
 
 
-def _evaluator(capture: Capture, question: Question) -> Evaluator:
+def _evaluator(capture: Capture, filters: Filters) -> Evaluator:
     gpus = capture.info.environment.gpus
-    catalog = catalog_for(target_of(question.arch or (gpus[0].arch if gpus else ""), capture.counters.replay))
-    if question.specs:
+    catalog = catalog_for(target_of(filters.arch or (gpus[0].arch if gpus else ""), capture.counters.replay))
+    if filters.specs:
         used = catalog.inputs_of(catalog.metrics) | capture.info.specs.keys()
         known = {name for name in used if name.islower() and "__" not in name}
-        if unknown := question.specs.keys() - known - {"ns"}:
+        if unknown := filters.specs.keys() - known - {"ns"}:
             specs = ", ".join(sorted(known - {"ns", *capture.dispatches.column_names}))
             raise InputError(
                 f"no metric of this capture uses the spec {min(unknown)}. They use: {specs or 'none'}"
             )
-    return Evaluator(capture, catalog, question.specs, question.normal_unit)
+    return Evaluator(capture, catalog, filters.specs, filters.normal_unit)
 
 
 def _panels(
-    path: Path, capture: Capture, evaluator: Evaluator, question: Question
+    path: Path, capture: Capture, evaluator: Evaluator, filters: Filters
 ) -> tuple[list[Panel], list[str]]:
     """Keep the rows that the capture has counters for."""
-    asked = select_panels(evaluator.catalog, question.blocks)
+    asked = select_panels(evaluator.catalog, filters.blocks)
     notes = []
-    if capture.counters.replay and not evaluator.bind(NORMAL_UNITS[question.normal_unit]):
-        notes.append(f"{path} lacks what {question.normal_unit} divides by, so counts are left out.")
-    if not question.blocks and len(capture.dispatches) > MAX_CHANNEL_DISPATCHES:
+    if capture.counters.replay and not evaluator.bind(NORMAL_UNITS[filters.normal_unit]):
+        notes.append(f"{path} lacks what {filters.normal_unit} divides by, so counts are left out.")
+    if not filters.blocks and len(capture.dispatches) > MAX_CHANNEL_DISPATCHES:
         if any(p.id.startswith("18.") and evaluator.metric(n) for p in asked for n in p.rows.values()):
             notes.append("The L2 channels of so many dispatches are read only when asked for, with -b 18.")
         asked = [panel for panel in asked if not panel.id.startswith("18.")]
-    if not question.blocks or any(is_under(_OTHER_PANEL, "", block) for block in question.blocks):
+    if not filters.blocks or any(is_under(_OTHER_PANEL, "", block) for block in filters.blocks):
         asked = [*asked, _other_counters(capture, evaluator)]
     panels = []
     for panel in asked:
         if rows := {id: name for id, name in panel.rows.items() if evaluator.metric(name)}:
             panels.append(msgspec.structs.replace(panel, rows=rows))
-    for block in question.blocks:
+    for block in filters.blocks:
         if block in _HEADING_BLOCKS or any(is_under(*row, block) for p in panels for row in p.rows.items()):
             continue
         if not _is_block(block, evaluator.catalog):

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, open_bytes
 from kernelscope.profile.capture import MANIFEST, Capture, is_capture, read_capture
-from kernelscope.profile.readers.source import Expect, Source, expect_nothing
+from kernelscope.profile.readers.source import Prefetch, Source, prefetch_nothing
 
 # Modules of this package, tried in turn. Each has `read(source)`, which gives None for another format.
 _FOLDER_READERS = ("omniperf", "rocprof")
@@ -34,15 +34,15 @@ def open_capture(path: StrPath) -> Capture:
     return read_profile(Path(path))
 
 
-def read_profile(path: Path, expect: Expect = expect_nothing, *, one_run: bool = False) -> Capture:
-    """Open a profile. `expect` names the counters to be read along, which saves a pass over a large file."""
+def read_profile(path: Path, prefetch: Prefetch = prefetch_nothing, *, one_run: bool = False) -> Capture:
+    """Open a profile. `prefetch` names the counters to read at once, which saves a pass over a large file."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.name == MANIFEST:
         path = path.parent
     if is_capture(path):
         return read_capture(path)
-    source = Source(path, b"" if path.is_dir() else _first_bytes(path), expect, one_run)
+    source = Source(path, b"" if path.is_dir() else _first_bytes(path), prefetch, one_run)
     for name in _FOLDER_READERS if path.is_dir() else _FILE_READERS:
         read: Callable[[Source], Capture | None] = import_module(f"{__name__}.{name}").read
         if capture := read(source):

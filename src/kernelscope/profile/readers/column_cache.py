@@ -1,4 +1,4 @@
-"""Keeps the columns once parsed from a large CSV file, so that the next question about it is quick."""
+"""Keeps the columns once parsed from a large CSV file, so that the next analysis of it is quick."""
 
 import contextlib
 import hashlib

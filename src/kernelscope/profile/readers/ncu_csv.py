@@ -13,7 +13,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.stored import load_table
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.readers.delimited import Header, clean_cell, find_header, read_rows
-from kernelscope.profile.readers.ncu_launches import Launch, ncu_capture, unit_scale
+from kernelscope.profile.readers.ncu_launches import NcuLaunch, ncu_capture, unit_scale
 from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
 from kernelscope.profile.readers.source import Source
 
@@ -79,14 +79,14 @@ def _rows(header: Header, lines: Lines, width: int) -> list[list[str]]:
     return rows
 
 
-def _details(header: Header, lines: Lines) -> list[Launch]:
+def _details(header: Header, lines: Lines) -> list[NcuLaunch]:
     names = [name.lower() for name in header.names]
     if "metric value" not in names:
         raise InputError(f"{header.path} is truncated: its header has no Metric Value")
     width = 1 + max(map(names.index, ("id", "kernel name", "metric name", "metric value")))
     rows = [dict(zip(names, row, strict=False)) for row in _rows(header, lines, width)]
     comma = uses_decimal_comma(row["metric value"] for row in rows)
-    launches: dict[tuple[str, str], Launch] = {}
+    launches: dict[tuple[str, str], NcuLaunch] = {}
     for row in rows:
         if row["id"] and row["metric name"]:
             key, unit = (row["id"], row.get("process id", "")), row.get("metric unit", "")
@@ -98,7 +98,7 @@ def _details(header: Header, lines: Lines) -> list[Launch]:
     return list(launches.values())
 
 
-def _check_last(header: Header, launches: Sequence[Launch]) -> None:
+def _check_last(header: Header, launches: Sequence[NcuLaunch]) -> None:
     """A file cut between two lines shows only in its last launch having too few metrics."""
     sizes = Counter(len(launch.metrics) for launch in launches[:-1])
     if len(launches) > 2 and len(sizes) == 1 and len(launches[-1].metrics) < min(sizes) * 0.9:
@@ -108,7 +108,7 @@ def _check_last(header: Header, launches: Sequence[Launch]) -> None:
         )
 
 
-def _raw(header: Header, lines: Lines) -> list[Launch]:
+def _raw(header: Header, lines: Lines) -> list[NcuLaunch]:
     rows = _rows(header, lines, len(header.names))
     position = header.names.index(header.find("ID") or "")
     above = list(takewhile(lambda row: not row[position], rows))
@@ -136,7 +136,7 @@ def _raw(header: Header, lines: Lines) -> list[Launch]:
     return launches
 
 
-def _launch(row: Row) -> Launch:
+def _launch(row: Row) -> NcuLaunch:
     columns: dict[str, int | str | None] = {"kernel": row["kernel name"]}
     for theirs, ours in _WHOLE_NUMBERS.items():
         # pandas writes 7.0, since the row of units leaves these columns a gap.
@@ -148,7 +148,7 @@ def _launch(row: Row) -> Launch:
             columns.update({f"{part}_{axis}": int(size) for axis, size in zip("xyz", sizes, strict=True)})
     version = parse_number(row.get("cc", "").replace(",", "."))
     arch = f"sm_{version * 10:.0f}" if version > 0 else ""
-    return Launch(columns, gpu_name=row.get("device__attribute_display_name", ""), arch=arch)
+    return NcuLaunch(columns, gpu_name=row.get("device__attribute_display_name", ""), arch=arch)
 
 
 def _value(text: str, comma: bool) -> float:

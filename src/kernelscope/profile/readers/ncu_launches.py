@@ -32,7 +32,7 @@ _SPECS = {
 
 
 @dataclass
-class Launch:
+class NcuLaunch:
     """One profiled launch: columns of DISPATCHES, and metrics in bytes, nanoseconds and hertz."""
 
     columns: dict[str, int | str | None]
@@ -54,7 +54,7 @@ def unit_scale(unit: str) -> float:
     return scale
 
 
-def ncu_capture(launches: Sequence[Launch]) -> Capture:
+def ncu_capture(launches: Sequence[NcuLaunch]) -> Capture:
     """Make the capture. Nsight Compute runs launches one by one, so they have durations but no times."""
     names = dict.fromkeys(name for launch in launches for name in launch.metrics)
     values: dict[str, Array] = {}

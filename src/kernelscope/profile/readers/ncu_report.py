@@ -11,7 +11,7 @@ from kernelscope.core import programs
 from kernelscope.core.errors import InputError, is_installed, require_extra
 from kernelscope.core.files import open_bytes
 from kernelscope.profile.capture import Capture
-from kernelscope.profile.readers.ncu_launches import Launch, ncu_capture, unit_scale
+from kernelscope.profile.readers.ncu_launches import NcuLaunch, ncu_capture, unit_scale
 from kernelscope.profile.readers.source import Source
 
 
@@ -61,8 +61,8 @@ def _load(report: Path) -> Capture | None:
     return ncu_capture([_launch(number, action) for number, action in enumerate(actions)])
 
 
-def _launch(number: int, action: Any) -> Launch:
-    launch = Launch({"id": number, "kernel": action.name(action.NameBase_DEMANGLED)})
+def _launch(number: int, action: Any) -> NcuLaunch:
+    launch = NcuLaunch({"id": number, "kernel": action.name(action.NameBase_DEMANGLED)})
     for name in action.metric_names():
         metric = action.metric_by_name(name)
         value = metric.value() if "__" in name and ":" not in name else None

@@ -32,8 +32,8 @@ def read(source: Source) -> Capture | None:
         hardware = read_sysinfo(files["sysinfo.csv"], files.get("roofline.csv"))
 
     def passes_of(name: str) -> list[Pass]:
-        def expect(counters: Collection[str]) -> Collection[str]:
-            return source.expect(hardware.arch, counters)
+        def prefetch(counters: Collection[str]) -> Collection[str]:
+            return source.prefetch(hardware.arch, counters)
 
         header = find_table(files[name])
         if header is None:
@@ -41,7 +41,7 @@ def read(source: Source) -> Capture | None:
                 f"{files[name]} is empty or cut off: it has no header with a kernel name. "
                 "The profiler failed, or its kernel or dispatch filter matched nothing"
             )
-        return [_name_levels(one, name) for one in read_table(header, expect)]
+        return [_name_levels(one, name) for one in read_table(header, prefetch)]
 
     names = sorted((name for name in files if _PASS_FILE.fullmatch(name)), key=_natural)
     timing = passes_of("timestamps.csv") if "timestamps.csv" in files else []

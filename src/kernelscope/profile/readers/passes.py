@@ -110,7 +110,7 @@ def match_rows(base: Pass, other: Pass) -> Match:
 
 
 def _is_filtered(dispatches: pa.Table) -> bool:
-    """A whole run has every id, from 0 or 1."""
+    """An unfiltered run has consecutive ids from 0 or 1."""
     ids = np.unique(integers(dispatches["id"]))
     return bool(len(ids) and (ids[0] > 1 or ids[-1] - ids[0] >= len(ids)))
 

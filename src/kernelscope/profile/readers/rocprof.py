@@ -27,10 +27,10 @@ def read(source: Source) -> Capture | None:
     """Read a table of dispatches, or all of them in a folder."""
     files = _files_in(source.path, _TABLE_FILE) if source.path.is_dir() else [source.path]
 
-    def expect(counters: Collection[str]) -> Collection[str]:
-        return source.expect("", counters)
+    def prefetch(counters: Collection[str]) -> Collection[str]:
+        return source.prefetch("", counters)
 
-    tables = {file: read_table(header, expect) for file in files if (header := find_table(file))}
+    tables = {file: read_table(header, prefetch) for file in files if (header := find_table(file))}
     if not tables:
         return _read_databases(source) if source.path.is_dir() else None
     if source.one_run:

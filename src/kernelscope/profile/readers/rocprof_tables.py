@@ -66,7 +66,7 @@ def _in_its_own_case(name: str) -> str:
     return counter[1] + (counter[2] or "").lower() if counter else name
 
 
-def read_table(header: Header, expect: Callable[[Collection[str]], Collection[str]]) -> list[Pass]:
+def read_table(header: Header, prefetch: Callable[[Collection[str]], Collection[str]]) -> list[Pass]:
     """Read a table. A long one may hold several passes."""
     own = {ours: name for ours, spellings in _SPELLINGS.items() if (name := header.find(*spellings))}
     if ("counter" in own) != ("value" in own):
@@ -74,7 +74,7 @@ def read_table(header: Header, expect: Callable[[Collection[str]], Collection[st
     replay = {} if "counter" in own else _wide_counters(header)
     cache = ColumnCache(header)
     kinds = {name: _KINDS.get(ours, "exact") for ours, name in own.items()}
-    found = cache.read({**kinds, **dict.fromkeys(expect(replay) if replay else (), "float")})
+    found = cache.read({**kinds, **dict.fromkeys(prefetch(replay) if replay else (), "float")})
     columns = {ours: found[name] for ours, name in own.items()}
     # A row with neither an id nor a kernel is a blank line, or the header again.
     codes, names = text_codes(columns["kernel"])
@@ -98,7 +98,7 @@ def read_table(header: Header, expect: Callable[[Collection[str]], Collection[st
 
 
 def _wide_counters(header: Header) -> dict[str, int]:
-    """List a wide table's counters. Joining the passes left a repeated column before each one's."""
+    """List a wide table's counters. A repeated column marks where each pass's counters begin."""
     stems = [_JOIN_SUFFIX.sub("", name.lower()) for name in header.names]
     marker = max(("wave_size", "kernel_id", "correlation_id"), key=stems.count)
     replay: dict[str, int] = {}

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-# From a target and the counters that a file has, those that the caller is going to ask for.
-Expect = Callable[[str, Collection[str]], Collection[str]]
+# Given a target and a file's counters, names those that the caller will read, so that one pass parses them all.
+Prefetch = Callable[[str, Collection[str]], Collection[str]]
 
 
-def expect_nothing(arch: str, counters: Collection[str]) -> Collection[str]:
-    """The Expect of a caller that does not know yet."""
+def prefetch_nothing(arch: str, counters: Collection[str]) -> Collection[str]:
+    """The Prefetch of a caller that does not know yet."""
     return ()
 
 
@@ -20,7 +20,7 @@ class Source:
 
     path: Path
     start: bytes = b""
-    expect: Expect = expect_nothing
+    prefetch: Prefetch = prefetch_nothing
     # Whether a folder is known to hold the processes of one run, each in files named by its id, and nothing older.
     one_run: bool = False
 
