@@ -161,8 +161,8 @@ def _several(values: T | Sequence[T] | None) -> list[T]:
 
 
 def _compare(baseline: Path, path: Path, filters: Filters) -> tuple[Study, Analysis]:
+    from kernelscope.binary.demangle import display_name
     from kernelscope.profile.changes import compare_captures
-    from kernelscope.profile.names import display_name
 
     before = study_profile(baseline, filters)
     # A rank is the baseline's: in the other capture, the same kernel may have another.

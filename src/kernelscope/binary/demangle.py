@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 
 from kernelscope.core import programs
+from kernelscope.core.kernel import bare_name
 
 # A longer name is left alone: the demanglers recurse, and could overflow the stack.
 _MAX_LENGTH = 16_384
@@ -21,6 +22,11 @@ _MAX_LENGTH = 16_384
 _REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_|Dp|sp")
 _SAFE_CHARACTERS = 1 << 26
 _MOST_SECONDS = 0.25
+
+
+def display_name(name: str) -> str:
+    """Give a kernel's name as in the source code, whichever profiler spelled it."""
+    return demangle(bare_name(name)) or "(no name)"
 
 
 @lru_cache(maxsize=1 << 16)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
+from kernelscope.binary.demangle import display_name
 from kernelscope.core.atomic import atomic_path
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.outputs import Folder
@@ -20,7 +21,6 @@ from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.arrays import Array, integers
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
 from kernelscope.profile.metrics.aggregate import Figure
-from kernelscope.profile.names import display_name
 from kernelscope.profile.study import Study
 
 _EVENTS_A_WRITE = 50_000

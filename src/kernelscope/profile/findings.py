@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from kernelscope.binary.demangle import display_name
 from kernelscope.profile.analysis import (
     Analysis,
     Dispatch,
@@ -21,7 +22,6 @@ from kernelscope.profile.explanation import causes_of, describe_part, explain_di
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
 from kernelscope.profile.metrics.aggregate import Figure, moments, pool_channels
 from kernelscope.profile.metrics.evaluate import Metric
-from kernelscope.profile.names import display_name
 from kernelscope.profile.study import Study
 
 MAX_LISTED_DISPATCHES = 1000

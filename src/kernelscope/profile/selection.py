@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from kernelscope.binary.demangle import display_name
 from kernelscope.core.errors import InputError
 from kernelscope.core.kernel import bare_name
 from kernelscope.profile.arrays import Array, integers
 from kernelscope.profile.metrics.catalog import Catalog, Panel
-from kernelscope.profile.names import display_name
 
 
 @dataclass(frozen=True)

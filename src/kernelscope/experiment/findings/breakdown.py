@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from kernelscope.binary.demangle import display_name
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import Gemm
 from kernelscope.experiment.findings.model import Breakdown, Launches, Part, PartChange
 from kernelscope.profile.arrays import Array, integers, row_codes, text_codes
 from kernelscope.profile.busy import added_time
 from kernelscope.profile.capture import Capture, gemm_of_dispatches
-from kernelscope.profile.names import display_name
 
 _MOST_PARTS = 20
 # A smaller share of the time changes no reading.

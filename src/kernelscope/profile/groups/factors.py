@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from kernelscope.binary.demangle import display_name
 from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, stable_order
 from kernelscope.profile.capture import Capture, gemm_of_dispatches
-from kernelscope.profile.names import display_name
 
 # In the order in which they are believed, where several fit.
 Cause = Literal[
