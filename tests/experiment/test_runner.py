@@ -9,6 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+import kernelscope
+from kernelscope.core.programs import start
 from kernelscope.experiment import runner
 from kernelscope.experiment.output import KEPT_BYTES
 
@@ -346,3 +348,18 @@ def test_a_shutdown_that_reaches_the_workload_first_stores_no_failure(lab, monke
     )
     assert write(lab, ["a"], check="kill -TERM $$")("run").code == 128 + signal.SIGTERM
     assert not lab.results()
+
+
+def test_an_interrupt_while_a_command_starts_leaves_no_process(lab, monkeypatch):
+    started = []
+
+    def interrupted(*arguments, **options):
+        started.append(start(*arguments, **options))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("kernelscope.experiment.process.start", interrupted)
+    lab.write('[[workload]]\nname = "w"\nsimple = ["sleep", "20"]')
+    with pytest.raises(KeyboardInterrupt):
+        kernelscope.run_experiment(lab.folder)
+    with started[0] as process:
+        assert process.wait(5) == -signal.SIGKILL

@@ -66,6 +66,10 @@ def execute(
     except InputError as error:
         both.add(f"{error}\n".encode(errors="replace"))
         return Execution(_CANNOT_START, None, 0, "", both.close())
+    except KeyboardInterrupt:
+        # The command may be running before Popen returns.
+        kill_marked(owner, spared=before)
+        raise
     assert process.stdout
     assert process.stderr
     sinks = {process.stdout.fileno(): (stdout, both), process.stderr.fileno(): (both,)}
