@@ -12,7 +12,7 @@ from profiles import launch, long_rows, trace, workload, write_rows
 from kernelscope import InputError, analyze, open_capture
 from kernelscope.profile.metrics.formula import bind, constant
 from kernelscope.profile.readers import column_cache
-from kernelscope.profile.readers.narrow import keep_columns
+from kernelscope.profile.readers.delimited import find_header, read_records
 from kernelscope.profile.readers.ncu_launches import unit_scale
 from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
 
@@ -132,7 +132,7 @@ def test_rocpd(tmp_path):
         CREATE TABLE d (dispatch_id, start, "end");
         INSERT INTO d VALUES (2, 50, 80), (1, 10, 30);
         CREATE VIEW kernels AS SELECT *, 'k' name, 9 pid, 2 agent_abs_index, 3 stream_id, 512 grid_x, 2 grid_y,
-            1 grid_z, 256 workgroup_x, 1 workgroup_y, 1 workgroup_z FROM d;
+            1 grid_z, 256 workgroup_x, 1 workgroup_y, 1 workgroup_z, dispatch_id + 40 stack_id, 0 corr_id FROM d;
         CREATE TABLE c (counter_name, value);
         INSERT INTO c VALUES ('TCC_HIT_sum', 3.0), ('TCC_MISS_sum', 1.0), ('GRBM_GUI_ACTIVE', 80.0);
         CREATE VIEW counters_collection AS SELECT *, 'k' kernel_name, 9 pid, 2 agent_abs_index, 1024 grid_size,
@@ -140,6 +140,7 @@ def test_rocpd(tmp_path):
     """)
     database.close()
     for path in (tmp_path / "1_results.db", tmp_path):
+        assert open_capture(path).dispatches["correlation"].to_pylist() == [41, 42]
         analysis = analyze(path, dispatch=2)
         metrics = analysis.kernels[0].metrics
         assert (analysis.gpus[0].arch, analysis.total_ns, analysis.dispatches[0].stream) == ("gfx942", 30, 3)
@@ -201,23 +202,6 @@ def test_damage_never_crashes(shared_data, tmp_path, name, data):
     except InputError as error:
         outcome = str(tmp_path) in str(error)
     assert outcome
-
-
-@given(
-    st.lists(st.lists(st.text('a1," ', max_size=3), min_size=9, max_size=9), min_size=1),
-    st.sets(st.integers(0, 7)),
-)
-def test_narrowing_keeps_what_a_parser_reads(rows, chosen):
-    csv.writer(text := io.StringIO()).writerows(rows)
-    columns = [*sorted(chosen), 8]
-    cut = keep_columns(text.getvalue().encode(), ",", 9, columns)
-    if cut is None:
-        assert text.getvalue().count('"') > 8 * len(rows)
-    else:
-        assert [row or [""] for row in csv.reader(io.StringIO(cut.decode()))] == [
-            [r[c] for c in columns] for r in rows
-        ]
-    assert keep_columns(text.getvalue().encode() + b"1,2\n", ",", 9, columns) is None
 
 
 @given(st.integers(0, 10**14), st.booleans())
@@ -369,3 +353,9 @@ def test_a_roofline_without_tensor_counts_has_the_launches_that_used_no_tensor_c
     plain, tensor = analyze(write_rows(tmp_path / "n", [units, *rows])).kernels
     assert plain.metrics["flop_rate"].pooled == pytest.approx(20)
     assert "flop_rate" not in tensor.metrics
+
+
+def test_a_cell_may_pass_the_csv_modules_own_limit(tmp_path):
+    name = "k" * (csv.field_size_limit() + 1)
+    (tmp_path / "f.csv").write_text(f"Kernel_Name,Id\n{name},1\n")
+    assert read_records(find_header(tmp_path / "f.csv", "Kernel_Name")) == [{"kernel_name": name, "id": "1"}]

@@ -1,5 +1,6 @@
 """The one way to run an outside program."""
 
+import ctypes
 import errno
 import os
 import shutil
@@ -7,8 +8,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +19,8 @@ from kernelscope.core.files import StrPath
 from kernelscope.core.inherited import inheritance
 
 Stream = int | IO[Any] | None
+# Room for a struct sigaction, which takes 152.
+_SIGACTION_BYTES = 256
 
 
 def find_program(name: str, *folders: Path) -> Path | None:
@@ -48,16 +51,16 @@ def start(
     stdout: Stream = None,
     stderr: Stream = None,
     new_session: bool = False,
-    users: bool = False,
+    user_program: bool = False,
     descriptors: Collection[int] = (),
     prepare: Callable[[], None] | None = None,
 ) -> subprocess.Popen[bytes]:
     """Start a program with no shell, and with `env` added to our own variables.
 
-    A program that is the user's (`users`) has it added to the variables that we inherited. `descriptors` stay
+    For a `user_program`, `env` is added to the variables that we inherited instead. `descriptors` stay
     open in it, and `prepare` runs between fork and exec.
     """
-    variables = {**(inheritance().variables if users else os.environ), **(env or {})}
+    variables = {**(inheritance().variables if user_program else os.environ), **(env or {})}
 
     def spawn(words: Sequence[StrPath]) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -118,17 +121,24 @@ def run(
 
 
 @contextmanager
+def handling_signals(numbers: Iterable[int], handler: Callable[[int, Any], None] | int) -> Iterator[None]:
+    """Set a handler for a while. Python cannot see or restore one set from C, such as faulthandler's."""
+    sigaction = ctypes.CDLL(None).sigaction
+    with ExitStack() as stack:
+        for number in numbers:
+            sigaction(number, None, before := ctypes.create_string_buffer(_SIGACTION_BYTES))
+            stack.callback(sigaction, number, before, None)
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
 def ending_as_interrupt() -> Iterator[None]:
     """Take a scheduler's SIGTERM or a closed terminal like Ctrl-C, so that nothing we started is left running."""
     in_main = threading.current_thread() is threading.main_thread()
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, _interrupt)
-    try:
+    fatal = {n for n in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(n) == signal.SIG_DFL}
+    with handling_signals(fatal, _interrupt):
         yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _interrupt(number: int, _frame: object) -> None:

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,7 @@ from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.assemble import assemble
 from kernelscope.launch.build import injectable, preload_variables
-from kernelscope.launch.program import Ending
+from kernelscope.launch.program import ExitStatus
 from kernelscope.launch.spool import Spool, read_events, read_spool
 from kernelscope.profile.capture import Capture, CaptureInfo
 
@@ -67,7 +68,7 @@ class Recorder:
             return False
         return late > _WINDOW_GRACE_NS or all("end" in read_events(p).marks for p in self._folder.iterdir())
 
-    def capture(self, command: Sequence[str], ending: Ending | None, machine: Environment) -> Capture:
+    def capture(self, command: Sequence[str], ending: ExitStatus | None, machine: Environment) -> Capture:
         """Make the Capture. `ending` is None while the program runs on."""
         spools = [read_spool(folder) for folder in sorted(self._folder.iterdir())]
         troubles = {
@@ -94,15 +95,10 @@ class Recorder:
             notes.append(f"the program {describe_exit(ending.code)}, so its last dispatches may be missing")
         elif cut:
             notes.append(
-                f"process {', '.join(map(str, cut))} did not end in order, so dispatches may be missing"
+                f"process {', '.join(map(str, cut))} did not exit cleanly, so dispatches may be missing"
             )
         notes += self._gaps(capture, spools, explained=bool(troubles))
-        return Capture(
-            msgspec.structs.replace(capture.info, notes=tuple(notes)),
-            capture.dispatches,
-            capture.gemm_calls,
-            capture.code,
-        )
+        return replace(capture, info=msgspec.structs.replace(capture.info, notes=tuple(notes)))
 
     def _gaps(self, capture: Capture, spools: Sequence[Spool], *, explained: bool) -> Iterator[str]:
         if capture.info.dropped_records:

@@ -25,6 +25,7 @@ _SPELLINGS = {
     "device": ("GPU_ID", "gpu-id", "Agent_Id"),
     "stream": ("Stream_Id", "Queue_ID", "queue-id"),
     "process": ("PID", "Process_Id"),
+    "correlation": ("Correlation_Id",),
     "start_ns": ("Start_Timestamp", "BeginNs"),
     "end_ns": ("End_Timestamp", "EndNs"),
     "work_items": ("Grid_Size", "grd"),
@@ -41,7 +42,7 @@ _SPELLINGS = {
 }
 _KINDS: dict[str, Kind] = {"kernel": "text", "device": "text", "counter": "text", "value": "float"}
 _OTHER_COLUMNS = (
-    "kind guid tid thread_id queue-index queue_index wave_size fbar sig obj correlation_id kernel_id "
+    "kind guid tid thread_id queue-index queue_index wave_size fbar sig obj kernel_id "
     "xcc_index dispatchns completens durationns node"
 )
 _NOT_COUNTERS = {*_OTHER_COLUMNS.split(), *(name.lower() for names in _SPELLINGS.values() for name in names)}
@@ -65,7 +66,7 @@ def _in_its_own_case(name: str) -> str:
     return counter[1] + (counter[2] or "").lower() if counter else name
 
 
-def read_table(header: Header, expect: Callable[[Collection[str]], Collection[str]]) -> list[Pass]:
+def read_table(header: Header, prefetch: Callable[[Collection[str]], Collection[str]]) -> list[Pass]:
     """Read a table. A long one may hold several passes."""
     own = {ours: name for ours, spellings in _SPELLINGS.items() if (name := header.find(*spellings))}
     if ("counter" in own) != ("value" in own):
@@ -73,7 +74,7 @@ def read_table(header: Header, expect: Callable[[Collection[str]], Collection[st
     replay = {} if "counter" in own else _wide_counters(header)
     cache = ColumnCache(header)
     kinds = {name: _KINDS.get(ours, "exact") for ours, name in own.items()}
-    found = cache.read({**kinds, **dict.fromkeys(expect(replay) if replay else (), "float")})
+    found = cache.read({**kinds, **dict.fromkeys(prefetch(replay) if replay else (), "float")})
     columns = {ours: found[name] for ours, name in own.items()}
     # A row with neither an id nor a kernel is a blank line, or the header again.
     codes, names = text_codes(columns["kernel"])
@@ -97,7 +98,7 @@ def read_table(header: Header, expect: Callable[[Collection[str]], Collection[st
 
 
 def _wide_counters(header: Header) -> dict[str, int]:
-    """List a wide table's counters. Joining the passes left a repeated column before each one's."""
+    """List a wide table's counters. A repeated column marks where each pass's counters begin."""
     stems = [_JOIN_SUFFIX.sub("", name.lower()) for name in header.names]
     marker = max(("wave_size", "kernel_id", "correlation_id"), key=stems.count)
     replay: dict[str, int] = {}
@@ -130,6 +131,10 @@ def amd_dispatches(columns: Columns) -> pa.Table:
     for axis, (items, block) in sizes.items():
         made[f"grid_{axis}"] = pa.array(-(-items // np.maximum(block, 1)), mask=items == 0)
         made[f"block_{axis}"] = block
+    if "correlation" in columns:
+        # rocprof v2 writes 0 where it traced no host calls.
+        ids = integers(columns["correlation"], 0)
+        made["correlation"] = pa.array(ids, mask=ids == 0)
     times = [name for name in ("start_ns", "end_ns") if name in columns]
     if any(columns[name].type == pa.float64() for name in times):
         if len(times) == 2:
