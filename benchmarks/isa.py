@@ -22,7 +22,7 @@ from kernelscope.isa.bits import opcode_of, to_bytes
 from kernelscope.isa.code import read_words
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver.prober import open_prober
-from kernelscope.isa.solver.proof import fault_in, trial_words
+from kernelscope.isa.solver.round_trip import fault_in, trial_words
 from kernelscope.isa.store import read_spec
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -17,7 +17,7 @@ from kernelscope.isa.bits import from_hex, opcode_of, to_bytes, to_hex
 from kernelscope.isa.code import read_words
 from kernelscope.isa.floats import FORMATS
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.solver.proof import trial_words
+from kernelscope.isa.solver.round_trip import trial_words
 from kernelscope.isa.store import read_spec
 
 SHOWN = (1 << 105) - 1

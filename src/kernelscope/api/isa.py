@@ -20,7 +20,7 @@ from kernelscope.isa import code, store
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.difference import SpecDifference, compare_specs
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.peer_schema import PeerForm
+from kernelscope.isa.nv_isa_solver import PeerForm
 from kernelscope.isa.results import Seeded, Solved
 from kernelscope.isa.solver import cache, seeds
 from kernelscope.isa.solver.prober import open_prober

@@ -16,13 +16,13 @@ from kernelscope.experiment.attempts import Starter
 from kernelscope.experiment.builds import build_images, check_runtimes, images
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.history import History, bench_figures
-from kernelscope.experiment.ingredients import MISSING, Ingredients, differences
 from kernelscope.experiment.journal import LOGS, Change, Journal, Machine, Record, Result, Retired
 from kernelscope.experiment.killing import kill_marked
 from kernelscope.experiment.machine.environment import MachineFacts, probe
 from kernelscope.experiment.machine.sensors import Conditions, Sensors
 from kernelscope.experiment.matrix import Cell, Experiment, file_word, identical_cells
 from kernelscope.experiment.output import Log
+from kernelscope.experiment.provenance import MISSING, Ingredients, differences
 from kernelscope.experiment.schedule import Schedule, Task
 
 # A change is noticed this late at most, plus one run, and costs the results since the last check.

@@ -14,7 +14,7 @@ from kernelscope.core.files import read_text
 from kernelscope.core.outputs import Folder
 from kernelscope.isa.codec import preference
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.peer_schema import PeerForm
+from kernelscope.isa.nv_isa_solver import PeerForm
 from kernelscope.isa.spec import Encoding, Spec, flaw_in
 
 FILE_NAME = "isa.json"

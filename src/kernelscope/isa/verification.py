@@ -10,7 +10,7 @@ from kernelscope.isa.bits import opcode_of, to_hex
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.errors import Refused
 from kernelscope.isa.solver.prober import Prober
-from kernelscope.isa.solver.proof import fault_in
+from kernelscope.isa.solver.round_trip import fault_in
 
 _ASKED_AT_ONCE = 100_000
 

@@ -13,11 +13,11 @@ from kernelscope.isa.bits import from_hex
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver.cache import open_cache
 from kernelscope.isa.solver.discovery import Find
-from kernelscope.isa.solver.idle import add_idle_bits
+from kernelscope.isa.solver.ignored_bits import add_idle_bits
 from kernelscope.isa.solver.opcode import Search
 from kernelscope.isa.solver.oracle import Oracle, Probing
 from kernelscope.isa.solver.prober import Prober
-from kernelscope.isa.solver.proof import prove
+from kernelscope.isa.solver.round_trip import prove
 from kernelscope.isa.solver.rounds import run_rounds
 from kernelscope.isa.solver.samples import plainest
 from kernelscope.isa.solver.scheduling import add_descriptors, add_scheduling

@@ -17,7 +17,7 @@ _WIDTHS = {"1": 1, "PT": 3, "!PT": 4, "0xf": 4, "RZ": 8}
 
 @cache
 def _conventions() -> dict[str, dict[int, str]]:
-    return load_table("kernelscope.isa.solver", "idle.toml", dict[str, dict[int, str]])
+    return load_table("kernelscope.isa.solver", "ignored_bits.toml", dict[str, dict[int, str]])
 
 
 def add_idle_bits(encodings: Sequence[Encoding], compiled: Mapping[int, int]) -> list[Encoding]:
