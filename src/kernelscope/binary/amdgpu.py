@@ -11,9 +11,8 @@ import msgspec
 import numpy as np
 
 from kernelscope.binary import elf
-from kernelscope.binary.data import cut
+from kernelscope.binary.data import Entry, cut
 from kernelscope.binary.elf import Elf
-from kernelscope.binary.entry import Entry
 from kernelscope.core.errors import InputError
 from kernelscope.core.stored import load_table
 

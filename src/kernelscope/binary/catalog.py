@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernelscope.binary.data import Entry
 from kernelscope.binary.demangle import demangle
-from kernelscope.binary.entry import Entry
 from kernelscope.binary.index import CodeObject, index_file
 from kernelscope.core.errors import InputError
 from kernelscope.core.kernel import Kernel, bare_name

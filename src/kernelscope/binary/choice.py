@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelscope.binary.demangle import demangle
-from kernelscope.binary.long_names import differences
 from kernelscope.core.errors import InputError
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.targets import parse_arch
 
 _SHOWN = 12
 _TUNED_FOR = re.compile(r"_CU(\d+)_")
+# Tensile's names run to 600 characters, and two kernels may differ in one of them.
+_LONG_NAME_CHARS = 160
+# A bare number belongs to the parameter before it, as in WG32_8_1.
+_BETWEEN_PARAMETERS = re.compile(r"_(?!\d+(?:_|$))")
 
 
 def choose(
@@ -52,12 +55,22 @@ def only_name(names: Sequence[str], pick: int | None) -> str:
         return names[0]
     if pick is None:
         labels = [demangle(name) for name in names[:_SHOWN]]
-        parts = differences(labels)
+        parts = differing_parameters(labels)
         raise InputError(
             f"{len(names):,} kernels match. Give more of the name with -k, or use --pick"
             f"{'. Their names differ in' if parts else ''}:{_menu([*(parts or labels), *names[_SHOWN:]])}"
         )
     return names[_index(pick, len(names))]
+
+
+def differing_parameters(names: Sequence[str]) -> list[str] | None:
+    """Cut each name down to the parameters that not all have. None where whole names serve better."""
+    if not all(len(name) > _LONG_NAME_CHARS and name.isidentifier() for name in names):
+        return None
+    parameters = [_BETWEEN_PARAMETERS.split(name) for name in names]
+    common = set(parameters[0]).intersection(*parameters)
+    own = [" ".join(word for word in words if word not in common) or "-" for words in parameters]
+    return own if len(set(own)) == len(names) > 1 else None
 
 
 def _index(pick: int, count: int) -> int:

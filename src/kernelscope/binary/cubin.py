@@ -8,9 +8,8 @@ from math import prod
 import numpy as np
 
 from kernelscope.binary import elf
-from kernelscope.binary.data import Bytes, cut
+from kernelscope.binary.data import Bytes, Entry, cut
 from kernelscope.binary.elf import Elf, Table
-from kernelscope.binary.entry import Entry
 from kernelscope.core.errors import InputError
 from kernelscope.core.targets import sm_number
 

@@ -1,12 +1,30 @@
-"""Bounds-checked reading of bytes whose size fields may lie."""
+"""What the readers of binaries share: bounds-checked reads, and the record that they give for a kernel."""
 
 import mmap
 import struct
 from typing import Any
 
+import msgspec
+
 from kernelscope.core.errors import InputError
 
 Bytes = bytes | bytearray | memoryview | mmap.mmap
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    """The fields of a Kernel that differ within a code object, in the compact form that the index stores."""
+
+    name: str
+    address: int
+    size: int
+    registers: int | None = None
+    shared_bytes: int | None = None
+    stack_bytes: int | None = None
+    wave_size: int | None = None
+    scalar_registers: int | None = None
+    accumulator_registers: int | None = None
+    spills: int | None = None
+    max_threads: int | None = None
 
 
 def cut(data: memoryview, offset: int, size: int, what: str) -> memoryview:

@@ -9,7 +9,7 @@ import msgspec
 from kernelscope.binary import amdgpu, cache, cubin, elf, ptx
 from kernelscope.binary.containers import Search, is_known
 from kernelscope.binary.containers.kpack import Reference
-from kernelscope.binary.entry import Entry
+from kernelscope.binary.data import Entry
 from kernelscope.binary.place import Part, map_file
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import sniff_encoding

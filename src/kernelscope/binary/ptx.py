@@ -2,7 +2,7 @@
 
 import re
 
-from kernelscope.binary.entry import Entry
+from kernelscope.binary.data import Entry
 
 _START = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*\.version\s+\d")
 _TARGET = re.compile(rb"\.target\s+sm_(\d+[af]?)")

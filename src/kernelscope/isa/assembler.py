@@ -5,10 +5,9 @@ from contextlib import suppress
 from math import prod
 
 from kernelscope.core.errors import InputError
-from kernelscope.isa import syntax
+from kernelscope.isa import Refused, syntax
 from kernelscope.isa.bits import WORD_BYTES, opcode_of
 from kernelscope.isa.codec import Codec
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.image import Image
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.source import Source, encode_source, find_moves

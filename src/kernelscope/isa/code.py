@@ -11,8 +11,8 @@ from kernelscope.binary.index import index_file
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_bytes, open_text, sniff_encoding
+from kernelscope.isa import Refused
 from kernelscope.isa.bits import WORD_BYTES, from_bytes, from_hex
-from kernelscope.isa.errors import Refused
 
 _BATCH = 1 << 14
 _HEX = re.compile(r"[0-9a-fA-F]{32}")

@@ -5,9 +5,8 @@ A line is nvdisasm's text, a semicolon, and what that text leaves out: `LDG.E R0
 
 from difflib import get_close_matches
 
-from kernelscope.isa import control, syntax
+from kernelscope.isa import Refused, control, syntax
 from kernelscope.isa.bits import GUARD_MASK, GUARD_SHIFT, REUSE_MASK, bits_of, describe, opcode_of
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.spec import Spec
 from kernelscope.isa.statement import Statement, read_statement

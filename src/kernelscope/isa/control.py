@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from kernelscope.isa import Refused
 from kernelscope.isa.bits import REUSE_MASK, REUSE_SHIFT
-from kernelscope.isa.errors import Refused
 
 if TYPE_CHECKING:  # `asm` needs this module, and not the time that a spec takes to import.
     from kernelscope.isa.spec import Schedule

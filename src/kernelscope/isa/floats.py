@@ -4,7 +4,7 @@ import math
 import struct
 from dataclasses import dataclass
 
-from kernelscope.isa.errors import Refused
+from kernelscope.isa import Refused
 
 
 @dataclass(frozen=True)

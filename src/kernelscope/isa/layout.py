@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from kernelscope.isa import control, syntax
+from kernelscope.isa import Refused, control, syntax
 from kernelscope.isa.bits import BODY_BITS, GUARD_MASK, from_hex, mask_of, runs, scatter
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.floats import FORMATS, spell
 from kernelscope.isa.spec import Case, Encoding, Field
 from kernelscope.isa.syntax import ZERO, Line, Number

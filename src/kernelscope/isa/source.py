@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from kernelscope.core.errors import InputError
+from kernelscope.isa import Refused
 from kernelscope.isa.bits import WORD_BYTES, to_hex
 from kernelscope.isa.code import parse_word
 from kernelscope.isa.codec import Codec
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.image import Image
 from kernelscope.isa.statement import origin_of, read_statement, without_comments
 

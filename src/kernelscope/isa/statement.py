@@ -4,8 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernelscope.isa import control
-from kernelscope.isa.errors import Refused
+from kernelscope.isa import Refused, control
 from kernelscope.isa.syntax import ZERO, tidy
 
 LONGEST_LINE = 2000

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from kernelscope.isa.errors import Refused
+from kernelscope.isa import Refused
 
 # RZ, URZ, PT and UPT, whose numbers differ between targets.
 ZERO = -1

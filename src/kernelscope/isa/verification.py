@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from kernelscope.isa import control
+from kernelscope.isa import Refused, control
 from kernelscope.isa.bits import opcode_of, to_hex
 from kernelscope.isa.codec import Codec
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.solver.prober import Prober
 from kernelscope.isa.solver.round_trip import fault_in
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
+from kernelscope.binary.choice import differing_parameters
 from kernelscope.binary.difference import Difference, Step
 from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.listing import MATRIX, Listing, Loop, Summary, kind_of
-from kernelscope.binary.long_names import differences
 from kernelscope.binary.occupancy import Occupancy
 from kernelscope.core.kernel import Kernel
 from kernelscope.report.lines import Line, columns, print_lines
@@ -179,7 +179,7 @@ def paired_facts(difference: Difference) -> list[tuple[str, str, str]]:
     """Put the two summaries side by side."""
     a, b = dict(facts(difference.a)), dict(facts(difference.b))
     pairs = [(title, a.get(title, "-"), b.get(title, "-")) for title in a | b if title != "symbol"]
-    parts = differences([difference.a.kernel.label, difference.b.kernel.label])
+    parts = differing_parameters([difference.a.kernel.label, difference.b.kernel.label])
     return [("in the name", parts[0], parts[1]), *pairs] if parts else pairs
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from kernelscope.binary.listing import Listing
 from kernelscope.binary.place import read_place
+from kernelscope.isa import Refused
 from kernelscope.isa.bits import WORD_BYTES
 from kernelscope.isa.code import same_encodings
 from kernelscope.isa.codec import Codec
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.image import Image
 from kernelscope.isa.layout import Layout
 from kernelscope.report.isa_pages import Form

@@ -7,11 +7,10 @@ from itertools import groupby
 from pathlib import Path
 
 from kernelscope.core.outputs import Folder
-from kernelscope.isa import control, syntax
+from kernelscope.isa import Refused, control, syntax
 from kernelscope.isa.bitmap import Span, spans
 from kernelscope.isa.bits import REUSE_SHIFT, bits_of, describe, from_hex, gather, to_hex
 from kernelscope.isa.codec import preference
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.spec import Case, Role, Spec
 from kernelscope.report.page import PAGE_MARK, render_page

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from kernelscope.isa import syntax
+from kernelscope.isa import Refused, syntax
 from kernelscope.isa.bits import GUARD_SHIFT, REUSE_MASK
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.solver.life_ranges import Use, list_uses
 from kernelscope.isa.solver.oracle import blank

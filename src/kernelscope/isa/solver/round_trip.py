@@ -6,10 +6,9 @@ from random import Random
 
 from msgspec.structs import replace
 
-from kernelscope.isa import control, syntax
+from kernelscope.isa import Refused, control, syntax
 from kernelscope.isa.bits import GUARD_MASK, GUARD_SHIFT, REUSE_MASK
 from kernelscope.isa.codec import Codec
-from kernelscope.isa.errors import Refused
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver import samples
 from kernelscope.isa.solver.oracle import Oracle, Probing, is_valid
