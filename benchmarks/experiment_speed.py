@@ -13,7 +13,7 @@ from turns import KERNELSCOPE
 from kernelscope.experiment.journal import FOLDER, Journal, Machine, Result
 from kernelscope.experiment.machine.environment import probe
 from kernelscope.experiment.matrix import load_experiment
-from kernelscope.experiment.outcome import Failure, Metric, Outcome
+from kernelscope.experiment.outcome import Failure, Metric, RunOutcome
 
 RUNS, TURNS = 1000, 3
 WORKLOAD = """
@@ -64,11 +64,11 @@ def report(name: str, settings: str) -> None:
         for cell in load_experiment(folder).cells:
             run = {"cell": cell.id, "environment": machine.id, "log": f"raw_results/{cell.id}.log"}
             failure = Failure("gpu_hang", "GPU Hang") if chance.random() < 0.1 else None
-            outcome = Outcome("failed" if failure else "ok", failure)
+            outcome = RunOutcome("failed" if failure else "ok", failure)
             records.append(Result(stage="simple", step="simple", outcome=outcome, **run))
             for repeat in () if failure else range(5):
                 speeds = [Metric(test, chance.gauss(100 + cell.axes["a"], 2)) for test in ("pp", "tg")]
-                outcome = Outcome("ok", None, speeds)
+                outcome = RunOutcome("ok", None, speeds)
                 records.append(Result(stage="bench", step="bench", repeat=repeat, outcome=outcome, **run))
         Journal(folder).append(*records)
         wall, cpu, peak = timed(*KERNELSCOPE, "experiment", "report", ".", "--json", cwd=folder)

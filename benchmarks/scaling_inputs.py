@@ -15,7 +15,7 @@ from kernelscope.core.gemm import dense_gemm
 from kernelscope.experiment.journal import FOLDER, Journal, Machine, Result
 from kernelscope.experiment.machine.environment import probe
 from kernelscope.experiment.matrix import load_experiment
-from kernelscope.experiment.outcome import Metric, Outcome
+from kernelscope.experiment.outcome import Metric, RunOutcome
 from kernelscope.isa.bits import to_hex
 from kernelscope.isa.store import write_spec
 
@@ -188,9 +188,9 @@ def results(count):
     records = [Machine(environment=(machine := probe()))]
     for cell in load_experiment(Path()).cells:
         run = {"cell": cell.id, "environment": machine.id}
-        records.append(Result(stage="simple", step="simple", outcome=Outcome("ok"), **run))
+        records.append(Result(stage="simple", step="simple", outcome=RunOutcome("ok"), **run))
         for repeat in range(5):
-            outcome = Outcome("ok", None, [Metric("speed", CHANCE.gauss(100 + cell.axes["a"], 2))])
+            outcome = RunOutcome("ok", None, [Metric("speed", CHANCE.gauss(100 + cell.axes["a"], 2))])
             records.append(Result(stage="bench", step="bench", repeat=repeat, outcome=outcome, **run))
     Journal(Path()).append(*records)
 

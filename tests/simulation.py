@@ -9,7 +9,7 @@ from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import Machine, Result
 from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.matrix import load_experiment
-from kernelscope.experiment.outcome import Metric, Outcome
+from kernelscope.experiment.outcome import Metric, RunOutcome
 from kernelscope.experiment.schedule import Schedule
 
 NOISE = 0.02
@@ -42,7 +42,7 @@ def simulate(experiment, seed, drift, gain=0.0, noise=NOISE):
     for at, task in enumerate(Schedule(cells, design, history, "e").everything(cells)):
         spread = np.broadcast_to(noise, len(cells))[task.cell.axes["cell"]]
         value = np.exp(speeds[at]) * chance.normal(1, spread) * (1 + gain * (task.cell is cells[-1]))
-        outcome = Outcome("ok", None, [Metric("speed", float(value))])
+        outcome = RunOutcome("ok", None, [Metric("speed", float(value))])
         history.add(
             Result(
                 cell=task.cell.id,

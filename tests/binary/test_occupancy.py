@@ -8,7 +8,7 @@ from gpu_code import compile_cuda
 
 from kernelscope import Kernel
 from kernelscope.binary.elf import Elf
-from kernelscope.binary.occupancy import Launch, occupancy
+from kernelscope.binary.occupancy import LaunchConfig, occupancy
 from kernelscope.core.programs import package_folders
 
 CALCULATOR = r"""
@@ -62,7 +62,7 @@ def test_blocks_on_an_sm(calculator, sm):
     theirs = subprocess.run([calculator], input=lines, capture_output=True, text=True, check=True).stdout
     code = Elf(compile_cuda())
     ours = [
-        occupancy(Kernel(name="rows", arch=f"sm_{sm}", file="", registers=r), code, Launch(t, s)).blocks
+        occupancy(Kernel(name="rows", arch=f"sm_{sm}", file="", registers=r), code, LaunchConfig(t, s)).blocks
         for r, t, s in cases
     ]
     assert ours == list(map(int, theirs.split()))

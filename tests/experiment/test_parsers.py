@@ -16,7 +16,7 @@ from kernelscope.experiment.logs import read_any
 from kernelscope.experiment.logs.values import number
 from kernelscope.experiment.machine.gpu_tools import TOOLS
 from kernelscope.experiment.machine.softab import read_environment
-from kernelscope.experiment.outcome import Metric, Outcome, Reading
+from kernelscope.experiment.outcome import Metric, Reading, RunOutcome
 from kernelscope.experiment.output import KEPT_BYTES, Output
 
 SPEEDS = st.lists(st.integers(1, 10**7).map(lambda n: n / 100), min_size=1, max_size=5)
@@ -89,7 +89,7 @@ def test_the_realtime_factor_is_audio_over_total_time(tenths, milliseconds):
 def test_no_text_breaks_a_reader(text):
     _, reading = read_any(text) or (None, Reading())
     outcome = judge(text, reading, Signatures())
-    assert msgspec.json.decode(msgspec.json.encode(outcome), type=Outcome) == outcome
+    assert msgspec.json.decode(msgspec.json.encode(outcome), type=RunOutcome) == outcome
     read_environment(text)
     assert all(card.name for read, _ in TOOLS.values() for card in read(text))
 
@@ -120,7 +120,7 @@ def test_a_journal_that_is_cut_anywhere_keeps_its_whole_lines(tmp_path_factory, 
             environment="e",
             stage="bench",
             step="b",
-            outcome=Outcome("ok", None, [Metric(name, 1)]),
+            outcome=RunOutcome("ok", None, [Metric(name, 1)]),
         )
 
     folder = tmp_path_factory.mktemp("journal")

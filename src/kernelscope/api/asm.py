@@ -11,7 +11,7 @@ from kernelscope.binary.choice import choose, only_name
 from kernelscope.binary.cubin import kernel_span
 from kernelscope.binary.difference import Difference, compare_listings
 from kernelscope.binary.listing import Listing, make_listing
-from kernelscope.binary.occupancy import Launch
+from kernelscope.binary.occupancy import LaunchConfig
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, as_paths
@@ -42,7 +42,7 @@ def asm(
     if arch:
         parse_arch(arch)
     libraries = as_paths(library)
-    launch = Launch()
+    launch = LaunchConfig()
     if isinstance(source, Kernel):
         found = source
     elif dispatch is not None or libraries or looks_like_capture(Path(source)):
@@ -75,7 +75,7 @@ def _from_capture(
     libraries: list[Path],
     pick: int | None,
     progress: Progress,
-) -> tuple[Kernel, Launch]:
+) -> tuple[Kernel, LaunchConfig]:
     from kernelscope.profile import code
     from kernelscope.profile.readers import open_capture
 

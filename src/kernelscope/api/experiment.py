@@ -31,7 +31,7 @@ from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.runtimes import launch
 from kernelscope.experiment.scaffold import create
 from kernelscope.experiment.tunings import check_tunings
-from kernelscope.experiment.workloads.base import Step
+from kernelscope.experiment.workloads.base import CellStep
 from kernelscope.report.experiment import (
     PAGE,
     check_environments,
@@ -218,7 +218,7 @@ def _choose(experiment: Experiment, wanted: Sequence[str]) -> list[Cell]:
     return [cell for cell in experiment.cells if cell.id in ids or not wanted]
 
 
-def _shown(cell: Cell, step: Step, owner: str) -> str:
+def _shown(cell: Cell, step: CellStep, owner: str) -> str:
     """Write a step's command. Tunings and recorders need files that last one run, so our own commands stand in."""
     if cell.image:
         return str(launch(cell, step, owner))

@@ -20,7 +20,7 @@ _REGISTER = re.compile(r"(?<![\w.])(v|s|a|acc|ttmp|U?R|U?P|B|SB|%[a-z]+|\$L__BB\
 _REGISTER_RANGE = re.compile(r"\b(v|s|a|acc|ttmp)\[(\d+):(\d+)\]")
 
 
-class Step(msgspec.Struct, frozen=True, gc=False):
+class DiffLine(msgspec.Struct, frozen=True, gc=False):
     """One line of a diff. `a` and `b` index the instructions of the two listings."""
 
     change: Literal["same", "removed", "added"]
@@ -36,7 +36,7 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     same: int
     removed: int
     added: int
-    steps: list[Step]
+    steps: list[DiffLine]
 
 
 def compare_listings(a: Listing, b: Listing) -> Difference:
@@ -66,7 +66,7 @@ def _shapes(instructions: Sequence[Instruction]) -> list[str]:
     return shapes
 
 
-def align(a: Sequence[str], b: Sequence[str]) -> list[Step]:
+def align(a: Sequence[str], b: Sequence[str]) -> list[DiffLine]:
     """Keep a longest common subsequence. difflib takes minutes on unrolled code, and finds a shorter one."""
     if len(a) * len(b) > _MAX_PAIRS:
         raise InputError(
@@ -77,13 +77,13 @@ def align(a: Sequence[str], b: Sequence[str]) -> list[Step]:
     while i or j:
         if i and j and a[i - 1] == b[j - 1]:
             i, j = i - 1, j - 1
-            steps.append(Step("same", i, j))
+            steps.append(DiffLine("same", i, j))
         elif j and row_at(i) >> (j - 1) & 1:
             j -= 1
-            steps.append(Step("added", None, j))
+            steps.append(DiffLine("added", None, j))
         else:
             i -= 1
-            steps.append(Step("removed", i, None))
+            steps.append(DiffLine("removed", i, None))
     return steps[::-1]
 
 

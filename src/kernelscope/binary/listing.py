@@ -13,7 +13,7 @@ from kernelscope.binary.disassembly import disassemble
 from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.elf import Elf
 from kernelscope.binary.loops import find_loops
-from kernelscope.binary.occupancy import Launch, Occupancy, occupancy
+from kernelscope.binary.occupancy import LaunchConfig, Occupancy, occupancy
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError
 from kernelscope.core.kernel import Kernel
@@ -71,7 +71,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     sources: dict[str, str]
 
 
-def make_listing(kernel: Kernel, launch: Launch) -> Listing:
+def make_listing(kernel: Kernel, launch: LaunchConfig) -> Listing:
     """Disassemble a kernel and sum it up. PTX gets no summary: it is not what runs."""
     data = read_place(Path(kernel.file), kernel.place)
     try:

@@ -19,7 +19,7 @@ _WAVES_BY_SGPRS = ((80, 10), (88, 9), (100, 8), (1 << 62, 7))
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchConfig:
     """What is known of how a kernel is started. `shared_bytes` counts static and dynamic memory."""
 
     threads: int | None = None
@@ -57,7 +57,7 @@ def _units() -> dict[str, _Unit]:
     return {target: unit for unit in table["unit"] for target in unit.targets}
 
 
-def occupancy(kernel: Kernel, code: Elf, launch: Launch) -> Occupancy | None:
+def occupancy(kernel: Kernel, code: Elf, launch: LaunchConfig) -> Occupancy | None:
     """Work out the theoretical occupancy, or None for a target whose limits we do not know."""
     unit = _units().get(re.sub(r":.*|(?<=_\d\d)[af]$|(?<=_\d\d\d)[af]$", "", kernel.arch))
     if kernel.is_amd:

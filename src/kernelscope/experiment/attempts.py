@@ -9,12 +9,12 @@ import msgspec
 
 from kernelscope.experiment.judge import judge
 from kernelscope.experiment.matrix import Cell, Experiment
-from kernelscope.experiment.outcome import TUNING_UNUSED, Failure, Outcome, Rerouted
+from kernelscope.experiment.outcome import TUNING_UNUSED, Failure, Rerouted, RunOutcome
 from kernelscope.experiment.output import Log
 from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import equipped, launch, runtime_of
 from kernelscope.experiment.tunings import applying, why_idle
-from kernelscope.experiment.workloads.base import Stage, Step
+from kernelscope.experiment.workloads.base import CellStep, Stage
 from kernelscope.launch.tuned import Routing
 
 # How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
@@ -26,7 +26,7 @@ class Attempt:
     """One start of a command. `notes` say what did not go as its tuning meant."""
 
     ending: Execution
-    outcome: Outcome
+    outcome: RunOutcome
     command: str = ""
     rerouted: Rerouted | None = None
     notes: Sequence[str] = ()
@@ -57,7 +57,7 @@ class Starter:
     owner: str
     watch: Callable[[], None]
 
-    def once(self, step: Step, variables: Mapping[str, str] = {}, shared: Sequence[Path] = ()) -> Attempt:
+    def once(self, step: CellStep, variables: Mapping[str, str] = {}, shared: Sequence[Path] = ()) -> Attempt:
         """Run a step with the cell's tuning. `variables` and the folders in `shared` are a recorder's."""
         cell, ending = self.cell, None
         limit = (cell.job.timeout or self.experiment.spec.timeout) + step.stress
@@ -86,7 +86,7 @@ class Starter:
         attempt = Attempt(ending, outcome, str(command))
         return attempt.routed(routing, step.stage) if routing else attempt
 
-    def until_heard(self, step: Step) -> Attempt:
+    def until_heard(self, step: CellStep) -> Attempt:
         """Run a step, and again while it fails quickly with its output lost."""
         last = self.once(step)
         deadline = time.monotonic() + _ASKING_SECONDS - last.ending.seconds

@@ -14,11 +14,11 @@ from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import LOGS, Build
 from kernelscope.experiment.judge import judge
 from kernelscope.experiment.matrix import Cell, Experiment, file_word
-from kernelscope.experiment.outcome import Failure, Outcome, Reading
+from kernelscope.experiment.outcome import Failure, Reading, RunOutcome
 from kernelscope.experiment.output import Log
 from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import runtime_of
-from kernelscope.experiment.runtimes.base import Launch, Runtime
+from kernelscope.experiment.runtimes.base import HostCommand, Runtime
 from kernelscope.experiment.workloads.base import locate
 
 
@@ -38,7 +38,7 @@ def check_runtimes(cells: Iterable[Cell]) -> None:
             )
 
 
-def making(cell: Cell, runtime: Runtime) -> Launch | None:
+def making(cell: Cell, runtime: Runtime) -> HostCommand | None:
     """Give the command that builds or fetches a cell's image."""
     if not cell.build:
         return runtime.fetch(cell)
@@ -66,7 +66,7 @@ def build_images(
         record = partial(Build, key=cell.image_key, image=cell.image, recipe=recipe, started=time.time())
         if image_id and not cell.build and not force:
             if earlier and earlier.outcome.failure:
-                yield record(outcome=Outcome("ok"), image_id=image_id)
+                yield record(outcome=RunOutcome("ok"), image_id=image_id)
             continue
         is_known = earlier and earlier.recipe == recipe and not force
         if earlier and is_known and (not retry_failed if earlier.outcome.failure else image_id):
@@ -94,15 +94,15 @@ def _containerfile(cell: Cell) -> Path:
     return file
 
 
-def _outcome(experiment: Experiment, cell: Cell, ending: Execution) -> Outcome:
+def _outcome(experiment: Experiment, cell: Cell, ending: Execution) -> RunOutcome:
     if ending.code == 0:
-        return Outcome("ok")
+        return RunOutcome("ok")
     found = judge(
         ending.text, Reading(), experiment.signatures, exit_code=ending.code, timed_out=ending.timed_out
     )
     theirs = {row.name for row in experiment.spec.signature}
     if found.failure and found.failure.name in {"timeout", "disk_full", "build_failed", *theirs}:
-        return Outcome("failed", found.failure)
-    return Outcome(
+        return RunOutcome("failed", found.failure)
+    return RunOutcome(
         "failed", Failure("build_failed" if cell.build else "image_missing", last_line(ending.text))
     )

@@ -22,7 +22,7 @@ from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.gpu_tools import TOOLS, Card
 from kernelscope.experiment.machine.softab import read_environment
 from kernelscope.experiment.matrix import Design, Point
-from kernelscope.experiment.outcome import Failure, Metric, Outcome, Reading, Status
+from kernelscope.experiment.outcome import Failure, Metric, Reading, RunOutcome, Status
 
 _LIMIT_MIB = 64
 _ENVIRONMENT = "ENVIRONMENT.txt"
@@ -133,7 +133,7 @@ def _machine(file: Path, text: str) -> MachineReport | None:
 
 def _judge_file(
     file: Path, text: str, known: tuple[str, Reading] | None, signatures: Signatures, meant: Meant
-) -> tuple[str | None, Outcome]:
+) -> tuple[str | None, RunOutcome]:
     if other := _sibling(file, stderr=not _is_stderr(file)):
         text = f"{_read(other)}\n{text}"
         known = known or read_any(text)
@@ -150,7 +150,7 @@ def _judge_file(
     return tool, outcome
 
 
-def _report(file: Path, tool: str | None, outcome: Outcome, signatures: Signatures) -> LogReport:
+def _report(file: Path, tool: str | None, outcome: RunOutcome, signatures: Signatures) -> LogReport:
     failure = outcome.failure
     return LogReport(
         log=str(file),
@@ -176,7 +176,7 @@ def _enter(
     file: Path,
     name: str,
     tool: str | None,
-    outcome: Outcome,
+    outcome: RunOutcome,
     place: str,
     points: dict[str, Point],
     history: History,

@@ -15,7 +15,7 @@ from kernelscope.core.outputs import LEDGER, LOCK, Folder
 from kernelscope.core.stored import from_json, to_json
 from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.sensors import Conditions
-from kernelscope.experiment.outcome import Outcome, Rerouted
+from kernelscope.experiment.outcome import Rerouted, RunOutcome
 from kernelscope.experiment.workloads.base import Stage
 
 FOLDER = "journal"
@@ -50,7 +50,7 @@ class Result(_Line, frozen=True, kw_only=True):
     environment: str
     stage: Stage
     step: str
-    outcome: Outcome
+    outcome: RunOutcome
     repeat: int = 0
     attempt: int = 0
     period: str = ""
@@ -75,7 +75,7 @@ class Build(_Line, frozen=True, kw_only=True):
     key: str
     image: str
     recipe: str
-    outcome: Outcome
+    outcome: RunOutcome
     image_id: str | None = None
     started: float = 0
     seconds: float = 0

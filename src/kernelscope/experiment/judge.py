@@ -5,7 +5,7 @@ from typing import Literal
 
 from kernelscope.core.programs import describe_exit
 from kernelscope.experiment.failures import Signatures, last_line
-from kernelscope.experiment.outcome import Failure, Outcome, Reading
+from kernelscope.experiment.outcome import Failure, Reading, RunOutcome
 
 # What a run is meant to compute on. `software` is Vulkan on any device, lavapipe too.
 Meant = Literal["gpu", "software", "cpu", "unknown"]
@@ -29,7 +29,7 @@ def judge(
     exit_code: int | None = None,
     timed_out: float | None = None,
     meant: Meant = "unknown",
-) -> Outcome:
+) -> RunOutcome:
     """Weigh a log, what was read from it and how the run ended. `timed_out` is the limit that it passed."""
     warnings = signatures.warnings(text)
     survived = exit_code == 0 or (exit_code is None and reading.finished is True)
@@ -40,10 +40,10 @@ def judge(
         failure = Failure("cpu_fallback", sign)
     facts = reading.facts | ({"gfx": gfx[1]} if (gfx := _GFX.search(text)) else {})
     if not failure:
-        return Outcome("ok", None, reading.metrics, list(warnings), facts)
+        return RunOutcome("ok", None, reading.metrics, list(warnings), facts)
     # Figures from the wrong device, or beside a wrong answer, are no part of a result.
     usable = reading.metrics and failure.name not in ("cpu_fallback", "wrong_result", "bad_input")
-    return Outcome("partial" if usable else "failed", failure, reading.metrics, list(warnings), facts)
+    return RunOutcome("partial" if usable else "failed", failure, reading.metrics, list(warnings), facts)
 
 
 def _from_ending(text: str, reading: Reading, code: int | None, timed_out: float | None) -> Failure | None:

@@ -21,7 +21,7 @@ from kernelscope.experiment.judge import Meant
 from kernelscope.experiment.spec import FILE, VERSION, BuildSettings, RunSettings, Spec
 from kernelscope.experiment.toml_file import convert, read_toml, suggest
 from kernelscope.experiment.workloads import KINDS
-from kernelscope.experiment.workloads.base import Stage, Step, Workload, locate
+from kernelscope.experiment.workloads.base import CellStep, Stage, Workload, locate
 from kernelscope.gemm.hipblaslt.override import is_override
 
 # Keys of a workload whose change leaves the results so far as good as they were.
@@ -70,7 +70,7 @@ class Cell(Point):
         return "cpu" if self.run.gpu == "none" else "software" if self.run.gpu == "software" else "gpu"
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[CellStep]:
         """Its commands, stage by stage."""
         steps = self.job.steps(self.folder, self.meant != "cpu")
         # hipBLASLt counts nothing, so only a recorded run tells whether it took an override.
@@ -79,7 +79,7 @@ class Cell(Point):
         return steps
 
     @property
-    def main_step(self) -> Step:
+    def main_step(self) -> CellStep:
         """Its bench command, or else its simple one."""
         return _main_step(self.steps)
 
@@ -95,7 +95,7 @@ class Cell(Point):
             return bool(self.tuning and is_override(self.tuning))
         return False
 
-    def step(self, stage: Stage) -> Step | None:
+    def step(self, stage: Stage) -> CellStep | None:
         """Give its first command of a stage."""
         return next((step for step in self.steps if step.stage == stage), None)
 
@@ -110,7 +110,7 @@ class Cell(Point):
         return digest([self.image, msgspec.to_builtins(self.build)]) if self.image else ""
 
 
-def _main_step(steps: Sequence[Step]) -> Step:
+def _main_step(steps: Sequence[CellStep]) -> CellStep:
     return next((step for step in steps if step.stage == "bench"), steps[0])
 
 

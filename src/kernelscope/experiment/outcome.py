@@ -30,7 +30,7 @@ class Failure(msgspec.Struct, frozen=True):
     line: str
 
 
-class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+class RunOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
     """The verdict on one run. `facts` are what the tool said of itself, such as its commit."""
 
     status: Status

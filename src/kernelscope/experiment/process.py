@@ -15,7 +15,7 @@ from kernelscope.core.programs import start
 from kernelscope.experiment.judge import clean
 from kernelscope.experiment.killing import MARK, PATIENCE, kill_marked, process_ids
 from kernelscope.experiment.output import Log, Output
-from kernelscope.experiment.runtimes.base import Launch
+from kernelscope.experiment.runtimes.base import HostCommand
 
 _WATCH_SECONDS = 0.25
 _CANNOT_START = 127
@@ -33,7 +33,7 @@ class Execution:
 
 
 def execute(
-    launch: Launch,
+    launch: HostCommand,
     folder: Path,
     log: Log,
     limit: float,

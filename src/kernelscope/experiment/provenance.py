@@ -10,7 +10,7 @@ from kernelscope.experiment.hashes import file_hash
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes import runtime_of
 from kernelscope.experiment.tunings import tuning_hash
-from kernelscope.experiment.workloads.base import Step
+from kernelscope.experiment.workloads.base import CellStep
 
 MISSING = "missing"
 
@@ -21,7 +21,7 @@ class Ingredients:
     def __init__(self) -> None:
         self._known: dict[str, tuple[str, Callable[[], str | None]]] = {}
 
-    def of(self, cell: Cell, step: Step) -> dict[str, str]:
+    def of(self, cell: Cell, step: CellStep) -> dict[str, str]:
         """Give the image's id and the files' hashes. Files of the experiment go by their relative paths."""
         runtime, files = runtime_of(cell), list(step.inputs)
         lookups: dict[str, Callable[[], str | None]] = {}

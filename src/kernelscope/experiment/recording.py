@@ -11,7 +11,7 @@ from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program
 from kernelscope.experiment.attempts import Attempt, Starter
 from kernelscope.experiment.matrix import Cell
-from kernelscope.experiment.outcome import Failure, Outcome
+from kernelscope.experiment.outcome import Failure, RunOutcome
 from kernelscope.experiment.process import Execution
 from kernelscope.experiment.tunings import overridden
 from kernelscope.gemm.amd_gpus import find_rocm_program
@@ -27,7 +27,7 @@ def record_cell(starter: Starter, name: str) -> Attempt:
     """Run the cell's main step once more, and store its capture in the experiment's folder `name`."""
     cell, managed = starter.cell, Folder(starter.cell.folder)
     scratch = (cell.folder / name).with_name(f".{Path(name).name}")
-    last = Attempt(Execution(None, None, 0, "", ""), Outcome("failed"))
+    last = Attempt(Execution(None, None, 0, "", ""), RunOutcome("failed"))
 
     def start(argv: Sequence[str], variables: Mapping[str, str]) -> Ending:
         nonlocal last
@@ -49,10 +49,10 @@ def record_cell(starter: Starter, name: str) -> Attempt:
                 capture = _keep(recording.capture(argv, ending, this_machine()), cell, folder)
     except (KernelscopeError, OSError) as error:
         starter.log.write(f"\nnot recorded: {error}\n".encode(errors="replace"))
-        return replace(last, outcome=Outcome("failed", Failure(_NOT_RECORDED, str(error))))
+        return replace(last, outcome=RunOutcome("failed", Failure(_NOT_RECORDED, str(error))))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    last = replace(last, outcome=Outcome("ok"))
+    last = replace(last, outcome=RunOutcome("ok"))
     return (
         last.routed(overridden(cell.tuning, capture), "record") if cell.tuning and cell.has_override else last
     )

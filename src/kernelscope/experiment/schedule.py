@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from kernelscope.experiment.history import History, Runs, is_sound
 from kernelscope.experiment.matrix import Cell, Design
 from kernelscope.experiment.statistics import FEWEST_REPEATS, Contest, contests
-from kernelscope.experiment.workloads.base import Step
+from kernelscope.experiment.workloads.base import CellStep
 
 # One failure may be bad luck. After this many in a row, the cell's other repeats would only cost time.
 FAILURES_IN_A_ROW = 2
@@ -19,7 +19,7 @@ class Task:
     """One run."""
 
     cell: Cell
-    step: Step
+    step: CellStep
     repeat: int = 0
 
 
@@ -128,7 +128,7 @@ class Schedule:
     def _runs(self, cell: Cell) -> Runs:
         return self._history.runs(self._environment, cell.id)
 
-    def _is_missing(self, cell: Cell, step: Step, repeat: int = 0) -> bool:
+    def _is_missing(self, cell: Cell, step: CellStep, repeat: int = 0) -> bool:
         return (step.stage, step.name, repeat) not in self._runs(cell)
 
     def _works(self, cell: Cell) -> bool:

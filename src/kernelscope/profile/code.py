@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.choice import choose
-from kernelscope.binary.occupancy import Launch
+from kernelscope.binary.occupancy import LaunchConfig
 from kernelscope.core.errors import InputError
 from kernelscope.core.kernel import Kernel
 from kernelscope.profile.capture import Capture
@@ -22,7 +22,7 @@ class CodeUse:
     id: int
     kernel: str
     code: Path | None
-    launch: Launch
+    launch: LaunchConfig
 
 
 def kernels_by_code(capture: Capture) -> dict[Path, set[str]]:
@@ -91,5 +91,5 @@ def code_of(
 
 def _dispatch(capture: Capture, row: dict[str, Any]) -> CodeUse:
     threads = row["block_x"] and row["block_x"] * (row["block_y"] or 1) * (row["block_z"] or 1)
-    launch = Launch(threads, row["shared_bytes"])
+    launch = LaunchConfig(threads, row["shared_bytes"])
     return CodeUse(row["id"], row["kernel"] or "", capture.code.get(row["code"]), launch)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kernelscope.binary.choice import differing_parameters
-from kernelscope.binary.difference import Difference, Step
+from kernelscope.binary.difference import Difference, DiffLine
 from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.listing import MATRIX, Listing, Loop, Summary, kind_of
 from kernelscope.binary.occupancy import Occupancy
@@ -191,9 +191,9 @@ def verdict(difference: Difference) -> str:
     return f"Instructions: {counted(counts)}."
 
 
-def hunks(steps: Sequence[Step]) -> list[list[Step]]:
+def hunks(steps: Sequence[DiffLine]) -> list[list[DiffLine]]:
     """Group the changes, each with the unchanged steps around it."""
-    groups: list[list[Step]] = []
+    groups: list[list[DiffLine]] = []
     end = -1
     for at, step in enumerate(steps):
         if step.change != "same":

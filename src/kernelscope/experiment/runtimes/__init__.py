@@ -11,9 +11,9 @@ import msgspec
 from kernelscope.core.programs import find_program
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes.apptainer import Apptainer
-from kernelscope.experiment.runtimes.base import Launch, Runtime
+from kernelscope.experiment.runtimes.base import HostCommand, Runtime
 from kernelscope.experiment.runtimes.oci import Docker, Podman
-from kernelscope.experiment.workloads.base import Step
+from kernelscope.experiment.workloads.base import CellStep
 
 RUNTIMES: dict[str, Runtime] = {"podman": Podman(), "docker": Docker(), "apptainer": Apptainer()}
 
@@ -25,11 +25,11 @@ def runtime_of(cell: Cell) -> Runtime | None:
     return RUNTIMES[cell.run.runtime or ("apptainer" if cell.image.endswith(".sif") else _usual())]
 
 
-def launch(cell: Cell, step: Step, owner: str) -> Launch:
+def launch(cell: Cell, step: CellStep, owner: str) -> HostCommand:
     """Give the command that runs a step, from the experiment's folder."""
     if runtime := runtime_of(cell):
         return runtime.launch(cell, step, owner)
-    return Launch([*cell.run.unsetting(), *step.argv], step.env | cell.run.variables())
+    return HostCommand([*cell.run.unsetting(), *step.argv], step.env | cell.run.variables())
 
 
 def equipped(cell: Cell, variables: Mapping[str, str], shared: Sequence[Path] = ()) -> Cell:

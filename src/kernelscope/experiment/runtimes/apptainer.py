@@ -4,8 +4,8 @@ from pathlib import Path
 
 from kernelscope.experiment.hashes import file_hash
 from kernelscope.experiment.matrix import Cell
-from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder, variables
-from kernelscope.experiment.workloads.base import Step, locate
+from kernelscope.experiment.runtimes.base import HostCommand, build_arguments, mounts, uses_folder, variables
+from kernelscope.experiment.workloads.base import CellStep, locate
 
 _DEVICES: dict[str | None, list[str]] = {"rocm": ["--rocm"], "cuda": ["--nv"]}
 
@@ -15,7 +15,7 @@ class Apptainer:
 
     program = "apptainer"
 
-    def launch(self, cell: Cell, step: Step, owner: str) -> Launch:
+    def launch(self, cell: Cell, step: CellStep, owner: str) -> HostCommand:
         # Without --no-eval, a shell would expand `$(...)` in the variables. --env would split them at commas.
         argv = [self.program, "exec", "--cleanenv", "--no-eval"]
         argv += _DEVICES.get(cell.run.gpu, []) if cell.run.device_flags is None else cell.run.device_flags
@@ -23,14 +23,14 @@ class Apptainer:
         argv += [f"--pwd={cell.folder}"] if uses_folder(cell, step) else []
         env = {f"APPTAINERENV_{k}": v for k, v in variables(cell, step).items()}
         argv += [*cell.run.flags, str(locate(cell.folder, cell.image))]
-        return Launch([*argv, *cell.run.unsetting(), *step.argv], env)
+        return HostCommand([*argv, *cell.run.unsetting(), *step.argv], env)
 
-    def fetch(self, cell: Cell) -> Launch | None:
+    def fetch(self, cell: Cell) -> HostCommand | None:
         return None
 
-    def build(self, cell: Cell, file: Path, context: Path) -> Launch:
+    def build(self, cell: Cell, file: Path, context: Path) -> HostCommand:
         image = locate(cell.folder, cell.image)
-        return Launch([self.program, "build", "--force", *build_arguments(cell), str(image), str(file)])
+        return HostCommand([self.program, "build", "--force", *build_arguments(cell), str(image), str(file)])
 
     def image_id(self, cell: Cell) -> str | None:
         image = locate(cell.folder, cell.image)

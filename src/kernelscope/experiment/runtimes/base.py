@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from kernelscope.experiment.matrix import Cell
-from kernelscope.experiment.workloads.base import Step, locate
+from kernelscope.experiment.workloads.base import CellStep, locate
 from kernelscope.experiment.workloads.pytorch import PROGRAMS
 
 # A scheduler hands out GPUs through these, so they alone follow a command into its container.
@@ -15,7 +15,7 @@ _ALLOTTED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICE
 
 
 @dataclass(frozen=True)
-class Launch:
+class HostCommand:
     """A command of the host, with the variables that are added to ours."""
 
     argv: list[str]
@@ -31,13 +31,13 @@ class Runtime(Protocol):
     # The program that must be installed.
     program: str
 
-    def launch(self, cell: Cell, step: Step, owner: str) -> Launch:
+    def launch(self, cell: Cell, step: CellStep, owner: str) -> HostCommand:
         """Give the command that runs a step."""
 
-    def fetch(self, cell: Cell) -> Launch | None:
+    def fetch(self, cell: Cell) -> HostCommand | None:
         """Give the command that fetches an image that has no [build], if it can be fetched."""
 
-    def build(self, cell: Cell, file: Path, context: Path) -> Launch:
+    def build(self, cell: Cell, file: Path, context: Path) -> HostCommand:
         """Give the command that builds the image."""
 
     def image_id(self, cell: Cell) -> str | None:
@@ -47,12 +47,12 @@ class Runtime(Protocol):
         """Remove the containers of every owner whose mark starts so."""
 
 
-def variables(cell: Cell, step: Step) -> dict[str, str]:
+def variables(cell: Cell, step: CellStep) -> dict[str, str]:
     """Give the variables of a step in a container."""
     return {k: os.environ[k] for k in _ALLOTTED if k in os.environ} | step.env | cell.run.variables()
 
 
-def mounts(cell: Cell, step: Step) -> list[str]:
+def mounts(cell: Cell, step: CellStep) -> list[str]:
     """List a step's mounts as SOURCE:TARGET[:OPTIONS]. Ours are read-only, and keep their paths."""
     # Whole folders, since a model may come in parts, or be a link into a cache.
     folders = [path.parent for file in step.inputs for path in (file, file.resolve())]
@@ -66,7 +66,7 @@ def mounts(cell: Cell, step: Step) -> list[str]:
     return list(by_target.values())
 
 
-def uses_folder(cell: Cell, step: Step) -> bool:
+def uses_folder(cell: Cell, step: CellStep) -> bool:
     """Tell whether a command names a file of the experiment, and so must start in its folder."""
     words = [word for argument in step.argv for word in (argument, *argument.split())]
     names = {path.name for path in cell.folder.iterdir()}

@@ -7,8 +7,8 @@ from typing import ClassVar
 from kernelscope.core.programs import run
 from kernelscope.experiment.killing import kill_monitors
 from kernelscope.experiment.matrix import Cell
-from kernelscope.experiment.runtimes.base import Launch, build_arguments, mounts, uses_folder, variables
-from kernelscope.experiment.workloads.base import Step
+from kernelscope.experiment.runtimes.base import HostCommand, build_arguments, mounts, uses_folder, variables
+from kernelscope.experiment.workloads.base import CellStep
 
 _PATIENCE = 120
 _NO_LABELS = "--security-opt=label=disable"
@@ -33,7 +33,7 @@ class Docker:
     listing: ClassVar[list[str]] = ["ps", "--all"]
     removal: ClassVar[list[str]] = ["rm", "--force"]
 
-    def launch(self, cell: Cell, step: Step, owner: str) -> Launch:
+    def launch(self, cell: Cell, step: CellStep, owner: str) -> HostCommand:
         argv = [self.program, "run", "--rm", "--pull=never", f"--name={owner}-{uuid.uuid4().hex[:6]}"]
         # The runtime's own log of a program that prints without end would fill the disk.
         argv += ["--log-driver=none", "--entrypoint="]
@@ -41,16 +41,16 @@ class Docker:
         argv += [f"--volume={mount}" for mount in mounts(cell, step)]
         argv += [f"--workdir={cell.folder}"] if uses_folder(cell, step) else []
         argv += [f"--env={name}={value}" for name, value in variables(cell, step).items()]
-        return Launch([*argv, *cell.run.flags, cell.image, *cell.run.unsetting(), *step.argv])
+        return HostCommand([*argv, *cell.run.flags, cell.image, *cell.run.unsetting(), *step.argv])
 
-    def fetch(self, cell: Cell) -> Launch | None:
+    def fetch(self, cell: Cell) -> HostCommand | None:
         registry, slash, _ = cell.image.partition("/")
         # A short name would be looked up in whichever registry is configured, where anyone may hold it.
-        return Launch([self.program, "pull", cell.image]) if slash and {".", ":"} & {*registry} else None
+        return HostCommand([self.program, "pull", cell.image]) if slash and {".", ":"} & {*registry} else None
 
-    def build(self, cell: Cell, file: Path, context: Path) -> Launch:
+    def build(self, cell: Cell, file: Path, context: Path) -> HostCommand:
         argv = [self.program, "build", "--force-rm", f"--tag={cell.image}", f"--file={file}"]
-        return Launch([*argv, *build_arguments(cell), str(context)])
+        return HostCommand([*argv, *build_arguments(cell), str(context)])
 
     def image_id(self, cell: Cell) -> str | None:
         argv = [self.program, "image", "inspect", "--format={{.Id}}", cell.image]

@@ -19,7 +19,7 @@ _LONGEST_NAME, _LONGEST_PATH = 255, 4096
 
 
 @dataclass(frozen=True)
-class Step:
+class CellStep:
     """One command. `inputs` are files that it reads, which are hashed, and mounted in a container."""
 
     stage: Stage
@@ -54,15 +54,15 @@ class Workload(Settings, frozen=True, kw_only=True):
     # What SoftAb calls the bench stage in the names of logs.
     bench_word: ClassVar[str] = "bench"
 
-    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+    def steps(self, folder: Path, on_gpu: bool) -> list[CellStep]:
         """List the commands, stage by stage. Relative paths start at `folder`."""
         raise NotImplementedError
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
+    def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:
         """Read a step's output. `text` is both streams, and `seconds` is None unless it exited with 0."""
         raise NotImplementedError
 
-    def may_have_lost_output(self, step: Step, text: str) -> bool:
+    def may_have_lost_output(self, step: CellStep, text: str) -> bool:
         """Tell whether the tool may have ended before it wrote all that it had to say."""
         return False
 
@@ -71,7 +71,7 @@ class Workload(Settings, frozen=True, kw_only=True):
         """Whether bench runs for a set time, so that a faster cell does more work in it."""
         return False
 
-    def recipe(self, step: Step) -> str:
+    def recipe(self, step: CellStep) -> str:
         """Give the settings of an extended step that its name does not tell."""
         return f"{step.stress:g} s" if step.stress else ""
 

@@ -9,7 +9,7 @@ from kernelscope.core.comparison import Better
 from kernelscope.experiment.failures import compile_pattern, last_line
 from kernelscope.experiment.logs.values import number
 from kernelscope.experiment.outcome import Failure, Metric, Reading
-from kernelscope.experiment.workloads.base import Extended, Settings, Step, Workload, locate
+from kernelscope.experiment.workloads.base import CellStep, Extended, Settings, Workload, locate
 
 WALL_TIME = "wall_time"
 _INTERPRETER = re.compile(r"(.*/)?((ba|da|z)?sh|python[\d.]*|perl)")
@@ -64,18 +64,23 @@ class Command(Workload, frozen=True, kw_only=True):
     def runs_for_a_time(self) -> bool:
         return self.fixed_time
 
-    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+    def steps(self, folder: Path, on_gpu: bool) -> list[CellStep]:
         inputs = tuple(locate(folder, path) for path in self.inputs)
         steps = [
-            Step("simple", "simple", self.simple, inputs=inputs),
-            Step("bench", "bench", self.bench, inputs=inputs),
-            *(Step("extended", name, argv, inputs=inputs) for name, argv in self.extended.commands.items()),
+            CellStep("simple", "simple", self.simple, inputs=inputs),
+            CellStep("bench", "bench", self.bench, inputs=inputs),
+            *(
+                CellStep("extended", name, argv, inputs=inputs)
+                for name, argv in self.extended.commands.items()
+            ),
         ]
         if self.extended.stress:
-            steps.append(Step("extended", "stress", self.bench, inputs=inputs, stress=self.extended.stress))
+            steps.append(
+                CellStep("extended", "stress", self.bench, inputs=inputs, stress=self.extended.stress)
+            )
         return [step for step in steps if step.argv]
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
+    def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:
         if step.stage == "simple":
             said = f"expected {self.expect!r}, but the output ends: {last_line(text)}"
             return Reading(fault=None if self.expect in text else Failure("wrong_result", said))
@@ -92,7 +97,7 @@ class Command(Workload, frozen=True, kw_only=True):
             reading.fault = None
         return reading
 
-    def recipe(self, step: Step) -> str:
+    def recipe(self, step: CellStep) -> str:
         return super().recipe(step) or (shlex.join(step.argv) if step.stage == "extended" else "")
 
     def host_programs(self) -> list[str]:

@@ -5,7 +5,15 @@ from pathlib import Path
 
 from kernelscope.experiment.logs import llama_bench
 from kernelscope.experiment.outcome import Failure, Reading
-from kernelscope.experiment.workloads.base import Count, Extended, Step, Whole, Workload, locate, program_in
+from kernelscope.experiment.workloads.base import (
+    CellStep,
+    Count,
+    Extended,
+    Whole,
+    Workload,
+    locate,
+    program_in,
+)
 
 # llama-completion is what older builds call llama-cli. Only the cell's own shell can tell which it has.
 _EITHER = 'p=$(command -v "$0") || p=$1; shift; exec "$p" "$@"'
@@ -35,20 +43,20 @@ class Llama(Workload, frozen=True, kw_only=True):
     bench_args: list[str] = []
     extended: LlamaExtended = LlamaExtended()
 
-    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+    def steps(self, folder: Path, on_gpu: bool) -> list[CellStep]:
         model, more = locate(folder, self.model), self.extended
         usual = self._bench(model, self.context, on_gpu)
-        steps = [self._completion(model, on_gpu), Step("bench", "bench", usual, inputs=(model,))]
+        steps = [self._completion(model, on_gpu), CellStep("bench", "bench", usual, inputs=(model,))]
         for name in more.models:
             other = locate(folder, name)
             argv = self._bench(other, self.context, on_gpu)
-            steps.append(Step("extended", f"model {name}", argv, inputs=(other,)))
+            steps.append(CellStep("extended", f"model {name}", argv, inputs=(other,)))
         for depth in more.contexts:
             steps.append(
-                Step("extended", f"context {depth}", self._bench(model, depth, on_gpu), inputs=(model,))
+                CellStep("extended", f"context {depth}", self._bench(model, depth, on_gpu), inputs=(model,))
             )
         if more.stress:
-            steps.append(Step("extended", "stress", usual, inputs=(model,), stress=more.stress))
+            steps.append(CellStep("extended", "stress", usual, inputs=(model,), stress=more.stress))
         return steps
 
     def _shared(self, model: Path, on_gpu: bool) -> list[str]:
@@ -56,7 +64,7 @@ class Llama(Workload, frozen=True, kw_only=True):
         layers = [] if {"-ngl", "--n-gpu-layers"} & {*self.args} else ["-ngl", "999" if on_gpu else "0"]
         return ["-m", str(model), *layers, *self.args]
 
-    def _completion(self, model: Path, on_gpu: bool) -> Step:
+    def _completion(self, model: Path, on_gpu: bool) -> CellStep:
         argv = [
             "sh",
             "-c",
@@ -67,7 +75,7 @@ class Llama(Workload, frozen=True, kw_only=True):
         argv += ["-p", self.prompt, "-n", "16", "-c", "512", "--temp", "0", "-no-cnv", "--no-display-prompt"]
         # The flag takes a value in some builds and none in others. All of them read the variable.
         env = {} if self.flash_attention is None else {"LLAMA_ARG_FLASH_ATTN": f"{self.flash_attention:d}"}
-        return Step("simple", "simple", [*argv, *self._shared(model, on_gpu)], env, (model,))
+        return CellStep("simple", "simple", [*argv, *self._shared(model, on_gpu)], env, (model,))
 
     def _bench(self, model: Path, depth: int, on_gpu: bool) -> list[str]:
         argv = [program_in(self.bin, "llama-bench"), "-o", "jsonl", "-r", str(self.repetitions)]
@@ -76,7 +84,7 @@ class Llama(Workload, frozen=True, kw_only=True):
         argv += [] if self.flash_attention is None else ["-fa", f"{self.flash_attention:d}"]
         return [*argv, *self._shared(model, on_gpu), *self.bench_args]
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
+    def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:
         if step.stage != "simple":
             return llama_bench.read(stdout) or Reading(
                 fault=Failure("no_result", "llama-bench printed no row")
@@ -87,7 +95,7 @@ class Llama(Workload, frozen=True, kw_only=True):
             reading.fault = Failure("wrong_result", said)
         return reading
 
-    def may_have_lost_output(self, step: Step, text: str) -> bool:
+    def may_have_lost_output(self, step: CellStep, text: str) -> bool:
         # llama-completion prints from a thread that some builds do not wait for. Its timings come last.
         return step.stage == "simple" and "total time =" not in text
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from kernelscope.experiment.logs import pytorch
 from kernelscope.experiment.outcome import Failure, Reading
-from kernelscope.experiment.workloads.base import Count, Extended, Seconds, Step, Workload, program_in
+from kernelscope.experiment.workloads.base import CellStep, Count, Extended, Seconds, Workload, program_in
 
 PROGRAMS = Path(__file__).parent / "programs"
 _STRESS_WINDOWS = 10
@@ -34,7 +34,7 @@ class PyTorch(Workload, frozen=True, kw_only=True):
     def runs_for_a_time(self) -> bool:
         return True
 
-    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+    def steps(self, folder: Path, on_gpu: bool) -> list[CellStep]:
         home, _, python = self.python.rpartition("/")
         start = [program_in(home, python), str(PROGRAMS / "torch_gemm.py")]
         start += ["--device", "cuda" if on_gpu else "cpu", "--dtype", self.dtype]
@@ -43,14 +43,16 @@ class PyTorch(Workload, frozen=True, kw_only=True):
         def gemm(size: int, seconds: float = self.seconds) -> list[str]:
             return [*start, "gemm", "--size", str(size), "--seconds", f"{seconds:g}"]
 
-        steps = [Step("simple", "simple", [*start, "check"]), Step("bench", "bench", gemm(self.size))]
-        steps += [Step("extended", f"size {size}", gemm(size)) for size in self.extended.sizes]
+        steps = [CellStep("simple", "simple", [*start, "check"]), CellStep("bench", "bench", gemm(self.size))]
+        steps += [CellStep("extended", f"size {size}", gemm(size)) for size in self.extended.sizes]
         if self.extended.bandwidth:
-            steps.append(Step("extended", "bandwidth", [*start, "copy", "--seconds", f"{self.seconds:g}"]))
+            steps.append(
+                CellStep("extended", "bandwidth", [*start, "copy", "--seconds", f"{self.seconds:g}"])
+            )
         if stress := self.extended.stress:
             argv = [*gemm(self.size, stress / _STRESS_WINDOWS), "--windows", str(_STRESS_WINDOWS)]
-            steps.append(Step("extended", "stress", argv, stress=stress))
+            steps.append(CellStep("extended", "stress", argv, stress=stress))
         return steps
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
+    def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:
         return pytorch.read(stdout) or Reading(fault=Failure("no_result", "PyTorch printed nothing"))

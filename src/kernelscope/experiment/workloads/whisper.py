@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelscope.experiment.logs import whisper
 from kernelscope.experiment.outcome import Failure, Reading
-from kernelscope.experiment.workloads.base import Extended, Step, Workload, locate, program_in, words
+from kernelscope.experiment.workloads.base import CellStep, Extended, Workload, locate, program_in, words
 
 # Stacks round differently, and so hear a word differently now and then.
 _LEAST_HEARD = 0.8
@@ -27,19 +27,22 @@ class Whisper(Workload, frozen=True, kw_only=True):
     args: list[str] = []
     extended: WhisperExtended = WhisperExtended()
 
-    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+    def steps(self, folder: Path, on_gpu: bool) -> list[CellStep]:
         def command(model: str) -> tuple[list[str], dict[str, str], tuple[Path, ...]]:
             inputs = locate(folder, model), locate(folder, self.audio)
             argv = [program_in(self.bin, "whisper-cli"), "-m", str(inputs[0]), "-f", str(inputs[1])]
             return [*argv, *([] if on_gpu else ["-ng"]), *self.args], {}, inputs
 
-        steps = [Step("simple", "simple", *command(self.model)), Step("bench", "bench", *command(self.model))]
-        steps += [Step("extended", f"model {model}", *command(model)) for model in self.extended.models]
+        steps = [
+            CellStep("simple", "simple", *command(self.model)),
+            CellStep("bench", "bench", *command(self.model)),
+        ]
+        steps += [CellStep("extended", f"model {model}", *command(model)) for model in self.extended.models]
         if self.extended.stress:
-            steps.append(Step("extended", "stress", *command(self.model), stress=self.extended.stress))
+            steps.append(CellStep("extended", "stress", *command(self.model), stress=self.extended.stress))
         return steps
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
+    def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:
         reading = whisper.read(text) or Reading(fault=Failure("no_result", "whisper.cpp printed no timings"))
         heard, spoken = reading.facts.pop("text", stdout), words(self.expect)
         reading.metrics = [metric for metric in reading.metrics if metric.test == "realtime_x"]

@@ -21,7 +21,7 @@ _MOST_HINTS, _MOST_CLIMBS, _CLIMBING_BITS = 3, 3, 9
 _MOST_MUTATIONS, _MUTATION_GAP = 4, 5
 _EXPLORING = ""
 
-Step = Probing[list[Layout | None]]
+LayoutSearch = Probing[list[Layout | None]]
 
 
 class Search:
@@ -56,11 +56,11 @@ class Search:
             self._round += 1
             yield wanted
 
-    def _explore(self, words: list[int]) -> Step:
+    def _explore(self, words: list[int]) -> LayoutSearch:
         yield from self.oracle.ask(words)
         return (yield from together([self._climb(word) for word in self._hints(words)]))
 
-    def _mutate(self, running: dict[str, Step]) -> list[str]:
+    def _mutate(self, running: dict[str, LayoutSearch]) -> list[str]:
         """Mutate again whenever there are new encodings, though not at every round while more are coming."""
         layouts = self._layouts()
         last_round, last_count = self._mutations[-1] if self._mutations else (0, 0)
@@ -108,7 +108,7 @@ class Search:
             word = min((w for w in words if flaws(texts[w])), key=lambda w: len(flaws(texts[w])))
         return None
 
-    def _start(self, running: dict[str, Step]) -> list[str]:
+    def _start(self, running: dict[str, LayoutSearch]) -> list[str]:
         started = []
         for shape, leads in self.oracle.leads.items():
             waves = self._waves.get(shape, 0)
