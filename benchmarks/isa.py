@@ -22,7 +22,7 @@ from kernelscope.isa.bits import opcode_of, to_bytes
 from kernelscope.isa.code import read_words
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.solver.prober import open_prober
-from kernelscope.isa.solver.round_trip import fault_in, trial_words
+from kernelscope.isa.solver.round_trip import nvdisasm_mismatch, random_test_words
 from kernelscope.isa.store import read_spec
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -91,13 +91,15 @@ def as_ours(signature):
 def random_lines(codec, layouts, prober):
     random, cases = Random(1), []
     for layout in (layout for layout in layouts if not layout.encoding.unproven):
-        cases += [(layout, codec.encode(codec.decode(word))) for word in trial_words(layout, 40, random)]
+        cases += [
+            (layout, codec.encode(codec.decode(word))) for word in random_test_words(layout, 40, random)
+        ]
     words = [word for _, word in cases]
     answers = prober.read(words, {word for word in words if opcode_of(word) in codec.branching}, ())
     faults = {
         layout.form
         for (layout, word), answer in zip(cases, answers, strict=True)
-        if fault_in(layout, word, answer)
+        if nvdisasm_mismatch(layout, word, answer)
     }
     yield f"{len(cases):,} further random lines: {len(faults)} forms read back otherwise {sorted(faults) or ''}"
 

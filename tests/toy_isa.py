@@ -3,7 +3,7 @@
 import struct
 
 from kernelscope.isa.bits import to_bytes, to_hex
-from kernelscope.isa.control import PLAIN
+from kernelscope.isa.control import DEFAULT
 from kernelscope.isa.spec import Case, Encoding, Field, Role, Schedule, Spec, Table
 
 _ALWAYS = 7 << 12
@@ -16,7 +16,7 @@ def _register(at):
 
 def _encoding(shape, opcode, fields=(), tables=(), **more):
     marks = ((0,) if tables else (), *[()] * (2 * len(fields)))
-    word = to_hex(PLAIN | _ALWAYS | opcode)
+    word = to_hex(DEFAULT | _ALWAYS | opcode)
     return Encoding(shape, word, fields, tables, marks, guard="P", schedule=_ANY, **more)
 
 

@@ -212,12 +212,12 @@ def _summarised(instructions, arch):
 def sass_listing(path):
     from kernelscope.binary.disassembly.instruction import Unsuitable
     from kernelscope.binary.disassembly.sass import parse_listing
-    from kernelscope.isa.code import read_peer_cache, read_words
+    from kernelscope.isa.code import read_nv_isa_solver_cache, read_words
 
     with suppress(Unsuitable):
         _summarised(parse_listing(path.read_text(errors="replace"), None, {}), "sm_89")
     with suppress(kernelscope.KernelscopeError):
-        read_peer_cache(path)
+        read_nv_isa_solver_cache(path)
     return list(read_words(path, "sm_89"))
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from isa_edits import BLEND, EDITS
 
 from kernelscope import InputError, assemble, disassemble, list_kernels
-from kernelscope.isa.assembler import _bad_operands, _known
+from kernelscope.isa.assembler import _bad_operands, _decoded
 from kernelscope.isa.image import Image
 from kernelscope.isa.source import encode_source, read_source
 
@@ -131,7 +131,7 @@ def test_no_compiled_operand_would_be_refused(spec, codec, corpus):
     for kernel in list_kernels(corpus()):
         words = Image(corpus().read_bytes(), kernel.name).words
         source = read_source("", disassemble(corpus(), kernel.name, spec=spec).splitlines())
-        assert not list(_bad_operands(_known(codec, words), 16 * len(words), source))
+        assert not list(_bad_operands(_decoded(codec, words), 16 * len(words), source))
 
 
 def test_edits_and_whole_specs_are_not_overwritten(cli, spec, corpus, tmp_path):

@@ -17,7 +17,7 @@ from kernelscope.isa.bits import from_hex, opcode_of, to_bytes, to_hex
 from kernelscope.isa.code import read_words
 from kernelscope.isa.floats import FORMATS
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.solver.round_trip import trial_words
+from kernelscope.isa.solver.round_trip import random_test_words
 from kernelscope.isa.store import read_spec
 
 SHOWN = (1 << 105) - 1
@@ -52,7 +52,7 @@ def test_the_lines_of_cuobjdump_encode_to_their_bits(codec, dump, words):
 def test_random_lines_of_every_form_read_back_the_same_in_nvdisasm(spec, codec, prober):
     random = Random(5)
     layouts = [Layout(encoding) for encoding in read_spec(spec).encodings if not encoding.unproven]
-    lines = [codec.decode(word) for layout in layouts for word in trial_words(layout, 6, random)]
+    lines = [codec.decode(word) for layout in layouts for word in random_test_words(layout, 6, random)]
     words = [codec.encode(line) for line in lines]
     answers = prober.read(words, {word for word in words if opcode_of(word) in codec.branching}, ())
     pairs = [(line.partition(" ;")[0], answer) for line, answer in zip(lines, answers, strict=True)]

@@ -1,4 +1,4 @@
-"""isa.json as the peer's programs read it, the HTML reference, and `isa diff`."""
+"""isa.json as nv_isa_solver's programs read it, the HTML reference, and `isa diff`."""
 
 import json
 

@@ -17,7 +17,7 @@ from stacks import conda  # noqa: F401
 
 from kernelscope import open_isa, solve_isa
 from kernelscope.isa.bits import describe, from_hex, to_hex
-from kernelscope.isa.solver.discovery import fills
+from kernelscope.isa.solver.discovery import random_words
 from kernelscope.isa.solver.prober import DROPPED, REJECTED, open_prober
 from kernelscope.isa.store import read_spec
 
@@ -97,11 +97,11 @@ def test_answers_are_matched_to_words_by_address():
     nop, silent = from_hex("18790000000000000000000000c00f00"), from_hex("0e720000000000000000000000e20f00")
     branch = from_hex("47790000300000000000800300ea0f00")
     words = [nop, silent, 0x7FFF, branch, 0x7000, nop | 15 << 122, branch ^ 1 << 38]
-    answers = open_prober("sm_89").read(words, moving={branch, branch ^ 1 << 38})
+    answers = open_prober("sm_89").read(words, pc_relative={branch, branch ^ 1 << 38})
     assert answers == ["NOP", DROPPED, REJECTED, "BRA .+0x40", REJECTED, REJECTED, "BRA .+0x80"]
 
 
-def test_an_interrupted_solve_goes_on_to_the_same_file(part_of_sm_89, cache, tmp_path):
+def test_an_interrupted_solve_resumes_to_the_same_file(part_of_sm_89, cache, tmp_path):
     # Forget the opcodes' answers, but not the search for them.
     query(cache, "DELETE FROM answers")
     query(cache, "DELETE FROM results WHERE length(packed) < 8000")
@@ -183,7 +183,7 @@ def test_other_files_in_the_output_folder_are_kept(cli, cache, tmp_path):
     assert {"cache", "notes.html", "isa.json"} < {path.name for path in tmp_path.iterdir()}
 
 
-def test_the_peers_steps_work_and_scanned_code_sets_the_ignored_bits(cli, part_of_sm_89, cache, tmp_path):
+def test_the_seeding_steps_work_and_scanned_code_sets_the_ignored_bits(cli, part_of_sm_89, cache, tmp_path):
     flags = "--arch", "SM89", "--cache_file", cache, "--json"
     usual = open_isa(part_of_sm_89.spec).encode("FADD R1, R2, 0.5")
     (tmp_path / "code").write_text(to_hex(usual | 0xFF << 64))
@@ -194,7 +194,7 @@ def test_the_peers_steps_work_and_scanned_code_sets_the_ignored_bits(cli, part_o
     assert open_isa(tmp_path / "spec").encode("FADD R1, R2, 0.5") == usual | 0xFF << 64
 
 
-def test_the_peers_cache_is_imported_and_never_written(cli, shared_data, tmp_path):
+def test_nv_isa_solvers_cache_is_imported_and_never_written(cli, shared_data, tmp_path):
     theirs = shutil.copy(shared_data / "isa" / "peer_disasm_cache_sm89_excerpt.txt", tmp_path)
     outcome = cli("isa", "populate-cache", "--arch", "SM120", "--cache_file", theirs, "--json")
     assert "Is that cache of another target?" in outcome.err
@@ -205,6 +205,6 @@ def test_the_peers_cache_is_imported_and_never_written(cli, shared_data, tmp_pat
 
 
 def test_an_opcode_that_ends_nvdisasm_costs_only_its_own_words():
-    words = [word for opcode in (0x202, 0x321, 0x918) for word in fills(opcode, 100)]
+    words = [word for opcode in (0x202, 0x321, 0x918) for word in random_words(opcode, 100)]
     answers = open_prober("sm_75").ask(words)
     assert (answers[0][:3], set(answers[100:200]), answers[200]) == ("MOV", {REJECTED}, "NOP")

@@ -18,8 +18,8 @@ from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch, sm_number
-from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, from_bytes
-from kernelscope.isa.control import beside_listing
+from kernelscope.isa.bits import FIRST_128_BIT_SM, WORD_BYTES, from_bytes
+from kernelscope.isa.control import hidden_fields
 
 
 def asm(
@@ -49,16 +49,16 @@ def asm(
         found, launch = _from_capture(Path(source), kernel, arch, dispatch, libraries, pick, progress)
     else:
         found = choose(open_catalog([Path(source)], progress).named(kernel, arch), arch, pick)
-    if control and (found.is_amd or found.is_ptx or sm_number(found.arch) < FIRST_TARGET):
+    if control and (found.is_amd or found.is_ptx or sm_number(found.arch) < FIRST_128_BIT_SM):
         raise InputError(
-            f"--control is for NVIDIA's machine code from sm_{FIRST_TARGET} on, not for {found.arch}"
+            f"--control is for NVIDIA's machine code from sm_{FIRST_128_BIT_SM} on, not for {found.arch}"
         )
     listing = make_listing(found, replace(launch, threads=threads or launch.threads))
     if control:
         data = read_place(Path(found.file), found.place)
         words = from_bytes(data[kernel_span(data, found.name)])
         for instruction in listing.instructions:
-            instruction.control = beside_listing(words[instruction.address // WORD_BYTES], instruction.text)
+            instruction.control = hidden_fields(words[instruction.address // WORD_BYTES], instruction.text)
     return listing
 
 

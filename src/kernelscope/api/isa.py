@@ -20,7 +20,7 @@ from kernelscope.isa import code, store
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.difference import SpecDifference, compare_specs
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.nv_isa_solver import PeerForm
+from kernelscope.isa.nv_isa_solver import SchemaEntry
 from kernelscope.isa.results import Seeded, Solved
 from kernelscope.isa.solver import cache, seeds
 from kernelscope.isa.solver.prober import open_prober
@@ -62,7 +62,7 @@ def solve_isa(
         spec = session.solve(lambda name: any(head in name for head in heads))
         seed_count = len(session.cache.seeds())
     if only:
-        keyed = ((PeerForm(Layout(encoding)).key, encoding) for encoding in spec.encodings)
+        keyed = ((SchemaEntry(Layout(encoding)).key, encoding) for encoding in spec.encodings)
         kept = tuple(encoding for key, encoding in keyed if any(text in key for text in only))
         spec = msgspec.structs.replace(spec, encodings=kept)
     if not spec.encodings:
@@ -92,8 +92,8 @@ def seed_isa(
     with _session(arch, cache_file, cores, nvdisasm, progress) as session:
         before, target = len(session.cache.seeds()), session.prober.arch
         words = seeds.add_compiled(session, _words(code_files, target, progress))
-        words += seeds.add_crosses(session) if mutate else 0
-        forms = [len(task.find.examples) for task in session.discover()]
+        words += seeds.add_crossovers(session) if mutate else 0
+        forms = [len(task.info.examples) for task in session.discover()]
         new = len(session.cache.seeds()) - before
         return Seeded(target, session.cache.path, words, new, len(forms), sum(forms))
 
@@ -140,23 +140,23 @@ def _check_cache_file(cache_file: StrPath | None, others: Iterable[Path]) -> Non
 def _session(
     arch: str, cache_file: StrPath | None, cores: int | None, nvdisasm: StrPath | None, progress: Progress
 ) -> Iterator[Session]:
-    """Open the cache. The peer's own file is only read: ours then lies in the cache folder, named after it."""
+    """Open the cache. nv_isa_solver's is only read: ours then lies in the cache folder, named after it."""
     prober = open_prober(arch, nvdisasm)
     given = None if cache_file is None else Path(cache_file)
     name = f"{prober.arch}-{prober.version}"
-    peers = code.read_peer_cache(given) if given and _is_foreign(given) else {}
-    if given and peers:
+    imported = code.read_nv_isa_solver_cache(given) if given and _is_foreign(given) else {}
+    if given and imported:
         name += "-" + hashlib.sha256(os.fsencode(given.resolve())).hexdigest()[:12]
-    path = given if given and not peers else cache_folder("isa") / f"{name}.sqlite"
+    path = given if given and not imported else cache_folder("isa") / f"{name}.sqlite"
     with cache.open_cache(path, prober) as opened:
         session = Session(prober, opened, cores or len(os.sched_getaffinity(0)), progress)
         try:
-            if given and peers:
-                seeds.add_peer_cache(session, given, peers)
+            if given and imported:
+                seeds.add_nv_isa_solver_cache(session, given, imported)
             yield session
         except KeyboardInterrupt:
             logging.getLogger(__name__).warning(
-                "the work so far is in %s. Run the command again to go on", path
+                "the work so far is in %s. Run the command again to resume", path
             )
             raise
 

@@ -43,7 +43,7 @@ def register(commands: Subcommands) -> None:
         "files", nargs="+", metavar="FILE", help="a cubin, a library, or cuobjdump's SASS text"
     )
     add_spec(parser)
-    parser.add_argument("--cross-check", action="store_true", help="also hold our text against nvdisasm's")
+    parser.add_argument("--cross-check", action="store_true", help="also compare our text with nvdisasm's")
     parser.add_argument("--nvdisasm", metavar="PROGRAM", help="cross-check with this nvdisasm")
     parser.add_argument("--all", action="store_true", help="list the forms without a fault too")
     parser = add_command(commands, "diff", "show what changed between two targets", run_diff)

@@ -17,10 +17,10 @@ from kernelscope.isa.spec import Role
 _IMMOVABLE = ("CALL", "BRX", "BRXU", "LEPC")
 # The compiler gives a kernel two registers more than it names.
 _SPARE_REGISTERS = 2
-_MOST_REGISTERS, _BLOCK_REGISTERS = 255, 1 << 16
+_MAX_REGISTERS, _REGISTERS_PER_BLOCK = 255, 1 << 16
 
 # An address, the word there, and its encoding.
-Known = list[tuple[int, int, Layout]]
+Decoded = list[tuple[int, int, Layout]]
 
 
 def assemble_into(image: Image, codec: Codec, source: Source) -> int:
@@ -30,10 +30,10 @@ def assemble_into(image: Image, codec: Codec, source: Source) -> int:
     changed = sum(old != new for old, new in zip(image.words, words, strict=True))
     if not changed:
         return 0
-    before, after, moves = _known(codec, image.words), _known(codec, words), find_moves(source)
+    before, after, moves = _decoded(codec, image.words), _decoded(codec, words), find_moves(source)
     edited = [one for one in after if one[1] != image.words[one[0] // WORD_BYTES]]
     for why in (
-        *_lost_addresses(image, words, moves),
+        *_lost_relocations(image, words, moves),
         *_moved(before, after),
         *_new_barriers(before, after),
         *_bad_operands(edited, len(words) * WORD_BYTES, source),
@@ -42,7 +42,7 @@ def assemble_into(image: Image, codec: Codec, source: Source) -> int:
     image.set_words(words, moves)
     if _addresses(before, "EXIT") != _addresses(after, "EXIT"):
         image.set_exits(_addresses(after, "EXIT"))
-    _grant_registers(image, source.name, before, after)
+    _raise_register_count(image, source.name, before, after)
     return changed
 
 
@@ -58,19 +58,19 @@ def _check_length(image: Image, source: Source) -> None:
         )
 
 
-def _known(codec: Codec, words: Sequence[int]) -> Known:
-    known = []
+def _decoded(codec: Codec, words: Sequence[int]) -> Decoded:
+    decoded = []
     for at, word in enumerate(words):
         with suppress(Refused):
-            known.append((at * WORD_BYTES, word, codec.layout_of(word)))
-    return known
+            decoded.append((at * WORD_BYTES, word, codec.layout_of(word)))
+    return decoded
 
 
-def _addresses(known: Known, mnemonic: str) -> list[int]:
-    return [address for address, _, layout in known if layout.encoding.mnemonic == mnemonic]
+def _addresses(decoded: Decoded, mnemonic: str) -> list[int]:
+    return [address for address, _, layout in decoded if layout.encoding.mnemonic == mnemonic]
 
 
-def _lost_addresses(image: Image, words: Sequence[int], moves: dict[int, int]) -> Iterator[str]:
+def _lost_relocations(image: Image, words: Sequence[int], moves: dict[int, int]) -> Iterator[str]:
     for old in sorted(image.relocated() & {*range(0, len(words) * WORD_BYTES, WORD_BYTES)}):
         is_taken = old not in moves and old in moves.values()
         if is_taken or opcode_of(words[moves.get(old, old) // WORD_BYTES]) != opcode_of(
@@ -82,7 +82,7 @@ def _lost_addresses(image: Image, words: Sequence[int], moves: dict[int, int]) -
             )
 
 
-def _moved(before: Known, after: Known) -> Iterator[str]:
+def _moved(before: Decoded, after: Decoded) -> Iterator[str]:
     for mnemonic in _IMMOVABLE:
         for address in sorted({*_addresses(after, mnemonic)} - {*_addresses(before, mnemonic)}):
             yield (
@@ -91,7 +91,7 @@ def _moved(before: Known, after: Known) -> Iterator[str]:
             )
 
 
-def _bad_operands(edited: Known, size: int, source: Source) -> Iterator[str]:
+def _bad_operands(edited: Decoded, size: int, source: Source) -> Iterator[str]:
     """nvdisasm reads these words without complaint, and the GPU would fault on them."""
     for address, word, layout in edited:
         line = f"line {source.instructions[address // WORD_BYTES][0]}"
@@ -104,25 +104,26 @@ def _bad_operands(edited: Known, size: int, source: Source) -> Iterator[str]:
                 yield f"{line} uses {width} registers from {kind}{first}. They must start at a multiple of {step}"
 
 
-def _new_barriers(before: Known, after: Known) -> Iterator[str]:
-    def highest(known: Known) -> int:
+def _new_barriers(before: Decoded, after: Decoded) -> Iterator[str]:
+    def highest(decoded: Decoded) -> int:
         slots = (
-            (word, layout.slots[0]) for _, word, layout in known if layout.encoding.shape.startswith("BAR ")
+            (word, layout.slots[0]) for _, word, layout in decoded if layout.encoding.shape.startswith("BAR ")
         )
         return max(
             (int(slot.read(word)) if slot.field.kind == "I" else 15 for word, slot in slots), default=-1
         )
 
     if highest(after) > highest(before):
-        yield f"the kernel was given {highest(before) + 1} block barriers, and BAR now names number {highest(after)}"
+        yield f"the kernel was given {highest(before) + 1} named barriers, and BAR now names number {highest(after)}"
 
 
-def _grant_registers(image: Image, name: str, before: Known, after: Known) -> None:
+def _raise_register_count(image: Image, name: str, before: Decoded, after: Decoded) -> None:
     used = _registers_used(after)
     needed = used + _SPARE_REGISTERS
     if used <= _registers_used(before) or needed <= image.registers:
         return
-    most = min(_MOST_REGISTERS, _BLOCK_REGISTERS // (-(-(image.most_threads or 1) // 128) * 128) // 8 * 8)
+    # Registers are allocated 8 a thread at a time, for warps in multiples of 4 (128 threads).
+    most = min(_MAX_REGISTERS, _REGISTERS_PER_BLOCK // (-(-(image.max_threads or 1) // 128) * 128) // 8 * 8)
     if _addresses(before, "USETMAXREG"):
         most = max(image.registers, _registers_used(before) + _SPARE_REGISTERS)
     if needed > most:
@@ -133,8 +134,8 @@ def _grant_registers(image: Image, name: str, before: Known, after: Known) -> No
     image.set_registers(needed)
 
 
-def _registers_used(known: Known) -> int:
-    runs = (run for _, word, layout in known for run in _registers(word, layout))
+def _registers_used(decoded: Decoded) -> int:
+    runs = (run for _, word, layout in decoded for run in _registers(word, layout))
     return max((first + width for kind, first, _, width in runs if kind == "R"), default=0)
 
 

@@ -9,9 +9,9 @@ from kernelscope.isa.spec import Encoding
 
 
 class Span(NamedTuple):
-    """Neighbouring bits with one job. `number` is that of the field, table or control field."""
+    """Contiguous bits with one purpose. `number` is that of the field, table or control field."""
 
-    job: str
+    purpose: str
     number: int
     start: int
     length: int
@@ -19,18 +19,18 @@ class Span(NamedTuple):
 
 def spans(encoding: Encoding) -> list[Span]:
     """Cut the word into opcode, guard, field, table, descriptor, control, ignored and fixed bits."""
-    jobs = dict.fromkeys(range(128), ("fixed", 0))
-    jobs.update(dict.fromkeys(encoding.ignored, ("ignored", 0)))
-    jobs.update(dict.fromkeys(OPCODE_BITS, ("opcode", 0)))
+    purposes = dict.fromkeys(range(128), ("fixed", 0))
+    purposes.update(dict.fromkeys(encoding.ignored, ("ignored", 0)))
+    purposes.update(dict.fromkeys(OPCODE_BITS, ("opcode", 0)))
     if encoding.guard:
-        jobs.update(dict.fromkeys(range(GUARD_SHIFT, GUARD_SHIFT + 4), ("guard", 0)))
+        purposes.update(dict.fromkeys(range(GUARD_SHIFT, GUARD_SHIFT + 4), ("guard", 0)))
     if encoding.descriptor:
-        jobs.update(dict.fromkeys(encoding.descriptor.bits, ("descriptor", 0)))
+        purposes.update(dict.fromkeys(encoding.descriptor.bits, ("descriptor", 0)))
     for number, field in reversed(list(enumerate(encoding.fields))):
-        jobs.update(dict.fromkeys(field.bits, ("field", number)))
+        purposes.update(dict.fromkeys(field.bits, ("field", number)))
     for number, table in enumerate(encoding.tables):
-        jobs.update((bit, ("table", number)) for bit in table.bits if bit < REUSE_SHIFT)
+        purposes.update((bit, ("table", number)) for bit in table.bits if bit < REUSE_SHIFT)
     for number, (_, start, length) in enumerate(control.FIELDS):
-        jobs.update(dict.fromkeys(range(start, start + length), ("control", number)))
-    pieces = ((job, list(bits)) for job, bits in groupby(range(128), jobs.__getitem__))
-    return [Span(*job, bits[0], len(bits)) for job, bits in pieces]
+        purposes.update(dict.fromkeys(range(start, start + length), ("control", number)))
+    pieces = ((purpose, list(bits)) for purpose, bits in groupby(range(128), purposes.__getitem__))
+    return [Span(*purpose, bits[0], len(bits)) for purpose, bits in pieces]

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 WORD_BYTES = 16
-# Volta brought the 128-bit word.
-FIRST_TARGET = 70
+FIRST_128_BIT_SM = 70
 OPCODE_BITS = (*range(12), 91)
+# The guard predicate: three bits for P0-P6 or PT, and one that negates it.
 GUARD_SHIFT = 12
 GUARD_MASK = 15 << GUARD_SHIFT
-ALWAYS = 7 << GUARD_SHIFT
+GUARD_PT = 7 << GUARD_SHIFT
 REUSE_SHIFT = 122
 REUSE_MASK = 15 << REUSE_SHIFT
-# The bits that an instruction's text can show, beside the opcode, the guard and the reuse flags.
+# The body: the bits of operands and modifiers. That leaves out the opcode, the guard and the control fields.
 BODY_BITS = (*range(16, 91), *range(92, 105))
+BODY_MASK = sum(1 << bit for bit in BODY_BITS)
 
 
 def mask_of(bits: Iterable[int]) -> int:
@@ -27,7 +28,7 @@ def bits_of(mask: int) -> tuple[int, ...]:
 
 
 def gather(word: int, bits: Sequence[int]) -> int:
-    """Read a number whose bits, from the lowest, lie at these places."""
+    """Read a number from these bit positions, the least significant first (as x86's PEXT does)."""
     return sum((word >> bit & 1) << at for at, bit in enumerate(bits))
 
 
@@ -45,13 +46,13 @@ def every_value(word: int, bits: Sequence[int]) -> list[int]:
 
 
 def runs(bits: Sequence[int]) -> list[tuple[int, int]]:
-    """Cut places into runs of neighbours, each a start and a length."""
+    """Cut bit positions into contiguous runs, each a start and a length."""
     pieces = ([bit for _, bit in run] for _, run in groupby(enumerate(bits), lambda pair: pair[1] - pair[0]))
     return [(piece[0], len(piece)) for piece in pieces]
 
 
 def describe(bits: Sequence[int]) -> str:
-    """Write places as `16-23, 34`."""
+    """Write bit positions as `16-23, 34`."""
     return ", ".join(f"{start}-{start + size - 1}" if size > 1 else str(start) for start, size in runs(bits))
 
 

@@ -14,17 +14,17 @@ from kernelscope.core.files import open_bytes, open_text, sniff_encoding
 from kernelscope.isa import Refused
 from kernelscope.isa.bits import WORD_BYTES, from_bytes, from_hex
 
-_BATCH = 1 << 14
+_BATCH_WORDS = 1 << 14
 _HEX = re.compile(r"[0-9a-fA-F]{32}")
 _NEARLY_HEX = re.compile(r"[0-9a-fA-F]{17,}")
 _HALF = re.compile(r"/\* 0x([0-9a-fA-F]{16}) \*/")
 _ADDRESSED = re.compile(r"\s*/\*[0-9a-fA-F]+\*/")
 _TARGET = re.compile(r"\s*(?:arch = |code for |\.target\s+)(sm_\w+)")
-_PEER_LINE = re.compile(r"(.*?) ?--- ([0-9a-fA-F]{32})\s*")
+_CACHE_LINE = re.compile(r"(.*?) ?--- ([0-9a-fA-F]{32})\s*")
 
 
 def same_encodings(first: str, second: str) -> bool:
-    """Tell whether two targets are one chip, as sm_90 and sm_90a are."""
+    """Tell whether two targets are one architecture, as sm_90 and sm_90a are."""
     return first.rstrip("af") == second.rstrip("af")
 
 
@@ -72,7 +72,7 @@ def _from_binary(path: Path, arch: str, others: set[str]) -> Iterator[list[int]]
 
 def _from_raw(path: Path) -> Iterator[list[int]]:
     with open_bytes(path) as stream:
-        while piece := stream.read(_BATCH * WORD_BYTES):
+        while piece := stream.read(_BATCH_WORDS * WORD_BYTES):
             if len(piece) % WORD_BYTES:
                 raise InputError(
                     f"{path} is no cubin or library, nor raw words: its length is no multiple of 16"
@@ -99,7 +99,7 @@ def _from_text(path: Path, arch: str, others: set[str]) -> Iterator[list[int]]:
                 words.append(from_hex(line.strip()))
             elif _NEARLY_HEX.fullmatch(line.strip()):
                 raise InputError(f"{path}:{number} has {len(line.strip())} hex digits, and a word has 32")
-            if len(words) == _BATCH:
+            if len(words) == _BATCH_WORDS:
                 yield words
                 words = []
     yield words
@@ -113,14 +113,14 @@ def parse_word(line: str) -> int:
     return from_hex(digits)
 
 
-def read_peer_cache(path: Path) -> dict[int, str]:
+def read_nv_isa_solver_cache(path: Path) -> dict[int, str]:
     """Read nv_isa_solver's `TEXT --- HEX` lines. The text is empty for a word that nvdisasm did not print."""
     texts = {}
     with open_text(path) as lines:
         first = [line for _, line in zip(range(100), lines, strict=False)]
-        if not any(map(_PEER_LINE.fullmatch, first)):
+        if not any(map(_CACHE_LINE.fullmatch, first)):
             raise InputError(f"{path} is a cache of neither kernelscope nor nv_isa_solver. Name another file")
-        # The peer's own files have stray `.headerflags` lines.
-        for found in filter(None, map(_PEER_LINE.fullmatch, chain(first, lines))):
+        # nv_isa_solver's own files have stray `.headerflags` lines.
+        for found in filter(None, map(_CACHE_LINE.fullmatch, chain(first, lines))):
             texts[from_hex(found[2])] = "" if ".headerflags" in found[1] else found[1].strip(" \t;")
     return texts

@@ -12,7 +12,8 @@ from kernelscope.isa.spec import Spec
 from kernelscope.isa.statement import Statement, read_statement
 from kernelscope.isa.syntax import Line
 
-_REMEMBERED = 1 << 18
+_MAX_CACHED = 1 << 18
+# Bits 24-39, the registers Ra and Rb.
 _SOURCES = (1 << 40) - (1 << 24)
 
 # An encoding, and values for its tables' bits.
@@ -25,7 +26,7 @@ class Codec:
     def __init__(self, spec: Spec) -> None:
         self.arch = spec.arch
         # The opcodes that can hold a code address.
-        self.branching = {e.opcode for e in spec.encodings if "L" in syntax.kinds_of(e.shape)}
+        self.pc_relative_opcodes = {e.opcode for e in spec.encodings if "L" in syntax.kinds_of(e.shape)}
         self._by_opcode: dict[int, list[Layout]] = {}
         self._by_shape: dict[str, list[Layout]] = {}
         for layout in sorted(map(Layout, spec.encodings), key=preference):
@@ -39,7 +40,7 @@ class Codec:
         """Write a word as a line that `encode` turns back into it."""
         body = control.without_flags(word) & ~control.MASK
         layout, text, notes, shown = self._decoded.get(body) or self._decode(body)
-        if not word & control.KEEP_WARP and ".reuse" in text:
+        if not word & control.NO_YIELD and ".reuse" in text:
             raise Refused("the word has a reuse flag among its operands' bits, which does not go with yield")
         return f"{text} ; {control.checked(word & ~shown, shown, layout.encoding.schedule)}{notes}"
 
@@ -50,7 +51,7 @@ class Codec:
         if not layouts:
             raise Refused(f"the spec has no opcode {opcode_of(word):#06x}")
         for layout in layouts:
-            if layout.holds(word):
+            if layout.matches(word):
                 return layout
         near = min(layouts, key=lambda layout: ((word ^ layout.word) & layout.fixed).bit_count())
         odd = bits_of((word ^ near.word) & near.fixed)
@@ -59,7 +60,7 @@ class Codec:
 
     def _decode(self, body: int) -> tuple[Layout, str, str, int]:
         layout = self.layout_of(body)
-        _vouch(layout)
+        _require_proven(layout)
         shown = body & layout.table_mask & REUSE_MASK
         word = body & ~REUSE_MASK | shown
         marks = layout.shown_marks(word)
@@ -76,7 +77,7 @@ class Codec:
                 raise Refused(f"the spec is damaged: it cannot encode its own line {text[:200]}")
             if rank := list(words).index(plain):
                 notes += f" alt={rank}"
-        if len(self._decoded) > _REMEMBERED:
+        if len(self._decoded) > _MAX_CACHED:
             self._decoded.clear()
         self._decoded[body] = found = layout, text, notes, shown
         return found
@@ -96,9 +97,9 @@ class Codec:
             raise Refused(f"{encoding.mnemonic} takes {takes}")
         word |= guard << GUARD_SHIFT | statement.control | _descriptor(layout, statement.descriptor)
         shown = word & REUSE_MASK & layout.table_mask if ".reuse" in text else 0
-        if ".reuse" in text and not word & control.KEEP_WARP:
+        if ".reuse" in text and not word & control.NO_YIELD:
             raise Refused(".reuse does not go with yield. Remove one of them")
-        if word & control.KEEP_WARP and statement.control & REUSE_MASK & layout.table_mask:
+        if word & control.NO_YIELD and statement.control & REUSE_MASK & layout.table_mask:
             raise Refused("without yield, these flags= mean reuse. Write .reuse on the operand")
         control.checked(word & ~shown, shown, encoding.schedule)
         return word
@@ -114,9 +115,9 @@ class Codec:
         if alt >= len(words):
             raise Refused(f"alt={alt} is too high: this line has {len(words)} encodings, counted from 0")
         word, layout = list(words.items())[alt]
-        _vouch(layout)
+        _require_proven(layout)
         if known is line:
-            if len(self._encoded) > _REMEMBERED:
+            if len(self._encoded) > _MAX_CACHED:
                 self._encoded.clear()
             self._encoded[text, alt] = layout, word
         return layout, word
@@ -144,7 +145,7 @@ class Codec:
                 aliases = sorted(name for name in layout.alias_names if f"{marks[0]}.".startswith(f"{name}."))
                 for alias in aliases:
                     found += [(layout, bits) for bits in layout.choices((marks[0][len(alias) :], *marks[1:]))]
-            if len(self._spellings) > _REMEMBERED:
+            if len(self._spellings) > _MAX_CACHED:
                 self._spellings.clear()
             self._spellings[shape, marks] = found
         return found
@@ -182,12 +183,12 @@ class Codec:
                 reasons.append(str(why))
                 continue
             try:
-                text = self.decode(word | control.PLAIN).partition(" ;")[0]
+                text = self.decode(word | control.DEFAULT).partition(" ;")[0]
             except Refused:
                 return f"{line.shape} does not take these operands with these modifiers"
             return f"these bits are written otherwise: {text}"
         if reasons:
-            # An encoding that holds an operand still says the least about it.
+            # An encoding that fixes an operand gives the least useful reason.
             return min(reasons, key=lambda reason: "can only be" in reason)
         layouts = self._by_shape[line.shape]
         for at, mark in enumerate(line.marks):
@@ -208,12 +209,12 @@ def preference(layout: Layout) -> tuple[object, ...]:
     """Order the encodings that can give one text, so that the compiler's own comes first."""
     places = [slot.field.bits[:1] or (128,) for slot in layout.slots]
     # A left-out operand is an immediate 0 rather than RZ, as in BAR.SYNC 0x0.
-    hidden = (layout.word & layout.pinned & _SOURCES).bit_count()
+    hidden = (layout.word & layout.required & _SOURCES).bit_count()
     unusual = bool(layout.encoding.unproven), not layout.descriptor, hidden
     return *unusual, opcode_of(layout.word), places, layout.word & layout.fixed
 
 
-def _vouch(layout: Layout) -> None:
+def _require_proven(layout: Layout) -> None:
     if layout.encoding.unproven:
         raise Refused(f"{layout.encoding.shape} is unproven: {layout.encoding.unproven}")
 

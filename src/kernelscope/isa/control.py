@@ -1,4 +1,4 @@
-"""The scheduling fields of a word, which nvdisasm does not print, and our text for them."""
+"""A word's control fields (stall count, yield, scoreboard barriers), which nvdisasm does not print."""
 
 import re
 from functools import lru_cache
@@ -11,13 +11,13 @@ if TYPE_CHECKING:  # `asm` needs this module, and not the time that a spec takes
     from kernelscope.isa.spec import Schedule
 
 STALL_SHIFT, WRITE_SHIFT, READ_SHIFT, WAIT_SHIFT = 105, 110, 113, 116
-# Clear, it lets the scheduler turn to another warp. Only while it is set do bits 122-125 mean reuse.
-KEEP_WARP = 1 << 109
+# The yield flag is inverted: clear, it lets the scheduler switch warps. Bits 122-125 mean reuse only while set.
+NO_YIELD = 1 << 109
 NO_BARRIER = 7
 BARRIERS = 6
 MASK = (1 << REUSE_SHIFT) - (1 << STALL_SHIFT)
 # Every instruction is legal with these: stall 1, no yield, no barrier.
-PLAIN = 1 << STALL_SHIFT | KEEP_WARP | NO_BARRIER << WRITE_SHIFT | NO_BARRIER << READ_SHIFT
+DEFAULT = 1 << STALL_SHIFT | NO_YIELD | NO_BARRIER << WRITE_SHIFT | NO_BARRIER << READ_SHIFT
 
 # A name, where the field starts, and its length.
 FIELDS = (
@@ -28,6 +28,7 @@ FIELDS = (
     ("wait", WAIT_SHIFT, 6),
     ("reuse", REUSE_SHIFT, 4),
 )
+# Each numeric field's shift, mask and largest legal value.
 _NUMBERS = {
     "stall": (STALL_SHIFT, 15, 15),
     "write": (WRITE_SHIFT, 7, BARRIERS - 1),
@@ -36,7 +37,7 @@ _NUMBERS = {
 }
 
 
-def beside_listing(word: int, text: str) -> str:
+def hidden_fields(word: int, text: str) -> str:
     """Write the control fields that nvdisasm's text for a word leaves out."""
     return _describe((word & ~REUSE_MASK if ".reuse" in text else word) >> STALL_SHIFT)
 
@@ -45,7 +46,7 @@ def beside_listing(word: int, text: str) -> str:
 def _describe(top: int) -> str:
     word = top << STALL_SHIFT
     parts = [f"stall={top & 15}"]
-    if not word & KEEP_WARP:
+    if not word & NO_YIELD:
         parts.append("yield")
     for name, shift in (("write", WRITE_SHIFT), ("read", READ_SHIFT)):
         if word >> shift & 7 != NO_BARRIER:
@@ -65,10 +66,10 @@ def checked(word: int, reuse: int, schedule: "Schedule") -> str:
 @lru_cache(1 << 16)
 def _checked(top: int, reuse: int, schedule: "Schedule") -> str:
     word = top << STALL_SHIFT | reuse
-    if not schedule.paces >> pace(word) & 1:
-        how = "without" if word & KEEP_WARP else "with"
+    if not schedule.paces >> stall_yield_index(word) & 1:
+        how = "without" if word & NO_YIELD else "with"
         raise Refused(f"this instruction does not take stall={top & 15} {how} yield")
-    if not schedule.hints >> hints(word) & 1:
+    if not schedule.hints >> reuse_yield_index(word) & 1:
         raise Refused("this instruction does not take these reuse marks or flags")
     barriers = ("write", WRITE_SHIFT, schedule.write_barrier), ("read", READ_SHIFT, schedule.read_barrier)
     for name, shift, allowed in barriers:
@@ -84,7 +85,7 @@ def apply(word: int, item: str) -> int:
     """Set one field, written as `checked` writes it."""
     name, _, value = item.partition("=")
     if item == "yield":
-        return word & ~KEEP_WARP
+        return word & ~NO_YIELD
     if name == "wait":
         if not re.fullmatch(r"[0-5](,[0-5])*", value):
             raise Refused(f"{item} should list barriers from 0 to 5, such as wait=0,3")
@@ -99,14 +100,14 @@ def apply(word: int, item: str) -> int:
 
 def without_flags(word: int) -> int:
     """Clear bits 122-125 unless they mean reuse."""
-    return word if word & KEEP_WARP else word & ~REUSE_MASK
+    return word if word & NO_YIELD else word & ~REUSE_MASK
 
 
-def pace(word: int) -> int:
-    """Number a word's stall count and bit 109, from 0 to 31."""
+def stall_yield_index(word: int) -> int:
+    """Give bits 105-109, the stall count and NO_YIELD, as an index into `Schedule.paces`."""
     return word >> STALL_SHIFT & 31
 
 
-def hints(word: int) -> int:
-    """Number a word's bits 122-125 and bit 109, from 0 to 31."""
+def reuse_yield_index(word: int) -> int:
+    """Give the reuse flags, with NO_YIELD above them, as an index into `Schedule.hints`."""
     return word >> REUSE_SHIFT & 15 | word >> 105 & 16

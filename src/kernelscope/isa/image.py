@@ -10,6 +10,7 @@ from kernelscope.binary.data import Bytes
 from kernelscope.core.errors import InputError
 from kernelscope.isa.bits import WORD_BYTES, from_bytes, to_bytes
 
+# EIATTR_EXIT_INSTR_OFFSETS, EIATTR_REGCOUNT and EIATTR_INDIRECT_BRANCH_TARGETS, in .nv.info.
 _EXITS, _REGISTERS, _JUMP_TARGETS = 0x1C, 0x2F, 0x34
 # The attributes that list instructions' offsets, such as EIATTR_COOP_GROUP_INSTR_OFFSETS, each with the 32-bit
 # numbers in its records. Those of mbarriers and of loads with unused bytes have more than the offset.
@@ -18,7 +19,7 @@ _OFFSET_LISTS = {
     0x39: 4,
     0x44: 2,
 }
-_SECTION_TABLE_AT = 0x28
+_E_SHOFF_AT = 0x28
 
 
 class Image:
@@ -33,7 +34,7 @@ class Image:
             raise InputError(f"the code of {name} is not made of 128-bit words")
         self.words = from_bytes(self._code)
         self.registers = next(e.registers for e in cubin.entries(self._elf) if e.name == name) or 0
-        self.most_threads = cubin.thread_limit(self._elf, name)
+        self.max_threads = cubin.thread_limit(self._elf, name)
         self.functions = cubin.subroutines(self._elf, self._section)
         self._exits: list[int] | None = None
 
@@ -51,7 +52,7 @@ class Image:
                 yield np.frombuffer(table, "<u8", len(table) // 8)[::numbers]
 
     def relocated(self) -> set[int]:
-        """List the addresses of the instructions that the loader completes."""
+        """List the addresses of the instructions that have a relocation."""
         return {offset & -WORD_BYTES for offsets in self._relocations() for offset in offsets.tolist()}
 
     def jump_targets(self) -> set[int]:
@@ -60,7 +61,7 @@ class Image:
         return {at for some in lists for at in some if 0 < at < len(self._code) and not at % WORD_BYTES}
 
     def has_second_copy(self) -> bool:
-        """Tell whether the cubin also holds its code in the form that a driver can compile again."""
+        """Tell whether the cubin has .nv.capmerc, a copy of its code that a driver can compile again."""
         return b".nv.capmerc" in self._data
 
     def set_words(self, words: Sequence[int], moves: Mapping[int, int]) -> None:
@@ -104,7 +105,7 @@ class Image:
             whole += bytes(-len(whole) % 8)
             sections["offset"][index], sections["size"][index] = len(whole), len(content)
             whole += content + bytes(-len(content) % 8)
-            struct.pack_into("<Q", whole, _SECTION_TABLE_AT, len(whole))
+            struct.pack_into("<Q", whole, _E_SHOFF_AT, len(whole))
             whole += sections.tobytes()
         return bytes(whole)
 

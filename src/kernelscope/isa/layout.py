@@ -1,20 +1,19 @@
-"""One encoding at work: from a word to numbers and marks, and back."""
+"""Applies one stored Encoding: from a word to its numbers and marks (see syntax.py), and back."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from kernelscope.isa import Refused, control, syntax
-from kernelscope.isa.bits import BODY_BITS, GUARD_MASK, from_hex, mask_of, runs, scatter
+from kernelscope.isa.bits import BODY_MASK, GUARD_MASK, from_hex, mask_of, runs, scatter
 from kernelscope.isa.floats import FORMATS, spell
 from kernelscope.isa.spec import Case, Encoding, Field
 from kernelscope.isa.syntax import ZERO, Line, Number
 
-_BODY = mask_of(BODY_BITS)
-_REMEMBERED = 1 << 14
+_MAX_CACHED = 1 << 14
 
 
 class Slot:
-    """One field at work."""
+    """Reads and writes one operand's bit field."""
 
     def __init__(self, field: Field) -> None:
         self.field = field
@@ -65,7 +64,7 @@ class Slot:
         text = self._texts.get(word & self.mask)
         if text is None:
             text = self._format.text(self.stored(word)) if self._format else self._spell(self.read(word))
-            if len(self._texts) < _REMEMBERED:
+            if len(self._texts) < _MAX_CACHED:
                 self._texts[word & self.mask] = text
         return text
 
@@ -113,7 +112,7 @@ class Cases:
 
 
 class Layout:
-    """One encoding at work."""
+    """An Encoding with its masks and lookup tables. `variable` covers its fields and tables, `fixed` the rest."""
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
@@ -122,10 +121,10 @@ class Layout:
         self.descriptor = Slot(encoding.descriptor) if encoding.descriptor else None
         self.table_mask = mask_of(bit for table in encoding.tables for bit in table.bits)
         self.ignored = mask_of(encoding.ignored)
-        self.free = self.table_mask
+        self.variable = self.table_mask
         for slot in filter(None, [*self.slots, self.descriptor]):
-            self.free |= slot.mask
-        self.fixed = ~(self.free | control.MASK | (GUARD_MASK if encoding.guard else 0))
+            self.variable |= slot.mask
+        self.fixed = ~(self.variable | control.MASK | (GUARD_MASK if encoding.guard else 0))
         self.excluded = Cases(encoding.excluded)
         self.aliases = Cases(encoding.aliases)
         self._marks: dict[int, tuple[str, ...] | None] = {}
@@ -161,10 +160,10 @@ class Layout:
             )
         return self._marks[key]
 
-    def holds(self, word: int, unheeded: int = 0) -> bool:
-        """Tell whether a word is of this encoding, apart from the `unheeded` bits."""
+    def matches(self, word: int, dont_care: int = 0) -> bool:
+        """Tell whether a word is of this encoding, apart from the `dont_care` bits."""
         return (
-            not (word ^ self.word) & self.fixed & ~unheeded
+            not (word ^ self.word) & self.fixed & ~dont_care
             and self.marks(word) is not None
             and self.excluded.find(word) is None
         )
@@ -182,7 +181,7 @@ class Layout:
         return Line(self.encoding.shape, tuple([s.read(word) for s in self.slots]), marks) if marks else None
 
     def text(self, word: int) -> str:
-        """Write a word that this encoding holds, without its guard."""
+        """Write a word of this encoding, without its guard."""
         if not (marks := self.shown_marks(word)):
             raise Refused(f"the spec is damaged: the tables of {self.form[:200]} lack its own word")
         template = syntax.template(self.encoding.shape, marks)
@@ -210,7 +209,7 @@ class Layout:
     def choices(self, marks: tuple[str, ...]) -> list[int]:
         """List the values of the tables' bits that spell these marks."""
         if marks not in self._choices:
-            if len(self._choices) > _REMEMBERED:
+            if len(self._choices) > _MAX_CACHED:
                 self._choices.clear()
             self._choices[marks] = sorted(self._spellings(marks, 0, 0, marks[0], {}))
         return self._choices[marks]
@@ -249,6 +248,6 @@ class Layout:
         return word
 
     @cached_property
-    def pinned(self) -> int:
-        """The bits outside the opcode that must have the example's values for nvdisasm to agree."""
-        return self.fixed & _BODY & ~self.ignored
+    def required(self) -> int:
+        """The fixed body bits that nvdisasm does not ignore."""
+        return self.fixed & BODY_MASK & ~self.ignored

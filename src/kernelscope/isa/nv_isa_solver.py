@@ -30,7 +30,7 @@ def _names(mark: str) -> list[str]:
     return [_SIGNS.get(token) or token.removeprefix(".") for token in syntax.tokens(mark)]
 
 
-class PeerForm:
+class SchemaEntry:
     """One encoding, described by its example."""
 
     def __init__(self, layout: Layout) -> None:
@@ -129,13 +129,13 @@ class PeerForm:
 
     def _range(self, span: Span, tables: Json) -> Json:
         what: Json = {}
-        if span.job == "guard":
+        if span.purpose == "guard":
             what = {"type": "predicate"}
-        elif span.job == "control":
+        elif span.purpose == "control":
             what = {"type": _CONTROL[span.number]}
-        elif span.job == "field" and span.number in self._of_field:
+        elif span.purpose == "field" and span.number in self._of_field:
             what = {"type": "operand", "operand_index": self._of_field[span.number]}
-        elif span.job == "table":
+        elif span.purpose == "table":
             what = self._table(span, tables)
         what = what or {
             "type": "constant",

@@ -1,4 +1,4 @@
-"""What a solve, or a step ahead of one, has to tell."""
+"""The results of a solve, and of the steps that seed one."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A kernel as editable text: a head that says where it came from, then labels and a line an instruction."""
+"""A kernel as editable text: a header that says where it came from, then labels and a line an instruction."""
 
 import json
 import re
@@ -14,9 +14,9 @@ from kernelscope.isa.image import Image
 from kernelscope.isa.statement import origin_of, read_statement, without_comments
 
 _VERSION = 1
-_MOST_ERRORS = 10
-_MOST_LINES = 1 << 22
-_COLUMN = 60
+_MAX_ERRORS = 10
+_MAX_LINES = 1 << 22
+_TEXT_WIDTH = 60
 _HEAD = re.compile(r'\s*\.(format|target|kernel|source|place|digest)\s+("(?:[^"\\]|\\.)*"|\w+)\s*(?://.*)?')
 _LABEL = re.compile(r"([A-Za-z_.$][\w.$]*):\s*")
 _DISTANCE = re.compile(r"\.([-+]0x[0-9a-f]+)$")
@@ -82,7 +82,7 @@ def write_source(codec: Codec, image: Image, origin: Origin) -> tuple[str, int]:
         if address in labels:
             lines.append(f"{labels[address]}:")
         text += labels[targets[address]] if address in targets else ""
-        lines.append(f"    /*{address:04x}*/  {text:{_COLUMN}} ; {notes}")
+        lines.append(f"    /*{address:04x}*/  {text:{_TEXT_WIDTH}} ; {notes}")
     return "\n".join(lines) + "\n", raw
 
 
@@ -92,8 +92,8 @@ def read_source(name: str, lines: Iterable[str]) -> Source:
     body = Source(name, Origin("", "", "", "", ""))
     for number, line in enumerate(lines, 1):
         try:
-            if number > _MOST_LINES:
-                raise Refused(f"a kernel's text has at most {_MOST_LINES:,} lines")
+            if number > _MAX_LINES:
+                raise Refused(f"a kernel's text has at most {_MAX_LINES:,} lines")
             if found := _HEAD.fullmatch(line.rstrip()):
                 if found[1] in head:
                     raise Refused(f".{found[1]} is given twice. A text holds one kernel")
@@ -134,7 +134,7 @@ def encode_source(codec: Codec, source: Source) -> list[int]:
         except Refused as why:
             faults.append((number, str(why)))
     if faults:
-        shown = [f"{source.name}:{number}: {why}" for number, why in sorted(faults)[:_MOST_ERRORS]]
+        shown = [f"{source.name}:{number}: {why}" for number, why in sorted(faults)[:_MAX_ERRORS]]
         more = [f"and {len(faults) - len(shown):,} more"] * (len(faults) > len(shown))
         raise InputError("\n       ".join(shown + more))
     return words
@@ -145,7 +145,7 @@ def _moved_anchors(source: Source) -> Iterator[tuple[int, str]]:
         if wanted != address:
             yield (
                 number,
-                f"this code must stay at {wanted:#x}, but is now at {address:#x}. Even out the lines above it",
+                f"this code must stay at {wanted:#x}, but is now at {address:#x}. Add or remove lines above it",
             )
 
 
@@ -163,7 +163,7 @@ def _encode(codec: Codec, line: str, address: int, labels: dict[str, int]) -> in
         elif target[1] or name.startswith("."):
             raise Refused(f"there is no label {name}")
     word = codec.encode_statement(statement, address)
-    if not statement.is_timed:
+    if not statement.has_stall:
         raise Refused(
             "say how long the instruction stalls, as in `; stall=15 yield`. Too short a stall gives wrong results"
         )

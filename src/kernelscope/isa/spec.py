@@ -10,7 +10,7 @@ from kernelscope.isa.syntax import kinds_of, mnemonic_of, operands_of
 
 _FLOAT = re.compile(r"0f\w+|[-+]?\w*NAN|-?(inf|\d+(\.\d+)?(e[-+]\d+)?)")
 # Spelling a line recurses once for each piece.
-_MOST_PIECES = 300
+_MAX_PIECES = 300
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -29,7 +29,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Table(msgspec.Struct, frozen=True):
-    """Bits that choose text. Each row holds a piece for each of `marks`. A value with no row is not ours."""
+    """Bits that select modifiers. A row has a text for each of `marks`. A value with no row does not match."""
 
     bits: tuple[int, ...]
     marks: tuple[int, ...]
@@ -45,7 +45,7 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Schedule(msgspec.Struct, frozen=True, cache_hash=True):
-    """Which control fields nvdisasm accepts. Bit n of the first two allows `control.pace` or `hints` n."""
+    """Which control fields nvdisasm accepts. `paces` and `hints` are bit sets, indexed as in control.py."""
 
     paces: int = 0
     hints: int = 0
@@ -110,7 +110,7 @@ class Spec(msgspec.Struct, frozen=True):
     encodings: tuple[Encoding, ...]
 
 
-def flaw_in(encoding: Encoding) -> str | None:
+def validation_error(encoding: Encoding) -> str | None:
     """Say what is wrong with a stored encoding, beyond its types."""
     cases = (*encoding.excluded, *encoding.aliases)
     words = [encoding.word, *(word for case in cases for word in (case.mask, case.value))]
@@ -135,8 +135,8 @@ def flaw_in(encoding: Encoding) -> str | None:
         if form and form.width != len(field.bits):
             return "a float has the wrong number of bits"
     if any(len(row) != len(table.marks) for table in encoding.tables for row in table.rows.values()):
-        return "a table is ragged"
-    if sum(map(len, encoding.marks)) > _MOST_PIECES:
+        return "a table has rows of different lengths"
+    if sum(map(len, encoding.marks)) > _MAX_PIECES:
         return "the marks have too many pieces"
     owners = {(number, at) for number, table in enumerate(encoding.tables) for at in table.marks}
     pieces = {

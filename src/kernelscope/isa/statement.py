@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernelscope.isa import Refused, control
 from kernelscope.isa.syntax import ZERO, tidy
 
-LONGEST_LINE = 2000
+MAX_LINE_CHARS = 2000
 _ADDRESS = re.compile(r"\s*/\*\s*([0-9a-fA-F]{1,16})\s*\*/")
 _COMMENT = re.compile(r"/\*.*?\*/|\(\*.*?\*\)|//.*|#.*")
 _COMMA = re.compile(r" ?, ?(?![^{]*\})")
@@ -21,15 +21,15 @@ class Statement(NamedTuple):
     address: int | None
     # Bits 105-125, and whether the line names its stall count.
     control: int
-    is_timed: bool
+    has_stall: bool
     descriptor: int | None
     alt: int
 
 
 def without_comments(line: str) -> str:
     """Remove comments and the blanks at both ends."""
-    if len(line) > LONGEST_LINE:
-        raise Refused(f"the line is longer than {LONGEST_LINE:,} characters")
+    if len(line) > MAX_LINE_CHARS:
+        raise Refused(f"the line is longer than {MAX_LINE_CHARS:,} characters")
     return _COMMENT.sub(" ", line).strip()
 
 
@@ -52,7 +52,7 @@ def origin_of(line: str) -> int | None:
 
 @lru_cache(1 << 14)
 def _notes(notes: str) -> tuple[int, bool, int | None, int]:
-    word, descriptor, alt = control.PLAIN, None, 0
+    word, descriptor, alt = control.DEFAULT, None, 0
     seen: set[str] = set()
     for item in notes.split():
         name, _, value = item.partition("=")

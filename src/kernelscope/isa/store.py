@@ -14,8 +14,8 @@ from kernelscope.core.files import read_text
 from kernelscope.core.outputs import Folder
 from kernelscope.isa.codec import preference
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.nv_isa_solver import PeerForm
-from kernelscope.isa.spec import Encoding, Spec, flaw_in
+from kernelscope.isa.nv_isa_solver import SchemaEntry
+from kernelscope.isa.spec import Encoding, Spec, validation_error
 
 FILE_NAME = "isa.json"
 MARK = rb'\{\r?\n".*"kernelscope":\{"version":'
@@ -24,7 +24,7 @@ _ADVICE = "Make one with: kernelscope isa solve --arch ARCH -o SPEC"
 _LIMIT_MIB = 256
 
 
-class _Ours(msgspec.Struct):
+class _Extension(msgspec.Struct):
     version: int
     arch: str
     nvdisasm: str
@@ -32,18 +32,18 @@ class _Ours(msgspec.Struct):
 
 
 class _Entry(msgspec.Struct):
-    kernelscope: _Ours | None = None
+    kernelscope: _Extension | None = None
 
 
 def write_spec(path: Path, spec: Spec) -> None:
-    """Store a spec, a form a line. Where encodings share a key, the peer's fields describe the usual one."""
-    forms: dict[str, tuple[PeerForm, list[Encoding]]] = {}
+    """Store a spec, a form a line. Where encodings share a key, nv_isa_solver's fields describe the first."""
+    forms: dict[str, tuple[SchemaEntry, list[Encoding]]] = {}
     for layout in sorted(map(Layout, spec.encodings), key=preference):
-        form = PeerForm(layout)
+        form = SchemaEntry(layout)
         forms.setdefault(form.key, (form, []))[1].append(layout.encoding)
     encode, lines = msgspec.json.encode, []
     for key, (form, encodings) in forms.items():
-        ours = _Ours(_VERSION, spec.arch, spec.nvdisasm, msgspec.Raw(encode(encodings)))
+        ours = _Extension(_VERSION, spec.arch, spec.nvdisasm, msgspec.Raw(encode(encodings)))
         lines.append(b"%b: %b" % (encode(key), encode({**form.entry(), "kernelscope": ours})))
     Folder(path.parent).write(path.name, b"{\n%b\n}\n" % b",\n".join(lines))
 
@@ -79,6 +79,6 @@ def _read(path: Path, stamp: bytes) -> Spec:
     if len({(entry.arch, entry.nvdisasm) for entry in ours}) > 1:
         raise InputError(f"{path} mixes the forms of several targets or versions of nvdisasm. {_ADVICE}")
     for encoding in encodings:
-        if flaw := flaw_in(encoding):
-            raise InputError(f"{path} is a damaged spec: in {encoding.shape[:80]}, {flaw}")
+        if problem := validation_error(encoding):
+            raise InputError(f"{path} is a damaged spec: in {encoding.shape[:80]}, {problem}")
     return Spec(ours[0].arch, ours[0].nvdisasm, tuple(encodings))

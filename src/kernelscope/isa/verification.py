@@ -1,4 +1,4 @@
-"""Takes real code from bits to text and back, and counts what came of it."""
+"""Round-trips compiled code, from bits to text and back, and counts the results."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +9,9 @@ from kernelscope.isa import Refused, control
 from kernelscope.isa.bits import opcode_of, to_hex
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.solver.prober import Prober
-from kernelscope.isa.solver.round_trip import fault_in
+from kernelscope.isa.solver.round_trip import nvdisasm_mismatch
 
-_ASKED_AT_ONCE = 100_000
+_BATCH_WORDS = 100_000
 
 
 class Tally(msgspec.Struct):
@@ -33,7 +33,7 @@ class Verification(msgspec.Struct):
     exact: int
     refused: int
     wrong: int
-    # The version of nvdisasm that our text was held against, if any.
+    # The version of nvdisasm that our text was compared with, if any.
     nvdisasm: str | None
     forms: list[Tally]
 
@@ -42,9 +42,9 @@ def verify(codec: Codec, batches: Iterable[Sequence[int]], prober: Prober | None
     """Judge each word. With a prober, a word is also wrong if nvdisasm reads it otherwise."""
     tallies: dict[str, Tally] = {}
     for counts in _counted(batches):
-        answers = _answers(codec, prober, counts) if prober else {}
+        answers = _disassemble(codec, prober, counts) if prober else {}
         for word, count in counts.items():
-            form, outcome, reason = _judge(codec, word, answers)
+            form, outcome, reason = _round_trip(codec, word, answers)
             tally = tallies.get(form) or tallies.setdefault(form, Tally(form))
             if reason and not tally.wrong and (outcome == "wrong" or not tally.reason):
                 tally.example, tally.reason = to_hex(word), reason
@@ -61,19 +61,19 @@ def _counted(batches: Iterable[Sequence[int]]) -> Iterator[Counter[int]]:
     counts: Counter[int] = Counter()
     for words in batches:
         counts.update(words)
-        if len(counts) >= _ASKED_AT_ONCE:
+        if len(counts) >= _BATCH_WORDS:
             yield counts
             counts = Counter()
     yield counts
 
 
-def _answers(codec: Codec, prober: Prober, counts: Counter[int]) -> dict[int, str]:
+def _disassemble(codec: Codec, prober: Prober, counts: Counter[int]) -> dict[int, str]:
     words = list(counts)
-    moving = {word for word in words if opcode_of(word) in codec.branching}
-    return dict(zip(words, prober.read(words, moving, ()), strict=True))
+    pc_relative = {word for word in words if opcode_of(word) in codec.pc_relative_opcodes}
+    return dict(zip(words, prober.read(words, pc_relative, ()), strict=True))
 
 
-def _judge(codec: Codec, word: int, answers: dict[int, str]) -> tuple[str, str, str | None]:
+def _round_trip(codec: Codec, word: int, answers: dict[int, str]) -> tuple[str, str, str | None]:
     form = f"{opcode_of(word):#06x} (unknown)"
     try:
         layout = codec.layout_of(word)
@@ -87,6 +87,6 @@ def _judge(codec: Codec, word: int, answers: dict[int, str]) -> tuple[str, str, 
         return form, "wrong", f"we wrote `{text}`, and cannot encode it: {why}"
     if again != word:
         return form, "wrong", f"we wrote `{text}`, which encodes to {to_hex(again)}"
-    if answers and (fault := fault_in(layout, control.without_flags(word), answers[word])):
+    if answers and (fault := nvdisasm_mismatch(layout, control.without_flags(word), answers[word])):
         return form, "wrong", f"we wrote `{text}`, and {fault}"
     return form, "exact", None

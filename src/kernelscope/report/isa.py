@@ -26,7 +26,7 @@ def print_seeded(seeded: Seeded) -> None:
     say(
         f"{seeded.cache} knows {seeded.opcodes:,} opcodes of {seeded.arch}, and {seeded.forms:,} forms so far."
     )
-    say("Go on with `kernelscope isa solve` and the same flags.", "dim")
+    say("Next, run `kernelscope isa solve` with the same flags.", "dim")
 
 
 def print_verification(result: Verification, *, every_form: bool) -> None:
@@ -46,11 +46,9 @@ def print_verification(result: Verification, *, every_form: bool) -> None:
         "bold",
     )
     if result.nvdisasm:
-        say(f"Each line was also held against nvdisasm {result.nvdisasm}.")
+        say(f"Each line was also compared with nvdisasm {result.nvdisasm}.")
     else:
-        say(
-            "That shows that the spec agrees with itself. --cross-check also holds each line against nvdisasm."
-        )
+        say("That shows only that the spec agrees with itself. --cross-check compares it with nvdisasm.")
 
 
 def print_difference(difference: SpecDifference) -> None:

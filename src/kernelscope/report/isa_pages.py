@@ -19,6 +19,7 @@ _PAGES, _MARKER = "mnemonics", ".kernelscope"
 _OUR_PAGE = re.compile(r"[A-Z0-9_]+\.html")
 _ROW_BITS = 32
 _COLOURS = 6
+_READABLE: dict[str, int | str] = {"I": 4, "+I": 16, "L": 64, "F": "0.5"}
 _ACCESS = {"R": "reads", "W": "writes", "RW": "reads and writes"}
 _KINDS = {
     "R": "register",
@@ -146,18 +147,17 @@ class Form:
         ]
 
     def _cell(self, span: Span, bits: range) -> Cell:
-        style, label = span.job, span.job
-        if span.job == "field":
+        style, label = span.purpose, span.purpose
+        if span.purpose == "field":
             style, label = f"f{span.number % _COLOURS}", self._field_name(span.number)
-        elif span.job == "table":
+        elif span.purpose == "table":
             label = self._table_name(span.number)
-        elif span.job == "control":
+        elif span.purpose == "control":
             label = control.FIELDS[span.number][0]
-        elif span.job in ("opcode", "fixed", "ignored"):
+        elif span.purpose in ("opcode", "fixed", "ignored"):
             label = f"{gather(self.layout.word, bits):0{len(bits)}b}"
-        return Cell(
-            style, label, f"bits {describe(bits)}: {span.job} {label if label != span.job else ''}", bits
-        )
+        tip = f"bits {describe(bits)}: {span.purpose} {label if label != span.purpose else ''}"
+        return Cell(style, label, tip, bits)
 
     def operands(self) -> list[tuple[str, ...]]:
         """List each field's style, name, kind, bits, values and role."""
@@ -205,17 +205,10 @@ def _readable(layout: Layout) -> int:
     """Give the example distinct registers and small numbers. The solver's own are made to show signs."""
     word = layout.word
     for at, slot in enumerate(layout.slots):
-        usual: dict[str, int | str] = {
-            "R": 4 * at + 4,
-            "UR": 4 * at + 4,
-            "I": 4,
-            "+I": 16,
-            "L": 64,
-            "F": "0.5",
-        }
+        usual = {"R": 4 * at + 4, "UR": 4 * at + 4, **_READABLE}
         with suppress(Refused):
             other = word & ~slot.mask | slot.write(usual.get(slot.field.kind, at))
-            word = other if layout.holds(other) and layout.aliases.find(other) is None else word
+            word = other if layout.matches(other) and layout.aliases.find(other) is None else word
     return word
 
 

@@ -1,4 +1,4 @@
-"""What nvdisasm has said and what was made of it, in one SQLite file, so that no work is done twice."""
+"""One SQLite file of nvdisasm's texts and the solver's results, from which an interrupted solve resumes."""
 
 import hashlib
 import sqlite3
@@ -19,7 +19,7 @@ from kernelscope.isa.solver.prober import Prober
 T = TypeVar("T")
 MAGIC = b"SQLite format 3\0"
 _VERSION = 1
-_WAIT_SECONDS = 120
+_LOCK_TIMEOUT_SECONDS = 120
 _SCHEMA = """
 CREATE TABLE isa_cache (version INTEGER, arch TEXT, nvdisasm TEXT);
 CREATE TABLE answers (opcode INTEGER, moving INTEGER, packed BLOB);
@@ -35,17 +35,17 @@ class Cache:
     def __init__(self, path: Path, database: sqlite3.Connection) -> None:
         self.path, self._database = path, database
 
-    def answers(self, opcode: int, moving: bool) -> dict[int, str]:
-        """Return the texts of an opcode's words. With `moving`, those whose code addresses are distances."""
+    def answers(self, opcode: int, pc_relative: bool) -> dict[int, str]:
+        """Return the texts of an opcode's words. The column `moving` holds `pc_relative`."""
         texts: dict[int, str] = {}
         query = "SELECT packed FROM answers WHERE opcode = ? AND moving = ?"
-        for (packed,) in self._database.execute(query, (opcode, moving)).fetchall():
-            words, said = _unpack(packed, tuple[bytes, list[str]])
-            texts.update(zip(from_bytes(words), said, strict=True))
+        for (packed,) in self._database.execute(query, (opcode, pc_relative)).fetchall():
+            words, their_texts = _unpack(packed, tuple[bytes, list[str]])
+            texts.update(zip(from_bytes(words), their_texts, strict=True))
         return texts
 
     def add_answers(self, answers: Iterable[tuple[int, bool, Mapping[int, str]]]) -> None:
-        """Keep further texts, each lot with its opcode and `moving`."""
+        """Store texts, each batch with its opcode and `pc_relative`."""
         rows = [(*key, _pack((to_bytes(texts), list(texts.values())))) for *key, texts in answers]
         with self._database:
             self._database.executemany("INSERT INTO answers VALUES (?, ?, ?)", rows)
@@ -96,7 +96,7 @@ def open_cache(path: Path, prober: Prober) -> Iterator[Cache]:
 
 @contextmanager
 def _connect(path: Path) -> Iterator[sqlite3.Connection]:
-    database = sqlite3.connect(path, timeout=_WAIT_SECONDS)
+    database = sqlite3.connect(path, timeout=_LOCK_TIMEOUT_SECONDS)
     try:
         yield database
     finally:

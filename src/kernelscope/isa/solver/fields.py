@@ -1,4 +1,4 @@
-"""Reads off what each bit of a word does, from the texts of the word's single flips."""
+"""Classifies the bits of a word by how flipping each one changes nvdisasm's text."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,28 +9,28 @@ from kernelscope.isa.layout import Slot
 from kernelscope.isa.spec import Field
 from kernelscope.isa.syntax import ZERO, Line, Number, kinds_of
 
-# What RZ, URZ, PT and UPT may stand for.
-_ZEROS = {"R": (255,), "UR": (63, 255), "P": (7,), "UP": (7,)}
+# The register numbers that RZ, URZ, PT and UPT may stand for.
+_ZERO_REGISTERS = {"R": (255,), "UR": (63, 255), "P": (7,), "UP": (7,)}
 # Negative, and far from zero, infinity and NaN in every format.
-_TELLING_FLOAT = 0xBD55_3C55
+_GENERIC_FLOAT = 0xBD55_3C55
 
 Flips = Mapping[int, Line | None]
 
 
 @dataclass
-class Survey:
-    """The bits around one word, sorted by what a flip does."""
+class BitClasses:
+    """The body bits of one word, classified by what a flip does. `flips` holds the line after each."""
 
     word: int
     line: Line
     flips: Flips
     fields: list[Field]
-    # A flip changes nothing; changes only marks; or leaves this shape or the valid words.
+    # A flip changes nothing; changes only marks; or gives another shape or an invalid word.
     ignored: list[int]
-    marking: list[int]
+    modifier: list[int]
     blocked: list[int]
     # A flip changes a number, but not as a bit of its field would.
-    strays: list[int]
+    nonlinear: list[int]
 
     @property
     def field_bits(self) -> int:
@@ -38,10 +38,10 @@ class Survey:
         return sum(len(field.bits) for field in self.fields)
 
 
-def survey(word: int, line: Line, flips: Flips) -> Survey:
-    """Sort the bits."""
-    ignored, marking, blocked = [], [], []
-    moved: list[dict[int, Number]] = [{} for _ in line.numbers]
+def classify_bits(word: int, line: Line, flips: Flips) -> BitClasses:
+    """Find each number's bit field, and classify the remaining bits."""
+    ignored, modifier, blocked = [], [], []
+    changed: list[dict[int, Number]] = [{} for _ in line.numbers]
     for bit in BODY_BITS:
         other = flips[bit]
         if other == line:
@@ -49,34 +49,34 @@ def survey(word: int, line: Line, flips: Flips) -> Survey:
         elif not other or other.shape != line.shape:
             blocked.append(bit)
         elif other.numbers == line.numbers:
-            marking.append(bit)
+            modifier.append(bit)
         elif other.marks != line.marks:
             blocked.append(bit)
         else:
             for at, number in enumerate(other.numbers):
                 if number != line.numbers[at]:
-                    moved[at][bit] = number
+                    changed[at][bit] = number
     fields = []
     for at, (kind, number) in enumerate(zip(kinds_of(line.shape), line.numbers, strict=True)):
         if isinstance(number, str):
             found = next(_floats(word, line, flips, at), None)
         else:
-            found = _integer(word, kind, number, moved[at])
+            found = _integer(word, kind, number, changed[at])
         fields.append(found or Field(kind, fixed=number))
-    taken = {bit for field in fields for bit in field.bits}
-    ignored, marking, blocked = ([b for b in bits if b not in taken] for bits in (ignored, marking, blocked))
-    strays = [bit for bits in moved for bit in bits if bit not in taken]
-    return Survey(word, line, flips, fields, ignored, marking, blocked, strays)
+    used = {bit for field in fields for bit in field.bits}
+    ignored, modifier, blocked = ([b for b in some if b not in used] for some in (ignored, modifier, blocked))
+    nonlinear = [bit for some in changed for bit in some if bit not in used]
+    return BitClasses(word, line, flips, fields, ignored, modifier, blocked, nonlinear)
 
 
-def _integer(word: int, kind: str, number: int, moved: dict[int, Number]) -> Field | None:
-    """Find the longest run of bits whose weights double."""
+def _integer(word: int, kind: str, number: int, changed: dict[int, Number]) -> Field | None:
+    """Fit a linear field: the longest run of bits whose flips change the number by doubling powers of two."""
     best: list[tuple[int, int]] = []
     start = number
-    for zero in _ZEROS.get(kind, (ZERO,)):
+    for zero in _ZERO_REGISTERS.get(kind, (ZERO,)):
         here = zero if number == ZERO else number
         weights: dict[int, tuple[int, int]] = {}
-        for bit, other in moved.items():
+        for bit, other in changed.items():
             change = (zero if other == ZERO else int(other)) - here
             weights.setdefault(abs(change), (bit, -change if word >> bit & 1 else change))
         for size in weights:
@@ -92,12 +92,12 @@ def _integer(word: int, kind: str, number: int, moved: dict[int, Number]) -> Fie
     lowest = start - sum(abs(weight) for bit, weight in best if (word >> bit & 1) != (weight < 0))
     scale = abs(best[0][1])
     highest = lowest + scale * ((1 << len(best)) - 1)
-    zeros = [zero for zero in _ZEROS.get(kind, ()) if lowest <= zero <= highest]
+    zeros = [zero for zero in _ZERO_REGISTERS.get(kind, ()) if lowest <= zero <= highest]
     return Field(kind, tuple(bit for bit, _ in best), lowest, scale, inverted, max(zeros, default=None))
 
 
 def _floats(word: int, line: Line, flips: Flips, at: int) -> Iterator[Field]:
-    """Yield each format and place that explains the number, and every flip within it."""
+    """Yield each float format and bit position that explains the number, and every flip within it."""
     for name, form in FORMATS.items():
         for start in range(16, 91 - form.width, 8):
             stored = word >> start & (1 << form.width) - 1
@@ -113,19 +113,19 @@ def _floats(word: int, line: Line, flips: Flips, at: int) -> Iterator[Field]:
 
 def is_special(kind: str, number: Number) -> bool:
     """Tell whether nvdisasm is apt to leave a number out, or to rename an instruction because of it."""
-    return number == ZERO if kind in _ZEROS else number in (0, 1, "0.0")
+    return number == ZERO if kind in _ZERO_REGISTERS else number in (0, 1, "0.0")
 
 
-def telling_word(found: Survey, keep_special: bool) -> int:
-    """Clear ignored and stray bits, and give each field a value whose flips show all of it, and its sign."""
-    word = found.word & ~mask_of([*found.ignored, *found.strays])
-    for field in found.fields:
+def generic_word(probed: BitClasses, keep_special: bool) -> int:
+    """Clear ignored and nonlinear bits, and give each field a value whose flips reveal its width and sign."""
+    word = probed.word & ~mask_of([*probed.ignored, *probed.nonlinear])
+    for field in probed.fields:
         slot, size = Slot(field), len(field.bits)
         if not size or (keep_special and is_special(field.kind, slot.read(word))):
             continue
         if field.float_format:
-            stored = _TELLING_FLOAT >> 32 - size
-        elif field.kind in _ZEROS:
+            stored = _GENERIC_FLOAT >> 32 - size
+        elif field.kind in _ZERO_REGISTERS:
             stored = 1 ^ field.inverted
         elif size < 4:
             stored = (1 << size) - 1

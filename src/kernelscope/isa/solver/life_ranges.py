@@ -1,4 +1,4 @@
-"""Has nvdisasm mark the registers that instructions read and write. It does that only for a cubin."""
+"""Reads register use from nvdisasm's liveness analysis (--life-range-mode), which needs a cubin."""
 
 import re
 import struct
@@ -10,12 +10,12 @@ from kernelscope.core.targets import sm_number
 from kernelscope.isa.bits import to_bytes
 from kernelscope.isa.solver.prober import Prober
 
-_FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
+_REGISTER_FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
 _HEADER = struct.Struct("<4s5B7xHHIQQQI6H")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _ROW = re.compile(r"^[ \t]+/\*([0-9a-f]+)\*/.*?// (\|.*)$", re.MULTILINE)
-_MARK = re.compile(r"[v^x]")
+_ACCESS_MARK = re.compile(r"[v^x]")  # read, written, both
 
 
 class Use(NamedTuple):
@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
 
 def list_uses(prober: Prober, words: Sequence[int], end: int) -> list[Use | None] | None:
-    """Lay words out as one kernel, which the word `end` ends. Returns None if nvdisasm will not have it."""
+    """Lay words out as one kernel, with the EXIT word `end` last. Returns None if nvdisasm refuses it."""
     listing = prober.list_life_ranges(_cubin(prober, to_bytes([*words, end])))
     if listing is None:
         return None
@@ -34,7 +34,7 @@ def list_uses(prober: Prober, words: Sequence[int], end: int) -> list[Use | None
     uses: list[Use | None] = [None] * (len(words) + 1)
     for address, row in _ROW.findall(listing):
         use = uses[prober.position(address, len(uses))] = Use(set(), set())
-        for mark in _MARK.finditer(row):
+        for mark in _ACCESS_MARK.finditer(row):
             if register := columns.get(mark.start()):
                 if mark[0] != "^":
                     use.reads.add(register)
@@ -44,7 +44,7 @@ def list_uses(prober: Prober, words: Sequence[int], end: int) -> list[Use | None
 
 
 def _columns(listing: str) -> dict[int, tuple[str, int]]:
-    """Read the table's head: the register files' names, and below them each number from top to bottom."""
+    """Read the table's header: the register files' names, and below them each number from top to bottom."""
     head = re.search(r"// \+-.*\n((?:.*// \|.*\n)+)", listing)
     if not head:
         return {}
@@ -53,13 +53,13 @@ def _columns(listing: str) -> dict[int, tuple[str, int]]:
     for cell in re.finditer(r"[^|]+", names):
         for at in range(*cell.span()):
             number = "".join(row[at : at + 1] for row in digits).strip()
-            if number.isdecimal() and len(number) < 4 and cell[0].strip() in _FILES:
-                columns[at] = _FILES[cell[0].strip()], int(number)
+            if number.isdecimal() and len(number) < 4 and cell[0].strip() in _REGISTER_FILES:
+                columns[at] = _REGISTER_FILES[cell[0].strip()], int(number)
     return columns
 
 
 def _cubin(prober: Prober, code: bytes) -> bytes:
-    """Wrap code in the least ELF file that nvdisasm analyses."""
+    """Wrap code in the smallest ELF file that nvdisasm analyses."""
     names = b"\0.shstrtab\0.symtab\0.text.k\0k\0"
     entry = _SYMBOL.pack(len(names) - 2, 0x10 | elf.FUNCTION, 0x10, 3, 0, len(code))
     # A name, type, flags, content, link, info and the size of an entry. The code claims 254 registers:
@@ -75,12 +75,12 @@ def _cubin(prober: Prober, code: bytes) -> bytes:
             names.index(name), kind, flags, 0, len(body), len(content), link, info, 128, size
         )
         body += content + bytes(-len(content) % 128)
-    number, one_chip = sm_number(prober.arch), prober.arch.endswith("a")
+    number, arch_specific = sm_number(prober.arch), prober.arch.endswith("a")
     # CUDA 13 moved every target to the header that Blackwell brought.
     if number >= 100 or int(prober.version.partition(".")[0]) >= 13:
-        abi, version, flags = (0x41, 8), 1, 0x600_0002 | number << 8 | 8 * one_chip
+        abi, version, flags = (0x41, 8), 1, 0x600_0002 | number << 8 | 8 * arch_specific
     else:
-        abi, version, flags = (0x33, 7), 0x7C, number << 16 | 0x500 | number | 0x800 * one_chip
+        abi, version, flags = (0x33, 7), 0x7C, number << 16 | 0x500 | number | 0x800 * arch_specific
     sizes = _HEADER.size, 56, 0, _SECTION.size, len(sections) + 1, 1
     header = _HEADER.pack(elf.MAGIC, 2, 1, 1, *abi, 2, elf.CUDA, version, 0, 0, len(body), flags, *sizes)
     return header + body[len(header) :] + table

@@ -1,4 +1,4 @@
-"""Asks nvdisasm about many words at once, through its documented options."""
+"""Runs nvdisasm on batches of raw words, through its documented options."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,21 +12,21 @@ from kernelscope.core import programs
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.files import StrPath
 from kernelscope.core.targets import parse_arch
-from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, opcode_of, to_bytes
+from kernelscope.isa.bits import FIRST_128_BIT_SM, WORD_BYTES, opcode_of, to_bytes
 from kernelscope.isa.syntax import tidy
 
-# The answers for a word that nvdisasm calls an error, and for one that it passes over in silence.
+# The texts for a word that nvdisasm reports as an error, and for one that it silently skips.
 REJECTED, DROPPED = "!", ""
-_TIMEOUT = 600
-_MOST_RUNS = 64
+_TIMEOUT_SECONDS = 600
+_MAX_FAILED_RUNS = 64
 # Spares nvdisasm most of its page faults, which are a tenth of its time.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
-# With fewer sure words than this, a first run for the doubtful ones alone costs more than it may save.
-_WORTH_A_RUN = 4000
-_PRINTED = re.compile(r"/\*([0-9a-f]+)\*/ +(?! )([^;\n]*[^;\s])")
-_NAMED = re.compile(r"at address 0x([0-9a-f]+)")
+# With fewer safe words than this, screening the error-prone ones in a run of their own costs more than it saves.
+_MIN_WORDS_TO_PRESCREEN = 4000
+_LISTING_LINE = re.compile(r"/\*([0-9a-f]+)\*/ +(?! )([^;\n]*[^;\s])")
+_ERROR_ADDRESS = re.compile(r"at address 0x([0-9a-f]+)")
 _AMBIGUOUS = "More than one pattern matched"
-_ILLEGAL = 0x7FFF
+_ILLEGAL_WORD = 0x7FFF
 _HEX = re.compile(r"(-?0x[0-9a-f]+)")
 
 
@@ -38,46 +38,46 @@ class Prober:
     version: str
     arch: str
 
-    def ask(self, words: Sequence[int], doubtful: Collection[int] | None = None) -> list[str]:
-        """Return each word's text. Code addresses count from the word's place among those accepted.
+    def ask(self, words: Sequence[int], error_prone: Collection[int] | None = None) -> list[str]:
+        """Return each word's text. Code addresses count from the word's position among those accepted.
 
-        One error spoils a whole run, so the `doubtful` words, all by default, are tried first.
+        One illegal word makes nvdisasm print nothing, so the `error_prone` words, all by default, are screened first.
         """
         answers = dict.fromkeys((word for word in words if not word & 0xFFF), REJECTED)
-        first = [word for word in words if (doubtful is None or word in doubtful) and word not in answers]
-        budget = [_MOST_RUNS]
-        if first and len(words) - len(first) - len(answers) > _WORTH_A_RUN:
+        first = [w for w in words if (error_prone is None or w in error_prone) and w not in answers]
+        budget = [_MAX_FAILED_RUNS]
+        if first and len(words) - len(first) - len(answers) > _MIN_WORDS_TO_PRESCREEN:
             answers.update((first[at], REJECTED) for at in self._run(first)[1] or ())
         left = [at for at, word in enumerate(words) if word not in answers]
         texts = [REJECTED] * len(words)
-        for at, text in zip(left, self._settle([words[at] for at in left], budget), strict=True):
+        for at, text in zip(left, self._disassemble([words[at] for at in left], budget), strict=True):
             texts[at] = text
         return texts
 
-    def _settle(self, words: list[int], budget: list[int]) -> list[str]:
+    def _disassemble(self, words: list[int], budget: list[int]) -> list[str]:
         if not words:
             return []
-        printed, named, complaint = self._run(words)
+        printed, failed, error = self._run(words)
         texts = [DROPPED] * len(words)
-        if named is None:
-            for address, text in _PRINTED.findall(tidy(printed)):
+        if failed is None:
+            for address, text in _LISTING_LINE.findall(tidy(printed)):
                 texts[self.position(address, len(words))] = text
             return texts
         budget[0] -= 1
         if budget[0] < 0:
-            raise KernelscopeError(f"{self.program} keeps failing, and names no word: {complaint}")
-        if named:
-            rest = iter(self._settle([word for at, word in enumerate(words) if at not in named], budget))
-            return [REJECTED if at in named else next(rest) for at in range(len(words))]
-        # Halves of an even length keep a word beside its twin.
+            raise KernelscopeError(f"{self.program} keeps failing, and names no word: {error}")
+        if failed:
+            rest = iter(self._disassemble([w for at, w in enumerate(words) if at not in failed], budget))
+            return [REJECTED if at in failed else next(rest) for at in range(len(words))]
+        # The error names no address, so bisect. Even halves keep the two copies of a PC-relative word together.
         half = (len(words) + 2) // 4 * 2
         if len(words) <= 2 and words[0] == words[-1]:
             return [REJECTED] * len(words)
         half = half if len(words) > 2 else 1
-        return self._settle(words[:half], budget) + self._settle(words[half:], budget)
+        return self._disassemble(words[:half], budget) + self._disassemble(words[half:], budget)
 
     def position(self, address: str, count: int) -> int:
-        """Give the place, among `count` words, of an address that nvdisasm printed."""
+        """Give the index, among `count` words, of an address that nvdisasm printed."""
         if (at := int(address, 16) // WORD_BYTES) >= count:
             raise KernelscopeError(
                 f"{self.program} lists the address {address[:40]}, past the code that it was given"
@@ -85,12 +85,12 @@ class Prober:
         return at
 
     def _run(self, words: Sequence[int]) -> tuple[str, set[int] | None, str]:
-        """Return the listing, or else the positions that the errors name and the last complaint."""
-        done = self._call(to_bytes(words), *self._raw_options)
-        if not done[0]:
-            return done[1], None, ""
-        named = self._ambiguous(words) if _AMBIGUOUS in done[2] else _positions(done[2])
-        return "", named, done[2][-300:].strip()
+        """Return the listing, or else the positions that the errors name and the last error."""
+        code, listing, stderr = self._call(to_bytes(words), *self._raw_options)
+        if not code:
+            return listing, None, ""
+        failed = self._ambiguous(words) if _AMBIGUOUS in stderr else _positions(stderr)
+        return "", failed, stderr[-300:].strip()
 
     def _ambiguous(self, words: Sequence[int]) -> set[int]:
         """Give up on the first opcode for which nvdisasm has two readings, as it has for ALD on sm_75.
@@ -98,9 +98,9 @@ class Prober:
         That ends a run, with a false address. So an illegal word goes before each opcode, and the last error
         tells how far the run came.
         """
-        marked = [word for _, some in groupby(words, opcode_of) for word in (_ILLEGAL, *some)]
-        said = self._call(to_bytes(marked), *self._raw_options)[2].partition(_AMBIGUOUS)[0]
-        after = marked[max(_positions(said), default=len(marked)) + 1 :]
+        marked = [word for _, some in groupby(words, opcode_of) for word in (_ILLEGAL_WORD, *some)]
+        output = self._call(to_bytes(marked), *self._raw_options)[2].partition(_AMBIGUOUS)[0]
+        after = marked[max(_positions(output), default=len(marked)) + 1 :]
         opcode = opcode_of(after[0]) if after else None
         return {at for at, word in enumerate(words) if opcode_of(word) == opcode}
 
@@ -118,9 +118,9 @@ class Prober:
             given, out, err = (Path(folder) / name for name in ("words", "out", "err"))
             given.write_bytes(content)
             # nvdisasm writes a few bytes at a time, which a pipe makes slow.
-            with out.open("wb") as printed, err.open("wb") as complaints:
+            with out.open("wb") as printed, err.open("wb") as stderr:
                 process = programs.start(
-                    [self.program, *options, given], env=_HUGE_PAGES, stdout=printed, stderr=complaints
+                    [self.program, *options, given], env=_HUGE_PAGES, stdout=printed, stderr=stderr
                 )
             with process:
                 try:
@@ -132,21 +132,21 @@ class Prober:
             return code, out.read_text(errors="replace"), err.read_text(errors="replace")
 
     def read(
-        self, words: Sequence[int], moving: Collection[int], doubtful: Collection[int] | None = None
+        self, words: Sequence[int], pc_relative: Collection[int], error_prone: Collection[int] | None = None
     ) -> list[str]:
-        """Like `ask`, with the code addresses of the `moving` words as distances, such as `.+0x20`."""
-        twins = [word for word in words if word in moving for _ in range(2)]
-        texts = self.ask([*twins, *(word for word in words if word not in moving)], doubtful)
+        """Like `ask`, but the `pc_relative` words are given twice in a row, to write their targets as `.+0x20`."""
+        doubled = [word for word in words if word in pc_relative for _ in range(2)]
+        texts = self.ask([*doubled, *(word for word in words if word not in pc_relative)], error_prone)
         relative, address = {}, 0
-        for word, first, second in zip(twins[::2], texts[::2], texts[1::2], strict=False):
+        for word, first, second in zip(doubled[::2], texts[::2], texts[1::2], strict=False):
             relative[word] = _relative(first, second, address)
             address += 2 * WORD_BYTES * (first != REJECTED)
-        rest = iter(texts[len(twins) :])
+        rest = iter(texts[len(doubled) :])
         return [relative[word] if word in relative else next(rest) for word in words]
 
 
-def _positions(complaints: str) -> set[int]:
-    return {int(address, 16) // WORD_BYTES for address in _NAMED.findall(complaints)}
+def _positions(stderr: str) -> set[int]:
+    return {int(address, 16) // WORD_BYTES for address in _ERROR_ADDRESS.findall(stderr)}
 
 
 def _relative(first: str, second: str, address: int) -> str:
@@ -167,13 +167,13 @@ def open_prober(arch: str, nvdisasm: StrPath | None = None) -> Prober:
     program = find_nvdisasm() if nvdisasm is None else programs.find_program(str(nvdisasm))
     if program is None:
         raise InputError(f"--nvdisasm {nvdisasm} is no program. Give its path, or leave the flag out")
-    said = programs.run([program, "--version"], timeout=_TIMEOUT, check=False).stdout
-    version = re.search(r"\bV(\d+\.\d+\.\d+)", said)
-    usage = programs.run([program, "--help"], timeout=_TIMEOUT, check=False).stdout if version else ""
+    output = programs.run([program, "--version"], timeout=_TIMEOUT_SECONDS, check=False).stdout
+    version = re.search(r"\bV(\d+\.\d+\.\d+)", output)
+    usage = programs.run([program, "--help"], timeout=_TIMEOUT_SECONDS, check=False).stdout if version else ""
     known = {(int(number), letter) for number, letter in re.findall(r"'SM(\d+)([a-z]?)'", usage)}
     if not version or not known:
         raise InputError(f"{program} does not answer --version and --help as nvdisasm does")
-    targets = [f"sm_{number}{letter}" for number, letter in sorted(known) if number >= FIRST_TARGET]
+    targets = [f"sm_{number}{letter}" for number, letter in sorted(known) if number >= FIRST_128_BIT_SM]
     if target not in targets:
         raise InputError(
             f"{target} is not among the 128-bit targets of nvdisasm {version[1]}: {', '.join(targets)}"

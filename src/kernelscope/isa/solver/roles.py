@@ -11,24 +11,24 @@ from kernelscope.isa import Refused, syntax
 from kernelscope.isa.bits import GUARD_SHIFT, REUSE_MASK
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.solver.life_ranges import Use, list_uses
-from kernelscope.isa.solver.oracle import blank
+from kernelscope.isa.solver.oracle import base_word
 from kernelscope.isa.solver.prober import Prober
 from kernelscope.isa.spec import Encoding, Role
 
-# Far enough apart that operands never touch, except the 128-register ones, which come first or last.
+# The register numbers that probes use. Operands never touch, except 128-register ones, which come first or last.
 _NUMBERS = {"R": (8, 32, 56, 80, 104, 112), "UR": (4, 16, 28, 40, 52, 60), "P": range(7), "UP": range(7)}
 _LAST_REGISTER = 120
-# nvdisasm follows these, so they get a guard, which lets it reach what stands after them.
-_LEAVING = {"BRA", "BRX", "BRXU", "CALL", "EXIT", "JMX", "JMXU", "KILL", "RET", "RTT", "BPT", "BSYNC"}
-_PT = 7 << 87
-_BATCH = 1500
-_MOST_SPLITS = 4
+# nvdisasm follows control flow, so these are predicated to keep the code after them reachable.
+_CONTROL_FLOW = {"BRA", "BRX", "BRXU", "CALL", "EXIT", "JMX", "JMXU", "KILL", "RET", "RTT", "BPT", "BSYNC"}
+_EXIT_PT = 7 << 87  # PT in the predicate operand of EXIT
+_BATCH_WORDS = 1500
+_MAX_BISECTIONS = 4
 
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 class _Probe(NamedTuple):
-    """A word of the encoding at `owner`, with the register number in each field. `name` is its changed mark."""
+    """A word of the encoding at `owner`, with the register number in each field. `name` is its changed modifier."""
 
     owner: int
     word: int
@@ -40,9 +40,9 @@ def add_roles(prober: Prober, encodings: Sequence[Encoding], exit_opcode: int, r
     """Ask about each encoding with each of its modifiers. `run` is a `map` that uses all cores."""
     layouts = [Layout(encoding) for encoding in encodings]
     probes = [probe for at, layout in enumerate(layouts) for probe in _probes(at, layout)]
-    batches = [probes[at : at + _BATCH] for at in range(0, len(probes), _BATCH)]
-    end = blank(exit_opcode) | _PT
-    answers = run(lambda batch: _ask(prober, [probe.word for probe in batch], end, _MOST_SPLITS), batches)
+    batches = [probes[at : at + _BATCH_WORDS] for at in range(0, len(probes), _BATCH_WORDS)]
+    end = base_word(exit_opcode) | _EXIT_PT
+    answers = run(lambda batch: _ask(prober, [probe.word for probe in batch], end, _MAX_BISECTIONS), batches)
     found: dict[int, list[Role]] = {at: [] for at, layout in enumerate(layouts) if not _registers(layout)}
     for probe, use in zip(probes, (use for some in answers for use in some), strict=True):
         if use:
@@ -80,14 +80,14 @@ def _registers(layout: Layout) -> dict[int, Slot]:
 
 def _probes(owner: int, layout: Layout) -> Iterator[_Probe]:
     slots = _registers(layout)
-    leaves = layout.encoding.mnemonic in _LEAVING
-    # It will not analyse a kernel that jumps to an absolute address, or to one in constant memory.
-    is_opaque = layout.encoding.mnemonic == "JMP" or (leaves and "[" in layout.encoding.shape)
+    branches = layout.encoding.mnemonic in _CONTROL_FLOW
+    # nvdisasm will not analyse a kernel that jumps to an absolute address, or to one in constant memory.
+    is_opaque = layout.encoding.mnemonic == "JMP" or (branches and "[" in layout.encoding.shape)
     if not slots or layout.encoding.unproven or is_opaque:
         return
     spare = {kind: iter(numbers) for kind, numbers in _NUMBERS.items()}
     general = [at for at, slot in slots.items() if slot.field.kind == "R"]
-    word, written = layout.word ^ leaves << GUARD_SHIFT, 0
+    word, written = layout.word ^ branches << GUARD_SHIFT, 0
     for at, slot in slots.items():
         number = _LAST_REGISTER if general[1:] and at == general[-1] else next(spare[slot.field.kind], 0)
         if not slot.mask & written:
@@ -99,25 +99,18 @@ def _probes(owner: int, layout: Layout) -> Iterator[_Probe]:
         if slot.field.kind == "L" and slot.mask:
             word = word & ~slot.mask | slot.write(16)
     numbers = {at: int(slot.read(word)) for at, slot in slots.items()}
-    if layout.holds(word):
+    if layout.matches(word):
         yield _Probe(owner, word, numbers, "")
     for mask, rows in layout.tables:
-        for value, row in rows.items():
+        for value, row in rows.items() if _may_resize(rows) and not mask & REUSE_MASK else ():
             other, pieces = word & ~mask | value, [p for p in row.values() if not p or p[0] == "."]
-            if (
-                pieces
-                and _may_resize(rows)
-                and not mask & REUSE_MASK
-                and other != word
-                and layout.holds(other)
-            ):
-                yield _Probe(
-                    owner, other, numbers, "".join(pieces) or "without " + "".join(rows[word & mask].values())
-                )
+            if pieces and other != word and layout.matches(other):
+                name = "".join(pieces) or "without " + "".join(rows[word & mask].values())
+                yield _Probe(owner, other, numbers, name)
 
 
 def _may_resize(rows: dict[int, dict[int, str]]) -> bool:
-    """Pass over the tables that hold only signs."""
+    """Tell whether a table can change an operand's width: those that hold only signs cannot."""
     return any(
         token[0] == "." for row in rows.values() for text in row.values() for token in syntax.tokens(text)
     )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kernelscope.isa import control
 from kernelscope.isa.bits import GUARD_MASK, REUSE_MASK, REUSE_SHIFT, bits_of, from_hex, to_hex
 from kernelscope.isa.layout import Layout
-from kernelscope.isa.solver.oracle import Oracle, Probing, is_valid, together
+from kernelscope.isa.solver.oracle import Oracle, Probing, interleave, is_valid
 from kernelscope.isa.spec import Case, Encoding, Field, Schedule, Table
 from kernelscope.isa.syntax import operands_of, split_guard
 
@@ -15,50 +15,50 @@ _REUSE_BITS = range(REUSE_SHIFT, REUSE_SHIFT + 4)
 _REUSE = ".reuse"
 
 
-def _singles(word: int) -> list[int]:
+def _field_probes(word: int) -> list[int]:
     barriers = [word & ~(7 << shift) for shift in (control.WRITE_SHIFT, control.READ_SHIFT)]
     return [*barriers, word | 63 << control.WAIT_SHIFT, *(word | 1 << bit for bit in _REUSE_BITS)]
 
 
-def _paces(word: int) -> list[int]:
-    return [word & ~(31 << control.STALL_SHIFT) | pace << control.STALL_SHIFT for pace in range(32)]
+def _stall_probes(word: int) -> list[int]:
+    return [word & ~(31 << control.STALL_SHIFT) | index << control.STALL_SHIFT for index in range(32)]
 
 
-def _hints(word: int) -> list[int]:
-    bare = word & ~(REUSE_MASK | control.KEEP_WARP)
-    return [bare | (hint & 15) << REUSE_SHIFT | control.KEEP_WARP * (hint >> 4) for hint in range(32)]
+def _reuse_probes(word: int) -> list[int]:
+    bare = word & ~(REUSE_MASK | control.NO_YIELD)
+    return [bare | (index & 15) << REUSE_SHIFT | control.NO_YIELD * (index >> 4) for index in range(32)]
 
 
 def add_scheduling(oracle: Oracle, encodings: Sequence[Encoding]) -> Probing[list[Encoding]]:
-    """Try single control bits on each encoding, and all values on one of those that answer alike."""
+    """Probe each control field of each encoding. Of those that answer alike, one is tried with every value."""
     words = [from_hex(encoding.word) for encoding in encodings]
-    yield from oracle.fetch(probe for word in words for probe in (word, word & ~GUARD_MASK, *_singles(word)))
-    signatures = [tuple(is_valid(oracle.texts[probe]) for probe in _singles(word)) for word in words]
+    yield from oracle.fetch(p for word in words for p in (word, word & ~GUARD_MASK, *_field_probes(word)))
+    signatures = [tuple(is_valid(oracle.texts[probe]) for probe in _field_probes(word)) for word in words]
     examples = dict(zip(signatures, words, strict=True))
-    yield from oracle.fetch(probe for word in examples.values() for probe in (*_paces(word), *_hints(word)))
+    yield from oracle.fetch(p for w in examples.values() for p in (*_stall_probes(w), *_reuse_probes(w)))
 
     def accepted(probes: list[int]) -> int:
         return sum(is_valid(oracle.texts[probe]) << at for at, probe in enumerate(probes))
 
     done = []
     for encoding, word, signature in zip(encodings, words, signatures, strict=True):
-        example = examples[signature]
-        schedule = Schedule(accepted(_paces(example)), accepted(_hints(example)), *signature[:3])
+        stalls, reuses = _stall_probes(examples[signature]), _reuse_probes(examples[signature])
+        schedule = Schedule(accepted(stalls), accepted(reuses), *signature[:3])
         guard = split_guard(oracle.texts[word & ~GUARD_MASK])[0]
         done.append(replace(_with_reuse(oracle, encoding), guard=guard, schedule=schedule))
-    return (yield from together([_limit_reuse(oracle, Layout(encoding)) for encoding in done]))
+    return (yield from interleave([_limit_reuse(oracle, Layout(encoding)) for encoding in done]))
 
 
 def _limit_reuse(oracle: Oracle, layout: Layout) -> Probing[Encoding]:
     """Exclude the modifiers that forbid or hide a `.reuse`."""
     flags = layout.table_mask & REUSE_MASK
     rows = [(mask, value) for mask, values in layout.tables if flags and not mask & flags for value in values]
-    words = {row: word for row in rows if layout.holds(word := layout.word & ~row[0] | row[1])}
+    words = {row: word for row in rows if layout.matches(word := layout.word & ~row[0] | row[1])}
     yield from oracle.fetch(word | flags for word in words.values())
-    odd = [row for row, word in words.items() if oracle.line(word | flags) != layout.read(word | flags)]
+    wrong = [row for row, word in words.items() if oracle.line(word | flags) != layout.read(word | flags)]
     tries = {
         (mask | 1 << b, value | 1 << b): words[mask, value] | 1 << b
-        for mask, value in odd
+        for mask, value in wrong
         for b in bits_of(flags)
     }
     yield from oracle.fetch(tries.values())
@@ -88,8 +88,8 @@ def add_descriptors(layouts: Sequence[Layout]) -> list[Encoding]:
     encodings = []
     for layout in layouts:
         encoding = layout.encoding
-        for twin, field in shown:
-            switch = (layout.word ^ twin.word) & twin.pinned & layout.pinned
+        for printing, field in shown:
+            switch = (layout.word ^ printing.word) & printing.required & layout.required
             if switch.bit_count() == 1 and set(field.bits) <= set(encoding.ignored):
                 ignored = tuple(bit for bit in encoding.ignored if bit not in field.bits)
                 encoding = replace(encoding, descriptor=field, ignored=ignored)
