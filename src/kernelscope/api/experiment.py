@@ -18,7 +18,7 @@ from kernelscope.core.progress import Progress, silent
 from kernelscope.experiment import slurm as cluster
 from kernelscope.experiment.analyst import analyst_command, ask, check_answer, keep_answer, kept_answer
 from kernelscope.experiment.axes import Label
-from kernelscope.experiment.builds import check_runtimes, images, making
+from kernelscope.experiment.builds import check_runtimes, image_command, images
 from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.gather import findings_of
 from kernelscope.experiment.findings.model import Findings
@@ -96,7 +96,9 @@ def plan_experiment(folder: StrPath, *, cells: Sequence[str] = ()) -> Plan:
         for cell in chosen
     ]
     builds = {
-        cell.image: str(command) for cell, runtime in images(chosen) if (command := making(cell, runtime))
+        cell.image: str(command)
+        for cell, runtime in images(chosen)
+        if (command := image_command(cell, runtime))
     }
     return Plan(
         folder=str(experiment.folder), repeats=experiment.design.repeats, builds=builds, cells=planned
@@ -157,7 +159,7 @@ def run_experiment(
                 for warning in identical_cells(experiment.cells):
                     _log.warning(warning)
                 if cells or retry_failed:
-                    cluster.take_back(experiment, chosen, only_failed=not cells)
+                    cluster.invalidate(experiment, chosen, only_failed=not cells)
                 cluster.run_on_slurm(experiment, chosen, progress, accept_changes=accept_changes)
             else:
                 _run_here(experiment, chosen, bool(cells), retry_failed, accept_changes, progress)

@@ -8,7 +8,7 @@ from kernelscope.core.outputs import Folder
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.journal import CAPTURES
-from kernelscope.report.experiment_kernels import MOST_BREAKDOWNS
+from kernelscope.report.experiment_kernels import MAX_BREAKDOWNS
 
 # Of each breakdown. Disassembling a kernel of cuBLAS takes about a second.
 _MOST_PAGES = 5
@@ -16,7 +16,7 @@ _MOST_PAGES = 5
 
 def write_assembly_pages(folder: Path, findings: Findings) -> None:
     """Link the largest parts to a diff of their main kernels, or to the listing of one that only one side ran."""
-    breakdowns = [pairs[0].breakdown for pairs in findings.broken_down()[:MOST_BREAKDOWNS]]
+    breakdowns = [pairs[0].breakdown for pairs in findings.broken_down()[:MAX_BREAKDOWNS]]
     if not any(breakdowns):
         return
     from kernelscope.api.asm import asm, diff_asm

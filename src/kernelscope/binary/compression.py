@@ -16,8 +16,8 @@ LIMIT_VARIABLE = "KERNELSCOPE_UNPACK_MIB"
 
 _MAX_BYTES = 1 << 30
 _MAX_RATIO = 500  # the densest real libraries reach about 100
-_ALWAYS_ALLOWED = 64 << 20
-_STEP = 1 << 20
+_RATIO_FREE_BYTES = 64 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 def unpack(codec: str, data: memoryview, raw_size: int | None = None) -> memoryview:
@@ -61,7 +61,7 @@ def _limit(packed: int) -> int:
     chosen = os.environ.get(LIMIT_VARIABLE, "")
     if chosen.isdecimal():
         return int(chosen) << 20
-    return min(_MAX_BYTES, max(_ALWAYS_ALLOWED, _MAX_RATIO * packed))
+    return min(_MAX_BYTES, max(_RATIO_FREE_BYTES, _MAX_RATIO * packed))
 
 
 def _allowed(size: int, limit: int) -> int:
@@ -80,16 +80,16 @@ class _Decompressors(threading.local):
         self.zstd = zstandard.ZstdDecompressor()
 
 
-_OWN = _Decompressors()
+_THREAD_LOCAL = _Decompressors()
 
 
 def _unpack_zstd(data: memoryview, raw_size: int | None, limit: int) -> bytes | bytearray:
     in_frame = zstandard.frame_content_size(data)
     _allowed(max(in_frame, raw_size or 0), limit)
     if in_frame >= 0 or raw_size:
-        return _OWN.zstd.decompress(data, max_output_size=raw_size or 0)
-    raw, reader = bytearray(), _OWN.zstd.stream_reader(data)
-    while part := reader.read(_STEP):
+        return _THREAD_LOCAL.zstd.decompress(data, max_output_size=raw_size or 0)
+    raw, reader = bytearray(), _THREAD_LOCAL.zstd.stream_reader(data)
+    while part := reader.read(_CHUNK_BYTES):
         raw += part
         _allowed(len(raw), limit)
     return raw
@@ -99,10 +99,10 @@ def _inflate(data: memoryview, limit: int) -> tuple[bytearray, int]:
     """Return what a zlib or gzip stream holds, and its own length."""
     stream, raw, at = zlib.decompressobj(wbits=47), bytearray(), 0
     while not stream.eof:
-        part = stream.unconsumed_tail or data[at : at + _STEP]
+        part = stream.unconsumed_tail or data[at : at + _CHUNK_BYTES]
         at += 0 if stream.unconsumed_tail else len(part)
         try:
-            piece = stream.decompress(part, _STEP)
+            piece = stream.decompress(part, _CHUNK_BYTES)
         except zlib.error as error:
             raise InputError(f"zlib data is damaged: {error}") from None
         if not part and not piece:

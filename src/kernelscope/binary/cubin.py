@@ -13,10 +13,10 @@ from kernelscope.binary.elf import Elf, Table
 from kernelscope.core.errors import InputError
 from kernelscope.core.targets import sm_number
 
-_ENTRY = 0x10  # in a symbol's st_other
+_STO_CUDA_ENTRY = 0x10  # in a symbol's st_other
 INFO, _SHARED, _COMPATIBILITY = 0x70000000, 0x7000000A, 0x70000086  # section types
-_MAX_THREADS, _EXACT_THREADS, _STACK, _REGISTERS = 0x05, 0x10, 0x12, 0x2F  # attributes in an info section
-_ONE_CHIP = 0x09  # an attribute in the compatibility section
+_MAX_THREADS, _REQNTID, _MIN_STACK_SIZE, _REGCOUNT = 0x05, 0x10, 0x12, 0x2F  # EIATTR_*, in .nv.info
+_ARCH_SPECIFIC = 0x09  # in .nv.compat: the `a` of sm_90a
 _TOOL_NOTE = 2000
 _ATTRIBUTE = struct.Struct("<BBH")
 _PAIR = struct.Struct("<II")
@@ -59,7 +59,7 @@ def target(cubin: Elf) -> str:
         return f"sm_{cubin.flags & 0xFF}" + ("a" if cubin.flags & 0x800 else "")
     arch = f"sm_{cubin.flags >> 8 & 0xFF}"
     marks = (found for index in cubin.of_type(_COMPATIBILITY) for found in attributes(cubin.contents(index)))
-    if cubin.flags & 8 or any(kind == _ONE_CHIP and value[0] for kind, value in marks if value):
+    if cubin.flags & 8 or any(kind == _ARCH_SPECIFIC and value[0] for kind, value in marks if value):
         return arch + "a"
     # Only the recorded command line of ptxas tells a family's target.
     family = re.compile(rf"-arch {arch}f\b".encode())
@@ -99,7 +99,7 @@ def thread_limit(cubin: Elf, name: str) -> int | None:
     home = find_kernel(cubin, name)[1]
     for index in ((cubin.sections["type"] == INFO) & (cubin.sections["info"] == home)).nonzero()[0]:
         for attribute, value in attributes(cubin.contents(index)):
-            if attribute in (_MAX_THREADS, _EXACT_THREADS) and len(value) == 12:
+            if attribute in (_MAX_THREADS, _REQNTID) and len(value) == 12:
                 return int(prod(struct.unpack("<III", value))) or None
     return None
 
@@ -128,7 +128,7 @@ def _by_symbol(info: memoryview) -> tuple[dict[int, int], dict[int, int]]:
         pairs = [(kind << 8, *_PAIR.unpack(value)) for kind, value in attributes(info) if len(value) == 8]
         rows = np.array(pairs, "<u4").reshape(-1, 3)
     kinds = rows[:, 0] >> 8 & 0xFF
-    return dict(rows[kinds == _REGISTERS, 1:].tolist()), dict(rows[kinds == _STACK, 1:].tolist())
+    return dict(rows[kinds == _REGCOUNT, 1:].tolist()), dict(rows[kinds == _MIN_STACK_SIZE, 1:].tolist())
 
 
 def attributes(data: memoryview) -> Iterator[tuple[int, memoryview]]:
@@ -147,7 +147,7 @@ def attributes(data: memoryview) -> Iterator[tuple[int, memoryview]]:
 def _entries(cubin: Elf) -> tuple[list[str], list[int], Table]:
     """Return the kernels' names, their indices in the symbol table, and their symbols."""
     symbols, names = cubin.symbols(elf.SYMTAB)
-    marked = (symbols["other"] & _ENTRY).nonzero()[0]
+    marked = (symbols["other"] & _STO_CUDA_ENTRY).nonzero()[0]
     chosen = symbols[marked]
     defined = (chosen["info"] & 15 == elf.FUNCTION) & (chosen["section"] != 0)
     chosen = chosen[defined]

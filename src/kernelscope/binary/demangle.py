@@ -20,7 +20,7 @@ _MAX_LENGTH = 16_384
 # References to earlier parts let 300 characters stand for gigabytes, and neither demangler has a limit.
 _REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_|Dp|sp")
 _SAFE_CHARACTERS = 1 << 26
-_MOST_SECONDS = 0.25
+_TIMEOUT_SECONDS = 0.25
 
 
 @lru_cache(maxsize=1 << 16)
@@ -82,7 +82,7 @@ def _helper(pid: int) -> _Helper:
 def _serve() -> None:
     convert = _demangler()
     for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, _TIMEOUT_SECONDS)
         print(convert(line[:-1]) or "", flush=True)
 
 

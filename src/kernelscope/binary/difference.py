@@ -15,7 +15,7 @@ from kernelscope.core.errors import InputError
 # The alignment works out a bit for each pair of instructions.
 _MAX_PAIRS = 1 << 32
 _BLOCK_ROWS = 256
-_RARE = 8
+_RARE_COUNT = 8
 _REGISTER = re.compile(r"(?<![\w.])(v|s|a|acc|ttmp|U?R|U?P|B|SB|%[a-z]+|\$L__BB\d+_)\d+\b")
 _REGISTER_RANGE = re.compile(r"\b(v|s|a|acc|ttmp)\[(\d+):(\d+)\]")
 
@@ -41,17 +41,17 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
 
 def compare_listings(a: Listing, b: Listing) -> Difference:
     """Align two kernels instruction by instruction."""
-    steps = align(_shapes(a.instructions), _shapes(b.instructions))
+    steps = align(_normalised(a.instructions), _normalised(b.instructions))
     same = sum(step.change == "same" for step in steps)
     return Difference(
         a=a, b=b, same=same, removed=len(a.instructions) - same, added=len(b.instructions) - same, steps=steps
     )
 
 
-def _shapes(instructions: Sequence[Instruction]) -> list[str]:
+def _normalised(instructions: Sequence[Instruction]) -> list[str]:
     """Spell each instruction without what a mere shift in the code or in register allocation would change."""
     returns = {f"{i.address + 16:#x}" for i in instructions if i.opcode.startswith("CALL")}
-    shapes, since_getpc = [], 3
+    lines, since_getpc = [], 3
     for instruction in instructions:
         head, _, last = instruction.text.rpartition(" ")
         since_getpc = 0 if instruction.text.startswith("s_getpc") else since_getpc + 1
@@ -62,8 +62,8 @@ def _shapes(instructions: Sequence[Instruction]) -> list[str]:
         )
         text = (head if is_address else instruction.text).replace(".reuse", "")
         text = _REGISTER_RANGE.sub(lambda span: f"{span[1]}[{int(span[3]) - int(span[2]) + 1}]", text)
-        shapes.append(_REGISTER.sub(r"\1", text))
-    return shapes
+        lines.append(_REGISTER.sub(r"\1", text))
+    return lines
 
 
 def align(a: Sequence[str], b: Sequence[str]) -> list[DiffLine]:
@@ -88,14 +88,14 @@ def align(a: Sequence[str], b: Sequence[str]) -> list[DiffLine]:
 
 
 def _rows(a: Sequence[str], b: Sequence[str]) -> Callable[[int], int]:
-    """Give Hyyro's bit vectors: bit j of row i is clear where b[j] lengthens the subsequence shared with a[:i].
+    """Run Hyyro's bit-parallel LCS: bit j of row i is clear where b[j] lengthens the LCS with a[:i].
 
     All rows would take half a GB, so only each block's first is kept. So are the masks of common lines only.
     """
     places = defaultdict(list)
     for at, line in enumerate(b):
         places[line].append(at)
-    masks = {line: sum(1 << at for at in found) for line, found in places.items() if len(found) > _RARE}
+    masks = {line: sum(1 << at for at in found) for line, found in places.items() if len(found) > _RARE_COUNT}
     ones = (1 << len(b)) - 1
     firsts = [ones]
 

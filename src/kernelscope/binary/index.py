@@ -17,7 +17,7 @@ from kernelscope.core.files import sniff_encoding
 # Raise this whenever a reader would index some file differently.
 _VERSION = 2
 # Less code than this is read as quickly as its index.
-_WORTH_CACHING = 1 << 20
+_MIN_CACHED_BYTES = 1 << 20
 _ENTRIES = msgspec.msgpack.Decoder(list[Entry])
 
 
@@ -62,7 +62,7 @@ def index_file(path: Path, *, only_known: bool = False) -> FileIndex:
         index = index_bytes(data)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if max(len(data), sum(code.size for code in index.objects)) >= _WORTH_CACHING:
+    if max(len(data), sum(code.size for code in index.objects)) >= _MIN_CACHED_BYTES:
         cache.remember(name, stamp, msgspec.msgpack.encode(index))
     return index
 

@@ -1,4 +1,4 @@
-"""The loops of a kernel, from its flow of control. A jump backwards alone proves none."""
+"""The loops of a kernel, from the back edges of its control-flow graph. A backward jump alone proves none."""
 
 import re
 from collections.abc import Sequence

@@ -11,10 +11,10 @@ from kernelscope.binary.elf import Elf
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.stored import load_table
 
-_SIMDS = 4
-_USUAL_THREADS = 256
+_SIMDS_PER_UNIT = 4
+_ASSUMED_THREADS = 256
 _HIP_DEFAULT_LIMIT = 1024
-# Up to gfx9, waves on a SIMD by their most scalar registers.
+# Up to gfx9: with at most so many SGPRs a wave, so many waves fit on a SIMD.
 _WAVES_BY_SGPRS = ((80, 10), (88, 9), (100, 8), (1 << 62, 7))
 
 
@@ -68,7 +68,7 @@ def occupancy(kernel: Kernel, code: Elf, launch: LaunchConfig) -> Occupancy | No
     if not unit or not registers:
         return None
     assumptions = []
-    threads = max(1, launch.threads or stated or _USUAL_THREADS)
+    threads = max(1, launch.threads or stated or _ASSUMED_THREADS)
     if not launch.threads and not stated:
         assumptions.append(f"{threads} threads a block")
     shared = launch.shared_bytes
@@ -79,7 +79,7 @@ def occupancy(kernel: Kernel, code: Elf, launch: LaunchConfig) -> Occupancy | No
         assumptions.append("no dynamic LDS" if kernel.is_amd else "no dynamic shared memory")
     block_waves = -(-threads // wave_size)
     limits = _limits(kernel, unit, block_waves, registers, wave_size, shared)
-    blocks, max_waves = min(limits.values()), _SIMDS * unit.waves_per_simd
+    blocks, max_waves = min(limits.values()), _SIMDS_PER_UNIT * unit.waves_per_simd
     full = blocks * block_waves == max_waves
     return Occupancy(
         unit="WGP" if amdgpu.is_rdna(kernel.arch) else "CU" if kernel.is_amd else "SM",
@@ -107,7 +107,7 @@ def _limits(
     if kernel.is_amd and not rdna:
         used = kernel.scalar_registers or 0
         simd_waves["scalar registers"] = next((waves for most, waves in _WAVES_BY_SGPRS if used <= most), 0)
-    limits = {name: _SIMDS * waves // block_waves for name, waves in simd_waves.items()}
+    limits = {name: _SIMDS_PER_UNIT * waves // block_waves for name, waves in simd_waves.items()}
     if taken := _round_up(shared + unit.shared_reserved, unit.shared_step):
         limits["LDS" if kernel.is_amd else "shared memory"] = unit.shared_kib * 1024 // taken
     # On AMD this limit is the barriers', which a block of one wave does not need.

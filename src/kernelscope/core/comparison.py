@@ -13,10 +13,13 @@ from kernelscope.core.errors import InputError
 
 Verdict = Literal["better", "worse", "same", "unclear"]
 Better = Literal["higher", "lower"]
+# Ratios within this of 1 are equivalent.
+MARGIN = 0.01
+_MAX_LOG_HALF_WIDTH = 100  # keeps exp() finite
 
 
 class Comparison(msgspec.Struct, frozen=True):
-    """The ratio of b over a, and the verdict on b. One sample gives no interval."""
+    """The ratio of b over a with its confidence interval, and the verdict on b. One sample gives no interval."""
 
     ratio: float
     low: float | None
@@ -30,14 +33,14 @@ def compare(
     *,
     better: Better = "higher",
     confidence: float = 0.95,
-    margin: float = 0.01,
+    margin: float = MARGIN,
     pooled: tuple[float, int] | None = None,
 ) -> Comparison:
-    """Compare positive samples taken in pairs, by Student's t on the logarithms of the pairs' ratios.
+    """Compare positive samples by a paired t-test on their log ratios. The ratio is a geometric mean.
 
-    Pairing cancels drift. The verdict is `same` when the whole interval lies within `margin` of 1.
-    `pooled` is the variance of such logarithms among many like samples, with its degrees of freedom.
-    It lends those degrees, but never makes these samples look steadier than they are.
+    Pairing cancels drift. `same` is an equivalence test: the whole interval lies within `margin` of 1.
+    `pooled` is a pooled variance of such log ratios, and its degrees of freedom. Those are then used, with the
+    larger of that variance and the samples' own.
     """
     if not a or len(a) != len(b) or not all(0 < value < math.inf for value in (*a, *b)):
         raise InputError("a comparison needs equally many positive samples on both sides")
@@ -46,15 +49,15 @@ def compare(
     mean = math.fsum(logs) / len(logs)
     if len(logs) < 2:
         return Comparison(math.exp(mean), None, None, "unclear")
-    variance, degrees = pooled or (0, len(logs) - 1)
-    own = math.dist(logs, [mean] * len(logs)) ** 2 / (len(logs) - 1)
-    reach = min(_quantile(degrees, confidence) * math.sqrt(max(own, variance) / len(logs)), 100)
-    low, high = math.exp(mean - reach), math.exp(mean + reach)
+    pooled_variance, df = pooled or (0, len(logs) - 1)
+    variance = max(math.dist(logs, [mean] * len(logs)) ** 2 / (len(logs) - 1), pooled_variance)
+    half_width = min(_t_quantile(df, confidence) * math.sqrt(variance / len(logs)), _MAX_LOG_HALF_WIDTH)
+    low, high = math.exp(mean - half_width), math.exp(mean + half_width)
     return Comparison(math.exp(mean), low, high, judge(low, high, better=better, margin=margin))
 
 
-def judge(low: float, high: float, *, better: Better = "higher", margin: float = 0.01) -> Verdict:
-    """Give the verdict for an interval of b over a."""
+def judge(low: float, high: float, *, better: Better = "higher", margin: float = MARGIN) -> Verdict:
+    """Give the verdict for a confidence interval of b over a. Equivalence takes precedence over a difference."""
     if low >= 1 / (1 + margin) and high <= 1 + margin:
         return "same"
     if low <= 1 <= high:
@@ -63,5 +66,5 @@ def judge(low: float, high: float, *, better: Better = "higher", margin: float =
 
 
 @lru_cache(1024)
-def _quantile(degrees: int, confidence: float) -> float:
-    return float(special.stdtrit(degrees, (1 + confidence) / 2))
+def _t_quantile(df: int, confidence: float) -> float:
+    return float(special.stdtrit(df, (1 + confidence) / 2))

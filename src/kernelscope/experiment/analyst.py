@@ -15,8 +15,8 @@ from kernelscope.experiment.journal import FOLDER
 from kernelscope.experiment.judge import clean
 
 _FILE = f"{FOLDER}/analysis.json"
-_PATIENCE = 900
-_LONGEST = 50_000
+_TIMEOUT_SECONDS = 900
+_MAX_ANSWER_CHARS = 50_000
 
 
 class Answer(msgspec.Struct):
@@ -42,10 +42,10 @@ def analyst_command(line: str) -> list[str]:
 
 def ask(command: list[str], brief: str) -> str:
     """Pipe the brief to the command."""
-    text = clean(run(command, feed=brief.encode(errors="replace"), timeout=_PATIENCE).stdout).strip()
+    text = clean(run(command, feed=brief.encode(errors="replace"), timeout=_TIMEOUT_SECONDS).stdout).strip()
     if not text:
         raise KernelscopeError(f"the analyst {command[0]} printed no answer")
-    return text[:_LONGEST]
+    return text[:_MAX_ANSWER_CHARS]
 
 
 def check_answer(folder: Path) -> None:

@@ -18,14 +18,14 @@ from kernelscope.experiment.workloads.base import CellStep, Stage
 from kernelscope.launch.tuned import Routing
 
 # How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
-_ASKINGS, _ASKING_SECONDS = 30, 20
+_MAX_RERUNS, _RERUN_SECONDS = 30, 20
 
 
 @dataclass(frozen=True)
 class Attempt:
     """One start of a command. `notes` say what did not go as its tuning meant."""
 
-    ending: Execution
+    execution: Execution
     outcome: RunOutcome
     command: str = ""
     rerouted: Rerouted | None = None
@@ -59,46 +59,46 @@ class Starter:
 
     def once(self, step: CellStep, variables: Mapping[str, str] = {}, shared: Sequence[Path] = ()) -> Attempt:
         """Run a step with the cell's tuning. `variables` and the folders in `shared` are a recorder's."""
-        cell, ending = self.cell, None
+        cell, result = self.cell, None
         limit = (cell.job.timeout or self.experiment.spec.timeout) + step.stress
         with applying(cell) as (tuned, ask):
             added = {**tuned, **variables}
             command = launch(equipped(cell, added, shared) if added else cell, step, self.owner)
             try:
-                ending = execute(command, cell.folder, self.log, limit, self.owner, self.watch)
+                result = execute(command, cell.folder, self.log, limit, self.owner, self.watch)
             finally:
-                if (runtime := runtime_of(cell)) and (not ending or ending.code != 0):
+                if (runtime := runtime_of(cell)) and (not result or result.code != 0):
                     runtime.clear(self.owner)
             routing = ask()
-        if ending.code != 0:
+        if result.code != 0:
             # So that `experiment import` can tell, too.
             self.log.write(
-                f"\nfailed ({'timeout' if ending.timed_out else f'exit {ending.code}'})\n".encode()
+                f"\nfailed ({'timeout' if result.timed_out else f'exit {result.code}'})\n".encode()
             )
         outcome = judge(
-            ending.text,
-            cell.job.read(step, ending.stdout, ending.text, ending.seconds if ending.code == 0 else None),
+            result.text,
+            cell.job.read(step, result.stdout, result.text, result.seconds if result.code == 0 else None),
             self.experiment.signatures,
-            exit_code=ending.code,
-            timed_out=ending.timed_out,
-            meant=cell.meant,
+            exit_code=result.code,
+            timed_out=result.timed_out,
+            device=cell.device,
         )
-        attempt = Attempt(ending, outcome, str(command))
+        attempt = Attempt(result, outcome, str(command))
         return attempt.routed(routing, step.stage) if routing else attempt
 
-    def until_heard(self, step: CellStep) -> Attempt:
+    def until_output(self, step: CellStep) -> Attempt:
         """Run a step, and again while it fails quickly with its output lost."""
         last = self.once(step)
-        deadline = time.monotonic() + _ASKING_SECONDS - last.ending.seconds
-        for _try in range(_ASKINGS):
-            ending, failure = last.ending, last.outcome.failure
-            is_mute = failure and failure.name in ("no_result", "wrong_result")
-            is_lost = ending.code in (0, 1) and self.cell.job.may_have_lost_output(step, ending.text)
-            if not is_mute or not is_lost or time.monotonic() > deadline:
+        deadline = time.monotonic() + _RERUN_SECONDS - last.execution.seconds
+        for _try in range(_MAX_RERUNS):
+            result, failure = last.execution, last.outcome.failure
+            is_unexplained = failure and failure.name in ("no_result", "wrong_result")
+            is_lost = result.code in (0, 1) and self.cell.job.may_have_lost_output(step, result.text)
+            if not is_unexplained or not is_lost or time.monotonic() > deadline:
                 break
             self.log.write(b"\n[the output above may be cut short, so the command runs again]\n")
             again = self.once(step)
-            if again.ending.code != ending.code and not again.outcome.failure:
+            if again.execution.code != result.code and not again.outcome.failure:
                 break  # What failed once does not pass by luck.
             last = again
         return last

@@ -38,7 +38,7 @@ def check_runtimes(cells: Iterable[Cell]) -> None:
             )
 
 
-def making(cell: Cell, runtime: Runtime) -> HostCommand | None:
+def image_command(cell: Cell, runtime: Runtime) -> HostCommand | None:
     """Give the command that builds or fetches a cell's image."""
     if not cell.build:
         return runtime.fetch(cell)
@@ -59,7 +59,7 @@ def build_images(
     force: bool = False,
 ) -> Iterator[Build]:
     """Make the images that are missing, or whose Containerfile or arguments have changed."""
-    wanted = [(cell, runtime, launch) for cell, runtime in images(cells) if (launch := making(cell, runtime))]
+    wanted = [(*image, launch) for image in images(cells) if (launch := image_command(*image))]
     for done, (cell, runtime, launch) in enumerate(wanted):
         recipe = digest([cell.image_key, cell.build and file_hash(_containerfile(cell))])
         earlier, image_id = history.builds.get(cell.image_key), runtime.image_id(cell)
@@ -76,11 +76,11 @@ def build_images(
         # Only podman itself knows which of the store's working containers belongs to this build.
         tidies_up, limit = bool(cell.build) and runtime.program == "podman", experiment.spec.build_timeout
         with Log(cell.folder, log) as output:
-            ending = execute(launch, cell.folder, output, limit, owner, tidies_up=tidies_up)
+            result = execute(launch, cell.folder, output, limit, owner, tidies_up=tidies_up)
         yield record(
-            outcome=_outcome(experiment, cell, ending),
-            image_id=runtime.image_id(cell) if ending.code == 0 else None,
-            seconds=ending.seconds,
+            outcome=_outcome(experiment, cell, result),
+            image_id=runtime.image_id(cell) if result.code == 0 else None,
+            seconds=result.seconds,
             command=str(launch),
             log=log,
         )
@@ -94,15 +94,15 @@ def _containerfile(cell: Cell) -> Path:
     return file
 
 
-def _outcome(experiment: Experiment, cell: Cell, ending: Execution) -> RunOutcome:
-    if ending.code == 0:
+def _outcome(experiment: Experiment, cell: Cell, result: Execution) -> RunOutcome:
+    if result.code == 0:
         return RunOutcome("ok")
     found = judge(
-        ending.text, Reading(), experiment.signatures, exit_code=ending.code, timed_out=ending.timed_out
+        result.text, Reading(), experiment.signatures, exit_code=result.code, timed_out=result.timed_out
     )
     theirs = {row.name for row in experiment.spec.signature}
     if found.failure and found.failure.name in {"timeout", "disk_full", "build_failed", *theirs}:
         return RunOutcome("failed", found.failure)
     return RunOutcome(
-        "failed", Failure("build_failed" if cell.build else "image_missing", last_line(ending.text))
+        "failed", Failure("build_failed" if cell.build else "image_missing", last_line(result.text))
     )

@@ -9,7 +9,7 @@ from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import cache_folder
 
-_WORTH_KEEPING = 16 << 20
+_MIN_CACHED_BYTES = 16 << 20
 
 
 def digest(value: object) -> str:
@@ -23,7 +23,7 @@ def file_hash(path: Path) -> str | None:
         if not path.is_file():
             return None
         stat = path.stat()
-        if stat.st_size < _WORTH_KEEPING:
+        if stat.st_size < _MIN_CACHED_BYTES:
             return _hash(path)
         key = [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         kept = cache_folder("hashes") / digest(key)

@@ -91,7 +91,7 @@ class History:
         return Rerun(cell=cell, environment=environment, attempt=self.attempts[environment, cell] + 1)
 
     def retries(self, environment: str, cell: str, cause: str | None = None) -> list[Retry]:
-        """Make the records that take back a cell's failed runs, or those of one class."""
+        """Make the records that invalidate a cell's failed runs, or those of one class."""
         runs = self.runs(environment, cell).values()
         return [
             _retry_of(run)
@@ -109,12 +109,12 @@ def _retry_of(run: Result) -> Retry:
     return Retry(**{name: getattr(run, name) for name in Retry.__struct_fields__})
 
 
-def is_sound(runs: Runs) -> bool:
+def all_passed(runs: Runs) -> bool:
     """Tell whether every run that decides a cell's status went well."""
-    return all(run.outcome.status == "ok" or not decides(run) for run in runs.values())
+    return all(run.outcome.status == "ok" or not decides_status(run) for run in runs.values())
 
 
-def decides(run: Result) -> bool:
+def decides_status(run: Result) -> bool:
     """Tell whether a run bears on its cell's status. A recorded one does if it shows the tuning to be idle."""
     if run.stage == "record":
         return bool(run.outcome.failure and run.outcome.failure.name == TUNING_UNUSED)

@@ -16,7 +16,7 @@ from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import LOGS, Machine, Result
-from kernelscope.experiment.judge import Meant, clean, judge
+from kernelscope.experiment.judge import IntendedDevice, clean, judge
 from kernelscope.experiment.logs import read_any
 from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.gpu_tools import TOOLS, Card
@@ -64,7 +64,7 @@ class Imported(msgspec.Struct, kw_only=True):
     findings: Findings
 
 
-def import_all(paths: Sequence[Path], signatures: Signatures, meant: Meant) -> Imported:
+def import_all(paths: Sequence[Path], signatures: Signatures, device: IntendedDevice) -> Imported:
     """Judge files and folders. The logs of each SoftAb folder stay in its environment."""
     results, machines, history, points = [], [], History(), dict[str, Point]()
     files = list({os.path.realpath(file): file for path in paths for file in _files(path)}.values())
@@ -77,7 +77,7 @@ def import_all(paths: Sequence[Path], signatures: Signatures, meant: Meant) -> I
         if (machine := _machine(file, text)) and (machine.environment or not known):
             machines.append(machine)
             continue
-        tool, outcome = _judge_file(file, text, known, signatures, meant)
+        tool, outcome = _judge_file(file, text, known, signatures, device)
         results.append(_report(file, tool, outcome, signatures))
         environment = _environment_of(file)
         history.add(Machine(environment=environment))
@@ -132,7 +132,7 @@ def _machine(file: Path, text: str) -> MachineReport | None:
 
 
 def _judge_file(
-    file: Path, text: str, known: tuple[str, Reading] | None, signatures: Signatures, meant: Meant
+    file: Path, text: str, known: tuple[str, Reading] | None, signatures: Signatures, device: IntendedDevice
 ) -> tuple[str | None, RunOutcome]:
     if other := _sibling(file, stderr=not _is_stderr(file)):
         text = f"{_read(other)}\n{text}"
@@ -144,7 +144,7 @@ def _judge_file(
     if said:
         reading.fault = reading.fault or Failure("no_result", said[0].strip())
     code = int(said[1]) if said and said[1] else 0
-    outcome = judge(text, reading, signatures, exit_code=code or None, meant=meant)
+    outcome = judge(text, reading, signatures, exit_code=code or None, device=device)
     if said and said[2] and outcome.failure and outcome.failure.name == "no_result":
         outcome = msgspec.structs.replace(outcome, failure=Failure("timeout", said[0].strip()))
     return tool, outcome

@@ -168,7 +168,7 @@ class Journal:
         except OSError as error:
             raise KernelscopeError(
                 f"cannot write {self._path}: {error.strerror}. The results so far are safe: "
-                "put that right, then run the same command to go on"
+                "put that right, then run the same command to resume"
             ) from None
         if is_new:
             _sync_folder(self._path.parent)

@@ -17,7 +17,7 @@ from kernelscope.experiment.axes import MAX_CELLS, Axes, Label, Selector, fill, 
 from kernelscope.experiment.failures import Signature, SignatureFile, Signatures
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.journal import CAPTURES
-from kernelscope.experiment.judge import Meant
+from kernelscope.experiment.judge import IntendedDevice
 from kernelscope.experiment.spec import FILE, VERSION, BuildSettings, RunSettings, Spec
 from kernelscope.experiment.toml_file import convert, read_toml, suggest
 from kernelscope.experiment.workloads import KINDS
@@ -39,7 +39,7 @@ class Point:
     def __str__(self) -> str:
         return name_cell(self.workload, self.axes)
 
-    def but(self, axes: Container[str]) -> tuple[Label, ...]:
+    def values_except(self, axes: Container[str]) -> tuple[Label, ...]:
         """Give its values on all other axes."""
         return tuple(label for axis, label in self.axes.items() if axis not in axes)
 
@@ -63,7 +63,7 @@ class Cell(Point):
         return "" if self.run.runtime == "host" else self.run.image
 
     @property
-    def meant(self) -> Meant:
+    def device(self) -> IntendedDevice:
         """What it is meant to compute on."""
         if self.run.gpu is None:
             return "gpu" if self.job.wants_gpu else "unknown"
@@ -72,7 +72,7 @@ class Cell(Point):
     @cached_property
     def steps(self) -> list[CellStep]:
         """Its commands, stage by stage."""
-        steps = self.job.steps(self.folder, self.meant != "cpu")
+        steps = self.job.steps(self.folder, self.device != "cpu")
         # hipBLASLt counts nothing, so only a recorded run tells whether it took an override.
         if (self.record and self.run.is_cuda_or_rocm) or self.has_override:
             steps.append(replace(_main_step(steps), stage="record", name="record"))
@@ -124,22 +124,22 @@ class Design:
     baseline: Selector = field(default_factory=dict)
     separate: Sequence[str] = ()
 
-    def blocks(self, points: Iterable[P]) -> dict[str, list[P]]:
-        """Gather the rivals, under a title: the cells of one workload that agree on the `separate` axes."""
-        blocks = defaultdict(list)
+    def groups(self, points: Iterable[P]) -> dict[str, list[P]]:
+        """Group the rivals, under a title: the cells of one workload that agree on the `separate` axes."""
+        groups = defaultdict(list)
         for point in points:
             apart = {axis: point.axes[axis] for axis in self.separate if axis in point.axes}
-            blocks[name_cell(point.workload, apart)].append(point)
-        return dict(blocks)
+            groups[name_cell(point.workload, apart)].append(point)
+        return dict(groups)
 
-    def baselines(self, block: Sequence[P]) -> dict[str, P]:
-        """Give each cell its like with the baseline's values. Without `baseline`, that is the first cell."""
+    def baselines(self, group: Sequence[P]) -> dict[str, P]:
+        """Give each cell the one that differs only in having the baseline's values, or by default the first."""
         if not self.baseline:
-            return {point.id: block[0] for point in block[1:]}
-        chosen = [point for point in block if matches(self.baseline, point.axes)]
-        by_rest = {point.but(self.baseline): point for point in reversed(chosen)}
-        others = (point for point in block if chosen and not matches(self.baseline, point.axes))
-        return {point.id: by_rest.get(point.but(self.baseline), chosen[0]) for point in others}
+            return {point.id: group[0] for point in group[1:]}
+        chosen = [point for point in group if matches(self.baseline, point.axes)]
+        by_rest = {point.values_except(self.baseline): point for point in reversed(chosen)}
+        others = (point for point in group if chosen and not matches(self.baseline, point.axes))
+        return {point.id: by_rest.get(point.values_except(self.baseline), chosen[0]) for point in others}
 
 
 @dataclass

@@ -15,8 +15,8 @@ from kernelscope.experiment.workloads.base import CellStep
 MISSING = "missing"
 
 
-class Ingredients:
-    """Looks each one up once, and again on request."""
+class Provenance:
+    """Looks up each image's id and file's hash once, and again on request."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[str, Callable[[], str | None]]] = {}
@@ -49,7 +49,7 @@ class Ingredients:
 
 
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Name the ingredients that differ."""
+    """Name the images and files that differ."""
     return [f"{k} was {v[:12]} and is {now[k][:12]}" for k, v in before.items() if now.get(k, v) != v]
 
 

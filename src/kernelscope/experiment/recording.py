@@ -34,7 +34,7 @@ def record_cell(starter: Starter, name: str) -> Attempt:
         last = starter.once(replace(cell.main_step, argv=list(argv)), variables, [scratch])
         if failure := last.outcome.failure:
             raise KernelscopeError(f"the recorded run failed: {failure.line}")
-        return Ending(0, round(last.ending.seconds * 1e9))
+        return Ending(0, round(last.execution.seconds * 1e9))
 
     try:
         folder = managed.place(name)

@@ -22,7 +22,7 @@ from kernelscope.experiment.machine.environment import MachineFacts, probe
 from kernelscope.experiment.machine.sensors import Conditions, Sensors
 from kernelscope.experiment.matrix import Cell, Experiment, file_word, identical_cells
 from kernelscope.experiment.output import Log
-from kernelscope.experiment.provenance import MISSING, Ingredients, differences
+from kernelscope.experiment.provenance import MISSING, Provenance, differences
 from kernelscope.experiment.schedule import Schedule, Task
 
 # A change is noticed this late at most, plus one run, and costs the results since the last check.
@@ -44,7 +44,7 @@ class Runner:
     def __init__(self, experiment: Experiment, progress: Progress, job: str = "") -> None:
         self.experiment, self.history = experiment, History.read(experiment)
         self._journal, self._progress = Journal(experiment.folder, job or "runner"), progress
-        self._owner, self._ingredients = owner_of(experiment, job), Ingredients()
+        self._owner, self._provenance = owner_of(experiment, job), Provenance()
         self._environment: MachineFacts
         self._period = ""
 
@@ -114,7 +114,7 @@ class Runner:
                 (runs[key], step) for step in cell.steps for key in runs if key[:2] == (step.stage, step.name)
             ]
             changes = [
-                c for run, step in ran for c in differences(run.made_of, self._ingredients.of(cell, step))
+                c for run, step in ran for c in differences(run.made_of, self._provenance.of(cell, step))
             ]
             if changes and bench_figures(runs) and not accept_changes:
                 raise InputError(
@@ -157,13 +157,13 @@ class Runner:
         self._period = uuid.uuid4().hex[:12]
 
     def _changes(self) -> list[str]:
-        return self._environment.changes(probe()) + self._ingredients.changes()
+        return self._environment.changes(probe()) + self._provenance.changes()
 
     def _carry_out(self, task: Task, logs: str, sensors: Sensors) -> Result:
         cell, step, here = task.cell, task.step, self._environment.id
         # Among the other logs, `experiment import` would take a recorded run's for a timing.
         log_name = f"{cell.capture(here)}.log" if step.stage == "record" else f"{logs}/{self._log_name(task)}"
-        made_of, started = self._ingredients.of(cell, step), time.time()
+        made_of, started = self._provenance.of(cell, step), time.time()
         with Log(cell.folder, log_name) as log:
             starter = Starter(self.experiment, cell, log, self._owner, sensors.sample)
             sensors.begin()
@@ -172,8 +172,8 @@ class Runner:
 
                 last = record_cell(starter, cell.capture(here))
             else:
-                last = starter.until_heard(step)
-            outcome, seconds = last.outcome, last.ending.seconds
+                last = starter.until_output(step)
+            outcome, seconds = last.outcome, last.execution.seconds
             while seconds < step.stress and not outcome.failure:
                 last = starter.once(step)
                 outcome = msgspec.structs.replace(
@@ -181,7 +181,7 @@ class Runner:
                 )
                 seconds = time.time() - started
         conditions = sensors.end()
-        if last.ending.code in _TERMINATED:
+        if last.execution.code in _TERMINATED:
             time.sleep(_SIGNAL_SECONDS)
         return Result(
             cell=cell.id,
@@ -194,7 +194,7 @@ class Runner:
             period=self._period,
             started=round(started, 4),
             seconds=round(seconds, 4),
-            exit_code=last.ending.code,
+            exit_code=last.execution.code,
             command=last.command,
             log=log_name,
             made_of=made_of,

@@ -24,14 +24,14 @@ from kernelscope.experiment.journal import FOLDER, LOGS, Journal, Record, Retire
 from kernelscope.experiment.matrix import Cell, Experiment, load_experiment
 from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.schedule import Schedule
-from kernelscope.experiment.statistics import FEWEST_REPEATS
+from kernelscope.experiment.statistics import MIN_REPEATS
 
-_PATIENCE = 120
+_TIMEOUT_SECONDS = 120
 
 
 @dataclass
 class Share:
-    """One job's work. `rounds` are pairs of a block and a repeat, and `closing` means the stages after bench."""
+    """One job's work. `rounds` are pairs of a group and a repeat, and `closing` means the stages after bench."""
 
     cells: list[str]
     rounds: list[tuple[str, int]] = field(default_factory=list)
@@ -53,7 +53,7 @@ def run_on_slurm(
     while shares:
         _submit(experiment, shares, progress, accept_changes)
         before, history = history, History.read(experiment)
-        is_idle = _extent(history) == _extent(before)
+        is_idle = _record_counts(history) == _record_counts(before)
         if accept_changes and earlier and len(history.used()) > len(before.used()):
             Journal(experiment.folder).append(retired := Retired(environments=earlier))
             history.add(retired)
@@ -78,7 +78,7 @@ def refuse_if_queued(experiment: Experiment) -> None:
         )
 
 
-def take_back(experiment: Experiment, cells: Sequence[Cell], *, only_failed: bool) -> None:
+def invalidate(experiment: Experiment, cells: Sequence[Cell], *, only_failed: bool) -> None:
     """Let the results of `cells`, or their failed runs, no longer count, in any environment."""
     refuse_if_queued(experiment)
     history, ids = History.read(experiment), {cell.id for cell in cells}
@@ -90,7 +90,7 @@ def take_back(experiment: Experiment, cells: Sequence[Cell], *, only_failed: boo
 
 def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
     """Be a job. Gives the message of an error, which a user should get without a traceback."""
-    # At a time limit or scancel, Slurm ends the workload too. submitit would have us go on and call that a failure.
+    # At a time limit or scancel, Slurm ends the workload too. submitit would have us carry on and call that a failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         experiment, ids = load_experiment(folder), set(share.cells)
@@ -111,39 +111,37 @@ def work(folder: Path, share: Share, accept_changes: bool) -> str | None:
 
 def _next_wave(experiment: Experiment, cells: Sequence[Cell], history: History) -> list[Share]:
     design, jobs, ids = experiment.design, experiment.spec.slurm.jobs, {cell.id for cell in cells}
-    places = [environment.id for environment in history.used() if environment.id not in history.retired] or [
-        ""
-    ]
-    schedules = [Schedule(experiment.cells, design, history, place) for place in places]
+    envs = [each.id for each in history.used() if each.id not in history.retired] or [""]
+    schedules = [Schedule(experiment.cells, design, history, env) for env in envs]
     if unchecked := [cell.id for cell in cells if all(any(each.simple([cell])) for each in schedules)]:
         return [Share(unchecked[at::jobs]) for at in range(min(jobs, len(unchecked)))]
 
-    def is_open(block: str, repeat: int) -> bool:
+    def is_open(group: str, repeat: int) -> bool:
         # A round is over once one environment has all of it, and one that has not seen its cells has no say.
-        wanted = [cell for cell in blocks[block] if cell.id in ids]
+        wanted = [cell for cell in groups[group] if cell.id in ids]
         informed = [each for each in schedules if not any(each.simple(wanted))]
-        return all(any(task.cell.id in ids for task in each.bench(block, repeat)) for each in informed)
+        return all(any(task.cell.id in ids for task in each.bench(group, repeat)) for each in informed)
 
-    blocks, rounds = schedules[0].blocks, []
-    for block in blocks:
-        left = [repeat for repeat in range(design.repeats) if is_open(block, repeat)]
+    groups, rounds = schedules[0].groups, []
+    for group in groups:
+        left = [repeat for repeat in range(design.repeats) if is_open(group, repeat)]
         if left and design.precision:
-            is_settled = all(each.is_settled(block, left[0]) for each in schedules)
-            left = [] if is_settled else left[: max(jobs, FEWEST_REPEATS - left[0])]
-        rounds += [(block, repeat) for repeat in left]
+            is_done = all(each.meets_precision(group, left[0]) for each in schedules)
+            left = [] if is_done else left[: max(jobs, MIN_REPEATS - left[0])]
+        rounds += [(group, repeat) for repeat in left]
     if rounds:
         parts = [rounds[at::jobs] for at in range(min(jobs, len(rounds)))]
         return [
-            Share(sorted(ids & {c.id for block, _ in part for c in blocks[block]}), part) for part in parts
+            Share(sorted(ids & {c.id for group, _ in part for c in groups[group]}), part) for part in parts
         ]
     # Like a round, the captures of rivals come from one node.
     tasks = [task for each in schedules for task in each.closing(cells)]
     recorded = {task.cell.id for task in tasks if task.step.stage == "record"}
-    groups = [[cell.id for cell in block if cell.id in recorded] for block in blocks.values()]
-    groups = [*filter(None, groups), *([id] for id in sorted({task.cell.id for task in tasks} - recorded))]
+    units = [[cell.id for cell in group if cell.id in recorded] for group in groups.values()]
+    units = [*filter(None, units), *([id] for id in sorted({task.cell.id for task in tasks} - recorded))]
     return [
-        Share([id for group in groups[at::jobs] for id in group], closing=True)
-        for at in range(min(jobs, len(groups)))
+        Share([id for unit in units[at::jobs] for id in unit], closing=True)
+        for at in range(min(jobs, len(units)))
     ]
 
 
@@ -152,7 +150,7 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
 
     settings, folder = experiment.spec.slurm, experiment.folder / LOGS / "slurm"
     executor = submitit.SlurmExecutor(folder, python=sys.executable, max_num_timeout=0)
-    wishes = {"partition": settings.partition, "gres": settings.gres, "cpus_per_task": settings.cpus}
+    optional = {"partition": settings.partition, "gres": settings.gres, "cpus_per_task": settings.cpus}
     executor.update_parameters(
         job_name=owner_of(experiment, "slurm"),
         time=settings.minutes,
@@ -160,7 +158,7 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
         # Under srun, a cluster that gives out several tasks would start several runners.
         use_srun=False,
         additional_parameters=settings.options,
-        **{name: value for name, value in wishes.items() if value},
+        **{name: value for name, value in optional.items() if value},
     )
     # It asks sacct for the jobs' states, which many clusters lack, and complains each time.
     logging.getLogger("submitit").setLevel(logging.ERROR)
@@ -174,12 +172,12 @@ def _submit(experiment: Experiment, shares: list[Share], progress: Progress, acc
     except submitit.core.utils.FailedJobError as error:
         raise KernelscopeError(f"sbatch refused the jobs: {error}. Check [slurm]") from None
     except KeyboardInterrupt:
-        run(["scancel", f"--name={owner_of(experiment, 'slurm')}"], timeout=_PATIENCE, check=False)
+        run(["scancel", f"--name={owner_of(experiment, 'slurm')}"], timeout=_TIMEOUT_SECONDS, check=False)
         raise
     for job in jobs:
         if job.paths.result_pickle.exists():
-            ending, message = submitit.core.utils.pickle_load(job.paths.result_pickle)
-            if ending == "success" and message:
+            status, message = submitit.core.utils.pickle_load(job.paths.result_pickle)
+            if status == "success" and message:
                 raise KernelscopeError(f"in Slurm job {job.job_id}: {message}")
 
 
@@ -195,9 +193,9 @@ def _wait(experiment: Experiment, progress: Progress, which: str) -> None:
 def _queued(experiment: Experiment) -> list[str]:
     if not (experiment.folder / LOGS / "slurm").is_dir() or not find_program("squeue"):
         return []
-    name = f"--name={owner_of(experiment, 'slurm')}"
-    return run(["squeue", "--noheader", "--array", "--format=%i", name], timeout=_PATIENCE).stdout.split()
+    argv = ["squeue", "--noheader", "--array", "--format=%i", f"--name={owner_of(experiment, 'slurm')}"]
+    return run(argv, timeout=_TIMEOUT_SECONDS).stdout.split()
 
 
-def _extent(history: History) -> tuple[int, int]:
+def _record_counts(history: History) -> tuple[int, int]:
     return sum(map(len, history.results.values())), len(history.builds)

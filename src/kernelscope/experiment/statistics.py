@@ -1,4 +1,7 @@
-"""Comparing rivals: pairs of runs from the same round, with the risk of a false verdict shared among all."""
+"""Compares cells by paired t-tests on log ratios, in a randomised block design whose blocks are the rounds.
+
+A weighted Bonferroni correction bounds the family-wise error rate (alpha) of a whole experiment.
+"""
 
 import itertools
 import math
@@ -12,16 +15,16 @@ from scipy import special
 
 from kernelscope.core.comparison import Better, Comparison, compare
 from kernelscope.experiment.axes import Label, text_of
-from kernelscope.experiment.history import Runs, bench_figures, is_sound
+from kernelscope.experiment.history import Runs, all_passed, bench_figures
 from kernelscope.experiment.matrix import Design, Point
 
-FEWEST_REPEATS = 3
-# The chance that any verdict of an experiment is false: at the last repeat, and at all earlier looks together.
-# What is left of 5% is for noise that is not normal, or not as alike as it seems.
-_RISK, _EARLY_RISK = 0.025, 0.01
-_ALL_PAIRS_UP_TO = 12
-# Rivals share one estimate of their noise unless Bartlett's test gives less than this.
-_ALIKE = 0.1
+MIN_REPEATS = 3
+# Alpha at the last repeat, and at all interim looks together. What is left of 5% is a reserve for noise
+# that is not normal, or whose variances differ unnoticed.
+_FINAL_ALPHA, _INTERIM_ALPHA = 0.025, 0.01
+_MAX_ALL_PAIRS = 12
+# Cells pool their variance unless Bartlett's test rejects equal variances at this level.
+_BARTLETT_ALPHA = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class Contrast:
 
 
 @dataclass
-class Contest:
-    """One metric of the rivals that work. `values` holds each one's figure in each round."""
+class Family:
+    """The comparisons of one metric within a group of cells. `values` has each cell's figure in each round."""
 
     metric: str
     unit: str
@@ -45,7 +48,7 @@ class Contest:
     points: list[Point]
     values: dict[str, dict[int, float]]
     baselines: Mapping[str, Point]
-    share: float = 1
+    alpha_share: float = 1
     _compared: dict[tuple[str, ...], Comparison | None] = field(default_factory=dict)
 
     @cached_property
@@ -57,18 +60,15 @@ class Contest:
     @cached_property
     def means(self) -> dict[str, float]:
         """Each rival's mean."""
-        return {id: mean(list(rounds.values())) for id, rounds in self.values.items()}
+        return {id: geometric_mean(list(rounds.values())) for id, rounds in self.values.items()}
 
     def pairs(self) -> list[tuple[Point, Point]]:
         """List the pairs worth showing: all of a few rivals, else each with its baseline and with the best."""
-        based = [(self.baselines[b.id], b) for b in self.points if b.id in self.baselines]
-        more = (
-            itertools.combinations(self.points, 2)
-            if len(self.points) <= _ALL_PAIRS_UP_TO
-            else ((self.ranking[0], b) for b in self.ranking[1:])
-        )
+        planned = [(self.baselines[b.id], b) for b in self.points if b.id in self.baselines]
+        with_best = ((self.ranking[0], b) for b in self.ranking[1:])
+        more = itertools.combinations(self.points, 2) if len(self.points) <= _MAX_ALL_PAIRS else with_best
         pairs: dict[frozenset[str], tuple[Point, Point]] = {}
-        for a, b in (*based, *more):
+        for a, b in (*planned, *more):
             if a.id in self.values:
                 pairs.setdefault(frozenset((a.id, b.id)), (a, b))
         return list(pairs.values())
@@ -82,13 +82,13 @@ class Contest:
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
-        """Set each value of each axis against the baseline's, or else the first that works."""
+        """Contrast each value of each axis with the baseline's, or else with the first that works."""
         return [contrast for axis in self.points[0].axes for contrast in self._contrasts(axis)]
 
-    def is_settled(self, precision: float) -> bool:
-        """Tell whether every interval is tight, and none leaves open both no gain and a gain of `precision`."""
+    def meets_precision(self, precision: float) -> bool:
+        """The stopping rule: no interval's half-width exceeds `precision`, and none spans both 1 and such a gain."""
         limit = math.log1p(precision)
-        alone = [estimate(list(self.values[self.points[0].id].values()))] if len(self.points) == 1 else []
+        alone = [mean_interval(list(r.values())) for r in self.values.values() if len(self.points) == 1]
         for each in itertools.chain(alone, (self.compare([pair]) for pair in self.pairs())):
             if not each or not each.low or not each.high:
                 return False
@@ -103,14 +103,15 @@ class Contest:
         table = [[each[at] for at in rounds] for each in series]
         if not rounds or min(map(min, table)) <= 0:
             return None
-        first, second = table if count == 1 else (_column_means(table[::2]), _column_means(table[1::2]))
-        pooled = (self._pooled[0] / count, self._pooled[1]) if self._pooled else None
-        return compare(first, second, better=self.better, confidence=1 - self._risk_of(ids), pooled=pooled)
+        first, second = table if count == 1 else (_round_means(table[::2]), _round_means(table[1::2]))
+        pooled = self._pooled_variance and (self._pooled_variance[0] / count, self._pooled_variance[1])
+        confidence = 1 - self._bonferroni_alpha(ids)
+        return compare(first, second, better=self.better, confidence=confidence, pooled=pooled)
 
     def _contrasts(self, axis: str) -> Iterator[Contrast]:
         by_value: dict[Label, dict[tuple[Label, ...], Point]] = defaultdict(dict)
         for point in self.points:
-            by_value[point.axes[axis]][point.but((axis,))] = point
+            by_value[point.axes[axis]][point.values_except((axis,))] = point
         wanted = self.design.baseline.get(axis, set())
         a = next((label for label in by_value if text_of(label) in wanted), next(iter(by_value)))
         for b, points in by_value.items():
@@ -118,13 +119,12 @@ class Contest:
             if b != a and pairs:
                 yield Contrast(axis, a, b, pairs)
 
-    def _risk_of(self, ids: tuple[str, ...]) -> float:
-        planned, count = self._planned, self._count
-        if not planned:
-            return self._risk / count
-        # Half goes to the pairs with a baseline, which were chosen before any figure was seen.
-        is_planned = frozenset(ids) in planned
-        return self._risk / 2 * (1 / count + is_planned / len(planned))
+    def _bonferroni_alpha(self, ids: tuple[str, ...]) -> float:
+        if not self._planned:
+            return self._alpha / self._test_count
+        # Half of alpha is split among all tests, and half among the planned ones: those with a baseline.
+        is_planned = frozenset(ids) in self._planned
+        return self._alpha / 2 * (1 / self._test_count + is_planned / len(self._planned))
 
     @cached_property
     def _planned(self) -> set[frozenset[str]]:
@@ -132,64 +132,67 @@ class Contest:
         return {pair for pair in pairs if all(id in self.values for id in pair)}
 
     @cached_property
-    def _count(self) -> int:
-        # Every pair counts, shown or not: which cell is the best was itself read from the figures.
+    def _test_count(self) -> int:
+        # Every pair counts, shown or not, since the best cell is chosen after seeing the data.
         return max(1, math.comb(len(self.points), 2) + sum(len(each.pairs) > 1 for each in self.contrasts))
 
     @cached_property
-    def _risk(self) -> float:
+    def _alpha(self) -> float:
+        """Alpha spending: the interim looks split theirs evenly, and the last repeat has its own."""
         repeats = self.design.repeats
-        is_early = self.design.precision and max(map(len, self.values.values())) < repeats
-        return self.share * (_EARLY_RISK / max(1, repeats - FEWEST_REPEATS) if is_early else _RISK)
+        is_interim = self.design.precision and max(map(len, self.values.values())) < repeats
+        alpha = _INTERIM_ALPHA / max(1, repeats - MIN_REPEATS) if is_interim else _FINAL_ALPHA
+        return self.alpha_share * alpha
 
     @cached_property
-    def _pooled(self) -> tuple[float, int] | None:
+    def _pooled_variance(self) -> tuple[float, int] | None:
+        """Give the variance of a log ratio and its degrees of freedom, from the two-way ANOVA of cells by rounds."""
         series = list(self.values.values())
         rounds = sorted(set(series[0]).intersection(*series))
         table = np.array([[each[at] for at in rounds] for each in series])
         if len(series) < 3 or len(rounds) < 2 or table.min() <= 0:
             return None
-        logs, rivals, degrees = np.log(table), len(series), len(rounds) - 1
+        logs, k, df = np.log(table), len(series), len(rounds) - 1
         variances = (logs - logs.mean(axis=0)).var(axis=1, ddof=1)
-        # The median round leaves one noisy cell's noise its own, where the mean would hand it to all.
-        apart = (logs - np.median(logs - logs.mean(axis=1, keepdims=True), axis=0)).var(axis=1, ddof=1)
-        if apart.min() <= 0:
+        # For the test, each round's effect is a median: a mean would spread one noisy cell's noise to all.
+        robust = (logs - np.median(logs - logs.mean(axis=1, keepdims=True), axis=0)).var(axis=1, ddof=1)
+        if robust.min() <= 0:
             return None
-        unlike = degrees * (rivals * math.log(apart.mean()) - float(np.log(apart).sum()))
-        if special.chdtrc(rivals - 1, max(0, unlike) / (1 + (rivals + 1) / (3 * rivals * degrees))) < _ALIKE:
+        bartlett = df * (k * math.log(robust.mean()) - float(np.log(robust).sum()))
+        if special.chdtrc(k - 1, max(0, bartlett) / (1 + (k + 1) / (3 * k * df))) < _BARTLETT_ALPHA:
             return None
-        return 2 * float(variances.sum()) / (rivals - 1), (rivals - 1) * degrees
+        return 2 * float(variances.sum()) / (k - 1), (k - 1) * df
 
 
-def contests(block: Sequence[Point], runs: Mapping[str, Runs], design: Design, share: float) -> list[Contest]:
-    """Set up a block's contests, which together may take `share` of the experiment's risk."""
-    found: dict[str, Contest] = {}
-    baselines = design.baselines(block)
-    for point in block:
-        for name, rounds in bench_figures(runs[point.id]).items() if is_sound(runs[point.id]) else ():
+def families(group: Sequence[Point], runs: Mapping[str, Runs], design: Design, share: float) -> list[Family]:
+    """Set up a family for each metric of a group. They split `share` of the experiment's alpha evenly."""
+    found: dict[str, Family] = {}
+    baselines = design.baselines(group)
+    for point in group:
+        for name, rounds in bench_figures(runs[point.id]).items() if all_passed(runs[point.id]) else ():
             if name not in found:
                 first = next(iter(rounds.values()))
-                found[name] = Contest(name, first.unit, first.better, design, [], {}, baselines)
+                found[name] = Family(name, first.unit, first.better, design, [], {}, baselines)
             found[name].points.append(point)
             found[name].values[point.id] = {at: metric.value for at, metric in rounds.items()}
-    for contest in found.values():
-        contest.share = share / len(found)
+    for family in found.values():
+        family.alpha_share = share / len(found)
     return list(found.values())
 
 
-def mean(values: Sequence[float]) -> float:
-    """Give the geometric mean, which agrees with the ratios. Figures that are not positive get the plain one."""
+def geometric_mean(values: Sequence[float]) -> float:
+    """Average figures so as to agree with their ratios. If one is not positive, take the arithmetic mean."""
     if len(values) == 1 or min(values) <= 0:
         return sum(value / len(values) for value in values)
     return math.exp(math.fsum(map(math.log, values)) / len(values))
 
 
-def _column_means(rows: Sequence[Sequence[float]]) -> list[float]:
-    return [mean(column) for column in zip(*rows, strict=True)]
+def _round_means(rows: Sequence[Sequence[float]]) -> list[float]:
+    return [geometric_mean(column) for column in zip(*rows, strict=True)]
 
 
-def estimate(values: Sequence[float]) -> Comparison | None:
-    """Give the 95% interval of one cell's mean."""
+def mean_interval(values: Sequence[float]) -> Comparison | None:
+    """Give the 95% Student's t interval of one cell's geometric mean, with no Bonferroni correction."""
     if len(values) < 2 or min(values) <= 0 or max(values) > 1e200:
         return None
     return compare([1.0] * len(values), values)

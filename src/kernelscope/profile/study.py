@@ -12,7 +12,7 @@ import numpy as np
 from kernelscope.core.errors import InputError
 from kernelscope.profile.arrays import Array, integers, stable_order
 from kernelscope.profile.capture import Capture
-from kernelscope.profile.groups.factors import Facts
+from kernelscope.profile.groups.factors import LaunchFacts
 from kernelscope.profile.groups.signals import SIGNAL_METRICS, read_signals
 from kernelscope.profile.groups.split import Part, split_kernel
 from kernelscope.profile.metrics.catalog import Catalog, Panel, catalog_for, target_of
@@ -95,7 +95,7 @@ def study_profile(path: Path, question: Question) -> Study:
     evaluator.load([*SIGNAL_METRICS, *(name for panel in panels for name in panel.rows.values())])
 
     order = _launch_order(capture)
-    facts, signals = Facts(capture, order, ranks, names), read_signals(evaluator)
+    facts, signals = LaunchFacts(capture, order, ranks, names), read_signals(evaluator)
     by_kernel = order[stable_order(ranks[order])]
     ends = np.cumsum([kernel.dispatch_count for kernel in summaries])
     groups, launches = np.zeros(len(order), np.int64), np.zeros(len(order), np.int64)

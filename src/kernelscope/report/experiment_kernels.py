@@ -10,7 +10,7 @@ from kernelscope.experiment.findings.model import Breakdown, CellReport, Finding
 from kernelscope.report import units
 from kernelscope.report.blocks import Block, Entry, table
 
-MOST_BREAKDOWNS = 12
+MAX_BREAKDOWNS = 12
 _ROWS, _TERMINAL_ROWS = 10, 5
 _VISIBLE = 0.001
 _NAME_WIDTH, _TERMINAL_NAME_WIDTH = 110, 70
@@ -24,7 +24,7 @@ _HEADINGS = [
 
 def breakdowns(findings: Findings, most: int) -> Iterator[Block]:
     """Lay out the first comparisons that have a breakdown."""
-    groups, shown = findings.broken_down(), min(MOST_BREAKDOWNS, most // 3)
+    groups, shown = findings.broken_down(), min(MAX_BREAKDOWNS, most // 3)
     for pairs in groups[:shown]:
         yield from _heading(pairs, pairs[0].environment if findings.environments[1:] else "")
         if found := pairs[0].breakdown:

@@ -13,7 +13,7 @@ from kernelscope.report import units
 from kernelscope.report.blocks import Block, Entry, table
 from kernelscope.report.experiment_kernels import breakdowns, captures
 
-_WIDEST_MATRIX = 10
+_MAX_COLUMNS = 10
 
 
 def outline(findings: Findings, most: int = 100, matrix_rows: int = 2000) -> list[Block]:
@@ -88,7 +88,7 @@ def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
             for axis, label in cell.axes.items():
                 values[axis][label] = None
         is_grid = len(values) > 1 and "log" not in values
-        across = next((a for a in reversed(values) if is_grid and 1 < len(values[a]) <= _WIDEST_MATRIX), "")
+        across = next((a for a in reversed(values) if is_grid and 1 < len(values[a]) <= _MAX_COLUMNS), "")
         down, columns = [axis for axis in values if axis != across], list(values[across]) if across else [""]
         grid: dict[tuple[Label, ...], dict[Label, Entry]] = defaultdict(dict)
         for cell in cells:
@@ -114,9 +114,9 @@ def _rankings(rankings: Sequence[Ranking], most: int) -> Iterator[Block]:
     if rankings:
         yield Block(
             "faint",
-            "A figure is the geometric mean of its runs. Ratios pair the runs of one round, and their intervals "
-            "allow for the number of comparisons: all of them hold together with at least 95% confidence. "
-            "Same means within 1%, and unclear that more repeats are needed to tell.",
+            "A figure is the geometric mean of its runs. Ratios come from paired t-tests on log ratios, paired by "
+            "round. With a weighted Bonferroni correction, all their intervals hold together with at least 95% "
+            "confidence. Same means that the interval lies within 1%, and unclear that more repeats are needed.",
         )
 
 

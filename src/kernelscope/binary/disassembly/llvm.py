@@ -26,7 +26,7 @@ from kernelscope.core.kernel import Kernel
 
 ADVICE = f"Install the `amd` extra, which has AMD's own LLVM. {install_hint('amd')}"
 
-_TIMEOUT = 120
+_TIMEOUT_SECONDS = 120
 # Zeros, s_nop and s_code_end. No kernel ends in one: its last instruction ends it or jumps.
 _PADDING = (b"\0\0\0\0", b"\0\0\x80\xbf", b"\0\0\x9f\xbf")
 _BRANCH = re.compile(r"s_(?:branch|cbranch_(?!g_fork|join)|call_b64|subvector_loop)")
@@ -116,7 +116,7 @@ def _with_gnu_objdump() -> list[Instruction]:
 
 
 def _run(command: Sequence[str | Path], job: _Job, feed: bytes = b"") -> str:
-    done = programs.run(command, feed=feed, timeout=_TIMEOUT, check=False)
+    done = programs.run(command, feed=feed, timeout=_TIMEOUT_SECONDS, check=False)
     if _UNKNOWN_PROCESSOR in done.stderr:
         raise Unsuitable(f"does not know {job.processor}")
     if done.returncode:

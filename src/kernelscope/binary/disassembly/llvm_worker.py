@@ -8,7 +8,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 
-_LONGEST = 24
+_MAX_INSTRUCTION_BYTES = 24
 _EXEC = 0x7E
 _SPECIAL_PAIRS = {0x66: "flat_scratch", 0x68: "xnack_mask", 0x6A: "vcc"}
 
@@ -54,7 +54,7 @@ def main(library: str, processor: str, features: str) -> None:
     decode, code = _decoder(library, processor, features), sys.stdin.buffer.read()
     at, lines = 0, []
     while at < len(code):
-        window = code[at : at + _LONGEST]
+        window = code[at : at + _MAX_INSTRUCTION_BYTES]
         size, text = decode(window)
         if not size:
             size, text = _compare_and_mask(decode, window)

@@ -15,7 +15,7 @@ from kernelscope.binary.nvdisasm import find_all_nvdisasm
 from kernelscope.core import programs
 from kernelscope.core.kernel import Kernel
 
-_TIMEOUT = 300
+_TIMEOUT_SECONDS = 300
 _LINE = re.compile(
     r"^(?:[ \t]+/\*(?P<address>[0-9a-f]{4,})\*/[ \t]+(?P<text>[^\s;][^;\n]*)"
     r"|(?P<label>[^\s/].*):$"
@@ -60,7 +60,7 @@ def _listing(program: Path, options: list[str], data: memoryview) -> str:
         path = Path(folder) / "kernel"
         path.write_bytes(data)
         command = [str(program), "--no-dataflow", "--no-vliw", *options, str(path)]
-        done = programs.run(command, timeout=_TIMEOUT, check=False)
+        done = programs.run(command, timeout=_TIMEOUT_SECONDS, check=False)
     if done.returncode:
         reason = [" ".join(line.split()) for line in done.stderr.strip().splitlines()[-1:]]
         raise Unsuitable(": ".join([programs.describe_exit(done.returncode), *reason]))

@@ -1,4 +1,4 @@
-"""What may have bent the figures. Nothing is dropped for it: the reader is told."""
+"""What may have biased the figures. Nothing is dropped for it: the reader is told."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -8,15 +8,15 @@ from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.model import CellReport
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import Result
-from kernelscope.experiment.statistics import Contest
+from kernelscope.experiment.statistics import Family
 
 _SHOWN = 10
-# An outlier lies this many median deviations from the median, and at least this share of it.
-_DEVIATIONS, _NOTICEABLE = 8, 0.05
+# An outlier lies this many median absolute deviations (MAD) from the median, and at least this share of it.
+_OUTLIER_MADS, _MIN_CHANGE = 8, 0.05
 
 
 def anomalies(
-    cells: Sequence[CellReport], contests: Sequence[Contest], history: History, signatures: Signatures
+    cells: Sequence[CellReport], families: Sequence[Family], history: History, signatures: Signatures
 ) -> list[str]:
     """Write a sentence for each."""
     kinds = [
@@ -24,10 +24,10 @@ def anomalies(
         _unrecorded(cells),
         _conditions(cells, history, signatures),
         _retried(cells, history),
-        _out_of_turn(cells, history),
-        _drift(contests),
+        _not_interleaved(cells, history),
+        _drift(families),
         _outliers(cells),
-        _fading(cells),
+        _stress_slowdowns(cells),
     ]
     notes = []
     for kind in map(list, kinds):
@@ -53,14 +53,14 @@ def _conditions(cells: Sequence[CellReport], history: History, signatures: Signa
         for run in history.runs(cell.environment, cell.id).values():
             if run.stage in ("bench", "extended"):
                 timed += 1
-                for what in _troubles(run, signatures):
+                for what in _disturbances(run, signatures):
                     met[what].append(cell)
     for what, hit in met.items():
         names = list({(cell.environment, cell.id): cell for cell in hit}.values())
         yield f"In {len(hit):,} of {timed:,} timed runs {what}: {_named(names)}."
 
 
-def _troubles(run: Result, signatures: Signatures) -> Iterator[str]:
+def _disturbances(run: Result, signatures: Signatures) -> Iterator[str]:
     yield from (signatures.explain(name).cause or f"the log warns of {name}" for name in run.outcome.warnings)
     yield from run.notes
     if conditions := run.conditions:
@@ -94,10 +94,10 @@ def _retried(cells: Sequence[CellReport], history: History) -> Iterator[str]:
     )
     for cell in cells:
         if count := counts[cell.environment, cell.id]:
-            yield f"{cell} failed in {count:,} of its bench runs. They were tried again, not in turns with its rivals."
+            yield f"{cell} failed in {count:,} of its bench runs. They were rerun, not interleaved with its rivals."
 
 
-def _out_of_turn(cells: Sequence[CellReport], history: History) -> Iterator[str]:
+def _not_interleaved(cells: Sequence[CellReport], history: History) -> Iterator[str]:
     spans = defaultdict(list)
     for cell in cells:
         times = [
@@ -109,16 +109,16 @@ def _out_of_turn(cells: Sequence[CellReport], history: History) -> Iterator[str]
         first_end = min(end for _, _, end in rivals)
         for cell, start, _ in rivals:
             if start > first_end:
-                yield f"{cell} ran later than other cells, not in turns with them, so drift may bend its comparisons."
+                yield f"{cell} ran after other cells, not interleaved with them, so drift may bias its comparisons."
 
 
-def _drift(contests: Sequence[Contest]) -> Iterator[str]:
-    for contest in contests:
-        series = [[rounds[at] for at in sorted(rounds)] for rounds in contest.values.values()]
+def _drift(families: Sequence[Family]) -> Iterator[str]:
+    for family in families:
+        series = [[rounds[at] for at in sorted(rounds)] for rounds in family.values.values()]
         moves = [each[-1] / each[0] - 1 for each in series if len(each) >= 3 and min(each) > 0]
-        if len(moves) >= 3 and (min(moves) > _NOTICEABLE or max(moves) < -_NOTICEABLE):
+        if len(moves) >= 3 and (min(moves) > _MIN_CHANGE or max(moves) < -_MIN_CHANGE):
             yield (
-                f"The machine drifted: {contest.metric} of {contest.points[0].workload} moved by "
+                f"The machine drifted: {family.metric} of {family.points[0].workload} moved by "
                 f"{statistics.median(moves):+.0%} from the first round to the last, in every cell alike."
             )
 
@@ -128,21 +128,19 @@ def _outliers(cells: Sequence[CellReport]) -> Iterator[str]:
         for name, figure in cell.metrics.items():
             if len(figure.samples) < 4:
                 continue
-            middle = statistics.median(figure.samples)
-            usual = statistics.median(abs(sample - middle) for sample in figure.samples)
-            furthest = max(figure.samples, key=lambda sample: abs(sample - middle))
-            if abs(furthest - middle) > max(_DEVIATIONS * usual, _NOTICEABLE * abs(middle)):
-                yield f"{cell} has an outlier in {name}: {furthest:.4g}, where the median is {middle:.4g}."
+            median = statistics.median(figure.samples)
+            mad = statistics.median(abs(sample - median) for sample in figure.samples)
+            furthest = max(figure.samples, key=lambda sample: abs(sample - median))
+            if abs(furthest - median) > max(_OUTLIER_MADS * mad, _MIN_CHANGE * abs(median)):
+                yield f"{cell} has an outlier in {name}: {furthest:.4g}, where the median is {median:.4g}."
 
 
-def _fading(cells: Sequence[CellReport]) -> Iterator[str]:
+def _stress_slowdowns(cells: Sequence[CellReport]) -> Iterator[str]:
     for cell in cells:
         for step in cell.extended:
             for name, figure in step.metrics.items() if step.name == "stress" else ():
                 if (third := len(figure.samples) // 3) and min(figure.samples) > 0:
-                    move = (
-                        statistics.median(figure.samples[-third:]) / statistics.median(figure.samples[:third])
-                        - 1
-                    )
-                    if (-move if figure.better == "higher" else move) > _NOTICEABLE:
-                        yield f"{cell} faded under stress: {name} moved by {move:+.0%}, first third to last."
+                    first, last = map(statistics.median, (figure.samples[:third], figure.samples[-third:]))
+                    move = last / first - 1
+                    if (-move if figure.better == "higher" else move) > _MIN_CHANGE:
+                        yield f"{cell} slowed under stress: {name} moved by {move:+.0%}, first third to last."

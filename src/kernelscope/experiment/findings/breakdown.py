@@ -15,9 +15,8 @@ from kernelscope.profile.busy import added_time
 from kernelscope.profile.capture import Capture, gemm_of_dispatches
 from kernelscope.profile.names import display_name
 
-_MOST_PARTS = 20
-# A smaller share of the time changes no reading.
-_NOTICEABLE = 0.05
+_MAX_PARTS = 20
+_NEGLIGIBLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Summary:
     works: list[_Work]
     calls: Counter[Gemm]
     gpus: int
-    doubts: Sequence[str]
+    gaps: Sequence[str]
 
     @property
     def total_ns(self) -> float:
@@ -119,17 +118,17 @@ def break_down(a: Summary, b: Summary, *, fixed_time: bool) -> Breakdown | str:
         a_ns=a_ns,
         b_ns=b_ns,
         scale=scale,
-        parts=parts[:_MOST_PARTS],
-        other_parts=len(parts[_MOST_PARTS:]),
-        other_ns=sum(part.difference_ns for part in parts[_MOST_PARTS:]),
+        parts=parts[:_MAX_PARTS],
+        other_parts=len(parts[_MAX_PARTS:]),
+        other_ns=sum(part.difference_ns for part in parts[_MAX_PARTS:]),
         notes=list(_notes(a, b, shared, fixed_time=fixed_time)),
     )
 
 
 def _match(a: Summary, b: Summary) -> Iterator[_Sides]:
     """Pair the works of the two sides. Those that are matched by their kernel's name lose their Gemm."""
-    loose = {*_loosely_tied(a, b), *_loosely_tied(b, a)}
-    sides = [[replace(w, gemm=None) if _problem(w) in loose else w for w in side.works] for side in (a, b)]
+    by_name = {*_ambiguous_gemms(a, b), *_ambiguous_gemms(b, a)}
+    sides = [[replace(w, gemm=None) if _problem(w) in by_name else w for w in side.works] for side in (a, b)]
     yield from _pair(*([w for w in works if not w.gemm] for works in sides), key=lambda work: work.kernel)
     left: _Sides = [], []
     for ours, theirs in _pair(*([w for w in works if w.gemm] for works in sides), key=_problem):
@@ -155,18 +154,18 @@ def _problem(work: _Work) -> str:
     return work.gemm.label if work.gemm else ""
 
 
-def _loosely_tied(side: Summary, other: Summary) -> Iterator[str]:
+def _ambiguous_gemms(side: Summary, other: Summary) -> Iterator[str]:
     """Name the GEMMs of `side` whose main kernel `other` also ran for calls that it does not know.
 
     Matched by their calls, these would seem to have gone, and their kernel to have come.
     """
-    untied = {work.kernel: work.ns for work in other.works if not work.gemm}
+    unattributed = {work.kernel: work.ns for work in other.works if not work.gemm}
     whole: dict[str, float] = defaultdict(float)
     for work in other.works:
         whole[work.kernel] += work.ns
     for works, _ in _pair((work for work in side.works if work.gemm), key=_problem):
         main = max(works, key=lambda work: work.ns)
-        if untied.get(main.kernel, 0) > _NOTICEABLE * whole[main.kernel]:
+        if unattributed.get(main.kernel, 0) > _NEGLIGIBLE_SHARE * whole[main.kernel]:
             yield _problem(main)
 
 
@@ -223,12 +222,12 @@ def _part(a: Launches | None, b: Launches | None, scale: float) -> Part:
 
 def _notes(a: Summary, b: Summary, shared: _Shared, *, fixed_time: bool) -> Iterator[str]:
     for name, side in (("a", a), ("b", b)):
-        if side.doubts:
-            yield f"The capture of {name} lacks kernels: {'; '.join(side.doubts).removesuffix('.')}."
+        if side.gaps:
+            yield f"The capture of {name} lacks kernels: {'; '.join(side.gaps).removesuffix('.')}."
     if a.gpus > 1 or b.gpus > 1:
         yield f"Times are summed over the GPUs, of which a used {a.gpus} and b {b.gpus}."
     ratio = _call_ratio(shared)
-    if not fixed_time and ratio and abs(ratio - 1) > _NOTICEABLE:
+    if not fixed_time and ratio and abs(ratio - 1) > _NEGLIGIBLE_SHARE:
         yield (
             f"b called the costliest shared kernel {1 / ratio:.3g} times as often as a. If the bench runs for a "
             "fixed time, say so with `fixed_time = true`, and equal amounts of work are compared."

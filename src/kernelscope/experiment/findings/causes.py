@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from kernelscope.experiment.axes import Label
 from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.model import Case, Cause, CellReport, Tally
-from kernelscope.experiment.history import History, decides
+from kernelscope.experiment.history import History, decides_status
 
 
 def causes(cells: Sequence[CellReport], history: History, signatures: Signatures) -> list[Cause]:
@@ -47,7 +47,7 @@ def _cases(cell: CellReport, history: History) -> Iterator[tuple[str, Case]]:
         yield cell.failure_class, Case(cell=str(cell), stage="build", line=cell.reason or "", log=cell.log)
         return
     for run in history.runs(cell.environment, cell.id).values():
-        if (failure := run.outcome.failure) and (run.stage != "record" or decides(run)):
+        if (failure := run.outcome.failure) and (run.stage != "record" or decides_status(run)):
             yield failure.name, Case(cell=str(cell), stage=run.step, line=failure.line, log=run.log)
 
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from kernelscope.experiment.findings.model import CellReport, Figure, Recording, StepReport
-from kernelscope.experiment.history import Runs, bench_figures, decides, metric_names
+from kernelscope.experiment.history import Runs, bench_figures, decides_status, metric_names
 from kernelscope.experiment.journal import Build, Result
 from kernelscope.experiment.machine.sensors import Conditions
 from kernelscope.experiment.matrix import Cell, Point
 from kernelscope.experiment.outcome import TUNING_UNUSED, Metric
-from kernelscope.experiment.statistics import estimate, mean
+from kernelscope.experiment.statistics import geometric_mean, mean_interval
 
 NOT_RUN = "not run yet"
 
@@ -24,24 +24,24 @@ def report_cell(point: Point, environment: str, runs: Runs, failed_build: Build 
         cell.command, cell.log = failed_build.command, failed_build.log
         return cell
     ordered = sorted(runs.values(), key=lambda run: (run.stage != "simple", run.repeat))
-    main = [run for run in ordered if decides(run)]
+    main = [run for run in ordered if decides_status(run)]
     cell.metrics = {name: figure(list(rounds.values())) for name, rounds in bench_figures(runs).items()}
     cell.extended = [_report_step(run) for run in ordered if run.stage == "extended"]
     for run in ordered:
         cell.made_of |= run.made_of
         cell.facts = run.outcome.facts | cell.facts
-    telling = next((run for run in main if run.outcome.failure), main[-1] if main else None)
-    if not telling:
+    deciding = next((run for run in main if run.outcome.failure), main[-1] if main else None)
+    if not deciding:
         cell.reason = NOT_RUN
-    elif failure := telling.outcome.failure:
+    elif failure := deciding.outcome.failure:
         cell.status = "partial" if cell.metrics else "failed"
         cell.failure_class, cell.reason = failure.name, failure.line
-    elif telling.stage == "simple" and isinstance(point, Cell) and point.step("bench"):
+    elif deciding.stage == "simple" and isinstance(point, Cell) and point.step("bench"):
         cell.reason = f"simple passed, and bench has {NOT_RUN}"
     else:
         cell.status = "ok"
-    if telling:
-        cell.command, cell.log = telling.command, telling.log
+    if deciding:
+        cell.command, cell.log = deciding.command, deciding.log
     cell.stages = _stages(point, ordered, cell)
     if isinstance(point, Cell) and (point.record or point.tuning):
         cell.recording = _recording(point, cell, runs.get(("record", "record", 0)))
@@ -56,11 +56,11 @@ def report_cell(point: Point, environment: str, runs: Runs, failed_build: Build 
 def figure(metrics: list[Metric]) -> Figure:
     """Sum up the samples of one metric."""
     samples = [metric.value for metric in metrics]
-    interval = estimate(samples)
+    interval = mean_interval(samples)
     low, high = (interval.low, interval.high) if interval else (None, None)
     return Figure(
         samples=samples,
-        mean=mean(samples),
+        mean=geometric_mean(samples),
         low=low,
         high=high,
         unit=metrics[0].unit,

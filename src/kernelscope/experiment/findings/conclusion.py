@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from kernelscope.core.comparison import MARGIN
 from kernelscope.experiment.axes import Label, describe, text_of
 from kernelscope.experiment.findings.model import CellReport, Findings, Pair, Ranking
 from kernelscope.experiment.matrix import Point
-from kernelscope.experiment.statistics import Contest
+from kernelscope.experiment.statistics import Family
 
-_MOST_RANKINGS = 12
-_MOST_NAMES = 3
-_LONGEST_NAME = 80
-_SAME = 0.01
+_MAX_RANKINGS = 12
+_MAX_NAMES = 3
+_MAX_NAME_LENGTH = 80
 
 
 def conclude(findings: Findings) -> list[str]:
@@ -37,17 +37,17 @@ def conclude(findings: Findings) -> list[str]:
         where = f"{len(cause.cases):,} cells" if cause.cases[1:] else cause.cases[0].cell
         lead = "The commonest failure" if findings.failures[1:] else "The only kind of failure"
         lines.append(f"{lead} is {cause.failure_class}, in {where}.")
-    lines += [_winner(ranking) for ranking in findings.rankings[:_MOST_RANKINGS]]
-    if more := findings.rankings[_MOST_RANKINGS:]:
+    lines += [_winner(ranking) for ranking in findings.rankings[:_MAX_RANKINGS]]
+    if more := findings.rankings[_MAX_RANKINGS:]:
         lines.append(f"There are {len(more):,} more rankings.")
-    groups = (pairs for pairs in findings.broken_down()[:_MOST_NAMES] if any(pair.differs for pair in pairs))
+    groups = (pairs for pairs in findings.broken_down()[:_MAX_NAMES] if any(pair.differs for pair in pairs))
     return lines + [line for pairs in groups if (line := _chief_part(pairs[0]))]
 
 
 def regressions(
-    baselines: Mapping[str, Point], cells: Mapping[str, CellReport], contests: Sequence[Contest]
+    baselines: Mapping[str, Point], cells: Mapping[str, CellReport], families: Sequence[Family]
 ) -> Iterator[str]:
-    """Name the cells of a block that are worse than their baseline. What cannot be judged does not pass."""
+    """Name the cells of a group that are worse than their baseline. What cannot be judged does not pass."""
     if not baselines and not any(cell.status == "ok" for cell in cells.values()):
         yield from (f"{cell} does not work: {cell.failure_class or cell.reason}" for cell in cells.values())
     for id in dict.fromkeys(point.id for point in baselines.values()):
@@ -56,19 +56,20 @@ def regressions(
     for id, baseline in baselines.items():
         if cells[id].status != "ok" and cells[baseline.id].status == "ok":
             yield f"{cells[id]} does not work, and its baseline does: {cells[id].failure_class or cells[id].reason}"
-    for contest in contests:
-        for point in contest.points:
+    for family in families:
+        for point in family.points:
             base = baselines.get(point.id)
-            if not base or base.id not in contest.values:
+            if not base or base.id not in family.values:
                 continue
-            found = contest.compare([(base, point)])
+            found = family.compare([(base, point)])
             if found and found.verdict == "worse":
-                yield f"{point} is worse than {base}: {contest.metric} is {found.ratio:.3f} times as high"
+                yield f"{point} is worse than {base}: {family.metric} is {found.ratio:.3f} times as high"
             elif not found or found.low is None:
-                ours, theirs = contest.means[point.id], contest.means[base.id]
-                if (theirs - ours if contest.better == "higher" else ours - theirs) > _SAME * abs(theirs):
+                ours, theirs = family.means[point.id], family.means[base.id]
+                loss = theirs - ours if family.better == "higher" else ours - theirs
+                if loss > MARGIN * abs(theirs):
                     yield (
-                        f"{point} may be worse than {base}: {contest.metric} is {rounded(ours)} against "
+                        f"{point} may be worse than {base}: {family.metric} is {rounded(ours)} against "
                         f"{rounded(theirs)}, and no interval says whether that is chance"
                     )
 
@@ -102,13 +103,11 @@ def _winner(ranking: Ranking) -> str:
 
 
 def _chief_part(pair: Pair) -> str | None:
-    if (
-        not pair.breakdown
-        or abs(gap := pair.breakdown.b_ns - pair.breakdown.a_ns) < _SAME * pair.breakdown.a_ns
-    ):
+    gap = pair.breakdown.b_ns - pair.breakdown.a_ns if pair.breakdown else 0
+    if not pair.breakdown or abs(gap) < MARGIN * pair.breakdown.a_ns:
         return None
     part = max(pair.breakdown.parts, key=lambda part: part.difference_ns / gap)
-    name = part.name if len(part.name) <= _LONGEST_NAME else f"{part.name[:_LONGEST_NAME]}..."
+    name = part.name if len(part.name) <= _MAX_NAME_LENGTH else f"{part.name[:_MAX_NAME_LENGTH]}..."
     return (
         f"{pair.workload}: kernels take {abs(gap) / pair.breakdown.a_ns:.1%} {'more' if gap > 0 else 'less'} time with "
         f"({describe(pair.b)}) than with ({describe(pair.a)}). The largest part of that is {name}."
@@ -116,6 +115,6 @@ def _chief_part(pair: Pair) -> str | None:
 
 
 def _some(names: Sequence[str], word: str) -> str:
-    if len(names) > _MOST_NAMES:
-        names = [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1:,} more"]
+    if len(names) > _MAX_NAMES:
+        names = [*names[: _MAX_NAMES - 1], f"{len(names) - _MAX_NAMES + 1:,} more"]
     return f" {word} ".join(filter(None, (", ".join(names[:-1]), names[-1])))

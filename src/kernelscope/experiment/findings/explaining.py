@@ -8,7 +8,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.experiment.findings.model import Breakdown, CellReport, Explained, Pair
 from kernelscope.experiment.history import Runs
 from kernelscope.experiment.matrix import Cell, Point
-from kernelscope.experiment.statistics import mean
+from kernelscope.experiment.statistics import geometric_mean
 from kernelscope.experiment.workloads.command import WALL_TIME
 
 if TYPE_CHECKING:  # It imports pyarrow, which an experiment without captures does not need.
@@ -41,7 +41,7 @@ class Explainer:
             pair.explanation = (
                 f"{lead}, and the verdict is {pair.verdict}: no difference is there to explain."
             )
-        elif any(summary.doubts for summary in summaries):
+        elif any(summary.gaps for summary in summaries):
             pair.explanation = (
                 f"{lead}. A capture lacks kernels, so how much of that they explain is unknown."
             )
@@ -50,7 +50,7 @@ class Explainer:
                 f"{lead}. The captures cover all metrics of a run, so no share is given for one."
             )
         else:
-            seconds = mean([run.seconds for run in self._runs[a.id].values() if run.stage == "bench"])
+            seconds = geometric_mean([r.seconds for r in self._runs[a.id].values() if r.stage == "bench"])
             busy = found.a_ns / summaries[0].gpus, found.b_ns / summaries[1].gpus
             pair.explained = _explained(*busy, slower, seconds * 1e9, is_wall_time=pair.metric == WALL_TIME)
             pair.explanation = f"{lead}. {_sentence(pair.explained)}"

@@ -12,7 +12,7 @@ from kernelscope.experiment.findings.explaining import Explainer
 from kernelscope.experiment.findings.model import CellReport, Effect, Findings, Pair, Place, Ranking
 from kernelscope.experiment.history import History
 from kernelscope.experiment.matrix import Cell, Design, Experiment, Point, identical_cells
-from kernelscope.experiment.statistics import Contest, contests
+from kernelscope.experiment.statistics import Family, families
 
 
 def findings_of(experiment: Experiment, history: History) -> Findings:
@@ -34,25 +34,25 @@ def gather(
 ) -> Findings:
     """Judge any points by their results."""
     environments = history.used()
-    places = [environment.id for environment in environments] or [""]
-    blocks, everything, pairs, rankings = design.blocks(points), [], [], []
+    envs = [environment.id for environment in environments] or [""]
+    groups, everything, pairs, rankings = design.groups(points), [], [], []
     cells: list[CellReport] = []
     worse: list[str] = []
-    for place in places:
+    for env in envs:
         # On a cluster, a kind of node may never have met a cell.
-        here = [p for p in points if history.runs(place, p.id) or _is_nowhere(p, place, places, history)]
-        reports = {p.id: _report(p, place, history) for p in here}
+        here = [p for p in points if history.runs(env, p.id) or _never_ran(p, env, envs, history)]
+        reports = {p.id: _report(p, env, history) for p in here}
         cells += reports.values()
-        for title, block in design.blocks(here).items():
-            runs = {p.id: {} if "build" in reports[p.id].stages else history.runs(place, p.id) for p in block}
-            found = contests(block, runs, design, 1 / (len(blocks) * len(places)))
-            title += f" in environment {place}" if places[1:] else ""
+        for title, group in design.groups(here).items():
+            runs = {p.id: {} if "build" in reports[p.id].stages else history.runs(env, p.id) for p in group}
+            found = families(group, runs, design, 1 / (len(groups) * len(envs)))
+            title += f" in environment {env}" if envs[1:] else ""
             everything += found
             explainer = Explainer(reports, runs)
-            pairs += [pair for contest in found for pair in _pairs(contest, place, explainer)]
-            rankings += [_ranking(contest, title, reports) for contest in found]
-            if not _is_superseded(block, place, places, history):
-                worse += regressions(design.baselines(block), {p.id: reports[p.id] for p in block}, found)
+            pairs += [pair for family in found for pair in _pairs(family, env, explainer)]
+            rankings += [_ranking(family, title, reports) for family in found]
+            if not _is_superseded(group, env, envs, history):
+                worse += regressions(design.baselines(group), {p.id: reports[p.id] for p in group}, found)
     findings = Findings(
         name=name,
         question="",
@@ -70,27 +70,27 @@ def gather(
     return findings
 
 
-def _is_nowhere(point: Point, place: str, places: Sequence[str], history: History) -> bool:
-    return place == places[-1] and not any(history.runs(other, point.id) for other in places)
+def _never_ran(point: Point, env: str, envs: Sequence[str], history: History) -> bool:
+    return env == envs[-1] and not any(history.runs(other, point.id) for other in envs)
 
 
-def _is_superseded(block: Sequence[Point], place: str, places: Sequence[str], history: History) -> bool:
-    later = [other for other in places if other not in history.retired]
-    return place in history.retired and all(any(history.runs(other, p.id) for other in later) for p in block)
+def _is_superseded(group: Sequence[Point], env: str, envs: Sequence[str], history: History) -> bool:
+    later = [other for other in envs if other not in history.retired]
+    return env in history.retired and all(any(history.runs(other, p.id) for other in later) for p in group)
 
 
-def _report(point: Point, place: str, history: History) -> CellReport:
+def _report(point: Point, env: str, history: History) -> CellReport:
     build = history.failed_build(point) if isinstance(point, Cell) else None
-    return report_cell(point, place, history.runs(place, point.id), build)
+    return report_cell(point, env, history.runs(env, point.id), build)
 
 
-def _pairs(contest: Contest, place: str, explainer: Explainer) -> Iterator[Pair]:
-    for a, b in contest.pairs():
-        if found := contest.compare([(a, b)]):
+def _pairs(family: Family, env: str, explainer: Explainer) -> Iterator[Pair]:
+    for a, b in family.pairs():
+        if found := family.compare([(a, b)]):
             pair = Pair(
                 workload=a.workload,
-                environment=place,
-                metric=contest.metric,
+                environment=env,
+                metric=family.metric,
                 a=a.axes,
                 b=b.axes,
                 ratio=found.ratio,
@@ -98,30 +98,30 @@ def _pairs(contest: Contest, place: str, explainer: Explainer) -> Iterator[Pair]
                 high=found.high,
                 verdict=found.verdict,
             )
-            explainer.explain(pair, a, b, contest.better)
+            explainer.explain(pair, a, b, family.better)
             yield pair
 
 
-def _ranking(contest: Contest, title: str, reports: Mapping[str, CellReport]) -> Ranking:
-    best = contest.ranking[0]
+def _ranking(family: Family, title: str, reports: Mapping[str, CellReport]) -> Ranking:
+    best = family.ranking[0]
 
     def against_best(point: Point) -> Comparison | None:
-        return None if point is best else contest.compare([(best, point)])
+        return None if point is best else family.compare([(best, point)])
 
     places = [
         Place(
-            axes={axis: label for axis, label in point.axes.items() if axis not in contest.design.separate},
-            figure=reports[point.id].metrics[contest.metric],
+            axes={axis: label for axis, label in point.axes.items() if axis not in family.design.separate},
+            figure=reports[point.id].metrics[family.metric],
             against_best=against_best(point),
         )
-        for point in contest.ranking
+        for point in family.ranking
     ]
     effects = []
-    for each in contest.contrasts:
-        if found := contest.compare(each.pairs):
-            ratios = [contest.means[b.id] / (contest.means[a.id] or 1) for a, b in each.pairs]
+    for each in family.contrasts:
+        if found := family.compare(each.pairs):
+            ratios = [family.means[b.id] / (family.means[a.id] or 1) for a, b in each.pairs]
             spread = {"least": min(ratios), "most": max(ratios)}
             effects.append(
                 Effect(axis=each.axis, a=each.a, b=each.b, comparison=found, pairs=len(ratios), **spread)
             )
-    return Ranking(title=title, metric=contest.metric, places=places, effects=effects)
+    return Ranking(title=title, metric=family.metric, places=places, effects=effects)

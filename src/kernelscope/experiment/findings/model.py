@@ -45,7 +45,7 @@ class Recording(msgspec.Struct, kw_only=True):
 
 
 class CellReport(msgspec.Struct, kw_only=True):
-    """One cell in one environment. `reason` is the telling line of a failure, or why nothing ran."""
+    """One cell in one environment. `reason` is the log line that shows a failure, or why nothing ran."""
 
     id: str
     workload: str

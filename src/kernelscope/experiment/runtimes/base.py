@@ -11,7 +11,7 @@ from kernelscope.experiment.workloads.base import CellStep, locate
 from kernelscope.experiment.workloads.pytorch import PROGRAMS
 
 # A scheduler hands out GPUs through these, so they alone follow a command into its container.
-_ALLOTTED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_GPU_SELECTORS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Runtime(Protocol):
 
 def variables(cell: Cell, step: CellStep) -> dict[str, str]:
     """Give the variables of a step in a container."""
-    return {k: os.environ[k] for k in _ALLOTTED if k in os.environ} | step.env | cell.run.variables()
+    return {k: os.environ[k] for k in _GPU_SELECTORS if k in os.environ} | step.env | cell.run.variables()
 
 
 def mounts(cell: Cell, step: CellStep) -> list[str]:

@@ -10,7 +10,7 @@ from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes.base import HostCommand, build_arguments, mounts, uses_folder, variables
 from kernelscope.experiment.workloads.base import CellStep
 
-_PATIENCE = 120
+_TIMEOUT_SECONDS = 120
 _NO_LABELS = "--security-opt=label=disable"
 _ROCM = [
     "--device=/dev/kfd",
@@ -54,15 +54,15 @@ class Docker:
 
     def image_id(self, cell: Cell) -> str | None:
         argv = [self.program, "image", "inspect", "--format={{.Id}}", cell.image]
-        found = run(argv, timeout=_PATIENCE, check=False)
+        found = run(argv, timeout=_TIMEOUT_SECONDS, check=False)
         return None if found.returncode else found.stdout.strip().removeprefix("sha256:")
 
     def clear(self, owner: str) -> None:
         names = run(
-            [self.program, *self.listing, "--format={{.Names}}"], timeout=_PATIENCE, check=False
+            [self.program, *self.listing, "--format={{.Names}}"], timeout=_TIMEOUT_SECONDS, check=False
         ).stdout
         if left := [name for name in names.split() if name.startswith(owner)]:
-            run([self.program, *self.removal, *left], timeout=_PATIENCE, check=False)
+            run([self.program, *self.removal, *left], timeout=_TIMEOUT_SECONDS, check=False)
 
 
 class Podman(Docker):

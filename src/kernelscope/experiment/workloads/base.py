@@ -15,7 +15,7 @@ Stage = Literal["simple", "bench", "extended", "record"]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e8)]
-_LONGEST_NAME, _LONGEST_PATH = 255, 4096
+_MAX_NAME_LENGTH, _MAX_PATH_LENGTH = 255, 4096
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 class Extended(Settings, frozen=True, kw_only=True):
-    """What the `top` cells go on to."""
+    """The further runs of the `top` cells."""
 
     top: Count = 2
     stress: Seconds | None = None
@@ -85,7 +85,7 @@ def locate(folder: Path, path: str) -> Path:
     located = folder / _at_home(path)
     # Asked whether such a path exists, Python raises.
     whole = os.fsencode(located)
-    if len(whole) >= _LONGEST_PATH or max(map(len, whole.split(b"/"))) > _LONGEST_NAME:
+    if len(whole) >= _MAX_PATH_LENGTH or max(map(len, whole.split(b"/"))) > _MAX_NAME_LENGTH:
         raise InputError(f"the path {path[:40]}... is too long for a file")
     return located
 

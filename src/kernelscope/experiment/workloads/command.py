@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -66,18 +67,11 @@ class Command(Workload, frozen=True, kw_only=True):
 
     def steps(self, folder: Path, on_gpu: bool) -> list[CellStep]:
         inputs = tuple(locate(folder, path) for path in self.inputs)
-        steps = [
-            CellStep("simple", "simple", self.simple, inputs=inputs),
-            CellStep("bench", "bench", self.bench, inputs=inputs),
-            *(
-                CellStep("extended", name, argv, inputs=inputs)
-                for name, argv in self.extended.commands.items()
-            ),
-        ]
+        step = partial(CellStep, inputs=inputs)
+        steps = [step("simple", "simple", self.simple), step("bench", "bench", self.bench)]
+        steps += [step("extended", name, argv) for name, argv in self.extended.commands.items()]
         if self.extended.stress:
-            steps.append(
-                CellStep("extended", "stress", self.bench, inputs=inputs, stress=self.extended.stress)
-            )
+            steps.append(step("extended", "stress", self.bench, stress=self.extended.stress))
         return [step for step in steps if step.argv]
 
     def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:

@@ -52,9 +52,8 @@ class Llama(Workload, frozen=True, kw_only=True):
             argv = self._bench(other, self.context, on_gpu)
             steps.append(CellStep("extended", f"model {name}", argv, inputs=(other,)))
         for depth in more.contexts:
-            steps.append(
-                CellStep("extended", f"context {depth}", self._bench(model, depth, on_gpu), inputs=(model,))
-            )
+            argv = self._bench(model, depth, on_gpu)
+            steps.append(CellStep("extended", f"context {depth}", argv, inputs=(model,)))
         if more.stress:
             steps.append(CellStep("extended", "stress", usual, inputs=(model,), stress=more.stress))
         return steps

@@ -46,9 +46,8 @@ class PyTorch(Workload, frozen=True, kw_only=True):
         steps = [CellStep("simple", "simple", [*start, "check"]), CellStep("bench", "bench", gemm(self.size))]
         steps += [CellStep("extended", f"size {size}", gemm(size)) for size in self.extended.sizes]
         if self.extended.bandwidth:
-            steps.append(
-                CellStep("extended", "bandwidth", [*start, "copy", "--seconds", f"{self.seconds:g}"])
-            )
+            argv = [*start, "copy", "--seconds", f"{self.seconds:g}"]
+            steps.append(CellStep("extended", "bandwidth", argv))
         if stress := self.extended.stress:
             argv = [*gemm(self.size, stress / _STRESS_WINDOWS), "--windows", str(_STRESS_WINDOWS)]
             steps.append(CellStep("extended", "stress", argv, stress=stress))

@@ -33,13 +33,11 @@ class Whisper(Workload, frozen=True, kw_only=True):
             argv = [program_in(self.bin, "whisper-cli"), "-m", str(inputs[0]), "-f", str(inputs[1])]
             return [*argv, *([] if on_gpu else ["-ng"]), *self.args], {}, inputs
 
-        steps = [
-            CellStep("simple", "simple", *command(self.model)),
-            CellStep("bench", "bench", *command(self.model)),
-        ]
+        usual = command(self.model)
+        steps = [CellStep("simple", "simple", *usual), CellStep("bench", "bench", *usual)]
         steps += [CellStep("extended", f"model {model}", *command(model)) for model in self.extended.models]
         if self.extended.stress:
-            steps.append(CellStep("extended", "stress", *command(self.model), stress=self.extended.stress))
+            steps.append(CellStep("extended", "stress", *usual, stress=self.extended.stress))
         return steps
 
     def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:

@@ -10,12 +10,14 @@ from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, s
 from kernelscope.profile.capture import Capture, gemm_of_dispatches
 from kernelscope.profile.names import display_name
 
-# In the order in which they are believed, where several fit.
+# In order of preference, where several fit.
 Cause = Literal[
     "gemm_shape", "grid", "gpu", "stream", "process", "first_launch", "period", "previous_kernel", "drift"
 ]
 
-_PERIOD_WINDOW = 8192
+_PERIOD_WINDOW = 8192  # launches
+# Multiples of a period correlate about as well, so the first lag with this share of the peak is taken.
+_PEAK_SHARE = 0.75
 _ORDINALS = "second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
 
 
@@ -28,8 +30,8 @@ class Factor:
     describe: Callable[[Array], str]
 
 
-class Facts:
-    """The factors of one capture."""
+class LaunchFacts:
+    """What one capture recorded about each launch, as factors."""
 
     def __init__(self, capture: Capture, order: Array, ranks: Array, names: list[str]) -> None:
         """`order` lists the rows as they were launched, and `ranks` indexes `names` for each row."""
@@ -127,7 +129,7 @@ def period(launches: Array, values: Array) -> Factor | None:
     lags[: max(int((lags < 0).argmax()), 2)] = 0
     if not (lags > 0).any():
         return None
-    length = int((lags >= 0.75 * lags.max()).argmax())
+    length = int((lags >= _PEAK_SHARE * lags.max()).argmax())
     phases = launches % length
 
     def describe(chosen: Array) -> str:
@@ -144,8 +146,8 @@ def period(launches: Array, values: Array) -> Factor | None:
     return Factor("period", phases, describe)
 
 
-def phase(launches: Array, values: Array) -> Factor:
-    """Give the factor of earlier and later, parted where the values change most."""
+def drift(launches: Array, values: Array) -> Factor:
+    """Give the factor of earlier and later, split at the least-squares (CUSUM) change point of the mean."""
     before = np.arange(1, len(values))
     shift = np.cumsum(values - values.mean())[:-1] ** 2 / (before * (len(values) - before))
     change = int(shift.argmax()) + 1

@@ -7,9 +7,10 @@ import numpy as np
 from kernelscope.profile.arrays import Array
 from kernelscope.profile.metrics.evaluate import Evaluator
 
-# Percentages differ when they are 5 points apart.
+# The least effects that matter: in percentage points for a rate, and in natural logs (10%) for an amount.
+_MIN_RATE_EFFECT, _MIN_LOG_EFFECT = 5, 0.1
 _RATES = ("l2_hit_rate", "l1_hit_rate")
-# Amounts differ when they are 10% apart, after adding an amount that is too small to matter.
+# Each with an offset, too small to matter, that is added before the logarithm.
 _AMOUNTS = {"duration": 1000, "l2_lookups": 1000, "dram_bytes": 1 << 20, "instructions": 1000}
 SIGNAL_METRICS = (*_RATES, *_AMOUNTS)
 
@@ -22,16 +23,16 @@ class Signal:
 
     metric: str
     values: Array
-    material: float
-    ticks: Array | None = None
+    min_effect: float
+    steps: Array | None = None
 
     @property
     def is_time(self) -> bool:
-        """Times have stray values, which counters do not."""
+        """Times have outliers, which counters do not."""
         return self.metric == "duration"
 
     def at(self, rows: Array) -> Array | None:
-        """Give the values of some rows. A row without one goes along with the majority."""
+        """Give the values of some rows. A missing one is imputed with the median."""
         values = self.values[rows]
         absent = ~np.isfinite(values)
         if not absent.any():
@@ -41,9 +42,13 @@ class Signal:
         known = np.sort(values[~absent])
         return np.where(absent, known[len(known) // 2], values)
 
-    def tick(self, rows: Array) -> float:
+    def threshold(self, rows: Array) -> float:
+        """Give the least difference that both matters and is more than one step of the resolution."""
+        return max(self.min_effect, 1.5 * self.resolution(rows))
+
+    def resolution(self, rows: Array) -> float:
         """Give the typical resolution of some rows."""
-        return 0 if self.ticks is None else float(np.median(self.ticks[rows[:: len(rows) // 100 + 1]]))
+        return 0 if self.steps is None else float(np.median(self.steps[rows[:: len(rows) // 100 + 1]]))
 
 
 def read_signals(evaluator: Evaluator) -> list[Signal]:
@@ -57,13 +62,13 @@ def read_signals(evaluator: Evaluator) -> list[Signal]:
         if name in _RATES:
             found = evaluator.values(name, rows)
             # A rate of few events moves in steps.
-            ticks = None if found.weight is None else 100 / np.where(found.weight >= 1, found.weight, np.inf)
-            signals.append(Signal(name, found.value, 5, ticks))
+            steps = None if found.weight is None else 100 / np.where(found.weight >= 1, found.weight, np.inf)
+            signals.append(Signal(name, found.value, _MIN_RATE_EFFECT, steps))
         else:
             amounts = np.maximum(evaluator.compute(metric.value, rows), 0)
             shifted = amounts + _AMOUNTS[name]
-            ticks = np.nan_to_num(_timer_step(amounts) / shifted) if name == "duration" else None
-            signals.append(Signal(name, np.log(shifted), 0.1, ticks))
+            steps = np.nan_to_num(_timer_step(amounts) / shifted) if name == "duration" else None
+            signals.append(Signal(name, np.log(shifted), _MIN_LOG_EFFECT, steps))
     return signals
 
 
