@@ -218,7 +218,7 @@ def test_one_cell_or_the_failed_ones_run_again(lab):
     assert speeds() == [[1] * 3, [1] * 3, None]
     assert speeds("--cell", "kind=b") == [[1] * 3, [2] * 3, None]
     assert speeds("--retry-failed") == [[1] * 3, [2] * 3, [2] * 3]
-    assert any("not interleaved" in note for note in lab.run()["anomalies"])
+    assert any("not in turns" in note for note in lab.run()["anomalies"])
     assert lab("run", "--cell", "kind=d").code == 2
 
 

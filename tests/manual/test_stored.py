@@ -107,7 +107,8 @@ def test_an_experiment(stored, caplog):
     samples = [[figure.samples for figure in cell.metrics.values()] for cell in findings.cells]
     assert samples == [[[10, 10]], [[20, 20]], []]
     assert [cell.status for cell in findings.cells] == ["ok", "ok", "failed"]
-    assert findings.analysis.endswith("A made-up reading.")
+    # It is tied to the text of the brief, so a reworded finding would call it outdated.
+    assert findings.analysis == "A made-up reading."
     assert not lost_from(STORED / "1/experiment/ENVIRONMENT.json", findings)
     page = (folder / "FINDINGS.md").read_text()
     assert (page.count("A note of the user."), page.count("A made-up reading.")) == (1, 1)

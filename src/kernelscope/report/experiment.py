@@ -12,6 +12,7 @@ from kernelscope.experiment.findings.conclusion import rounded
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.importing import Imported
 from kernelscope.experiment.machine.environment import MachineFacts
+from kernelscope.report.blocks import Block
 from kernelscope.report.experiment_kernels import short_breakdown
 from kernelscope.report.experiment_markdown import FILE, write_markdown
 from kernelscope.report.experiment_outline import outline, ranking_table
@@ -19,6 +20,10 @@ from kernelscope.report.page import PAGE_MARK, render_page
 from kernelscope.report.terminal import print_table, say
 
 PAGE = "report.html"
+_METHOD = (
+    "Ratios come from paired t-tests on log ratios, paired by round, with a weighted Bonferroni correction. "
+    "Three or more rivals pool their variance unless Bartlett's test rejects that. Same is an equivalence test."
+)
 
 
 class _Environments(msgspec.Struct):
@@ -50,7 +55,8 @@ def write_environments(folder: Path, environments: Sequence[MachineFacts]) -> No
 
 def write_findings(folder: Path, findings: Findings) -> None:
     """Write FINDINGS.md and report.html."""
-    blocks = outline(findings)
+    # The method stays out of the outline, whose text tells whether an analyst's stored answer is current.
+    blocks = outline(findings) + [Block("h2", "Method"), Block("text", _METHOD)] * bool(findings.comparisons)
     notes = write_markdown(folder, findings, blocks)
     Folder(folder).write(PAGE, render_page("experiment.html", findings=findings, blocks=blocks, notes=notes))
 

@@ -114,9 +114,9 @@ def _rankings(rankings: Sequence[Ranking], most: int) -> Iterator[Block]:
     if rankings:
         yield Block(
             "faint",
-            "A figure is the geometric mean of its runs. Ratios come from paired t-tests on log ratios, paired by "
-            "round. With a weighted Bonferroni correction, all their intervals hold together with at least 95% "
-            "confidence. Same means that the interval lies within 1%, and unclear that more repeats are needed.",
+            "A figure is the geometric mean of its runs. Ratios pair the runs of one round, and their intervals "
+            "allow for the number of comparisons: all of them hold together with at least 95% confidence. "
+            "Same means within 1%, and unclear that more repeats are needed to tell.",
         )
 
 

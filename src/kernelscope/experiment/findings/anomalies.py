@@ -94,7 +94,7 @@ def _retried(cells: Sequence[CellReport], history: History) -> Iterator[str]:
     )
     for cell in cells:
         if count := counts[cell.environment, cell.id]:
-            yield f"{cell} failed in {count:,} of its bench runs. They were rerun, not interleaved with its rivals."
+            yield f"{cell} failed in {count:,} of its bench runs. They were tried again, not in turns with its rivals."
 
 
 def _not_interleaved(cells: Sequence[CellReport], history: History) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _not_interleaved(cells: Sequence[CellReport], history: History) -> Iterator[
         first_end = min(end for _, _, end in rivals)
         for cell, start, _ in rivals:
             if start > first_end:
-                yield f"{cell} ran after other cells, not interleaved with them, so drift may bias its comparisons."
+                yield f"{cell} ran later than other cells, not in turns with them, so drift may bend its comparisons."
 
 
 def _drift(families: Sequence[Family]) -> Iterator[str]:
@@ -143,4 +143,4 @@ def _stress_slowdowns(cells: Sequence[CellReport]) -> Iterator[str]:
                     first, last = map(statistics.median, (figure.samples[:third], figure.samples[-third:]))
                     move = last / first - 1
                     if (-move if figure.better == "higher" else move) > _MIN_CHANGE:
-                        yield f"{cell} slowed under stress: {name} moved by {move:+.0%}, first third to last."
+                        yield f"{cell} faded under stress: {name} moved by {move:+.0%}, first third to last."
