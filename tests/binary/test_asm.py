@@ -260,7 +260,7 @@ def test_a_jump_back_from_an_out_of_line_wait_is_no_loop():
 @given(*[st.lists(st.sampled_from("abc"), max_size=12)] * 2)
 def test_alignment_is_a_shortest_edit(a, b):
     steps = align(a, b)
-    with mock.patch.multiple("kernelscope.binary.difference", _BLOCK_ROWS=3, _RARE=2):
+    with mock.patch.multiple("kernelscope.binary.difference", _BLOCK_ROWS=3, _RARE_COUNT=2):
         assert align(a, b) == steps
     assert [step.a for step in steps if step.a is not None] == list(range(len(a)))
     assert [step.b for step in steps if step.b is not None] == list(range(len(b)))

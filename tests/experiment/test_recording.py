@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from amd_tools import PROGRAM, ROCPROFV3
 from gpu_code import compile_cuda
-from launch.conftest import install, standin  # noqa: F401 (fixtures)
+from launch.conftest import install, link, standin  # noqa: F401 (fixtures)
 from stacks import BASE
 from tunings import FAILS, WRONG, library_tuning
 

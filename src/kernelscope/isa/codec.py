@@ -26,7 +26,7 @@ class Codec:
     def __init__(self, spec: Spec) -> None:
         self.arch = spec.arch
         # The opcodes that can hold a code address.
-        self.pc_relative_opcodes = {e.opcode for e in spec.encodings if "L" in syntax.kinds_of(e.shape)}
+        self.branching = {e.opcode for e in spec.encodings if "L" in syntax.kinds_of(e.shape)}
         self._by_opcode: dict[int, list[Layout]] = {}
         self._by_shape: dict[str, list[Layout]] = {}
         for layout in sorted(map(Layout, spec.encodings), key=preference):

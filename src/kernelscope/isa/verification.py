@@ -69,7 +69,7 @@ def _counted(batches: Iterable[Sequence[int]]) -> Iterator[Counter[int]]:
 
 def _disassemble(codec: Codec, prober: Prober, counts: Counter[int]) -> dict[int, str]:
     words = list(counts)
-    pc_relative = {word for word in words if opcode_of(word) in codec.pc_relative_opcodes}
+    pc_relative = {word for word in words if opcode_of(word) in codec.branching}
     return dict(zip(words, prober.read(words, pc_relative, ()), strict=True))
 
 
