@@ -17,7 +17,7 @@ from kernelscope.core.progress import Progress, silent
 from kernelscope.experiment import slurm as cluster
 from kernelscope.experiment.analyst import analyst_command, ask, check_answer, keep_answer, kept_answer
 from kernelscope.experiment.axes import Label
-from kernelscope.experiment.builds import check_runtimes, images, making
+from kernelscope.experiment.builds import check_runtimes, image_command, images
 from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.gather import findings_of
 from kernelscope.experiment.findings.model import Findings
@@ -30,7 +30,7 @@ from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.runtimes import launch
 from kernelscope.experiment.scaffold import create
 from kernelscope.experiment.tunings import check_tunings
-from kernelscope.experiment.workloads.base import Step
+from kernelscope.experiment.workloads.base import CellStep
 from kernelscope.report.experiment import (
     PAGE,
     check_environments,
@@ -95,7 +95,9 @@ def plan_experiment(folder: StrPath, *, cells: Sequence[str] = ()) -> Plan:
         for cell in chosen
     ]
     builds = {
-        cell.image: str(command) for cell, runtime in images(chosen) if (command := making(cell, runtime))
+        cell.image: str(command)
+        for cell, runtime in images(chosen)
+        if (command := image_command(cell, runtime))
     }
     return Plan(
         folder=str(experiment.folder), repeats=experiment.design.repeats, builds=builds, cells=planned
@@ -156,7 +158,7 @@ def run_experiment(
                 for warning in identical_cells(experiment.cells):
                     _log.warning(warning)
                 if cells or retry_failed:
-                    cluster.take_back(experiment, chosen, only_failed=not cells)
+                    cluster.invalidate(experiment, chosen, only_failed=not cells)
                 cluster.run_on_slurm(experiment, chosen, progress, accept_changes=accept_changes)
             else:
                 _run_here(experiment, chosen, bool(cells), retry_failed, accept_changes, progress)
@@ -217,7 +219,7 @@ def _choose(experiment: Experiment, wanted: Sequence[str]) -> list[Cell]:
     return [cell for cell in experiment.cells if cell.id in ids or not wanted]
 
 
-def _shown(cell: Cell, step: Step, owner: str) -> str:
+def _shown(cell: Cell, step: CellStep, owner: str) -> str:
     """Write a step's command. Tunings and recorders need files that last one run, so our own commands stand in."""
     if cell.image:
         return str(launch(cell, step, owner))

@@ -17,7 +17,7 @@ from kernelscope.core.processes import KILL_TIMEOUT_SECONDS, kill_tree
 from kernelscope.core.programs import start
 from kernelscope.experiment.judge import clean
 from kernelscope.experiment.output import Log, Output
-from kernelscope.experiment.runtimes.base import Launch
+from kernelscope.experiment.runtimes.base import HostCommand
 
 # Every process of a run inherits this variable, so that even a later runner can find it.
 MARK = "KERNELSCOPE_RUNNER"
@@ -37,7 +37,7 @@ class Execution:
 
 
 def execute(
-    launch: Launch,
+    launch: HostCommand,
     folder: Path,
     log: Log,
     limit: float,

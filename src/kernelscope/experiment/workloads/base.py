@@ -15,11 +15,11 @@ Stage = Literal["simple", "bench", "extended", "record"]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e8)]
-_LONGEST_NAME, _LONGEST_PATH = 255, 4096
+_MAX_NAME_LENGTH, _MAX_PATH_LENGTH = 255, 4096
 
 
 @dataclass(frozen=True)
-class Step:
+class CellStep:
     """One command. `inputs` are files that it reads, which are hashed, and mounted in a container."""
 
     stage: Stage
@@ -36,7 +36,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 class Extended(Settings, frozen=True, kw_only=True):
-    """What the `top` cells go on to."""
+    """The further runs of the `top` cells."""
 
     top: Count = 2
     stress: Seconds | None = None
@@ -54,15 +54,15 @@ class Workload(Settings, frozen=True, kw_only=True):
     # What SoftAb calls the bench stage in the names of logs.
     bench_word: ClassVar[str] = "bench"
 
-    def steps(self, folder: Path, on_gpu: bool) -> list[Step]:
+    def steps(self, folder: Path, on_gpu: bool) -> list[CellStep]:
         """List the commands, stage by stage. Relative paths start at `folder`."""
         raise NotImplementedError
 
-    def read(self, step: Step, stdout: str, text: str, seconds: float | None) -> Reading:
+    def read(self, step: CellStep, stdout: str, text: str, seconds: float | None) -> Reading:
         """Read a step's output. `text` is both streams, and `seconds` is None unless it exited with 0."""
         raise NotImplementedError
 
-    def may_have_lost_output(self, step: Step, text: str) -> bool:
+    def may_have_lost_output(self, step: CellStep, text: str) -> bool:
         """Tell whether the tool may have ended before it wrote all that it had to say."""
         return False
 
@@ -71,7 +71,7 @@ class Workload(Settings, frozen=True, kw_only=True):
         """Whether bench runs for a set time, so that a faster cell does more work in it."""
         return False
 
-    def recipe(self, step: Step) -> str:
+    def recipe(self, step: CellStep) -> str:
         """Give the settings of an extended step that its name does not tell."""
         return f"{step.stress:g} s" if step.stress else ""
 
@@ -85,7 +85,7 @@ def locate(folder: Path, path: str) -> Path:
     located = folder / _at_home(path)
     # Asked whether such a path exists, Python raises.
     whole = os.fsencode(located)
-    if len(whole) >= _LONGEST_PATH or max(map(len, whole.split(b"/"))) > _LONGEST_NAME:
+    if len(whole) >= _MAX_PATH_LENGTH or max(map(len, whole.split(b"/"))) > _MAX_NAME_LENGTH:
         raise InputError(f"the path {path[:40]}... is too long for a file")
     return located
 

@@ -10,18 +10,18 @@ from kernelscope.experiment.hashes import file_hash
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes import runtime_of
 from kernelscope.experiment.tunings import tuning_hash
-from kernelscope.experiment.workloads.base import Step
+from kernelscope.experiment.workloads.base import CellStep
 
 MISSING = "missing"
 
 
-class Ingredients:
-    """Looks each one up once, and again on request."""
+class Provenance:
+    """Looks up each image's id and file's hash once, and again on request."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[str, Callable[[], str | None]]] = {}
 
-    def of(self, cell: Cell, step: Step) -> dict[str, str]:
+    def of(self, cell: Cell, step: CellStep) -> dict[str, str]:
         """Give the image's id and the files' hashes. Files of the experiment go by their relative paths."""
         runtime, files = runtime_of(cell), list(step.inputs)
         lookups: dict[str, Callable[[], str | None]] = {}
@@ -49,7 +49,7 @@ class Ingredients:
 
 
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Name the ingredients that differ."""
+    """Name the images and files that differ."""
     return [f"{k} was {v[:12]} and is {now[k][:12]}" for k, v in before.items() if now.get(k, v) != v]
 
 
