@@ -11,8 +11,8 @@ import os
 import nvMatmulHeuristics as nv
 from replay import FILES, Replay
 
+from kernelscope.gemm.cuda.sources.cublaslt_ids import TILES
 from kernelscope.gemm.cuda.sources.library import estimate_cycles
-from kernelscope.gemm.cuda.sources.shapes import TILES
 
 layout = nv.NvMatmulHeuristicsMatmulLayout.TN_COL_MAJOR
 theirs = nv.NvMatmulHeuristicsInterface(

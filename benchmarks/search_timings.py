@@ -20,11 +20,11 @@ from kernelscope.core.files import write_atomic
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.candidates import Candidate
 from kernelscope.gemm.cuda.libraries import find_cuda_library
+from kernelscope.gemm.cuda.local_search import Race
 from kernelscope.gemm.cuda.messages import Setup
-from kernelscope.gemm.cuda.race import Race
 from kernelscope.gemm.cuda.sources import Library, Wgmma
+from kernelscope.gemm.cuda.sources.cublaslt_ids import CLUSTERS
 from kernelscope.gemm.cuda.sources.library import library_plan
-from kernelscope.gemm.cuda.sources.shapes import CLUSTERS
 from kernelscope.gemm.cuda.worker import Worker
 from kernelscope.launch.build import native_library
 

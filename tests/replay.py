@@ -10,7 +10,7 @@ import msgspec
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.compiler import Compiled
-from kernelscope.gemm.cuda.race import Race
+from kernelscope.gemm.cuda.local_search import Race
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.wgmma.config import Config
 from kernelscope.gemm.cuda.variants import Accepted, Family, Variant

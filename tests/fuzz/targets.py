@@ -252,13 +252,13 @@ def dwarf(data):
 
 
 def hipblaslt_output(path):
-    from kernelscope.gemm.hipblaslt import bench, logged_calls, override
+    from kernelscope.gemm.hipblaslt import bench_client, logged_calls, override
     from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table
 
     if override.is_override(path):
         Path(override.override_variables(path).popitem()[1]).unlink()
-    with suppress(bench.BenchFailed):
-        bench.read_timing(path.read_text(errors="replace"))
+    with suppress(bench_client.BenchFailed):
+        bench_client.read_timing(path.read_text(errors="replace"))
     launch = {"id": [1], "kernel": ["Cijk_Alik_Bljk_HHS_UserArgs_MT64x64x32_"], "grid_x": [4]}
     trace = Capture(CaptureInfo(source="rocprofv3"), make_table(DISPATCHES, launch))
     return logged_calls.add_logged_calls(trace, [logged_calls.Log(path, hipblaslt=True)])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from kernelscope.core.gemm import HipblasltExtras, dense_gemm
-from kernelscope.gemm.hipblaslt.bench import bench_arguments
-from kernelscope.gemm.logs.bench import parse_bench
+from kernelscope.gemm.hipblaslt.bench_client import bench_arguments
+from kernelscope.gemm.logs.bench_command import parse_bench
 
 SHOW = "import os; print(open(os.environ['HIPBLASLT_TUNING_OVERRIDE_FILE'], newline='').read(), end='')"
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from kernelscope.core.programs import package_folders
-from kernelscope.gemm.cuda.sources.shapes import CLUSTERS, TILES
+from kernelscope.gemm.cuda.sources.cublaslt_ids import CLUSTERS, TILES
 from kernelscope.gemm.cuda.wire import _HEADER, _MAP, _STEP, _WINNER, KEY_WORDS
 from kernelscope.launch.build import FLAGS, SOURCES
 

@@ -12,7 +12,7 @@ from amd_tools import BENCH, PROGRAM, ROCPROFV3, real_calls
 
 from kernelscope import open_capture, which
 from kernelscope.core.gemm import dense_gemm
-from kernelscope.gemm.logs.bench import parse_bench
+from kernelscope.gemm.logs.bench_command import parse_bench
 
 KERNEL = "Cijk_Ailk_Bljk_HHS_BH_UserArgs_MT128x128x32_MI16x16x1"
 OTHER = ("", [("_Z4normv", [256, 1, 1], 256)])

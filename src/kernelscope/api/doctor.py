@@ -14,7 +14,7 @@ from kernelscope.gemm.amd_gpus import find_rocm_program
 from kernelscope.gemm.cuda.compatibility import library_hint, too_old_for_library
 from kernelscope.gemm.cuda.compiler import triton_identity
 from kernelscope.gemm.cuda.libraries import find_cuda_library
-from kernelscope.gemm.hipblaslt.bench import find_bench
+from kernelscope.gemm.hipblaslt.bench_client import find_bench
 from kernelscope.launch.build import find_compiler
 from kernelscope.profile.readers.ncu_report import find_ncu
 

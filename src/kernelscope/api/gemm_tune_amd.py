@@ -8,7 +8,7 @@ from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import StrPath
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.amd_gpus import amd_gpus
-from kernelscope.gemm.hipblaslt.bench import Bench, find_bench
+from kernelscope.gemm.hipblaslt.bench_client import Bench, find_bench
 from kernelscope.gemm.hipblaslt.tuner import tune
 from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning, check_output
 from kernelscope.gemm.inputs import read_workload

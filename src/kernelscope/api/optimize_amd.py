@@ -13,7 +13,7 @@ from kernelscope.core.progress import Progress
 from kernelscope.core.stored import StoredFormat
 from kernelscope.gemm.amd_gpus import rocm_folder
 from kernelscope.gemm.call import Call, Calls
-from kernelscope.gemm.hipblaslt.bench import Bench, check_variables, find_bench
+from kernelscope.gemm.hipblaslt.bench_client import Bench, check_variables, find_bench
 from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.hipblaslt.tuner import tune
 from kernelscope.gemm.hipblaslt.tuning import check_output, read_tuning

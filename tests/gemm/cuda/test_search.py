@@ -8,11 +8,11 @@ from tunings import library_tuning
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.accuracy import Accuracy
 from kernelscope.gemm.cuda.candidates import Candidate
-from kernelscope.gemm.cuda.finals import hold_finals
+from kernelscope.gemm.cuda.local_search import Race
 from kernelscope.gemm.cuda.plan import KernelStep, Plan, literals
-from kernelscope.gemm.cuda.race import Race
 from kernelscope.gemm.cuda.sources.library import estimate_cycles
 from kernelscope.gemm.cuda.tuner import allot
+from kernelscope.gemm.cuda.validation import hold_finals
 
 GEMM = dense_gemm(64, 64, 64, "bf16")
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.layout import matrices, round_up
-from kernelscope.gemm.cuda.sources.wgmma.maps import Skew, accesses, tensor_maps
+from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import Skew, accesses, tensor_maps
 from kernelscope.gemm.cuda.sources.wgmma.tiling import tilings
 
 HEAD = dense_gemm(50257, 1024, 768, "bf16", "TN")

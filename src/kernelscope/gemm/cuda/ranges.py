@@ -14,9 +14,9 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.accuracy import find_fault
 from kernelscope.gemm.cuda.candidates import Candidate, Refused
-from kernelscope.gemm.cuda.finals import MOST_LOSS, Judge
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.cuda.tuning import TunedGemm, problem_of
+from kernelscope.gemm.cuda.validation import MOST_LOSS, Judge
 from kernelscope.gemm.ranking import RankedGemm
 
 # "auto" takes the range from the recording, for each layer that ran with several row counts.

@@ -12,21 +12,21 @@ import msgspec
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import CublasCall, Gemm
-from kernelscope.gemm.cuda.bench import Bench, Rig
 from kernelscope.gemm.cuda.candidates import Candidate, Refused, Source
 from kernelscope.gemm.cuda.compiler import Compiler
 from kernelscope.gemm.cuda.cublas import Cublas
 from kernelscope.gemm.cuda.device import Device, OutOfMemory
 from kernelscope.gemm.cuda.executor import Executor
-from kernelscope.gemm.cuda.finals import hold_finals
+from kernelscope.gemm.cuda.harness import Bench, Rig
+from kernelscope.gemm.cuda.local_search import Race
 from kernelscope.gemm.cuda.messages import Finished, Job, Ready, Report, Running, Setup, Timed, Warned
 from kernelscope.gemm.cuda.plan import Plan
-from kernelscope.gemm.cuda.race import Race
 from kernelscope.gemm.cuda.ranges import widen
 from kernelscope.gemm.cuda.sources import SOURCES
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.library import library_plan
 from kernelscope.gemm.cuda.tuning import TunedGemm
+from kernelscope.gemm.cuda.validation import hold_finals
 from kernelscope.gemm.cuda.variants import Variants
 
 SourceMaker = Callable[[Gemm, Context], Source]

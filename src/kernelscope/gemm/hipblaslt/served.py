@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning
-from kernelscope.gemm.logs.bench import BenchCall, parse_bench
+from kernelscope.gemm.logs.bench_command import BenchCall, parse_bench
 from kernelscope.gemm.logs.format import UnreadLine
 from kernelscope.profile.capture import Capture
 

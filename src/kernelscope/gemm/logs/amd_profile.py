@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.logs.amd_fields import gemms_from, last, whole_number
-from kernelscope.gemm.logs.bench import ROCBLAS_GEMM
+from kernelscope.gemm.logs.bench_command import ROCBLAS_GEMM
 from kernelscope.gemm.logs.format import Piece, UnreadLine
 from kernelscope.gemm.workload import Workload
 

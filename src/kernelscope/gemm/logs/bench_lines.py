@@ -3,7 +3,7 @@
 import re
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.logs.bench import PROGRAM, BenchCall, parse_bench, uniq_count
+from kernelscope.gemm.logs.bench_command import PROGRAM, BenchCall, parse_bench, uniq_count
 from kernelscope.gemm.logs.format import Piece, UnreadLine
 from kernelscope.gemm.workload import Workload
 

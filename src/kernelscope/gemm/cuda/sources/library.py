@@ -11,7 +11,7 @@ from kernelscope.gemm.cuda.candidates import Candidate
 from kernelscope.gemm.cuda.layout import ceil_div
 from kernelscope.gemm.cuda.plan import OPERANDS, LibraryStep, Plan
 from kernelscope.gemm.cuda.sources.context import Context
-from kernelscope.gemm.cuda.sources.shapes import CLUSTERS, TILES
+from kernelscope.gemm.cuda.sources.cublaslt_ids import CLUSTERS, TILES
 from kernelscope.gemm.cuda.variants import EXACT_REDUCTION, Accepted, Family, Variant
 
 _SPLITS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)

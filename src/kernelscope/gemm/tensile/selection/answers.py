@@ -8,7 +8,7 @@ import msgspec
 
 from kernelscope.core.errors import InputError
 from kernelscope.gemm.call import Alternative, Call, Helper
-from kernelscope.gemm.logs.bench import BenchCall
+from kernelscope.gemm.logs.bench_command import BenchCall
 from kernelscope.gemm.tensile.selection import launches
 from kernelscope.gemm.tensile.selection.code import CodeFinder
 from kernelscope.gemm.tensile.selection.library import Library

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from kernelscope.core.gemm import TYPE_BITS, Gemm, HipblasltExtras
-from kernelscope.gemm.logs.bench import BenchCall
+from kernelscope.gemm.logs.bench_command import BenchCall
 
 DEFAULT_WORKSPACE = 32 << 20
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
-from kernelscope.gemm.logs.bench import BenchCall, parse_bench
+from kernelscope.gemm.logs.bench_command import BenchCall, parse_bench
 from kernelscope.gemm.logs.format import UnreadLine
 
 _EVENT = re.compile(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kernelscope.gemm.cuda.layout import ceil_div, round_up
-from kernelscope.gemm.cuda.sources.wgmma.maps import Access, Skew
+from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import Access, Skew
 
 _MOST_CLUSTER = 8
 _MOST_STAGES = 20

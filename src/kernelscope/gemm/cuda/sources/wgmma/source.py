@@ -13,7 +13,7 @@ from kernelscope.gemm.cuda.layout import ceil_div, matrices
 from kernelscope.gemm.cuda.plan import OPERANDS, KernelStep, Plan, literals
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.wgmma.config import Config
-from kernelscope.gemm.cuda.sources.wgmma.maps import accesses, tensor_maps
+from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import accesses, tensor_maps
 from kernelscope.gemm.cuda.sources.wgmma.tiling import Tiling, tilings
 from kernelscope.gemm.cuda.wire import TYPE_CODES
 

@@ -9,7 +9,7 @@ from itertools import product
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.layout import ceil_div, round_up
 from kernelscope.gemm.cuda.sources.wgmma.config import Config
-from kernelscope.gemm.cuda.sources.wgmma.maps import Access, Skew
+from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import Access, Skew
 
 # Warpgroups, the slabs of 64 rows that each multiplies, and teams.
 _HEIGHTS = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (3, 1, 1), (2, 2, 1), (2, 1, 2), (2, 2, 2))

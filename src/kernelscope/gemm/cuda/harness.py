@@ -14,9 +14,9 @@ from kernelscope.gemm.cuda.candidates import Candidate, Refused
 from kernelscope.gemm.cuda.cublas import Cublas, workspace_size
 from kernelscope.gemm.cuda.device import Device
 from kernelscope.gemm.cuda.executor import Executor, Operands
-from kernelscope.gemm.cuda.finals import Regime
 from kernelscope.gemm.cuda.layout import Matrix, Operand, ceil_div, matrices, round_up
 from kernelscope.gemm.cuda.plan import KernelStep, Plan, literals
+from kernelscope.gemm.cuda.validation import Regime
 from kernelscope.gemm.cuda.wire import ACTIVATION_CODES, TYPE_CODES
 
 Launch = Callable[[Operands], None]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelscope.core.gemm import HipblasltExtras, dense_gemm
-from kernelscope.gemm.logs.bench import parse_bench
+from kernelscope.gemm.logs.bench_command import parse_bench
 from kernelscope.gemm.logs.format import UnreadLine
 
 
