@@ -53,7 +53,7 @@ def test_python_and_c_agree_on_the_table(program):
         "key": KEY_WORDS * 8,
         "table": _HEADER.size,
         "winner": _WINNER.size,
-        "step": _STEP.size,
+        "plan_step": _STEP.size,
         "tensor_map": _MAP.size,
     }
     checks = "".join(

@@ -12,7 +12,7 @@ struct key {
     int64_t m, n, k, batch, trans_a, trans_b;
     int64_t type[4], compute, ld[4], stride[4];
     int64_t beta_zero, bias_type, activation, scale_a, scale_b;
-    int64_t direct, alignment[OPERANDS], math_mode, pointer_mode, sm_count, fast_accumulate;
+    int64_t is_lt, alignment[OPERANDS], math_mode, pointer_mode, sm_count, fast_accumulate;
     int64_t out_of_place, special;
     int64_t algo_restricted, workspace;
 };

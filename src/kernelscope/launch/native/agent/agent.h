@@ -1,4 +1,4 @@
-/* The agent lives inside the recorded program and writes a spool, which launch/spool.py reads. */
+/* The agent is a CUPTI injection library. It writes raw records to a spool folder, which spool.py reads. */
 #pragma once
 #include "../driver.h"
 #include "../key.h"

@@ -18,30 +18,30 @@ static struct map modules, functions;
 
 static __thread struct {
     int64_t call, gemm; /* 0 outside a GEMM call */
-    int64_t loaded;     /* the module that the present driver call has loaded */
+    int64_t loaded;     /* the module that the current driver call has loaded */
     int launching;
-    uint64_t node; /* the graph node that the present launch was captured as */
-} here;
+    uint64_t node; /* the graph node that the current launch was captured as */
+} this_thread;
 
 void call_begins(const struct key *key) {
     static struct map gemms;
     static int64_t call_count;
     int is_new;
-    here.call = __atomic_add_fetch(&call_count, 1, __ATOMIC_RELAXED);
-    here.gemm = intern(&gemms, key, sizeof *key, &is_new);
+    this_thread.call = __atomic_add_fetch(&call_count, 1, __ATOMIC_RELAXED);
+    this_thread.gemm = intern(&gemms, key, sizeof *key, &is_new);
     if (!is_new || stopped) return;
     char text[sizeof *key * 3], *end = text;
     for (const int64_t *word = (const int64_t *)key; word < (const int64_t *)(key + 1); word++)
         end += sprintf(end, "\t%lld", (long long)*word);
-    spool_event("gemm\t%lld%s", (long long)here.gemm, text);
-    if (here.gemm == 1) describe_libraries();
+    spool_event("gemm\t%lld%s", (long long)this_thread.gemm, text);
+    if (this_thread.gemm == 1) describe_libraries();
 }
 
-void call_ends(void) { here.call = here.gemm = 0; }
+void call_ends(void) { this_thread.call = this_thread.gemm = 0; }
 
 void stop_launches(void) { stopped = 1; }
 
-static int admit(uint32_t correlation) {
+static int note_if_in_window(uint32_t correlation) {
     if (!window.opens_ns && !window.closes_ns) return 1;
     int64_t now = now_ns();
     if (now < window.opens_ns || (window.closes_ns && now >= window.closes_ns)) return 0;
@@ -57,19 +57,19 @@ static void launched(uint32_t correlation, const void *function) {
     pthread_once(&once, describe_devices);
     int64_t module = (int64_t)map_get(&functions, (uintptr_t)function);
     if (!module) map_set(&functions, (uintptr_t)function, (uint64_t)(module = module_count));
-    if (here.node) {
-        int64_t row[] = {(int64_t)here.node, 0, here.call, here.gemm, module};
+    if (this_thread.node) {
+        int64_t row[] = {(int64_t)this_thread.node, 0, this_thread.call, this_thread.gemm, module};
         spool_row(NODES, row, sizeof row);
-    } else if (admit(correlation)) {
-        int64_t row[] = {correlation, !function, here.call, here.gemm, module};
+    } else if (note_if_in_window(correlation)) {
+        int64_t row[] = {correlation, !function, this_thread.call, this_thread.gemm, module};
         spool_row(LAUNCHES, row, sizeof row);
     }
 }
 
 static void driver_called(uint32_t id, const struct KS_CUpti_CallbackData *call) {
-    if ((here.launching = call->callbackSite == KS_CUPTI_API_ENTER)) {
-        here.node = 0;
-        here.loaded = 0;
+    if ((this_thread.launching = call->callbackSite == KS_CUPTI_API_ENTER)) {
+        this_thread.node = 0;
+        this_thread.loaded = 0;
         return;
     }
     if (*(const int *)call->functionReturnValue) return;
@@ -80,10 +80,10 @@ static void driver_called(uint32_t id, const struct KS_CUpti_CallbackData *call)
     case DRIVER(cuModuleLoadData):
     case DRIVER(cuModuleLoadDataEx):
     case DRIVER(cuModuleLoadFatBinary):
-        map_set(&modules, *(uintptr_t *)parameters[0], (uint64_t)here.loaded);
+        map_set(&modules, *(uintptr_t *)parameters[0], (uint64_t)this_thread.loaded);
         break;
     case DRIVER(cuModuleGetFunction):
-        if (here.loaded) map_set(&modules, (uintptr_t)parameters[1], (uint64_t)here.loaded);
+        if (this_thread.loaded) map_set(&modules, (uintptr_t)parameters[1], (uint64_t)this_thread.loaded);
         map_set(&functions, *(uintptr_t *)parameters[0], map_get(&modules, (uintptr_t)parameters[1]));
         break;
     case DRIVER(cuGraphLaunch):
@@ -97,15 +97,15 @@ static void driver_called(uint32_t id, const struct KS_CUpti_CallbackData *call)
 static void resource_changed(uint32_t id, const void *descriptor) {
     if (id == KS_CUPTI_CBID_RESOURCE_MODULE_LOADED) {
         const struct KS_CUpti_ModuleResourceData *module = descriptor;
-        here.loaded = __atomic_add_fetch(&module_count, 1, __ATOMIC_RELAXED);
-        if (module->pCubin && !getenv("KERNELSCOPE_NO_CODE")) spool_module(here.loaded, module->pCubin, module->cubinSize);
+        this_thread.loaded = __atomic_add_fetch(&module_count, 1, __ATOMIC_RELAXED);
+        if (module->pCubin && !getenv("KERNELSCOPE_NO_CODE")) spool_module(this_thread.loaded, module->pCubin, module->cubinSize);
         return;
     }
     const struct KS_CUpti_GraphData *graph = descriptor;
     uint64_t node = 0, original = 0;
     if (cupti.cuptiGetGraphNodeId(graph->node, &node)) return;
     if (id == KS_CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) {
-        if (here.launching) here.node = node;
+        if (this_thread.launching) this_thread.node = node;
     } else if (!cupti.cuptiGetGraphNodeId(graph->originalNode, &original) && node != original) {
         /* Instantiating a graph clones its nodes, and dispatches carry the clones' ids. */
         int64_t row[] = {(int64_t)node, (int64_t)original, 0, 0, 0};

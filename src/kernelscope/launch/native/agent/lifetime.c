@@ -38,7 +38,7 @@ static int window_is_over(void) {
     return late > WINDOW_GRACE_NS || (late > 2 * FLUSH_PERIOD_NS && window.last_dispatch >= window.last_launch);
 }
 
-static void *flush_regularly(void *unused) {
+static void *flush_periodically(void *unused) {
     while (!finished) {
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
@@ -75,10 +75,10 @@ static void exit_normally(void) {
 }
 
 static void fatal_signal(int number) {
-    struct sigaction present;
-    sigaction(number, NULL, &present);
+    struct sigaction current;
+    sigaction(number, NULL, &current);
     /* A handler that the program installed later may only be passing the signal on, and survive it. */
-    if (present.sa_handler != fatal_signal && present.sa_handler != SIG_DFL) return;
+    if (current.sa_handler != fatal_signal && current.sa_handler != SIG_DFL) return;
     ask_for_flush();
     signal(number, SIG_DFL);
     raise(number);
@@ -91,11 +91,11 @@ static void cupti_claimed(void) {
 
 static void cupti_refused(void) { spool_event("refused"); }
 
-static void watch_endings(void) {
+static void install_exit_handlers(void) {
     static const int fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTERM, SIGINT};
     for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
-        struct sigaction present;
-        if (!sigaction(fatal[i], NULL, &present) && present.sa_handler == SIG_DFL)
+        struct sigaction current;
+        if (!sigaction(fatal[i], NULL, &current) && current.sa_handler == SIG_DFL)
             sigaction(fatal[i], &(struct sigaction){.sa_handler = fatal_signal}, NULL);
     }
     atexit(exit_normally);
@@ -104,11 +104,11 @@ static void watch_endings(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    if (!pthread_create(&thread, NULL, flush_regularly, NULL)) pthread_detach(thread);
+    if (!pthread_create(&thread, NULL, flush_periodically, NULL)) pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-/* The program's own CUPTI fits its CUDA, and two in one process would fight. */
+/* The program's own CUPTI fits its CUDA, and two in one process would conflict. */
 static int bind_cupti(void) {
     const char *choices[] = {getenv("KERNELSCOPE_CUPTI"), "libcupti.so.13", "libcupti.so.12"};
     for (int i = 0; i < 3 && !loaded_symbol("libcupti", "cuptiSubscribe", NULL); i++)
@@ -147,7 +147,7 @@ EXPORT int InitializeInjection(void) {
         else spool_event("failed\t%s", why);
         return 1;
     }
-    watch_endings();
+    install_exit_handlers();
     if (observe) observe(&observer);
     else spool_event("no-interposer");
     return 1;

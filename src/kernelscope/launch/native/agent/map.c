@@ -1,4 +1,4 @@
-/* Open addressing under one lock. If memory runs out, a map stops learning. */
+/* Open addressing under one lock. If memory runs out, a map takes no more keys. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>

@@ -54,7 +54,7 @@ static struct object object_at(const void *address) {
     return object;
 }
 
-/* Not this library, nor another tool's that stands in front of the real one. */
+/* Not this library, nor another tool's that interposes the real one. */
 static int is_copy(const struct object *object, const struct family *family) {
     return object->path && !strncmp(basename(object->path), family->file_prefix, strlen(family->file_prefix));
 }

@@ -159,8 +159,8 @@ static int64_t alignment(const void *pointer) {
     return (int64_t)(address & -address);
 }
 
-/* Calls that mean the same get the same word. */
-static int64_t normal_word(struct call *call, size_t word, int64_t stated) {
+/* Equivalent calls get the same word. */
+static int64_t canonical_word(struct call *call, size_t word, int64_t stated) {
     const struct operands *operands = &call->operands;
     int has_scalars = operands->alpha && operands->beta;
     switch (word) {
@@ -186,9 +186,9 @@ static int64_t normal_word(struct call *call, size_t word, int64_t stated) {
 
 int64_t key_word(struct call *call, size_t word) {
     int64_t *value = (int64_t *)&call->key + word;
-    if (!(call->read >> word & 1)) {
-        *value = normal_word(call, word, (call->key.direct ? lt_word : handle_word)(call, word, *value));
-        call->read |= UINT64_C(1) << word;
+    if (!(call->resolved_mask >> word & 1)) {
+        *value = canonical_word(call, word, (call->key.is_lt ? lt_word : handle_word)(call, word, *value));
+        call->resolved_mask |= UINT64_C(1) << word;
     }
     return *value;
 }

@@ -40,14 +40,14 @@ static void *find_real(struct library *library, int index, const char *name) {
     if (!begin_call(&call)) call.status = real arguments; \
     return end_call(&call);
 
-#define GEMM(major_version, name, parameters, arguments, ta, tb, tc, compute_type, sa, sb, sc, count, odd) \
-    WRAP_HANDLE(major_version, name, parameters,                                                           \
-         struct call call = {                                                                              \
-             .key = {.m = m, .n = n, .k = k, .batch = count, .trans_a = opa, .trans_b = opb,               \
-                     .type = {ta, tb, tc, tc}, .compute = compute_type, .ld = {lda, ldb, ldc, ldc},        \
-                     .stride = {sa, sb, sc, sc}, .special = odd},                                          \
-             .operands = {.handle = handle, .pointer = {a, b, c, c}, .alpha = alpha, .beta = beta},        \
-             .library = library, .workspace = known->workspace};                                           \
+#define GEMM(major_version, name, parameters, arguments, ta, tb, tc, compute_type, sa, sb, sc, count, is_special) \
+    WRAP_HANDLE(major_version, name, parameters,                                                                  \
+         struct call call = {                                                                                     \
+             .key = {.m = m, .n = n, .k = k, .batch = count, .trans_a = opa, .trans_b = opb,                      \
+                     .type = {ta, tb, tc, tc}, .compute = compute_type, .ld = {lda, ldb, ldc, ldc},               \
+                     .stride = {sa, sb, sc, sc}, .special = is_special},                                          \
+             .operands = {.handle = handle, .pointer = {a, b, c, c}, .alpha = alpha, .beta = beta},               \
+             .library = library, .workspace = known->workspace};                                                  \
          SERVE(arguments))
 
 /* `I` is int, or int64_t for the functions that end in _64. */
@@ -99,7 +99,7 @@ static void *find_real(struct library *library, int index, const char *name) {
           const void *beta, char *c, void *lc, char *d, void *ld, const void *algo, char *workspace,   \
           size_t bytes, void *stream),                                                                 \
          struct call call = {                                                                          \
-             .key = {.direct = 1}, .workspace = workspace ? (int64_t)bytes : 0,                        \
+             .key = {.is_lt = 1}, .workspace = workspace ? (int64_t)bytes : 0,                         \
              .operands = {.handle = handle, .stream = stream, .pointer = {a, b, c, d}, .alpha = alpha, \
                           .beta = beta},                                                               \
              .library = library, .operation = operation, .layout = {la, lb, lc, ld}, .algo = algo};    \
@@ -107,7 +107,7 @@ static void *find_real(struct library *library, int index, const char *name) {
 
 static int suggested(int status, struct library *library, void *preference, const void *results, const int *count) {
     struct blas *lt = !status && is_watching() ? blas_of(library) : NULL;
-    if (lt) note_suggestions(lt, preference, results, *count);
+    if (lt) note_heuristic_results(lt, preference, results, *count);
     return status;
 }
 
@@ -139,7 +139,7 @@ static int subscribed(int status) {
     return status;
 }
 
-/* A profiler within the program is turned away, or takes CUPTI's records. CUPTI tells the agent of neither. */
+/* A profiler within the program is refused by CUPTI, or takes over its buffers. CUPTI tells the agent of neither. */
 #define PROFILERS(v)                                                                             \
     WRAP(cupti, v, cuptiSubscribe, (void *handle, void *callback, void *data),                   \
          return subscribed(real(handle, callback, data));)                                       \

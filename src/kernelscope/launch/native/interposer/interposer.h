@@ -1,11 +1,11 @@
-/* The interposer sees each GEMM call, tells the agent, and runs a tuned plan in its place if one matches. */
+/* The interposer (LD_PRELOAD) sees each GEMM call, tells the agent, and runs a matching tuned plan in its place. */
 #pragma once
 #include "../driver.h"
 #include "../key.h"
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
-/* Lists only grow, and take no lock: the loader's own may be held while a constructor calls cuBLAS. */
+/* Lists are lock-free and only grow: the dynamic loader's lock may be held while a constructor calls cuBLAS. */
 #define PUSH(list, node)          \
     for (node->next = LOAD(list); \
          !__atomic_compare_exchange_n(&(list), &node->next, node, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);) {}
@@ -91,7 +91,7 @@ int has_unknown_setting(struct blas *, enum descriptor_kind, void *descriptor);
 /* ---- restrictions.c */
 
 /* Remembers which algorithms cuBLASLt's heuristic gave, and whether the preference restricted it. */
-void note_suggestions(struct blas *, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *, int count);
+void note_heuristic_results(struct blas *, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *, int count);
 /* `algo` is NULL where cuBLAS chooses, within `workspace` bytes. */
 int is_algo_restricted(const void *algo, int64_t workspace);
 
@@ -106,7 +106,7 @@ struct operands {
 
 struct call {
     struct key key;
-    uint64_t read; /* a bit for each word of the key that is final. The others hold only what the arguments say. */
+    uint64_t resolved_mask; /* a bit for each word of the key that is final. The others hold only what the arguments say. */
     struct operands operands;
     struct library *library;
     int64_t workspace; /* its size, or DEFAULT_WORKSPACE. We never hold its address, so no winner can touch it. */
@@ -114,8 +114,8 @@ struct call {
     const void *algo;
     struct blas *blas;
     int observed, status;
-    struct winner *on_trial; /* --verify ran this winner into `trial` */
-    char *trial;
+    struct winner *verifying; /* --verify ran this winner into `clone` */
+    char *clone;
 };
 
 struct descriptors {
@@ -138,20 +138,21 @@ int output_overlaps_input(struct call *);
 
 /* ---- plan.c: the table of winners, which gemm/cuda/wire.py writes */
 
-enum base { SCRATCH = OPERANDS, LITERAL, ALPHA, BETA, COLUMNS };
+enum base { SCRATCH = OPERANDS, LITERAL, ALPHA, BETA, CALL_N };
 enum winner_state { UNCHECKED, VERIFIED, DIFFERED, FAILED };
 enum { MAX_ARGUMENTS = 20, MAX_MAPS = 65, MAX_DEVICES = 64 };
 
+/* What cuTensorMapEncodeTiled needs to make a TMA descriptor. */
 struct tensor_map {
     int64_t start[2], columns[2]; /* like a step's arguments */
     int64_t rows, items, pitch, stride, box_columns;
 };
 
 /* A cuBLASLt call (arguments: A, B, C, D, bias, workspace) or, with a `code_offset`, a kernel's launch. */
-struct step {
+struct plan_step {
     struct key key;
     uint64_t algo[8];
-    int64_t code_offset, code_id, grid[3], threads, shared_bytes, overlaps, maps_offset, map_count;
+    int64_t code_offset, code_id, grid[3], threads, shared_bytes, pdl, maps_offset, map_count;
     int64_t argument_count, arguments[MAX_ARGUMENTS][2];
     char name[64];
 };
@@ -159,8 +160,8 @@ struct step {
 struct winner {
     struct key key;
     int64_t least_n; /* 0, or it serves any n from this up to its key's */
-    int64_t reach;   /* the least n that this winner or a later one of its m serves */
-    uint64_t telling; /* a bit for each word of the key in which a call has differed */
+    int64_t min_n;   /* the least n that this winner or a later one of its m serves */
+    uint64_t mismatch_mask; /* a bit for each word of the key in which some call has differed */
     int64_t scratch_bytes, steps_offset, step_count, number;
     int64_t state, rerouted, declined; /* all of the program's processes write these */
 };
@@ -178,6 +179,7 @@ int run_plan(const struct blas *, const struct table *, const struct winner *, c
 
 /* ---- scratch.c */
 
+/* A stream's CUDA graph capture. */
 struct capture {
     int active;
     uint64_t id;

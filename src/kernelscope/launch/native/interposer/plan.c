@@ -10,10 +10,10 @@ struct kernel {
     struct kernel *next;
     int64_t code_id;
     void *handle;
-    uint64_t prepared_devices;
+    uint64_t configured_devices;
 };
 
-static void *find_kernel(const struct table *table, const struct step *step) {
+static void *find_kernel(const struct table *table, const struct plan_step *step) {
     static struct kernel *kernels;
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     const struct driver *cu = driver();
@@ -29,10 +29,10 @@ static void *find_kernel(const struct table *table, const struct step *step) {
         *kernel = (struct kernel){kernels, step->code_id, handle, 0};
         kernels = kernel;
     }
-    if (kernel && !(kernel->prepared_devices >> device & 1)) {
+    if (kernel && !(kernel->configured_devices >> device & 1)) {
         cu->cuKernelSetAttribute(KS_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)step->shared_bytes,
                                  kernel->handle, device);
-        kernel->prepared_devices |= 1ull << device;
+        kernel->configured_devices |= 1ull << device;
     }
     pthread_mutex_unlock(&lock);
     return kernel ? kernel->handle : NULL;
@@ -42,56 +42,56 @@ static uint64_t value_of(const int64_t argument[2], const uint64_t *bases) {
     return bases[argument[0]] + (uint64_t)argument[1];
 }
 
-static int encode_map(struct KS_CUtensorMap *made, const struct tensor_map *map, const uint64_t *bases) {
+static int encode_tensor_map(struct KS_CUtensorMap *made, const struct tensor_map *map, const uint64_t *bases) {
     uint64_t sizes[] = {(uint64_t)map->rows, value_of(map->columns, bases), (uint64_t)map->items};
-    uint64_t steps[] = {(uint64_t)map->pitch, (uint64_t)map->stride};
-    uint32_t box[] = {64, (uint32_t)map->box_columns, 1}, every[] = {1, 1, 1};
+    uint64_t strides[] = {(uint64_t)map->pitch, (uint64_t)map->stride};
+    uint32_t box[] = {64, (uint32_t)map->box_columns, 1}, element_strides[] = {1, 1, 1};
     return driver()->cuTensorMapEncodeTiled(made, KS_CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, value_of(map->start, bases),
-                                            sizes, steps, box, every, 0, KS_CU_TENSOR_MAP_SWIZZLE_128B,
+                                            sizes, strides, box, element_strides, 0, KS_CU_TENSOR_MAP_SWIZZLE_128B,
                                             KS_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
 }
 
-/* Where a capture stands. Outside of one, all is 0. */
-struct place {
+/* The last node of a stream's graph capture. Outside of one, all is 0. */
+struct capture_tail {
     uint64_t capture;
     void *node;
 };
 
-static struct place place_of(void *stream) {
-    struct place place = {0};
+static struct capture_tail tail_of(void *stream) {
+    struct capture_tail tail = {0};
     int status = 0;
     void **nodes = NULL;
     size_t count = 0;
-    if (driver()->cuStreamGetCaptureInfo_v2(stream, &status, &place.capture, NULL, &nodes, &count) || !status)
-        return (struct place){0};
-    place.node = count == 1 ? nodes[0] : NULL;
-    return place;
+    if (driver()->cuStreamGetCaptureInfo_v2(stream, &status, &tail.capture, NULL, &nodes, &count) || !status)
+        return (struct capture_tail){0};
+    tail.node = count == 1 ? nodes[0] : NULL;
+    return tail;
 }
 
-static int launch(const struct table *table, const struct step *step, const uint64_t *bases, uint64_t *values,
-                  void *stream) {
+static int launch_kernel(const struct table *table, const struct plan_step *step, const uint64_t *bases,
+                         uint64_t *values, void *stream) {
     struct KS_CUtensorMap maps[MAX_MAPS];
     const struct tensor_map *wanted = (const void *)((const char *)table + step->maps_offset);
     void *kernel = find_kernel(table, step), *parameters[1 + MAX_ARGUMENTS] = {maps};
     for (int i = 0; i < MAX_ARGUMENTS; i++) parameters[i + (step->map_count > 0)] = &values[i];
     for (int i = 0; i < step->map_count; i++)
-        if (encode_map(&maps[i], &wanted[i], bases)) return KS_CUBLAS_STATUS_EXECUTION_FAILED;
-    /* In a graph, overlapping a kernel that does not let its successor in early only costs time, and few do. */
-    static __thread struct place ours;
-    struct place now = step->overlaps ? place_of(stream) : (struct place){0};
-    int overlaps = step->overlaps && (!now.capture || (now.capture == ours.capture && now.node && now.node == ours.node));
-    struct KS_CUlaunchAttribute overlap = {.id = KS_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
+        if (encode_tensor_map(&maps[i], &wanted[i], bases)) return KS_CUBLAS_STATUS_EXECUTION_FAILED;
+    /* In a graph, PDL only costs time after a kernel that does not trigger it early, and few but ours do. */
+    static __thread struct capture_tail after_ours;
+    struct capture_tail now = step->pdl ? tail_of(stream) : (struct capture_tail){0};
+    int pdl = step->pdl && (!now.capture || (now.capture == after_ours.capture && now.node && now.node == after_ours.node));
+    struct KS_CUlaunchAttribute attribute = {.id = KS_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
     struct KS_CUlaunchConfig config = {
         (unsigned)step->grid[0], (unsigned)step->grid[1], (unsigned)step->grid[2], (unsigned)step->threads, 1, 1,
-        (unsigned)step->shared_bytes, stream, &overlap, (unsigned)overlaps,
+        (unsigned)step->shared_bytes, stream, &attribute, (unsigned)pdl,
     };
     int failed = !kernel || driver()->cuLaunchKernelEx(&config, kernel, parameters, NULL);
-    if (now.capture && !failed) ours = place_of(stream);
+    if (now.capture && !failed) after_ours = tail_of(stream);
     return failed ? KS_CUBLAS_STATUS_EXECUTION_FAILED : 0;
 }
 
-static int multiply(const struct blas *lt, const struct step *step, int64_t n, const uint64_t *values,
-                    struct operands on) {
+static int call_cublaslt(const struct blas *lt, const struct plan_step *step, int64_t n, const uint64_t *values,
+                         struct operands on) {
     struct key key = step->key;
     key.n = n;
     for (enum operand x = A; x < OPERANDS; x++) on.pointer[x] = (char *)values[x];
@@ -108,19 +108,19 @@ static int multiply(const struct blas *lt, const struct step *step, int64_t n, c
 
 int run_plan(const struct blas *lt, const struct table *table, const struct winner *winner,
              const struct operands *operands, int64_t n, char *scratch, int *wrote) {
-    uint64_t bases[] = {[SCRATCH] = (uintptr_t)scratch, [COLUMNS] = (uint64_t)n};
+    uint64_t bases[] = {[SCRATCH] = (uintptr_t)scratch, [CALL_N] = (uint64_t)n};
     for (enum operand x = A; x < OPERANDS; x++) bases[x] = (uintptr_t)operands->pointer[x];
     float alpha = scalar(winner->key.compute, operands->alpha), beta = scalar(winner->key.compute, operands->beta);
     memcpy(&bases[ALPHA], &alpha, sizeof alpha);
     memcpy(&bases[BETA], &beta, sizeof beta);
 
-    const struct step *steps = (const void *)((const char *)table + winner->steps_offset);
-    for (const struct step *step = steps; step < steps + winner->step_count; step++) {
+    const struct plan_step *steps = (const void *)((const char *)table + winner->steps_offset);
+    for (const struct plan_step *step = steps; step < steps + winner->step_count; step++) {
         uint64_t values[MAX_ARGUMENTS] = {0};
         for (int i = 0; i < step->argument_count; i++) values[i] = value_of(step->arguments[i], bases);
         *wrote = step > steps;
-        int status = step->code_offset ? launch(table, step, bases, values, operands->stream)
-                                       : multiply(lt, step, winner->least_n ? n : step->key.n, values, *operands);
+        int status = step->code_offset ? launch_kernel(table, step, bases, values, operands->stream)
+                                       : call_cublaslt(lt, step, winner->least_n ? n : step->key.n, values, *operands);
         if (status) return status;
     }
     return 0;

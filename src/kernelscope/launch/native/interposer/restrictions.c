@@ -10,7 +10,7 @@
 #include "interposer.h"
 
 /* PyTorch gives at least this much unless it is told to. A smaller workspace is the usual way to forbid split-K. */
-#define LEAST_WORKSPACE (1 << 20)
+#define MIN_UNRESTRICTED_WORKSPACE (1 << 20)
 
 enum { SLOTS = 1 << 14, PROBES = 32, RESTRICTED = 1 };
 
@@ -27,7 +27,7 @@ static void read_environment(void) {
     int length, stated = 0, large = 0;
     for (; pools && sscanf(pools, ":%lu:%lu%n", &kib, &count, &length) == 2; pools += length) {
         stated = 1;
-        large |= count && kib >= LEAST_WORKSPACE >> 10;
+        large |= count && kib >= MIN_UNRESTRICTED_WORKSPACE >> 10;
     }
     default_workspace_is_small = stated && !large;
 }
@@ -62,12 +62,12 @@ static int preference_restricts(struct blas *lt, void *preference) {
     get(preference, KS_CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace, sizeof workspace, &written);
     get(preference, KS_CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes, sizeof schemes, &written);
     /* Winners that split k reduce in the compute type, so a mask that allows only that still allows them. */
-    return workspace < LEAST_WORKSPACE || !(schemes & KS_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) ||
+    return workspace < MIN_UNRESTRICTED_WORKSPACE || !(schemes & KS_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) ||
            has_unknown_setting(lt, PREFERENCE_DESCRIPTOR, preference);
 }
 
-void note_suggestions(struct blas *lt, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *results,
-                      int count) {
+void note_heuristic_results(struct blas *lt, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *results,
+                            int count) {
     int restricted = !preference || preference_restricts(lt, preference);
     for (int i = 0; i < count; i++) {
         uint64_t *slot = find_slot(results[i].algo, 1);
@@ -80,7 +80,7 @@ int is_algo_restricted(const void *algo, int64_t workspace) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_environment);
     if (invariance_asked) return 1;
-    if (!algo) return workspace == DEFAULT_WORKSPACE ? default_workspace_is_small : workspace < LEAST_WORKSPACE;
+    if (!algo) return workspace == DEFAULT_WORKSPACE ? default_workspace_is_small : workspace < MIN_UNRESTRICTED_WORKSPACE;
     /* An algorithm that the heuristic never gave is the program's own choice. */
     const uint64_t *slot = find_slot(algo, 0);
     return !slot || LOAD(*slot) & RESTRICTED;

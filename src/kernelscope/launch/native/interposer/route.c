@@ -33,7 +33,7 @@ static void open_table(void) {
 }
 
 /* The first winner that is not sorted before this m and n, or the table's end. */
-static struct winner *first_from(int64_t m, int64_t n) {
+static struct winner *lower_bound(int64_t m, int64_t n) {
     struct winner *low = table->winners, *high = low + table->winner_count;
     while (low < high) {
         struct winner *middle = low + (high - low) / 2;
@@ -47,13 +47,13 @@ static int differs(struct call *call, const struct winner *winner, size_t word) 
     return key_word(call, word) != ((const int64_t *)&winner->key)[word];
 }
 
-/* Reading a call whole takes far longer than all the rest, so the words that told earlier calls apart come first. */
+/* Querying a whole key from cuBLAS is slow, so the words that mismatched before are compared first. */
 static int same_problem(struct call *call, struct winner *winner) {
-    for (uint64_t left = __atomic_load_n(&winner->telling, __ATOMIC_RELAXED); left; left &= left - 1)
+    for (uint64_t left = __atomic_load_n(&winner->mismatch_mask, __ATOMIC_RELAXED); left; left &= left - 1)
         if (differs(call, winner, (size_t)__builtin_ctzll(left))) return 0;
     for (size_t word = WORD(k); word < WORD(algo_restricted); word++) {
         if (!differs(call, winner, word)) continue;
-        __atomic_fetch_or(&winner->telling, UINT64_C(1) << word, __ATOMIC_RELAXED);
+        __atomic_fetch_or(&winner->mismatch_mask, UINT64_C(1) << word, __ATOMIC_RELAXED);
         return 0;
     }
     return 1;
@@ -62,14 +62,14 @@ static int same_problem(struct call *call, struct winner *winner) {
 static struct winner *match(struct call *call) {
     int64_t m = key_word(call, WORD(m)), n = key_word(call, WORD(n));
     const struct winner *end = table->winners + table->winner_count;
-    for (struct winner *winner = first_from(m, n); winner < end && winner->key.m == m && winner->reach <= n; winner++) {
+    for (struct winner *winner = lower_bound(m, n); winner < end && winner->key.m == m && winner->min_n <= n; winner++) {
         int serves_n = winner->least_n ? winner->least_n <= n : winner->key.n == n;
         if (serves_n && same_problem(call, winner)) return winner;
     }
     return NULL;
 }
 
-static int library_fits(const struct blas *lt) {
+static int library_matches(const struct blas *lt) {
     if (lt->version == table->library_version) return 1;
     if (!COUNT(table->mismatched))
         fprintf(stderr,
@@ -79,7 +79,7 @@ static int library_fits(const struct blas *lt) {
     return 0;
 }
 
-static int device_fits(void) {
+static int device_matches(void) {
     static int verdicts[MAX_DEVICES];
     const struct driver *cu = driver();
     int device, sm_count = 0;
@@ -89,15 +89,15 @@ static int device_fits(void) {
     char name[sizeof table->gpu] = "";
     cu->cuDeviceGetName(name, sizeof name, device);
     cu->cuDeviceGetAttribute(&sm_count, KS_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-    int fits = sm_count == table->sm_count && !strncmp(name, table->gpu, sizeof name);
-    __atomic_store_n(&verdicts[device], fits ? 1 : -1, __ATOMIC_RELAXED);
-    if (!fits && !COUNT(table->mismatched))
+    int matches = sm_count == table->sm_count && !strncmp(name, table->gpu, sizeof name);
+    __atomic_store_n(&verdicts[device], matches ? 1 : -1, __ATOMIC_RELAXED);
+    if (!matches && !COUNT(table->mismatched))
         fprintf(stderr, "warning: the tuning was made for the %s, so it changes nothing on GPU %d, the %s\n",
                 table->gpu, device, name);
-    return fits;
+    return matches;
 }
 
-/* Tells whether the call is over: done, or failed past the point where cuBLAS could redo it. */
+/* Tells whether the call is finished: served, or failed past the point where cuBLAS could redo it. */
 static int run_winner(struct call *call, struct winner *winner, const struct operands *operands,
                       const struct capture *capture) {
     size_t needed = (size_t)winner->scratch_bytes;
@@ -115,16 +115,16 @@ static int run_winner(struct call *call, struct winner *winner, const struct ope
     return wrote && !call->key.beta_zero && !call->key.out_of_place;
 }
 
-static void start_trial(struct call *call, struct winner *winner, const struct capture *capture) {
+static void start_verification(struct call *call, struct winner *winner, const struct capture *capture) {
     /* A captured call does not run now, so there is nothing to compare. */
-    if (capture->active || !(call->trial = clone_output(call))) {
+    if (capture->active || !(call->clone = clone_output(call))) {
         COUNT(winner->declined);
         return;
     }
     struct operands operands = call->operands;
-    if (operands.pointer[C] == operands.pointer[D]) operands.pointer[C] = call->trial;
-    operands.pointer[D] = call->trial;
-    if (run_winner(call, winner, &operands, capture) && !call->status) call->on_trial = winner;
+    if (operands.pointer[C] == operands.pointer[D]) operands.pointer[C] = call->clone;
+    operands.pointer[D] = call->clone;
+    if (run_winner(call, winner, &operands, capture) && !call->status) call->verifying = winner;
 }
 
 static int reroute(struct call *call, struct winner *winner) {
@@ -138,7 +138,7 @@ static int reroute(struct call *call, struct winner *winner) {
     if (!cu->cuStreamGetCaptureInfo_v2(call->operands.stream, &status, &capture.id, &capture.graph, NULL, NULL) &&
         status <= KS_CU_STREAM_CAPTURE_STATUS_ACTIVE) {
         capture.active = status;
-        if (table->verify && state == UNCHECKED) start_trial(call, winner, &capture);
+        if (table->verify && state == UNCHECKED) start_verification(call, winner, &capture);
         else if ((served = run_winner(call, winner, &call->operands, &capture))) COUNT(winner->rerouted);
     }
     cu->cuThreadExchangeStreamCaptureMode(&mode);
@@ -156,35 +156,35 @@ int begin_call(struct call *call) {
     depth++;
     if (!watching) return 0;
     const struct observer *agent = observer;
-    if (!call->operands.handle || (call->key.direct && !(call->operation && call->layout[D]))) return 0;
+    if (!call->operands.handle || (call->key.is_lt && !(call->operation && call->layout[D]))) return 0;
     if (!(call->blas = blas_of(call->library))) return 0;
 
     struct winner *winner = NULL;
     if (table) {
         COUNT(table->calls);
-        if (library_fits(call->blas)) winner = match(call);
+        if (library_matches(call->blas)) winner = match(call);
     }
     if (!winner && !agent) return 0;
     complete_key(call);
     if ((call->observed = agent != NULL)) agent->call_begins(&call->key);
     if (winner && call->key.algo_restricted) COUNT(table->restricted);
-    return winner && !call->key.algo_restricted && device_fits() && reroute(call, winner);
+    return winner && !call->key.algo_restricted && device_matches() && reroute(call, winner);
 }
 
 int end_call(struct call *call) {
     if (call->observed) observer->call_ends();
-    if (call->trial) {
+    if (call->clone) {
         int mode = KS_CU_STREAM_CAPTURE_MODE_RELAXED;
         driver()->cuThreadExchangeStreamCaptureMode(&mode);
-        if (call->on_trial && !call->status) {
-            int64_t verdict = compare_outputs(call, call->trial), unchecked = UNCHECKED;
-            /* Another thread's or process's objection must stand. */
-            if (verdict == DIFFERED) __atomic_store_n(&call->on_trial->state, DIFFERED, __ATOMIC_RELAXED);
-            else __atomic_compare_exchange_n(&call->on_trial->state, &unchecked, verdict, 0, __ATOMIC_RELAXED,
+        if (call->verifying && !call->status) {
+            int64_t verdict = compare_outputs(call, call->clone), unchecked = UNCHECKED;
+            /* Never overwrite the DIFFERED of another thread or process. */
+            if (verdict == DIFFERED) __atomic_store_n(&call->verifying->state, DIFFERED, __ATOMIC_RELAXED);
+            else __atomic_compare_exchange_n(&call->verifying->state, &unchecked, verdict, 0, __ATOMIC_RELAXED,
                                              __ATOMIC_RELAXED);
         }
         driver()->cuStreamSynchronize(call->operands.stream);
-        free_clone(call->trial);
+        free_clone(call->clone);
         driver()->cuThreadExchangeStreamCaptureMode(&mode);
     }
     depth--;

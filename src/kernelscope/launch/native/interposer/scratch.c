@@ -1,6 +1,6 @@
 /* Device memory for a plan's intermediate results.
  *
- * Outside a capture it comes from a stream-ordered pool, so threads and streams never share it, and the
+ * Outside a graph capture it comes from a stream-ordered pool, so threads and streams never share it, and the
  * driver takes it back when the program runs short. A captured graph gets a block for each of its streams,
  * and owns it until the graph and its executables are gone.
  * Allocation nodes would be simpler, but they forbid cloning a graph and instantiating it twice.
@@ -65,7 +65,7 @@ static int graphs_may_hold(size_t held, size_t more) {
 
 static char *graph_block(size_t bytes, unsigned long long context, void *stream, const struct capture *capture) {
     const struct driver *cu = driver();
-    /* That one handle stands for another stream in each thread. */
+    /* CU_STREAM_PER_THREAD stands for another stream in each thread. */
     static __thread char own_stream;
     if (stream == PER_THREAD_STREAM) stream = &own_stream;
     struct block *spare = NULL;
@@ -89,7 +89,7 @@ static char *graph_block(size_t bytes, unsigned long long context, void *stream,
     spare->owned = 1;
     spare->capture = capture->id;
     spare->stream = stream;
-    /* If the graph cannot take the object, the block stays owned for good, which is safe. */
+    /* If the graph cannot take the object, the block stays owned forever, which is safe. */
     void *object;
     if (!cu->cuUserObjectCreate(&object, spare, graph_is_gone, 1, KS_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
         cu->cuGraphRetainUserObject(capture->graph, object, 1, KS_CU_GRAPH_USER_OBJECT_MOVE);

@@ -24,7 +24,7 @@ char *clone_output(const struct call *call) {
 void free_clone(char *clone) { driver()->cuMemFree_v2(clone - (uintptr_t)clone % 256); }
 
 struct difference {
-    double squares, wanted_squares, largest, largest_wanted;
+    double squares, expected_squares, largest, largest_expected;
     int mismatched; /* one side is infinite or NaN where the other is not */
 };
 
@@ -34,23 +34,23 @@ static inline float element(int64_t type, const void *column, int64_t row) {
     return type == KS_CUDA_R_16F ? from_half(bits) : from_bfloat(bits);
 }
 
-static void add_column(struct difference *sum, const struct key *key, const void *got, const void *wanted) {
+static void add_column(struct difference *sum, const struct key *key, const void *got, const void *expected) {
     struct difference local = *sum;
     for (int64_t row = 0; row < key->m; row++) {
-        double x = element(key->type[D], got, row), y = element(key->type[D], wanted, row);
+        double x = element(key->type[D], got, row), y = element(key->type[D], expected, row);
         if (!isfinite(x) || !isfinite(y)) {
             local.mismatched |= !isfinite(x) != !isfinite(y);
             continue;
         }
         local.squares += (x - y) * (x - y);
-        local.wanted_squares += y * y;
+        local.expected_squares += y * y;
         if (fabs(x - y) > local.largest) local.largest = fabs(x - y);
-        if (fabs(y) > local.largest_wanted) local.largest_wanted = fabs(y);
+        if (fabs(y) > local.largest_expected) local.largest_expected = fabs(y);
     }
     *sum = local;
 }
 
-/* Both results are rounded, and their sums run in different orders: allow about two units in the last place. */
+/* Both results are rounded, and their sums run in different orders: allow about 2 ULP. */
 static double tolerance(const struct key *key) {
     if (key->compute == KS_CUBLAS_COMPUTE_16F) return 0x1p-6;
     if (key->type[D] == KS_CUDA_R_16BF) return 0x1p-7;
@@ -64,24 +64,24 @@ enum winner_state compare_outputs(const struct call *call, const char *clone) {
     void *stream = call->operands.stream;
     int64_t unit = element_bytes(key), pitch = key->ld[D] * unit, at_once = CHUNK_BYTES / pitch + 1;
     size_t room = (size_t)((at_once - 1) * pitch + key->m * unit);
-    char *got = malloc(room), *wanted = malloc(room);
+    char *got = malloc(room), *expected = malloc(room);
     struct difference sum = {0};
-    int failed = !got || !wanted;
+    int failed = !got || !expected;
     for (int64_t item = 0; item < key->batch && !failed; item++) {
         for (int64_t first = 0; first < key->n && !failed; first += at_once) {
             int64_t columns = key->n - first < at_once ? key->n - first : at_once;
             int64_t offset = item * key->stride[D] * unit + first * pitch;
             size_t bytes = (size_t)((columns - 1) * pitch + key->m * unit);
             failed = cu->cuMemcpyDtoHAsync_v2(got, clone + offset, bytes, stream) ||
-                     cu->cuMemcpyDtoHAsync_v2(wanted, call->operands.pointer[D] + offset, bytes, stream) ||
+                     cu->cuMemcpyDtoHAsync_v2(expected, call->operands.pointer[D] + offset, bytes, stream) ||
                      cu->cuStreamSynchronize(stream);
-            for (int64_t j = 0; j < columns && !failed; j++) add_column(&sum, key, got + j * pitch, wanted + j * pitch);
+            for (int64_t j = 0; j < columns && !failed; j++) add_column(&sum, key, got + j * pitch, expected + j * pitch);
         }
     }
     free(got);
-    free(wanted);
+    free(expected);
     if (failed) return UNCHECKED;
     double limit = tolerance(key);
-    int close = sum.squares <= limit * limit * sum.wanted_squares && sum.largest <= 4 * limit * sum.largest_wanted;
+    int close = sum.squares <= limit * limit * sum.expected_squares && sum.largest <= 4 * limit * sum.largest_expected;
     return close && !sum.mismatched ? VERIFIED : DIFFERED;
 }
