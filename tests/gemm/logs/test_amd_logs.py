@@ -67,7 +67,7 @@ def test_all_amd_logs_read_the_same_in_one_file_as_apart(samples, read, cli):
 
 def test_where_pieces_end_does_not_matter(samples, read, monkeypatch):
     whole = [calls(read(path.read_text())) for path in samples]
-    monkeypatch.setattr(logs, "PIECE_CHARACTERS", 100)
+    monkeypatch.setattr(logs, "CHUNK_CHARACTERS", 100)
     assert [calls(read(path.read_text())) for path in samples] == whole
 
 
@@ -163,7 +163,7 @@ def test_two_calls_on_one_line_and_one_call_on_two(read, monkeypatch):
     assert calls(read(bench_line(GEMM).strip() + bench_line(GEMM))) == {GEMM: 2}
     script = bench_line(GEMM).replace(" --", " \\\n  --")
     assert calls(read(script * 2)) == {GEMM: 2}
-    monkeypatch.setattr(logs, "PIECE_CHARACTERS", 10)
+    monkeypatch.setattr(logs, "CHUNK_CHARACTERS", 10)
     assert calls(read(script * 2)) == {GEMM: 2}
 
 

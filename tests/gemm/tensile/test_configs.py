@@ -5,7 +5,7 @@ from tensile_configs import groups_in, load
 
 from kernelscope import InputError, tune_tensile
 from kernelscope.gemm.tensile.grid import read_grid
-from kernelscope.gemm.tensile.plan import deal
+from kernelscope.gemm.tensile.plan import partition
 
 ROCMINFO = """\
 Agent 1
@@ -196,10 +196,10 @@ def test_gpus_get_equal_time_and_stale_configs_go(tensile):
 
 
 @given(st.lists(st.floats(0.1, 100), min_size=1), st.integers(1, 5))
-def test_no_hand_is_over_the_lightest_by_more_than_one_job(costs, hands):
-    dealt = deal(costs, hands)
-    loads = [sum(costs[index] for index in hand) for hand in dealt]
-    assert sorted(index for hand in dealt for index in hand) == list(range(len(costs)))
+def test_no_part_is_over_the_lightest_by_more_than_one_job(costs, parts):
+    members = partition(costs, parts)
+    loads = [sum(costs[index] for index in part) for part in members]
+    assert sorted(index for part in members for index in part) == list(range(len(costs)))
     assert max(loads) - min(loads) <= max(costs) + 1e-6
 
 

@@ -8,7 +8,7 @@ from kernelscope.gemm.tensile.model.fit import fit_model, read_winners_csv
 from kernelscope.gemm.tensile.model.learn import winners_in
 from kernelscope.gemm.tensile.model.predict import Model, built_in_model
 from kernelscope.gemm.tensile.model.winners import WinnerTable
-from kernelscope.gemm.tensile.space import Freedom, Limits, SpaceMaker
+from kernelscope.gemm.tensile.space import Limits, SpaceMaker, SpaceOptions
 from kernelscope.gemm.tensile.target import Target
 
 
@@ -21,7 +21,7 @@ def winners(shared_data):
 def recall(model, winners, instructions):
     makers, hits = {}, 0
     for (arch, cus, problem, size), instruction, _, _ in winners:
-        maker = makers.setdefault((arch, cus), SpaceMaker(model, Target(arch, cus), Freedom()))
+        maker = makers.setdefault((arch, cus), SpaceMaker(model, Target(arch, cus), SpaceOptions()))
         candidates = maker.candidates(problem, [size], Limits(instructions, instructions))
         hits += instruction in {candidate.design.instruction for candidate in candidates}
     return hits / len(winners)

@@ -126,7 +126,7 @@ class _Launches:
         return np.append(rows, -1)[paired], served
 
     def callers(self, main_rows: Array) -> pa.Array:
-        """Give each row its call. The kernels that prepare and add up a split k stand next to the main one."""
+        """Give each row its call. Split-K's setup and reduction kernels are next to the main one."""
         call = np.full(len(self._codes), -1)
         call[main_rows[main_rows >= 0]] = np.flatnonzero(main_rows >= 0)
         helps = self._where([name.startswith("Cijk_") for name in self._names]) & ~self._main

@@ -19,7 +19,7 @@ def merge(inputs: Sequence[Path], output: Path | None) -> HipblasltTuning:
         if tuning.setting != first.setting:
             raise InputError(
                 f"{inputs[0]} is a tuning for {first.setting}, and {folder} for {tuning.setting}. "
-                "Solution indices do not carry over, so only tunings for the same merge"
+                "Solution indices do not carry over, so only tunings for the same GPU and build can be merged"
             )
         for choice in tuning.gemms:
             best[choice.gemm] = max(best.get(choice.gemm, choice), choice, key=_merit)

@@ -18,7 +18,7 @@ from kernelscope.gemm.ranking import LAUNCH_NS, RankedGemm
 from kernelscope.gemm.tuning_folder import locked
 
 # The bench's own 1,000 repeats of each of hundreds of kernels would take hours on a large GEMM.
-_NS_A_KERNEL = 5e6
+_TIMING_NS_PER_KERNEL = 5e6
 _PAIRS = 3
 
 
@@ -41,7 +41,7 @@ def _tune(
         if done and budget is not None and time.monotonic() - began > budget:
             break
         progress(f"tuning {row.gemm.label}", done, len(rows))
-        repeats = max(5, min(1000, round(_NS_A_KERNEL / (row.floor_ns + LAUNCH_NS))))
+        repeats = max(5, min(1000, round(_TIMING_NS_PER_KERNEL / (row.floor_ns + LAUNCH_NS))))
         try:
             found = bench.search(row.gemm, repeats)
             tuning = _for_this_library(tuning, found, folder)
@@ -69,7 +69,7 @@ def _for_this_library(tuning: HipblasltTuning, found: Found, folder: Path) -> Hi
 
 
 def _confirm(gemm: Gemm, found: Found, bench: Bench, repeats: int) -> Choice:
-    """Time afresh, through an override file: the best of hundreds of noisy timings flatters itself."""
+    """Time afresh, through an override file: the least of hundreds of noisy timings is biased low."""
     index = found.timing.solution
     if not index:
         return Choice(gemm=gemm, solution_index=index, note="an override file cannot name solution 0")
@@ -85,7 +85,7 @@ def _confirm(gemm: Gemm, found: Found, bench: Bench, repeats: int) -> Choice:
     if pairs[0][1].solution not in (None, index):
         return replace(choice, note="hipBLASLt did not take the winner from an override file")
     if pairs[0][0].solution == index:
-        # Its row stays, so that a like GEMM's row does not take its place.
+        # Its row stays, so that a similar GEMM's row does not take its place.
         return replace(choice, lines=found.lines, note="hipBLASLt's own choice is the fastest")
     speedup = compare(tuned, default)
     choice = replace(choice, time_ns=statistics.median(tuned), speedup=speedup)

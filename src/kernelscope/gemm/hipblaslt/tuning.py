@@ -25,7 +25,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     speedup: Comparison | None = None
     lines: str = ""
     note: str = ""
-    # False where the search failed or has yet to run, so that the next one takes it up.
+    # False where the search failed or has yet to run, so that the next run resumes it.
     settled: bool = True
 
     @property

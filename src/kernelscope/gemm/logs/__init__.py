@@ -11,7 +11,7 @@ from kernelscope.gemm.logs.bench_lines import BenchLog
 from kernelscope.gemm.logs.bench_results import ResultsLog
 from kernelscope.gemm.logs.cublas import CublasLog
 from kernelscope.gemm.logs.cublaslt import CublasLtLog
-from kernelscope.gemm.logs.format import LogFormat, Piece
+from kernelscope.gemm.logs.format import Chunk, LogFormat
 from kernelscope.gemm.logs.tunableop import TunableOpLog
 from kernelscope.gemm.workload import Workload
 
@@ -26,7 +26,7 @@ FORMATS: tuple[Callable[[], LogFormat], ...] = (
     TraceLog,
 )
 
-PIECE_CHARACTERS = 1 << 20
+CHUNK_CHARACTERS = 1 << 20
 _MAX_LINE = 1 << 24
 
 
@@ -34,23 +34,23 @@ def read_log(path: Path, workload: Workload) -> None:
     """Add a log's calls to a workload."""
     formats = [make() for make in FORMATS]
     found = Workload()
-    for piece in _pieces(path):
+    for chunk in _chunks(path):
         for log in formats:
-            log.read(piece, found)
+            log.read(chunk, found)
     for log in formats:
         log.finish(found)
     workload.absorb(found)
 
 
-def _pieces(path: Path) -> Iterator[Piece]:
+def _chunks(path: Path) -> Iterator[Chunk]:
     number = 1
     with open_text(path) as stream:
-        while text := stream.read(PIECE_CHARACTERS):
+        while text := stream.read(CHUNK_CHARACTERS):
             rest = stream.readline(_MAX_LINE)
             if len(rest) == _MAX_LINE:
                 line = number + text.count("\n")
                 raise InputError(f"{path}:{line} is over {_MAX_LINE:,} characters long. Is this a log?")
             # A log copied from a web page has no-break spaces.
             text = (text + rest).replace("\xa0", " ")
-            yield Piece(path, number, text)
+            yield Chunk(path, number, text)
             number += text.count("\n")

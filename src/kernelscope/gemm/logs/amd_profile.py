@@ -10,7 +10,7 @@ from functools import lru_cache
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.logs.amd_fields import gemms_from, last, whole_number
 from kernelscope.gemm.logs.bench_command import ROCBLAS_GEMM
-from kernelscope.gemm.logs.format import Piece, UnreadLine
+from kernelscope.gemm.logs.format import Chunk, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _MARK = "function: "
@@ -27,11 +27,11 @@ class ProfileLog:
     def __init__(self) -> None:
         self._calls: Counter[Gemm] = Counter()
 
-    def read(self, piece: Piece, workload: Workload) -> None:
-        untouched, taken = piece.text, piece.take(_MARK)
+    def read(self, chunk: Chunk, workload: Workload) -> None:
+        untouched, taken = chunk.text, chunk.take(_MARK)
         if not all("}" in line for line in taken):
-            piece.text = _on_single_lines(untouched)
-            taken = piece.take(_MARK)
+            chunk.text = _on_single_lines(untouched)
+            taken = chunk.take(_MARK)
         for line, lines in taken.items():
             text = line[max(line.find("{"), 0) :]
             counted = _CALL_COUNT.search(text, max(text.rfind("call_count"), 0))
@@ -40,7 +40,7 @@ class ProfileLog:
                 for gemm in _parse(text[: counted.start()] + text[counted.end() :] if counted else text):
                     self._calls[gemm] += calls * lines
             except UnreadLine as why:
-                piece.unread(workload, text, why, lines)
+                chunk.unread(workload, text, why, lines)
 
     def finish(self, workload: Workload) -> None:
         seen = workload.gemms

@@ -2,7 +2,7 @@
 
 import re
 
-from kernelscope.gemm.logs.format import Piece
+from kernelscope.gemm.logs.format import Chunk
 from kernelscope.gemm.workload import Workload
 
 _CALL = re.compile(r"rocblas(?:_[hsdcz]?gemm(?!t)\w*,[NTC],|lt_matmul\])")
@@ -15,9 +15,9 @@ class TraceLog:
         self._lines = 0
         self._place = ""
 
-    def read(self, piece: Piece, workload: Workload) -> None:
-        if not workload.gemms and (calls := _CALL.findall(piece.text)):
-            self._place = self._place or piece.place(calls[0])
+    def read(self, chunk: Chunk, workload: Workload) -> None:
+        if not workload.gemms and (calls := _CALL.findall(chunk.text)):
+            self._place = self._place or chunk.place(calls[0])
             self._lines += len(calls)
 
     def finish(self, workload: Workload) -> None:

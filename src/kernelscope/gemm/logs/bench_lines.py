@@ -4,14 +4,14 @@ import re
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.logs.bench_command import PROGRAM, BenchCall, parse_bench, uniq_count
-from kernelscope.gemm.logs.format import Piece, UnreadLine
+from kernelscope.gemm.logs.format import Chunk, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _MARK = "-bench"
 # Processes that share a stream now and then put two calls on one line.
 _NEXT_CALL = re.compile(r"(?:\./)?(?=(?:hipblaslt|rocblas)-bench)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_MAX_REMEMBERED = 1 << 18
+_MAX_CACHED_COMMANDS = 1 << 18
 _MAX_CONTINUED = 1 << 16
 
 
@@ -21,13 +21,13 @@ class BenchLog:
     def __init__(self) -> None:
         # By the command's hash, since its text would take four times the room of its Gemm.
         self._parsed: dict[int, tuple[Gemm, ...] | str] = {}
-        self._continued: Piece | None = None
+        self._continued: Chunk | None = None
 
-    def read(self, piece: Piece, workload: Workload) -> None:
-        if self._continued or "\\" in piece.text:
-            self._join_continued(piece)
+    def read(self, chunk: Chunk, workload: Workload) -> None:
+        if self._continued or "\\" in chunk.text:
+            self._join_continued(chunk)
         calls: dict[str, int] = {}
-        for line, repeats in piece.take(_MARK).items():
+        for line, repeats in chunk.take(_MARK).items():
             start = line.find("hipblaslt-bench")
             if start < 0 and (start := line.find("rocblas-bench")) < 0:
                 continue
@@ -36,7 +36,7 @@ class BenchLog:
         for command, count in calls.items():
             gemms = self.gemms_of(command)
             if isinstance(gemms, str):
-                piece.unread(workload, command, gemms, count)
+                chunk.unread(workload, command, gemms, count)
             else:
                 for gemm in gemms:
                     workload.add(gemm, count)
@@ -46,20 +46,20 @@ class BenchLog:
             self._continued = None
             self.read(last, workload)
 
-    def _join_continued(self, piece: Piece) -> None:
-        """Join the lines that end in a backslash, and hold back a command that the next piece ends."""
-        unfinished = piece.text.endswith("\\\n")
-        piece.text = (self._continued.text if self._continued else "") + piece.text.replace("\\\n", " ")
+    def _join_continued(self, chunk: Chunk) -> None:
+        """Join the lines that end in a backslash, and hold back a command that the next chunk ends."""
+        unfinished = chunk.text.endswith("\\\n")
+        chunk.text = (self._continued.text if self._continued else "") + chunk.text.replace("\\\n", " ")
         self._continued = None
         if unfinished:
-            piece.text, _, rest = piece.text.rpartition("\n")
-            self._continued = Piece(piece.path, piece.first_line, rest[:_MAX_CONTINUED])
+            chunk.text, _, rest = chunk.text.rpartition("\n")
+            self._continued = Chunk(chunk.path, chunk.first_line, rest[:_MAX_CONTINUED])
 
     def gemms_of(self, command: str) -> tuple[Gemm, ...] | str:
         """Give a command's GEMMs, or the reason why it cannot be read."""
         known = self._parsed.get(hash(command))
         if known is None:
-            if len(self._parsed) == _MAX_REMEMBERED:
+            if len(self._parsed) == _MAX_CACHED_COMMANDS:
                 self._parsed.clear()
             try:
                 plain = _COLOUR.sub("", command)

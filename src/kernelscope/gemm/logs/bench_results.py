@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.logs.amd_fields import gemms_from, nanoseconds
-from kernelscope.gemm.logs.format import Piece, UnreadLine
+from kernelscope.gemm.logs.format import Chunk, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _HEADER = re.compile(r'transA"? ?([,;\t]) ?"?transB.*')
@@ -82,11 +82,11 @@ class ResultsLog:
     def __init__(self) -> None:
         self._header = Header()
 
-    def read(self, piece: Piece, workload: Workload) -> None:
-        if not (self._header.columns or _HEADER.search(piece.text) or _BARE_ROW.search(piece.text)):
+    def read(self, chunk: Chunk, workload: Workload) -> None:
+        if not (self._header.columns or _HEADER.search(chunk.text) or _BARE_ROW.search(chunk.text)):
             return
         rows: Counter[tuple[str, Header]] = Counter()
-        for line in piece.text.split("\n"):
+        for line in chunk.text.split("\n"):
             if "transA" in line:
                 self._header = parse_header(line) or self._header
             elif self._header.separator in line:
@@ -98,7 +98,7 @@ class ResultsLog:
                     workload.add(row_gemm(row), count, ns and ns * count)
                     workload.arch = workload.arch or row.get("gcnArchName", "").partition(":")[0]
             except UnreadLine as why:
-                piece.unread(workload, line, why, count)
+                chunk.unread(workload, line, why, count)
 
     def finish(self, workload: Workload) -> None:
         pass

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from kernelscope.core.gemm import CublasCall, Gemm
 from kernelscope.gemm.logs.cublas_names import BLOCK_START, alignment, compute_type_name, count, type_name
-from kernelscope.gemm.logs.format import Piece, UnreadLine
+from kernelscope.gemm.logs.format import Chunk, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _FUNCTION = re.compile(r"I! cuBLAS \(v[^)]*\) function \S+ cublas(\w*[gG]emm\w*|SetWorkspace\w*)\(")
@@ -20,12 +20,12 @@ class CublasLog:
     """Reads a block's arguments up to its `Process=` line, which gives the math mode."""
 
     def __init__(self) -> None:
-        # The piece in which a block began that has not ended yet, and that block so far.
-        self._open: tuple[Piece, str] | None = None
+        # The chunk in which a block began that has not ended yet, and that block so far.
+        self._open: tuple[Chunk, str] | None = None
         self._workspace_bytes = 0
 
-    def read(self, piece: Piece, workload: Workload) -> None:
-        text = (self._open[1] if self._open else "") + piece.text
+    def read(self, chunk: Chunk, workload: Workload) -> None:
+        text = (self._open[1] if self._open else "") + chunk.text
         self._open = None
         for function in _FUNCTION.finditer(text):
             following = text.find(BLOCK_START, function.end())
@@ -36,11 +36,11 @@ class CublasLog:
                     math_mode = rest.partition("\n")[0].partition("MathMode=")[2]
                     self._add(function[1], _ARGUMENT.findall(arguments), math_mode, workload)
                 elif following < 0 and len(block) < _MAX_BLOCK:
-                    self._open = (piece, block)
+                    self._open = (chunk, block)
                 elif "emm" in function[1]:
                     raise UnreadLine(f"a cublas{function[1]} block that is cut short")
             except UnreadLine as why:
-                piece.unread(workload, block, why)
+                chunk.unread(workload, block, why)
 
     def finish(self, workload: Workload) -> None:
         if self._open and "emm" in self._open[1].partition("\n")[0]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from kernelscope.core.gemm import CublasCall, Gemm
 from kernelscope.gemm.logs.cublas_names import BLOCK_START, alignment, compute_type_name, count, type_name
-from kernelscope.gemm.logs.format import Piece
+from kernelscope.gemm.logs.format import Chunk
 from kernelscope.gemm.workload import Workload
 
 # Calls that came through cuBLAS carry their types in the name: cublasLtTSTMatmul.
@@ -37,23 +37,23 @@ class CublasLtLog:
     def __init__(self) -> None:
         self._cublas_logs_here = False
 
-    def read(self, piece: Piece, workload: Workload) -> None:
+    def read(self, chunk: Chunk, workload: Workload) -> None:
         # Where both libraries log to one stream, cuBLAS has reported its calls already.
-        start = 0 if self._cublas_logs_here else piece.text.find(BLOCK_START)
+        start = 0 if self._cublas_logs_here else chunk.text.find(BLOCK_START)
         self._cublas_logs_here = start >= 0
         if start < 0:
-            calls = _CALL.findall(piece.text)
+            calls = _CALL.findall(chunk.text)
         else:
-            later = _CALL.findall(piece.text, start)
-            calls = _CALL.findall(piece.text, 0, start) + [call for call in later if not call[0]]
+            later = _CALL.findall(chunk.text, start)
+            calls = _CALL.findall(chunk.text, 0, start) + [call for call in later if not call[0]]
         for (types, text), lines in Counter(calls).items():
             try:
                 # An address's last digit gives its alignment. Without the rest, repeats hit the cache.
                 workload.add(_parse(_ADDRESS.sub("=0x1", text), direct=not types), lines)
             except KeyError as missing:
-                piece.unread(workload, text, f"a cuBLASLt call without {missing}", lines)
+                chunk.unread(workload, text, f"a cuBLASLt call without {missing}", lines)
             except ValueError as error:
-                piece.unread(workload, text, f"a cuBLASLt call with a bad value: {error}", lines)
+                chunk.unread(workload, text, f"a cuBLASLt call with a bad value: {error}", lines)
 
     def finish(self, workload: Workload) -> None:
         pass

@@ -11,8 +11,8 @@ class UnreadLine(Exception):
     """A line looks like a GEMM call, and cannot be understood. The message says why."""
 
 
-class Piece:
-    """Some whole lines of a log. Formats take a piece at a time: a call for each line costs too much."""
+class Chunk:
+    """Some whole lines of a log. Formats take a chunk at a time: a call for each line costs too much."""
 
     def __init__(self, path: Path, first_line: int, text: str) -> None:
         self.path, self.first_line, self._whole = path, first_line, text
@@ -43,8 +43,8 @@ class Piece:
 class LogFormat(Protocol):
     """The reader of one format in one file. The workload holds that file's calls alone."""
 
-    def read(self, piece: Piece, workload: Workload) -> None:
-        """Take the lines that belong to this format from the next piece."""
+    def read(self, chunk: Chunk, workload: Workload) -> None:
+        """Take the lines that belong to this format from the next chunk."""
 
     def finish(self, workload: Workload) -> None:
         """Take the end of the file."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.logs.amd_fields import gemms_from, nanoseconds
-from kernelscope.gemm.logs.format import Piece, UnreadLine
+from kernelscope.gemm.logs.format import Chunk, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _MARK = "TunableOp_"
@@ -39,9 +39,9 @@ _TYPE = re.compile(r"Float[48]_[^_]+(?:_x2)?|[^_]+")
 class TunableOpLog:
     """Reads `op,signature[,solution,milliseconds]`."""
 
-    def read(self, piece: Piece, workload: Workload) -> None:
-        lines = piece.take(_MARK)
-        if lines and not workload.arch and (arch := _ARCH.search(piece.text)):
+    def read(self, chunk: Chunk, workload: Workload) -> None:
+        lines = chunk.take(_MARK)
+        if lines and not workload.arch and (arch := _ARCH.search(chunk.text)):
             workload.arch = arch[1]
         for line, count in lines.items():
             if row := _ROW.search(line):
@@ -50,7 +50,7 @@ class TunableOpLog:
                 try:
                     workload.add(_parse(row[1], row[2], cells[0]), count, ns and ns * count)
                 except UnreadLine as why:
-                    piece.unread(workload, line, why, count)
+                    chunk.unread(workload, line, why, count)
 
     def finish(self, workload: Workload) -> None:
         pass

@@ -9,11 +9,11 @@ from kernelscope.gemm.tensile.exhaustive import USUAL_MAX_EDGE, enumerate_space,
 from kernelscope.gemm.tensile.model.predict import Model
 from kernelscope.gemm.tensile.problem import Problem, Size
 from kernelscope.gemm.tensile.rules import WAVE, Instruction, stagger_fits
-from kernelscope.gemm.tensile.space import STREAM_K, Candidate, Freedom, Limits, SpaceMaker
+from kernelscope.gemm.tensile.space import STREAM_K, Candidate, Limits, SpaceMaker, SpaceOptions
 from kernelscope.gemm.tensile.target import Target
 from kernelscope.gemm.tensile.template import Template
 
-_LOPSIDED = 8
+_SKINNY_ASPECT_RATIO = 8
 _CACHE_POLICIES: list[Entry] = [
     {},
     {"NonTemporalA": 4},
@@ -43,8 +43,8 @@ class GroupMaker:
 
     def __init__(self, model: Model, target: Target, template: Template, search: Search) -> None:
         self._target, self._template, self._search = target, template, search
-        freedom = Freedom(search.rare_instructions, search.max_edge, template.lds_buffers)
-        self._space = SpaceMaker(model, target, freedom)
+        options = SpaceOptions(search.rare_instructions, search.max_edge, template.lds_buffers)
+        self._space = SpaceMaker(model, target, options)
 
     def ranked(self, problem: Problem, sizes: Sequence[Size]) -> Group | None:
         """Give sizes their likeliest winners. None if no kernel can be built."""
@@ -106,7 +106,7 @@ class GroupMaker:
 
     def _policies(self, instruction: Instruction) -> list[Entry]:
         short, long = sorted(instruction.macro_tile)
-        return _CACHE_POLICIES if long > _LOPSIDED * short else [{}]
+        return _CACHE_POLICIES if long > _SKINNY_ASPECT_RATIO * short else [{}]
 
     def _entry(self, problem: Problem, candidate: Candidate) -> Entry:
         design, forks = candidate.design, self._template.forks

@@ -19,7 +19,7 @@ from kernelscope.gemm.tensile.template import FLOPS_PER_TIMING, Template
 _GROUP_SECONDS = 30
 _KERNEL_SECONDS = 1 / 16
 _LAUNCH_SECONDS = 5e-6
-_OVER_ROOFLINE = 2
+_TIME_OVER_ROOFLINE = 2
 _CHECK_SECONDS = 5e-3
 # Bounds the shapes enumerated again while exhaustive configs are balanced: about two seconds.
 _REBALANCED_SHAPES = 600
@@ -66,7 +66,7 @@ def wanted_shapes(rows: Sequence[RankedGemm], target: Target) -> tuple[list[Want
 
 
 class Planner:
-    """Makes jobs, and deals them out to GPUs."""
+    """Makes jobs, and partitions them over the GPUs."""
 
     def __init__(self, maker: GroupMaker, target: Target, template: Template) -> None:
         self._maker, self._device, self._settings = maker, target.device, template.global_parameters
@@ -84,18 +84,18 @@ class Planner:
             progress("choosing candidates", done, len(sets))
             if group := self._maker.ranked(together[0].problem, [shape.size for shape in together]):
                 jobs.append(self._job(group, together))
-        return [[jobs[index] for index in hand] for hand in deal([job.seconds for job in jobs], gpus)]
+        return [[jobs[index] for index in part] for part in partition([job.seconds for job in jobs], gpus)]
 
     def exhaustive(self, shapes: Sequence[Wanted], gpus: int, progress: Progress) -> list[list[Job]]:
         """Pool the space of all the shapes of one type on one GPU, as AMD's generator does."""
         progress("enumerating candidates")
         costs = [self._pooled([shape])[0].seconds if gpus > 1 else 1 for shape in shapes]
-        hands = [self._pooled([shapes[index] for index in hand]) for hand in deal(costs, gpus)]
+        parts = [self._pooled([shapes[index] for index in part]) for part in partition(costs, gpus)]
         # A shape meets the candidates of all that are pooled with it, so costs do not add up: try moves.
-        trials = _REBALANCED_SHAPES // len(shapes) if len(hands) > 1 else 0
+        trials = _REBALANCED_SHAPES // len(shapes) if len(parts) > 1 else 0
         while trials > 0:
-            hands.sort(key=_seconds)
-            light, heavy = ([shape for job in hand for shape in job.shapes] for hand in (hands[0], hands[-1]))
+            parts.sort(key=_seconds)
+            light, heavy = ([shape for job in part for shape in job.shapes] for part in (parts[0], parts[-1]))
             moves = [
                 (
                     self._pooled([*light, moved]),
@@ -105,10 +105,10 @@ class Planner:
             ]
             trials -= len(moves)
             best = min(moves, key=lambda pair: max(map(_seconds, pair)))
-            if max(map(_seconds, best)) >= _seconds(hands[-1]):
+            if max(map(_seconds, best)) >= _seconds(parts[-1]):
                 break
-            hands[0], hands[-1] = best
-        return hands
+            parts[0], parts[-1] = best
+        return parts
 
     def _pooled(self, shapes: Sequence[Wanted]) -> list[Job]:
         by_type = defaultdict(list)
@@ -127,7 +127,7 @@ class Planner:
         for shape in shapes:
             repeats = max(settings["EnqueuesPerSync"], FLOPS_PER_TIMING // shape.gemm.flops)
             launches = settings["NumWarmups"] + min(repeats, settings["MaxEnqueuesPerSync"]) * pause
-            call = _OVER_ROOFLINE * floor_ns(shape.gemm, self._device) / 1e9 + _LAUNCH_SECONDS
+            call = _TIME_OVER_ROOFLINE * floor_ns(shape.gemm, self._device) / 1e9 + _LAUNCH_SECONDS
             each += launches * call + _CHECK_SECONDS
         return Job(group, shapes, _GROUP_SECONDS + group.kernels * _KERNEL_SECONDS + group.candidates * each)
 
@@ -136,12 +136,12 @@ def _seconds(jobs: Sequence[Job]) -> float:
     return sum(job.seconds for job in jobs)
 
 
-def deal(costs: Sequence[float], hands: int) -> list[list[int]]:
-    """Deal indices out, the costliest first and each to the lightest hand. A hand keeps the given order."""
-    loads = [(0.0, hand) for hand in range(min(hands, len(costs)))]
-    dealt: list[list[int]] = [[] for _ in loads]
+def partition(costs: Sequence[float], parts: int) -> list[list[int]]:
+    """Partition indices by longest processing time first, each to the lightest part. Parts keep the given order."""
+    loads = [(0.0, part) for part in range(min(parts, len(costs)))]
+    members: list[list[int]] = [[] for _ in loads]
     for index in sorted(range(len(costs)), key=lambda index: -costs[index]):
-        load, hand = loads[0]
-        heapq.heapreplace(loads, (load + costs[index], hand))
-        dealt[hand].append(index)
-    return [sorted(hand) for hand in dealt]
+        load, part = loads[0]
+        heapq.heapreplace(loads, (load + costs[index], part))
+        members[part].append(index)
+    return [sorted(part) for part in members]

@@ -41,7 +41,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class Outcome:
+class GroupResults:
     """The logic files of all finished groups. `resumed` counts those that an earlier run finished."""
 
     logic_files: list[Path]
@@ -61,7 +61,7 @@ class Runner:
     settings: str
     gpus: int
 
-    def run(self, jobs: Sequence[Job], progress: Progress) -> Outcome:
+    def run(self, jobs: Sequence[Job], progress: Progress) -> GroupResults:
         """Run the jobs that are not done yet, the longest first, each on the next free GPU."""
         self._check_gpus()
         work = Folder(self.folder)
@@ -74,7 +74,7 @@ class Runner:
                 work.inner(self._home(job).name).check(_CONFIG, MARK)
             failures = self._work_off(waiting, len(jobs), progress)
         files = [path for job in jobs if self._done(job) for path in self._results(job)]
-        return Outcome(files, failures, resumed)
+        return GroupResults(files, failures, resumed)
 
     def _check_gpus(self) -> None:
         """Winners that were timed on one GPU must not enter the library of another."""

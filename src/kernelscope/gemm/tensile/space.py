@@ -16,7 +16,7 @@ from kernelscope.gemm.tensile.rules import Design, Instruction, fit
 from kernelscope.gemm.tensile.target import Target
 
 STREAM_K = 0
-# Tensile's client has this much room for the partial sums of a split.
+# Tensile's client has this much room for the partial sums of split-K.
 _WORKSPACE_BYTES = 128 << 20
 # Candidates with a smaller chance than this, over the number that may be chosen, are not worth their build.
 _NEGLIGIBLE = 0.01
@@ -39,7 +39,7 @@ class Limits(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Freedom:
+class SpaceOptions:
     """What may be searched."""
 
     rare_instructions: bool = False
@@ -50,8 +50,8 @@ class Freedom:
 class SpaceMaker:
     """Ranks the candidates of shapes on one target."""
 
-    def __init__(self, model: Model, target: Target, freedom: Freedom) -> None:
-        self._model, self._target, self._freedom = model, target, freedom
+    def __init__(self, model: Model, target: Target, options: SpaceOptions) -> None:
+        self._model, self._target, self._options = model, target, options
         self._pools: dict[str, Pool] = {}
         self._designs: dict[tuple[Problem, Instruction], list[Design | None]] = {}
 
@@ -96,7 +96,7 @@ class SpaceMaker:
         problem, facts = shape.problem, self._target.facts
         if problem.math not in self._pools:
             mfmas = facts.instructions[problem.unit]
-            if self._freedom.rare_instructions:
+            if self._options.rare_instructions:
                 mfmas = mfmas + facts.rare_instructions.get(problem.unit, [])
             usual = {instruction for mfma in mfmas for instruction in features.tilings(mfma)}
             self._pools[problem.math] = Pool(sorted(usual | self._model.winners.instructions(shape)))
@@ -106,9 +106,9 @@ class SpaceMaker:
         self, problem: Problem, pool: Pool, chances: NDArray[np.float64], most: int
     ) -> list[int]:
         order = np.argsort(-chances, kind="stable")
-        order = order[np.maximum(pool.rows, pool.columns)[order] <= (self._freedom.max_edge or np.inf)]
+        order = order[np.maximum(pool.rows, pool.columns)[order] <= (self._options.max_edge or np.inf)]
         queues = [(order, most)]
-        if self._freedom.rare_instructions:
+        if self._options.rare_instructions:
             # They hardly ever won, so by their chances alone they would not be tried.
             rare = self._target.facts.rare_instructions.get(problem.unit, [])
             each = max(1, most // 16) if most > len(rare) else 0
@@ -125,7 +125,7 @@ class SpaceMaker:
 
     def _builds(self, problem: Problem, instruction: Instruction) -> bool:
         if (problem, instruction) not in self._designs:
-            arch, buffers = self._target.arch, self._freedom.lds_buffers
+            arch, buffers = self._target.arch, self._options.lds_buffers
             self._designs[problem, instruction] = [
                 fit(problem, arch, instruction, depth, buffers) for depth in DEPTHS.tolist()
             ]

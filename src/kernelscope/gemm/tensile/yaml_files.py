@@ -14,7 +14,7 @@ from kernelscope.core.errors import InputError
 _LIMIT_MIB = 512
 _MAX_DEPTH = 64
 # Aliases of aliases let a few lines stand for billions of values.
-_VALUES_A_CHARACTER = 100
+_MAX_VALUES_PER_CHARACTER = 100
 _QUOTED_NUMBER = re.compile(r"""(["'])-?[0-9]{1,20}(?:\.[0-9]{1,20})?\1""")
 
 
@@ -59,7 +59,7 @@ def parse(text: str, path: Path, *, as_strings: bool = False) -> Any:
     try:
         loader = (yaml.BaseLoader if as_strings else _Loader)(text)
         root = loader.get_single_node()
-        if root and "*" in text and _count_values(root, {}) > _VALUES_A_CHARACTER * len(text):
+        if root and "*" in text and _count_values(root, {}) > _MAX_VALUES_PER_CHARACTER * len(text):
             raise InputError(f"{path} has too many aliases of aliases to be a Tensile file")
         return root and loader.construct_document(root)
     except RecursionError:

@@ -23,13 +23,12 @@ SPLITS = np.array([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 16, 19, 24, 32, 38, 64
 _WAVE_GROUPS = ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1), (4, 2), (2, 4), (4, 4))
 _MAX_WAVE_TILE = 20
 _MAX_EDGE = 512
-# A work group's cycles, as on gfx942: 16-bit multiply-adds a cycle for each of a CU's four SIMDs, the bytes
-# that a CU can fetch a cycle, and the cost of starting.
-_SIMD_RATE = 512
-_CU_BYTES = 24
+# The cost model of a workgroup, as on gfx942 with 16-bit types.
+_SIMD_MACS_PER_CYCLE = 512
+_CU_BYTES_PER_CYCLE = 24
 _START_CYCLES = 2000
-# The distances over which a vote fades by e.
-_CLOSE, _WIDE = 0.25, 0.8
+# A neighbour's vote decays by a factor of e over these distances.
+_CLOSE_DECAY, _WIDE_DECAY = 0.25, 0.8
 
 
 class Features(NamedTuple):
@@ -105,7 +104,7 @@ def _keys(table: Ints) -> dict[str, Ints]:
 
 def closeness(near: Neighbours) -> float:
     """The weight of all votes together: about the number of winners within an octave."""
-    return float(np.exp(-near.distance / _WIDE).sum())
+    return float(np.exp(-near.distance / _WIDE_DECAY).sum())
 
 
 def _tally(choices: Ints, chosen: Ints, weights: Floats) -> Floats:
@@ -116,7 +115,7 @@ def _tally(choices: Ints, chosen: Ints, weights: Floats) -> Floats:
 
 def _vote_weights(near: Neighbours) -> dict[str, Floats]:
     # Scaled so that a lone vote counts for much when it is the nearest, and for nothing from far away.
-    close, wide = np.exp(-near.distance / _CLOSE), np.exp(-near.distance / _WIDE)
+    close, wide = np.exp(-near.distance / _CLOSE_DECAY), np.exp(-near.distance / _WIDE_DECAY)
     return {"close": close * (300 / (close.sum() + 1e-3)), "wide": wide * (300 / (wide.sum() + 0.05))}
 
 
@@ -130,9 +129,9 @@ def instruction_features(shape: Shape, pool: Pool, near: Neighbours) -> Features
     split = np.clip(np.floor(1 / fill), 1, max(1, min(32, k * size // 1024)))
     rounds = np.ceil(fill * split)
     steps = k / split
-    math_cycles = rows * columns * steps * (size / 2 / _SIMD_RATE) / np.minimum(pool.waves, 4)
-    load_cycles = (rows + columns) * steps * (size / _CU_BYTES)
-    store_cycles = rows * columns * np.where(split > 1, 8 / _CU_BYTES, 2 / _CU_BYTES).astype(np.float32)
+    math_cycles = rows * columns * steps * (size / 2 / _SIMD_MACS_PER_CYCLE) / np.minimum(pool.waves, 4)
+    load_cycles = (rows + columns) * steps * (size / _CU_BYTES_PER_CYCLE)
+    store_cycles = rows * columns * (np.where(split > 1, 8, 2) / _CU_BYTES_PER_CYCLE).astype(np.float32)
     overlapped = np.log(rounds * (np.maximum(math_cycles, load_cycles) + store_cycles) + _START_CYCLES)
     serial = np.log(rounds * (math_cycles + load_cycles + store_cycles + _START_CYCLES))
     slower = overlapped - overlapped.min()

@@ -1,4 +1,4 @@
-"""Fits the model's weights to winners, by maximum likelihood. No winner votes for itself."""
+"""Fits the model's weights to winners, by maximum likelihood. Each is left out of its own neighbours."""
 
 import csv
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ class _Examples:
         return Scorer(self._weights(list(estimate)), self._weights([*estimate, *votes]))
 
     def _weights(self, names: list[str]) -> dict[str, float]:
-        """Newton's method, halving any step that makes things worse."""
+        """Newton's method, with a backtracking line search."""
         weights, step, best = np.zeros(len(names)), np.zeros(len(names)), np.inf
         for _ in range(_MAX_STEPS):
             trial = weights - step

@@ -1,4 +1,4 @@
-"""Turns features into chances, with the weights and winners that ship with the package."""
+"""Turns features into probabilities, with the weights and winners that ship with the package."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -17,7 +17,7 @@ from kernelscope.gemm.tensile.model.winners import WinnerTable
 BUILT_IN = Path(__file__).parent
 # The weight of votes at which they count as much as the estimate alone.
 _HALF_TRUST = 0.1
-_MOST_TRUST = 0.97
+_MAX_TRUST = 0.97
 
 
 class Scorer(msgspec.Struct):
@@ -27,9 +27,9 @@ class Scorer(msgspec.Struct):
     with_votes: dict[str, float]
 
     def chances(self, features: Features, closeness: float, allowed: Any = True) -> NDArray[np.float64]:
-        """Give the chance of each allowed choice, along the last axis. Far from all winners, votes fade."""
+        """Give the probability of each allowed choice, along the last axis. Far from all winners, votes fade."""
         alone = _softmax(self.alone, features.estimate, allowed)
-        trust = _MOST_TRUST * closeness / (closeness + _HALF_TRUST)
+        trust = _MAX_TRUST * closeness / (closeness + _HALF_TRUST)
         if not trust:
             return alone
         voted = _softmax(self.with_votes, features.estimate | features.votes, allowed)

@@ -25,13 +25,13 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def splits(solution: Solution) -> int | None:
-    """Into how many parts k is split."""
+    """The split-K factor: Tensile's GlobalSplitU."""
     stated = solution.size_mapping.global_split_u
     return None if stated < 0 else max(stated, 1)
 
 
 def workspace_bytes(solution: Solution, problem: Problem) -> int:
-    """How much workspace the parts of a split k need."""
+    """How much workspace split-K's partial sums need."""
     m, n, batch, _ = problem.sizes
     once = m * n * batch * solution.size_mapping.workspace_size_per_elem_c
     if solution.size_mapping.stream_k:
@@ -86,7 +86,7 @@ def helpers(solution: Solution, problem: Problem, machine: Machine) -> dict[str,
 
 
 def _rocblas_variant(problem: Problem, machine: Machine, parts: int) -> str:
-    """Name the unrolling, vector width and threads per element of the kernel that adds the parts."""
+    """Name the unrolling, vector width and threads per element of split-K's reduction kernel."""
     if problem.accumulator not in ("f32", "f64"):
         return ""
     elements, threads = prod(problem.sizes[:3]), 256 * (machine.compute_units or 0)

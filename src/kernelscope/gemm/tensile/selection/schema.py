@@ -54,10 +54,10 @@ class SizeMapping(msgspec.Struct, rename="camel"):
     work_group: _Triple
     macro_tile: _Triple
     matrix_instruction: list[int] = []
-    # Into how many parts k is split. -1 leaves it to the run.
+    # The split-K factor. -1 leaves it to run time.
     global_split_u: int = 1
     global_split_u_pgr: int = msgspec.field(default=16, name="globalSplitUPGR")
-    # How the parts are added: 0 by atomics in D, 1 in one buffer, 2 from several, 3 by the kernel itself.
+    # How partial sums are reduced: 0 by atomics in D, 1 in one buffer, 2 from several, 3 by the kernel itself.
     global_accumulation: int = 0
     workspace_size_per_elem_c: int = 0
     stream_k: int = 0
