@@ -29,8 +29,9 @@ HERE = Path(__file__).parent
 SERVER = [sys.executable, HERE / "gemm_rivals.py"]
 RIVALS = ("default", "autotune", "suggested", "compile")
 SECONDS_A_SHAPE = 1.5
+# By Gemm.label: m is a layer's outputs, n its rows (tokens) and k its inputs.
 SHAPES = {
-    "{rows} x {out_features} x {in_features} {transposes}".format_map(row): (
+    "{transposes} {out_features}x{rows}x{in_features}".format_map(row): (
         row["class"],
         [*(int(row[size]) for size in ("rows", "out_features", "in_features")), row["transposes"]],
     )
@@ -87,7 +88,7 @@ def tune_ours(folder):
     command = [*KERNELSCOPE, "gemm", "tune", folder / "capture", "-o", folder / "tuning", "--rows", "exact"]
     subprocess.run(command, env=os.environ | caches, check=True, stdout=sys.stderr)
     gemms = read_tuning(folder / "tuning").gemms
-    return {f"{x.gemm.n} x {x.gemm.m} x {x.gemm.k} {x.gemm.trans_a}{x.gemm.trans_b}": x for x in gemms}
+    return {x.gemm.label.removesuffix(" bf16"): x for x in gemms}
 
 
 def time_shape(plain, applied, name):
@@ -115,11 +116,11 @@ def report(results, card, seconds, searches):
     print(f"{gpu}: {bandwidth / 1e12:.2f} TB/s in a copy, {rate / 1e12:.0f} TFLOP/s in a large product\n")
     print("Speed-ups over the default, and in brackets each time over the floor.")
     print("`apart` is the tuner's own figure with another kernel between the calls.\n")
-    print(f"| class | rows x out x in | default, us | {' | '.join(RIVALS[1:])} | apply | apart | winner |")
+    print(f"| class | m x n x k | default, us | {' | '.join(RIVALS[1:])} | apply | apart | winner |")
     print("|---|---|" + "---:|" * 6 + "---|")
     classes = {}
     for name, result in results.items():
-        (kind, (m, n, k, _)), winner = SHAPES[name], searches[name].winner
+        (kind, (n, m, k, _)), winner = SHAPES[name], searches[name].winner
         floor = 1e6 * max(2 * m * n * k / rate, 2 * (m * n + m * k + n * k) / bandwidth)
         us, apart = [entrant["us"] for entrant in result.values()], winner.speedup_apart if winner else 1
         cells = [
@@ -127,7 +128,7 @@ def report(results, card, seconds, searches):
             *(f"{us[0] / x:.2f} ({x / floor:.2f})" for x in us[1:]),
         ]
         cells += [f"{apart:.2f}", winner.source if winner else "none"]
-        print(f"| {kind} | {name.removesuffix(' TN')} | {' | '.join(cells)} |")
+        print(f"| {kind} | {name} | {' | '.join(cells)} |")
         classes.setdefault(kind, []).append([*(us[0] / x for x in us[1:]), apart, min(us[:-1]) / us[-1]])
     print(
         f"\n| class | {' | '.join(RIVALS[1:])} | apply | apart | apply's least | its least against the best rival |"
