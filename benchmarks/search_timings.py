@@ -1,6 +1,6 @@
 """Times far more candidates than a search has time for, as the data on which the tests replay it.
 
-For each shape: a long race of cuBLASLt's variants, a seeded sample of the others, and the wgmma kernel's most
+For each shape: a long search of cuBLASLt's variants, a seeded sample of the others, and the wgmma kernel's most
 promising tilings. Needs a Hopper GPU.
 
     python benchmarks/search_timings.py tests/gemm/cuda/timings
@@ -20,7 +20,7 @@ from kernelscope.core.files import write_atomic
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.candidates import Candidate
 from kernelscope.gemm.cuda.libraries import find_cuda_library
-from kernelscope.gemm.cuda.local_search import Race
+from kernelscope.gemm.cuda.local_search import LocalSearch
 from kernelscope.gemm.cuda.messages import Setup
 from kernelscope.gemm.cuda.sources import Library, Wgmma
 from kernelscope.gemm.cuda.sources.cublaslt_ids import CLUSTERS
@@ -29,26 +29,26 @@ from kernelscope.gemm.cuda.worker import Worker
 from kernelscope.launch.build import native_library
 
 SIZES = ((6144, 16, 4096), (4096, 128, 4096), (1280, 2048, 1280), (640, 8192, 640), (384, 1500, 1536))
-RACE_SECONDS, SAMPLE_SECONDS, TILINGS = 3, 1.5, 140
+SEARCH_SECONDS, SAMPLE_SECONDS, TILINGS = 3, 1.5, 140
 
 
 def record(worker, gemm, lifetime):
     context = worker.context(lifetime)
-    bench, library, variants = (
-        worker.bench(gemm, context, lifetime),
+    harness, library, variants = (
+        worker.harness(gemm, context, lifetime),
         Library(gemm, context),
         context.variants(gemm),
     )
     own = Wgmma(gemm, context, TILINGS)
-    tilings = [(one.recipe.tiling.config, round(bench.first_time(one))) for one in own.essential()]
+    tilings = [(one.config.tiling.config, round(harness.quick_time(one))) for one in own.essential()]
     times = {}
 
     def measure(candidate):
-        if ns := bench.first_time(candidate):
-            times[candidate.recipe] = round(ns)
+        if ns := harness.quick_time(candidate):
+            times[candidate.config] = round(ns)
         return ns
 
-    Race([library], measure).run(RACE_SECONDS)
+    LocalSearch([library], measure).run(SEARCH_SECONDS)
     draw, end = random.Random(0), time.monotonic() + SAMPLE_SECONDS
     while time.monotonic() < end:
         start = draw.choice(library.suggestions).variant
@@ -69,7 +69,7 @@ def main():
     setup = Setup(device=0, gpu=gpu, library=str(files[0]), interposer=str(files[1]), scratch_limit=256 << 20)
     with ExitStack() as lifetime:
         worker = Worker(setup, lifetime, lambda report: None)
-        setting = {"gpu": gpu.name, "sm_count": gpu.compute_units, "library": worker.rig.cublas.version}
+        setting = {"gpu": gpu.name, "sm_count": gpu.compute_units, "library": worker.gpu.cublas.version}
         for size in SIZES:
             with ExitStack() as own:
                 timings = setting | record(worker, dense_gemm(*size, "bf16", "TN"), own)

@@ -1,4 +1,4 @@
-"""The real sources and race over timings that benchmarks/search_timings.py took on a GPU."""
+"""The real sources and search over timings that benchmarks/search_timings.py took on a GPU."""
 
 import gzip
 from concurrent.futures import Future
@@ -10,7 +10,7 @@ import msgspec
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.compiler import Compiled
-from kernelscope.gemm.cuda.local_search import Race
+from kernelscope.gemm.cuda.local_search import LocalSearch
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.wgmma.config import Config
 from kernelscope.gemm.cuda.variants import Accepted, Family, Variant
@@ -46,20 +46,22 @@ class Replay:
             families={family.algo: family for family in self.timings.families},
             suggestions=lambda limit: [Accepted(one, bytes(64), 0) for one in self.timings.suggestions],
             check=lambda one: Accepted(one, bytes(64), 0) if one in self.variants else None,
-            adopt=None,
+            from_hex=None,
         )
         self.context = Context(NoCompiler(), lambda gemm: library, print, self.timings.sm_count, 227 << 10, 0)
 
     def search(self, makers, trials):
-        """Give the best time that a race finds in so many trials."""
+        """Give the best time that a search finds in so many trials."""
         spent = []
 
         def measure(candidate):
             spent.append(candidate)
             if candidate.source == "wgmma":
-                return self.tilings.get(candidate.recipe.tiling.config)
-            return self.variants.get(candidate.recipe)
+                return self.tilings.get(candidate.config.tiling.config)
+            return self.variants.get(candidate.config)
 
-        race = Race([make(self.timings.gemm, self.context) for make in makers], measure, lambda: len(spent))
-        race.run(trials)
-        return race.standings[0][0]
+        search = LocalSearch(
+            [make(self.timings.gemm, self.context) for make in makers], measure, lambda: len(spent)
+        )
+        search.run(trials)
+        return search.ranking[0][0]

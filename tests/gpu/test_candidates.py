@@ -20,14 +20,17 @@ from kernelscope.gemm.cuda.supervisor import Supervisor
 pytestmark = pytest.mark.gpu
 
 DIRECT = CublasCall(api="cublaslt", workspace_bytes=1 << 20)
-RAGGED = {"cublaslt", "rewrite", "tiled"}
+MISALIGNED = {"cublaslt", "rewrite", "tiled"}
 FEW = {"cublaslt", "few-rows"}
 CASES = {
-    "TN bf16": (dense_gemm(5001, 520, 256, "bf16", "TN"), RAGGED | {"wgmma"}),
-    "NN f16 beta": (replace(dense_gemm(333, 257, 1031, "f16", "NN"), beta_zero=False), RAGGED),
-    "NT f32 batch": (dense_gemm(131, 77, 259, "f32", "NT", 5), RAGGED),
-    "TT tf32": (replace(dense_gemm(301, 203, 517, "f32", "TT"), compute_type="tf32"), RAGGED),
-    "bias": (replace(dense_gemm(1003, 9, 512, "bf16", "TN"), bias_type="bf16", cublas=DIRECT), RAGGED | FEW),
+    "TN bf16": (dense_gemm(5001, 520, 256, "bf16", "TN"), MISALIGNED | {"wgmma"}),
+    "NN f16 beta": (replace(dense_gemm(333, 257, 1031, "f16", "NN"), beta_zero=False), MISALIGNED),
+    "NT f32 batch": (dense_gemm(131, 77, 259, "f32", "NT", 5), MISALIGNED),
+    "TT tf32": (replace(dense_gemm(301, 203, 517, "f32", "TT"), compute_type="tf32"), MISALIGNED),
+    "bias": (
+        replace(dense_gemm(1003, 9, 512, "bf16", "TN"), bias_type="bf16", cublas=DIRECT),
+        MISALIGNED | FEW,
+    ),
     "offset pointers": (
         replace(
             dense_gemm(256, 128, 512, "bf16", "TN"),
@@ -35,7 +38,7 @@ CASES = {
             ldd=300,
             cublas=CublasCall(alignment=(2, 4, 8, 8, 16)),
         ),
-        RAGGED,
+        MISALIGNED,
     ),
     "out of place": (
         replace(
@@ -44,10 +47,10 @@ CASES = {
             ldc=520,
             cublas=replace(DIRECT, out_of_place=True),
         ),
-        RAGGED,
+        MISALIGNED,
     ),
-    "skewed B": (dense_gemm(264, 700, 1037, "bf16", "NN"), RAGGED | {"wgmma"}),
-    "skewed B along n": (dense_gemm(264, 1037, 1100, "f16", "NT"), RAGGED | {"wgmma"}),
+    "misaligned B": (dense_gemm(264, 700, 1037, "bf16", "NN"), MISALIGNED | {"wgmma"}),
+    "misaligned B along n": (dense_gemm(264, 1037, 1100, "f16", "NT"), MISALIGNED | {"wgmma"}),
     "one row": (dense_gemm(1000, 1, 2056, "bf16", "TN"), FEW),
     "few rows f32": (replace(dense_gemm(512, 3, 1028, "f32", "TN", 2), beta_zero=False), FEW),
     "few rows f16": (dense_gemm(520, 21, 1000, "f16", "TN"), FEW),
@@ -77,14 +80,14 @@ def test_candidates_are_as_accurate_as_cublas(worker, case):
     with ExitStack() as lifetime:
         context = worker.context(lifetime)
         sources = [make(gemm, context) for make in SOURCES]
-        bench = worker.bench(gemm, context, lifetime)
-        default = bench.check(None)
+        harness = worker.harness(gemm, context, lifetime)
+        default = harness.check(None)
         assert not default.flaw
         limit = 5e-4 if gemm.compute_type == "tf32" else {"bf16": 3e-3, "f16": 4e-4, "f32": 2e-6}[gemm.d_type]
         assert 0 < default.error < limit
         candidates = [c for source in sources for c in (*source.essential(), *islice(source.further(), 10))]
-        ran = [candidate for candidate in candidates if bench.first_time(candidate)]
-        accuracies = {candidate.name: bench.check(candidate) for candidate in ran}
+        ran = [candidate for candidate in candidates if harness.quick_time(candidate)]
+        accuracies = {candidate.name: harness.check(candidate) for candidate in ran}
         faults = {name: find_fault(gemm, accuracy, default) for name, accuracy in accuracies.items()}
         print(default, len(candidates), len(ran), {name: fault for name, fault in faults.items() if fault})
         # A right result may still be refused as less accurate, where cuBLAS happens to do better than it must.
@@ -106,11 +109,11 @@ def test_the_check_catches_wrong_plans(worker, changes, message):
     gemm = replace(dense_gemm(512, 256, 1024, "bf16", "NN"), ldc=528, ldd=528)
     with ExitStack() as lifetime:
         context = worker.context(lifetime)
-        bench = worker.bench(gemm, context, lifetime)
+        harness = worker.harness(gemm, context, lifetime)
         others = [replace(gemm, **change) for change in changes]
         steps = [library_plan(other, context.variants(other).suggestions(0)[0]).steps[0] for other in others]
         wrong = Candidate("test", "wrong", Plan(tuple(steps)))
-        assert message in find_fault(gemm, bench.check(wrong), bench.check(None))
+        assert message in find_fault(gemm, harness.check(wrong), harness.check(None))
 
 
 def test_the_search_survives_a_fault_and_a_hang(setup, tmp_path, caplog):

@@ -74,13 +74,13 @@ def problem(draw):
 
 
 def sampled(source, draw):
-    """Compiling takes most of the time, so a problem gets one kernel of a source, or one for each skew."""
+    """Compiling takes most of the time, so a problem gets one kernel of a source, or of each misalignment."""
 
     class Sampled(source):
         def _configs(self):
             every = self.tilings if source is Wgmma else super()._configs()
             shuffled = draw.sample(every, len(every))
-            return list({source is Wgmma and one.config.access.skew: one for one in shuffled}.values())
+            return list({source is Wgmma and one.config.access.misaligned: one for one in shuffled}.values())
 
     return Sampled if source in (FewRows, Tiled, Wgmma) else source
 
@@ -89,10 +89,10 @@ def pose(seed, context):
     """Give the call, the largest right error, the sources, and the context that they were made in."""
     draw = random.Random(seed)
     gemm, limit = problem(draw)
-    elastic = gemm.batch == 1 and gemm.trans_b == "N" and gemm.n > 1 and draw.random() < 0.35
-    called = replace(gemm, n=draw.randrange(1, gemm.n)) if elastic else gemm
+    dynamic_n = gemm.batch == 1 and gemm.trans_b == "N" and gemm.n > 1 and draw.random() < 0.35
+    called = replace(gemm, n=draw.randrange(1, gemm.n)) if dynamic_n else gemm
     # As if on a small GPU, blocks take several tiles of a small problem.
-    context = dataclasses.replace(context, elastic=elastic, sm_count=draw.choice([8, context.sm_count]))
+    context = dataclasses.replace(context, dynamic_n=dynamic_n, sm_count=draw.choice([8, context.sm_count]))
     return called, limit, [sampled(source, draw)(gemm, context) for source in SOURCES], context
 
 
@@ -102,7 +102,7 @@ def test_every_candidate_is_right_and_stays_in_bounds(worker, seed):
     with ExitStack() as lifetime:
         gemm, limit, sources, context = pose(seed, worker.context(lifetime))
         try:
-            bench = worker.bench(gemm, context, lifetime)
+            harness = worker.harness(gemm, context, lifetime)
         except Refused as refusal:
             pytest.skip(str(refusal))
         except KernelscopeError as error:
@@ -110,9 +110,9 @@ def test_every_candidate_is_right_and_stays_in_bounds(worker, seed):
         for candidate in (
             c for source in sources for c in (*source.essential(), *islice(source.further(), 3))
         ):
-            plan = replace(candidate.plan, least_n=1 if context.elastic else None)
+            plan = replace(candidate.plan, least_n=1 if context.dynamic_n else None)
             try:
-                accuracy = bench.check(dataclasses.replace(candidate, plan=plan))
+                accuracy = harness.check(dataclasses.replace(candidate, plan=plan))
             except Refused:
                 assert candidate.source in ("cublaslt", "rewrite"), (gemm, candidate.name)
                 continue

@@ -13,7 +13,7 @@ from kernelscope.gemm.cuda.compiler import Compiler, cached_code
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.few_rows import FewRows
 from kernelscope.gemm.cuda.sources.tiled import Tiled
-from kernelscope.gemm.cuda.sources.wgmma import Wgmma
+from kernelscope.gemm.cuda.sources.wgmma.source import Wgmma
 
 
 @pytest.fixture(scope="module")

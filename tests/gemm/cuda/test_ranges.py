@@ -11,15 +11,15 @@ from tunings import library_winner
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.accuracy import Accuracy
 from kernelscope.gemm.cuda.candidates import Refused
-from kernelscope.gemm.cuda.ranges import bands, plan_tasks, probes, widen
+from kernelscope.gemm.cuda.ranges import buckets, plan_tasks, probes, widen
 from kernelscope.gemm.ranking import RankedGemm
 
 spans = st.tuples(st.integers(1, 5000), st.integers(1, 5000)).map(sorted)
 
 
 @given(spans)
-def test_bands_cover_a_range_once(span):
-    found = list(bands(*span))
+def test_buckets_cover_a_range_once(span):
+    found = list(buckets(*span))
     assert found[0][0] <= span[0] <= found[0][1]
     assert found[-1][0] <= span[1] <= found[-1][1]
     assert all(end + 1 == start <= top <= 2 * end for (_, end), (start, top) in pairwise(found))
@@ -65,17 +65,17 @@ def test_a_bad_range_is_refused(cli, tmp_path, rows):
     assert (outcome.code, "--rows" in outcome.err) == (2, True)
 
 
-class Judge:
+class Evaluator:
     def __init__(self, trouble):
         self.trouble = trouble
 
-    def check(self, entrant):
-        if entrant and self.trouble == "refused":
+    def check(self, candidate):
+        if candidate and self.trouble == "refused":
             raise Refused("not at this size")
         troubles = {"wrong": Accuracy(1, 1, "it writes outside its output"), "rough": Accuracy(1e-6, 1e-6)}
-        return troubles.get(entrant and self.trouble, Accuracy(1e-7, 1e-6))
+        return troubles.get(candidate and self.trouble, Accuracy(1e-7, 1e-6))
 
-    def interleave(self, entrants, regime, rounds):
+    def interleave(self, candidates, regime, rounds):
         return [[100] * rounds, [104 if self.trouble == "slow" else 100] * rounds]
 
 
@@ -84,9 +84,9 @@ class Judge:
 )
 def test_a_winner_serves_only_the_rows_at_which_it_held(trouble, least_n):
     @contextmanager
-    def judge_of(gemm):
-        yield Judge(trouble if gemm.n == 12 else None)
+    def evaluator_of(gemm):
+        yield Evaluator(trouble if gemm.n == 12 else None)
 
-    tuned = widen(library_winner(dense_gemm(64, 16, 64, "f32")), 9, judge_of)
+    tuned = widen(library_winner(dense_gemm(64, 16, 64, "f32")), 9, evaluator_of)
     assert tuned.winner.plan.least_n == least_n
     assert tuned.label == (f"NN 64x({least_n}-16)x64 f32" if least_n else "NN 64x16x64 f32")

@@ -20,7 +20,7 @@ def test_the_suggestions_leave_something_to_find():
 
 
 @every_shape
-def test_a_short_race_finds_the_best_of_the_library(path):
+def test_a_short_search_finds_the_best_of_the_library(path):
     replay = replay_of(path)
     assert len(replay.variants) > 800
     assert replay.search([Library], 150) <= 1.01 * min(replay.variants.values())
@@ -38,7 +38,7 @@ def test_the_neighbours_of_one_tiling_lead_to_better_ones():
 
 
 @every_shape
-def test_a_race_of_both_finds_the_best_of_all(path):
+def test_a_search_of_both_finds_the_best_of_all(path):
     replay = replay_of(path)
     best = min(*replay.variants.values(), *replay.tilings.values())
     assert replay.search([Library, Wgmma], 200) <= 1.01 * best

@@ -1,4 +1,4 @@
-"""The race and the finals, on simulated timings."""
+"""The local search and the validation, on simulated timings."""
 
 import random
 
@@ -8,11 +8,11 @@ from tunings import library_tuning
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.accuracy import Accuracy
 from kernelscope.gemm.cuda.candidates import Candidate
-from kernelscope.gemm.cuda.local_search import Race
+from kernelscope.gemm.cuda.local_search import LocalSearch
 from kernelscope.gemm.cuda.plan import KernelStep, Plan, literals
 from kernelscope.gemm.cuda.sources.library import estimate_cycles
 from kernelscope.gemm.cuda.tuner import allot
-from kernelscope.gemm.cuda.validation import hold_finals
+from kernelscope.gemm.cuda.validation import choose_winner
 
 GEMM = dense_gemm(64, 64, 64, "bf16")
 
@@ -32,50 +32,50 @@ class Line:
         return map(self.at, range(0, 10**6, 100))
 
     def near(self, candidate):
-        return map(self.at, (candidate.recipe - 1, candidate.recipe + 1))
+        return map(self.at, (candidate.config - 1, candidate.config + 1))
 
 
-def race(trials):
+def search_line(trials):
     measured = []
 
     def measure(candidate):
-        measured.append(candidate.recipe)
-        return None if candidate.recipe == 0 else 1 + abs(candidate.recipe - 317)
+        measured.append(candidate.config)
+        return None if candidate.config == 0 else 1 + abs(candidate.config - 317)
 
-    search = Race([Line()], measure, clock=lambda: len(measured))
+    search = LocalSearch([Line()], measure, clock=lambda: len(measured))
     search.run(trials)
     return search, measured
 
 
-def test_the_race_climbs_from_a_good_start_within_its_budget():
-    search, measured = race(60)
+def test_the_search_climbs_from_a_good_start_within_its_budget():
+    search, measured = search_line(60)
     assert search.finalists(1)[0].name == "317"
     assert len(set(measured)) == len(measured) == 60
 
 
 def test_essential_candidates_need_no_budget():
-    assert race(0)[1] == [5000]
+    assert search_line(0)[1] == [5000]
 
 
 class Simulated:
-    def __init__(self, chained, apart=None, accuracies=None, lucky=(), seed=0):
-        self.times = {"chained": chained, "apart": apart or chained}
+    def __init__(self, back_to_back, apart=None, accuracies=None, lucky=(), seed=0):
+        self.times = {"back-to-back": back_to_back, "apart": apart or back_to_back}
         self.accuracies, self.lucky, self.noise = accuracies or {}, lucky, random.Random(seed)
 
-    def interleave(self, entrants, regime, rounds):
-        names = [entrant and entrant.name for entrant in entrants]
+    def interleave(self, candidates, regime, rounds):
+        names = [candidate and candidate.name for candidate in candidates]
         times = [50 if name in self.lucky else self.times[regime].get(name, 100) for name in names]
         self.lucky = ()
         return [[ns * self.noise.gauss(1, 0.01) for _ in range(rounds)] for ns in times]
 
-    def check(self, entrant):
-        return self.accuracies.get(entrant and entrant.name, Accuracy(1e-3, 1e-2))
+    def check(self, candidate):
+        return self.accuracies.get(candidate and candidate.name, Accuracy(1e-3, 1e-2))
 
 
 @pytest.fixture
-def finals(tmp_path):
+def validate(tmp_path):
     plan = library_tuning(tmp_path).plans[0][1]
-    return lambda judge: hold_finals(GEMM, [Candidate("s", name, plan) for name in "ab"], judge)
+    return lambda evaluator: choose_winner(GEMM, [Candidate("s", name, plan) for name in "ab"], evaluator)
 
 
 @pytest.mark.parametrize(
@@ -89,53 +89,56 @@ def finals(tmp_path):
         ({"apart": {"a": 120, "b": 90}}, "b"),
     ],
 )
-def test_the_fastest_sound_finalist_wins(finals, trouble, winner):
-    assert finals(Simulated({"a": 60, "b": 80}, **trouble)).winner.name == winner
+def test_the_fastest_sound_finalist_wins(validate, trouble, winner):
+    assert validate(Simulated({"a": 60, "b": 80}, **trouble)).winner.name == winner
 
 
 @pytest.mark.parametrize("error", [1.0, 0.05])
-def test_a_wrong_candidate_loses_beside_an_equally_wrong_default(finals, error):
-    tuned = finals(Simulated({"a": 60}, accuracies=dict.fromkeys(("a", None), Accuracy(error, 1))))
+def test_a_wrong_candidate_loses_beside_an_equally_wrong_default(validate, error):
+    tuned = validate(Simulated({"a": 60}, accuracies=dict.fromkeys(("a", None), Accuracy(error, 1))))
     assert not tuned.winner
     assert "more than rounding explains" in tuned.note
 
 
-def test_a_winners_times_give_its_speed_up(finals):
-    tuned = finals(Simulated({"a": 60}))
+def test_a_winners_times_give_its_speed_up(validate):
+    tuned = validate(Simulated({"a": 60}))
     assert tuned.default_ns / tuned.winner.time_ns == pytest.approx(tuned.winner.speedup.ratio, rel=1e-3)
 
 
 def test_many_that_lose_apart_do_not_crowd_out_one_that_holds(tmp_path):
     plan = library_tuning(tmp_path).plans[0][1]
-    chained = {str(number): 50 + number for number in range(9)}
-    judge = Simulated(chained, apart=dict.fromkeys(chained, 110) | {"8": 90})
-    assert hold_finals(GEMM, [Candidate("s", name, plan) for name in chained], judge).winner.name == "8"
+    back_to_back = {str(number): 50 + number for number in range(9)}
+    evaluator = Simulated(back_to_back, apart=dict.fromkeys(back_to_back, 110) | {"8": 90})
+    assert (
+        choose_winner(GEMM, [Candidate("s", name, plan) for name in back_to_back], evaluator).winner.name
+        == "8"
+    )
 
 
-def test_one_kernel_with_many_arguments_does_not_fill_the_finals():
+def test_one_kernel_with_many_arguments_does_not_fill_the_finalists():
     def launch(code, number):
         step = KernelStep(code=code * 64, name="k", grid=(1, 1, 1), threads=32, arguments=literals(number))
         return Candidate("line", f"{code}{number}", Plan((step,)), number)
 
     source = Line()
     source.essential = lambda: [*(launch("a", number) for number in range(1, 9)), launch("b", 20)]
-    search = Race([source], lambda candidate: candidate.recipe, clock=lambda: 0)
+    search = LocalSearch([source], lambda candidate: candidate.config, clock=lambda: 0)
     search.run(0)
     assert [candidate.name for candidate in search.finalists(3)] == ["a1", "a2", "b20"]
 
 
-def test_a_suggestion_reaches_the_finals_unless_it_is_far_behind():
+def test_a_suggestion_is_a_finalist_unless_it_is_far_behind():
     source = Line()
     source.essential = lambda: [
         Candidate("line", str(ns), Plan(()), ns, suggested=ns in (110, 120)) for ns in range(100, 125)
     ]
-    search = Race([source], lambda candidate: candidate.recipe, clock=lambda: 0)
+    search = LocalSearch([source], lambda candidate: candidate.config, clock=lambda: 0)
     search.run(0)
-    assert [candidate.recipe for candidate in search.finalists(3)] == [100, 101, 102, 110]
+    assert [candidate.config for candidate in search.finalists(3)] == [100, 101, 102, 110]
 
 
-def test_luck_in_one_round_rarely_makes_a_winner(finals):
-    results = [finals(Simulated({}, lucky=("a", "b"), seed=seed)) for seed in range(200)]
+def test_luck_in_one_round_rarely_makes_a_winner(validate):
+    results = [validate(Simulated({}, lucky=("a", "b"), seed=seed)) for seed in range(200)]
     assert sum(result.winner is not None for result in results) <= 10
 
 

@@ -8,6 +8,8 @@ from kernelscope.core.gemm import TYPE_BITS, Gemm
 _UNIT_ROUNDOFF = {"bf16": 2**-8, "f16": 2**-11, "f32": 2**-24}
 _TF32_INPUT_ERROR = 2**-9
 _MAX_ERROR = 0.1
+# A candidate's error against cuBLAS's: in norm for narrow and for f32 results, and in the worst element.
+_NARROW_ERROR_RATIO, _F32_ERROR_RATIO, _WORST_ERROR_RATIO = 1.1, 2, 4
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ def find_fault(gemm: Gemm, accuracy: Accuracy, default: Accuracy) -> str | None:
     # Rounding the output dominates a 16-bit error, and rounding twice raises it by 41%. A 32-bit error
     # depends on the order of the sum, while a narrower type anywhere raises it a thousandfold.
     narrow = gemm.d_type != "f32" or gemm.compute_type == "tf32"
-    allowed = default.error * 1.1 if narrow else default.error * 2 + 1e-7
+    allowed = default.error * _NARROW_ERROR_RATIO if narrow else default.error * _F32_ERROR_RATIO + 1e-7
+    worst = _WORST_ERROR_RATIO * default.largest_error + 1e-6
     if accuracy.flaw:
         return accuracy.flaw
-    if not accuracy.error <= allowed or not accuracy.largest_error <= 4 * default.largest_error + 1e-6:
+    if not accuracy.error <= allowed or not accuracy.largest_error <= worst:
         return f"it is less accurate ({accuracy.error:.1e} against {default.error:.1e})"
     # cuBLAS is as wrong as the candidate where we have misread the call.
     if accuracy.error > error_bound(gemm):

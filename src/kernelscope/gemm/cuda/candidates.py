@@ -12,23 +12,23 @@ T = TypeVar("T")
 
 
 class Refused(KernelscopeError):
-    """A launch was turned down, and the GPU is unharmed."""
+    """The driver or cuBLAS rejected a launch, and the CUDA context is still usable."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A way to run a Gemm. `name` is unique and the same in every run; `recipe` is for its source alone."""
+    """A way to run a Gemm. Journals store its unique `name`, so that must stay. Only its source reads `config`."""
 
     source: str
     name: str
     plan: Plan
-    recipe: Hashable = None
-    # Among the library's own choices.
+    config: Hashable = None
+    # Returned by cuBLASLt's heuristic.
     suggested: bool = False
 
     @property
     def family(self) -> Hashable:
-        """What candidates share that launch one kernel with other arguments. They tend to win and fail together."""
+        """Equal for launches of one cubin with different arguments, which tend to win and fail together."""
         steps = self.plan.steps
         return steps[0].code if len(steps) == 1 and isinstance(steps[0], KernelStep) else self.name
 
@@ -43,9 +43,11 @@ class Source(Protocol):
 
     def further(self) -> Iterable[Candidate]:
         """Give any number of others, the most promising first."""
+        return ()
 
     def near(self, candidate: Candidate) -> Iterable[Candidate]:
         """Give the neighbours of one of this source's candidates that turned out fast."""
+        return ()
 
 
 def first_of_each(count: int, items: Iterable[T], kind: Callable[[T], Hashable]) -> Iterator[T]:

@@ -38,14 +38,13 @@ class Compiler:
 
     def __init__(self, arch: str) -> None:
         self.capability = int(arch.removeprefix("sm_"))
-        # Whether the user has been told of a kernel that Triton failed on.
-        self.triton_blamed = False
-        # A pool for each compiler, since a Triton that crashes takes its pool along.
+        self.warned_of_triton = False
+        # A pool for each compiler, since a Triton that crashes breaks its whole pool.
         self._pools: defaultdict[str, ProcessPoolExecutor] = defaultdict(_new_pool)
 
-    def submit(self, file: str, constants: Mapping[str, Any], *, specific: bool = False) -> Future[Compiled]:
-        """Start compiling a file with the given constants. A `specific` one uses what only this target has."""
-        target = f"sm_{self.capability}{'a' * specific}"
+    def submit(self, file: str, constants: Mapping[str, Any], *, suffix: str = "") -> Future[Compiled]:
+        """Start compiling a file with the given constants. A `suffix` of "a" makes the target sm_90a, not sm_90."""
+        target = f"sm_{self.capability}{suffix}"
         tool = triton_identity() if file.endswith(".py") else str(nvrtc.version())
         inputs = [file, target, tool, constants, _text(file), *map(_text, _HEADERS)]
         entry = cache_folder("kernels") / f"{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()}.json"

@@ -1,4 +1,4 @@
-"""The very cuBLAS files that the program loads, and the call that it would make untuned."""
+"""The same cuBLAS files that the program loads, and the call that it would make untuned."""
 
 import ctypes
 from collections.abc import Callable

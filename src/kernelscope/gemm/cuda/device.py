@@ -1,4 +1,4 @@
-"""The thin edge to the CUDA driver: memory, one stream, and graphs that time themselves."""
+"""The CUDA driver API, through ctypes: memory, one stream, and graphs that time themselves."""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -97,7 +97,7 @@ class Device:
         _call("cuStreamSynchronize", self._stream)
 
     @contextmanager
-    def stopwatch(
+    def timed_graph(
         self, prepare: Callable[[], None], work: Callable[[], None]
     ) -> Iterator[Callable[[], float]]:
         """Capture both functions' launches, and give a function that replays them and times `work` in ns.

@@ -16,23 +16,21 @@ from kernelscope.gemm.cuda.wire import KEY_WORDS, encode_key, encode_table
 class Operands(ctypes.Structure):
     """`struct operands` of interposer.h, followed by the plan's scratch."""
 
-    _fields_ = tuple(
-        (name, ctypes.c_void_p)
-        for name in (
-            "handle",
-            "stream",
-            "a",
-            "b",
-            "c",
-            "d",
-            "bias",
-            "scale_a",
-            "scale_b",
-            "alpha",
-            "beta",
-            "scratch",
-        )
+    _names = (
+        "handle",
+        "stream",
+        "a",
+        "b",
+        "c",
+        "d",
+        "bias",
+        "scale_a",
+        "scale_b",
+        "alpha",
+        "beta",
+        "scratch",
     )
+    _fields_ = tuple((name, ctypes.c_void_p) for name in _names)
 
 
 class Executor:

@@ -22,21 +22,20 @@ class Matrix:
     alignment: int
 
     @property
-    def unit(self) -> int:
-        """Bytes of one element."""
+    def itemsize(self) -> int:
         return TYPE_BITS[self.dtype] // 8
 
     @property
     def extent(self) -> int:
         """Bytes from the first element to the end of the last."""
-        return ((self.batch - 1) * self.stride + (self.columns - 1) * self.ld + self.rows) * self.unit
+        return ((self.batch - 1) * self.stride + (self.columns - 1) * self.ld + self.rows) * self.itemsize
 
     @property
     def aligned(self) -> bool:
-        """Whether every column starts on a 16-byte boundary, as the fast kernels need."""
-        return self.alignment == 16 and not self.ld * self.unit % 16 and not self.stride * self.unit % 16
+        """Whether every column starts on a 16-byte boundary, as TMA and vector loads need."""
+        return self.alignment == 16 and not (self.ld * self.itemsize % 16 or self.stride * self.itemsize % 16)
 
-    def step(self, axis: str) -> int:
+    def stride_along(self, axis: str) -> int:
         """Elements between neighbours along `m`, `n` or `k`."""
         return {self.axes[0]: 1, self.axes[1]: self.ld}.get(axis, 0)
 
@@ -62,7 +61,7 @@ def matrices(gemm: Gemm) -> dict[Operand, Matrix]:
 
 
 def ceil_div(count: int, size: int) -> int:
-    """Count the pieces of `size` that cover `count`."""
+    """Divide, rounding up."""
     return -(-count // size)
 
 

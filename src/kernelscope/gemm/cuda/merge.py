@@ -14,19 +14,19 @@ def merge(inputs: Sequence[Path], output: Path | None) -> Tuning:
     tunings = {folder: read_tuning(folder) for folder in inputs}
     first = tunings[inputs[0]]
     best: dict[object, TunedGemm] = {}
-    homes: dict[str, Path] = {}
+    folder_of: dict[str, Path] = {}
     for folder, tuning in tunings.items():
         if not tuning.is_like(first):
             raise InputError(
                 f"{inputs[0]} is a tuning for {first.setting}, and {folder} for {tuning.setting}. "
-                "Only tunings for the same merge"
+                "Only tunings for the same GPU and cuBLASLt version can be merged"
             )
-        homes |= {code: folder for _, plan in tuning.plans for code in plan.codes}
+        folder_of |= {code: folder for _, plan in tuning.plans for code in plan.codes}
         for tuned in tuning.gemms:
             best[tuned.identity] = max(best.get(tuned.identity, tuned), tuned, key=_merit)
     merged = msgspec.structs.replace(first, gemms=tuple(best.values()))
     if output:
-        write_tuning(merged, output, lambda code: stored_code(homes[code], code))
+        write_tuning(merged, output, lambda code: stored_code(folder_of[code], code))
     return merged
 
 

@@ -41,7 +41,7 @@ class Running(msgspec.Struct, frozen=True, tag=True):
 
 
 class Timed(msgspec.Struct, frozen=True, tag=True):
-    """A candidate's first time in nanoseconds, or None if it cannot run."""
+    """A candidate's quick timing in nanoseconds, or None if it cannot run."""
 
     name: str
     ns: float | None

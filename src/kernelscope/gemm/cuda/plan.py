@@ -26,7 +26,7 @@ class LibraryStep(msgspec.Struct, frozen=True, kw_only=True, tag="cublaslt"):
 
 
 class TensorMap(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
-    """A batch of 16-bit matrices as Hopper's copy engine sees it, in boxes of 64 rows. Steps are in bytes."""
+    """A TMA tensor map of `items` 16-bit matrices, with boxes of 64 rows. `pitch` and `stride` are in bytes."""
 
     start: Argument
     rows: Size
@@ -45,14 +45,14 @@ class KernelStep(msgspec.Struct, frozen=True, kw_only=True, tag="kernel"):
     grid: tuple[Size, Size, Size]
     threads: Size
     shared_bytes: Size = 0
-    # The kernel waits for its predecessor by itself, so it may start early.
+    # Launch it with programmatic dependent launch (PDL): it calls pdl_wait itself.
     overlaps: bool = False
     # If there are any, they make up a first argument.
     maps: Annotated[tuple[TensorMap, ...], msgspec.Meta(max_length=65)] = ()
     arguments: Annotated[tuple[Argument, ...], msgspec.Meta(max_length=20)]
 
 
-Step = LibraryStep | KernelStep
+PlanStep = LibraryStep | KernelStep
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -62,7 +62,7 @@ class Plan(msgspec.Struct, frozen=True):
     call's n, and kernels have it as an argument. Grids and scratch stay as they are.
     """
 
-    steps: Annotated[tuple[Step, ...], msgspec.Meta(min_length=1)]
+    steps: Annotated[tuple[PlanStep, ...], msgspec.Meta(min_length=1)]
     scratch_bytes: Size = 0
     least_n: Size | None = None
 

@@ -1,4 +1,4 @@
-"""Ranges of rows. A serving program's n changes with every batch, so one winner must serve many."""
+"""Dynamic shapes. A serving program's rows (tokens; the GEMM's n) vary, so one winner serves a bucket of them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,18 +16,18 @@ from kernelscope.gemm.cuda.accuracy import find_fault
 from kernelscope.gemm.cuda.candidates import Candidate, Refused
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.cuda.tuning import TunedGemm, problem_of
-from kernelscope.gemm.cuda.validation import MOST_LOSS, Judge
+from kernelscope.gemm.cuda.validation import MIN_TOLERATED_SPEEDUP, Evaluator
 from kernelscope.gemm.ranking import RankedGemm
 
 # "auto" takes the range from the recording, for each layer that ran with several row counts.
 Rows = tuple[int, int] | Literal["auto", "exact"]
 
-_SEVERAL = 4
+_MIN_DISTINCT_N = 4
 # A row count with this much of its layer's time is also tuned by itself.
 _DOMINANT_SHARE = 0.25
 # What the row counts that were never seen are taken to cost, against those that were.
 _UNSEEN_SHARE = 0.25
-_MOST_ROWS = 1 << 20
+_MAX_ROWS = 1 << 20
 _PROBES = 6
 _PROBE_ROUNDS = 3
 
@@ -43,12 +43,12 @@ class Task:
 
 def check_rows(rows: Rows) -> None:
     """Refuse a range that cannot be tuned."""
-    if rows not in ("auto", "exact") and (isinstance(rows, str) or not 1 <= rows[0] <= rows[1] <= _MOST_ROWS):
-        raise InputError(f"--rows takes auto, exact, or LEAST-MOST within 1-{_MOST_ROWS}")
+    if rows not in ("auto", "exact") and (isinstance(rows, str) or not 1 <= rows[0] <= rows[1] <= _MAX_ROWS):
+        raise InputError(f"--rows takes auto, exact, or LEAST-MOST within 1-{_MAX_ROWS}")
 
 
-def bands(least: int, most: int) -> Iterator[tuple[int, int]]:
-    """Give the bands that touch a range. They end where tiles do: at 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on."""
+def buckets(least: int, most: int) -> Iterator[tuple[int, int]]:
+    """Give the buckets that touch a range. They end where tiles do: at 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on."""
     ends = (end for power in count() for end in (1 << power, 3 << power >> 1)[: 1 + (power >= 4)])
     start = 1
     while start <= most:
@@ -76,15 +76,12 @@ def plan_tasks(ranked: Sequence[RankedGemm], rows: Rows) -> list[Task]:
 def _layer_tasks(layer: Sequence[RankedGemm], rows: Rows) -> Iterator[Task]:
     seen, total = {row.gemm.n for row in layer}, sum(row.total_ns for row in layer)
     if isinstance(rows, str):
-        spans = list(bands(min(seen), max(seen))) if rows == "auto" and len(seen) >= _SEVERAL else []
+        spans = list(buckets(min(seen), max(seen))) if rows == "auto" and len(seen) >= _MIN_DISTINCT_N else []
     else:
-        spans = [(max(start, rows[0]), min(end, rows[1])) for start, end in bands(*rows)]
+        spans = [(max(start, rows[0]), min(end, rows[1])) for start, end in buckets(*rows)]
     for row in layer:
-        if (
-            not spans
-            or not spans[0][0] <= row.gemm.n <= spans[-1][1]
-            or row.total_ns > total * _DOMINANT_SHARE
-        ):
+        in_range = spans and spans[0][0] <= row.gemm.n <= spans[-1][1]
+        if not in_range or row.total_ns > total * _DOMINANT_SHARE:
             yield Task(row.gemm, None, row.total_ns)
     for start, end in spans:
         cost = sum(row.total_ns for row in layer if start <= row.gemm.n <= end)
@@ -93,14 +90,14 @@ def _layer_tasks(layer: Sequence[RankedGemm], rows: Rows) -> Iterator[Task]:
 
 
 def probes(least: int, most: int) -> list[int]:
-    """Choose row counts below `most` at which to validate, falling. Odd ones end in the middle of a tile."""
+    """Choose row counts below `most` at which to validate, descending. Odd ones end in the middle of a tile."""
     inner = (most - 1 - (most - 1 - least) * step // (_PROBES - 1) for step in range(_PROBES - 1))
     chosen = range(least, most) if most - least <= _PROBES + 1 else {least, *(n | 1 for n in inner)}
     return sorted((n for n in chosen if n < most), reverse=True)
 
 
 def widen(
-    tuned: TunedGemm, least_n: int, judge_of: Callable[[Gemm], AbstractContextManager[Judge]]
+    tuned: TunedGemm, least_n: int, evaluator_of: Callable[[Gemm], AbstractContextManager[Evaluator]]
 ) -> TunedGemm:
     """Let a winner serve fewer rows than it was tuned for, as far down as it stays right and does not lose."""
     winner = tuned.winner
@@ -111,17 +108,17 @@ def widen(
         smaller = replace(tuned.gemm, n=n)
         candidate = Candidate(winner.source, winner.name, replace(winner.plan, least_n=n))
         try:
-            with judge_of(smaller) as judge:
-                accuracy, default = judge.check(candidate), judge.check(None)
+            with evaluator_of(smaller) as evaluator:
+                accuracy, default = evaluator.check(candidate), evaluator.check(None)
                 if accuracy.flaw:
                     # Wrong at one size, it cannot be trusted between the sizes at which it was right.
                     return tuned
                 if find_fault(smaller, accuracy, default):
                     break
-                before, after = map(median, judge.interleave([None, candidate], "chained", _PROBE_ROUNDS))
+                before, after = evaluator.interleave([None, candidate], "back-to-back", _PROBE_ROUNDS)
         except Refused:
             break
-        if before / after < MOST_LOSS:
+        if median(before) / median(after) < MIN_TOLERATED_SPEEDUP:
             break
         held = n
     return replace(tuned, winner=replace(winner, plan=replace(winner.plan, least_n=held)))

@@ -1,4 +1,4 @@
-"""Runs the search in a worker process, because a kernel that faults or hangs takes its process along."""
+"""Runs the search in a worker process, because a kernel that faults or hangs ruins its CUDA context."""
 
 import logging
 import os
@@ -26,17 +26,18 @@ _log = logging.getLogger(__name__)
 
 _WORKER = our_function("kernelscope.gemm.cuda.worker", "serve")
 # Loading libraries from a cold disk and compiling are slow, and no candidate's fault.
-_QUIET_SECONDS = 600
-_MOST_FAULTS = 8
+_IDLE_TIMEOUT_SECONDS = 600
+_MAX_FAULTS = 8
+_MIN_FLOPS_PER_SECOND = 1e12  # no GPU is slower, so a candidate that is counts as hung
 _REPORTS: msgspec.json.Decoder[Report] = msgspec.json.Decoder(Report)
 
 
-class _Lost(Exception):
-    """The worker died or fell silent."""
+class _WorkerLost(Exception):
+    """The worker died or timed out."""
 
 
 class Supervisor:
-    """Starts a worker as needed, journals its timings, and bans the candidate that it was lost on."""
+    """Starts a worker as needed, journals its timings, and bans the candidate that crashes or hangs it."""
 
     def __init__(self, setup: Setup, worker: Sequence[str] = _WORKER, hang_seconds: float = 20) -> None:
         self.setup = setup
@@ -76,16 +77,15 @@ class Supervisor:
                 lines.write(b"\n" + msgspec.json.encode([timed.name, timed.ns]))
                 lines.flush()
 
-            for _ in range(_MOST_FAULTS):
+            for _ in range(_MAX_FAULTS):
                 self._start()
                 running = None
                 try:
                     left = max(began + job.seconds - time.monotonic(), 0)
                     self._send(msgspec.structs.replace(job, seconds=left, known=known))
-                    # Even at 1 TFLOP/s, which no GPU falls below, a candidate finishes within this.
-                    patience = self._hang_seconds + 10 * gemm.flops / 1e12
+                    timeout = self._hang_seconds + 10 * gemm.flops / _MIN_FLOPS_PER_SECOND
                     while True:
-                        report = self._receive(patience if running else _QUIET_SECONDS)
+                        report = self._receive(timeout if running else _IDLE_TIMEOUT_SECONDS)
                         if isinstance(report, Finished):
                             seconds = round(time.monotonic() - began, 2)
                             return msgspec.structs.replace(report.tuned, least_n=job.least_n, seconds=seconds)
@@ -94,7 +94,7 @@ class Supervisor:
                         elif isinstance(report, Warned):
                             _log.warning(f"{gemm.label}: {report.message}")
                         running = report.name if isinstance(report, Running) else None
-                except _Lost as why:
+                except _WorkerLost as why:
                     self._stop()
                     if self._aborted:
                         return unsettled(note="the search was interrupted")
@@ -103,7 +103,7 @@ class Supervisor:
                     if not running:
                         return unsettled(note=f"the search {why}")
                     note(Timed(running, None))
-        return unsettled(note=f"{_MOST_FAULTS} candidates faulted or hung")
+        return unsettled(note=f"{_MAX_FAULTS} candidates faulted or hung")
 
     def _start(self) -> None:
         if self._worker:
@@ -116,8 +116,8 @@ class Supervisor:
             self._kill()
         try:
             self._send(self.setup)
-            ready = self._receive(_QUIET_SECONDS)
-        except _Lost as why:
+            ready = self._receive(_IDLE_TIMEOUT_SECONDS)
+        except _WorkerLost as why:
             raise KernelscopeError(f"the tuner could not start: it {why}") from None
         self._version = ready.library_version if isinstance(ready, Ready) else 0
 
@@ -142,17 +142,17 @@ class Supervisor:
             self._worker.stdin.write(to_json(message) + b"\n")
             self._worker.stdin.flush()
 
-    def _receive(self, patience: float) -> Report:
+    def _receive(self, timeout: float) -> Report:
         assert self._worker
         assert self._worker.stdout
         while b"\n" not in self._unread:
-            if not select.select([self._worker.stdout], [], [], patience)[0]:
-                raise _Lost(f"hung for {patience:.0f} s")
+            if not select.select([self._worker.stdout], [], [], timeout)[0]:
+                raise _WorkerLost(f"hung for {timeout:.0f} s")
             more = os.read(self._worker.stdout.fileno(), 1 << 16)
             if not more:
                 self._stderr.seek(0)
                 said = self._stderr.read().decode(errors="replace").strip().splitlines()
-                raise _Lost(f"failed: {said[-1]}" if said else "crashed")
+                raise _WorkerLost(f"failed: {said[-1]}" if said else "crashed")
             self._unread += more
         line, _, self._unread = self._unread.partition(b"\n")
         return _REPORTS.decode(line)

@@ -1,4 +1,4 @@
-"""Spends a time budget on a program's GEMMs, dealt over the GPUs, and stores each result as it comes."""
+"""Spends a time budget on a program's GEMMs, spread over the GPUs, and stores each result as it comes."""
 
 import hashlib
 import logging
@@ -23,10 +23,10 @@ from kernelscope.gemm.cuda.tuning import MANIFEST, TunedGemm, Tuning, read_tunin
 from kernelscope.gemm.tuning_folder import locked
 
 _DEFAULT_SECONDS_EACH = 3
-_DEFAULT_SECONDS_AT_MOST = 600
-_LEAST_SHARE = 0.5
-_MOST_SECONDS = 60
-_HINTS = 6
+_DEFAULT_MAX_SECONDS = 600
+_EVEN_FRACTION = 0.5
+_MIN_SECONDS_EACH, _MAX_SECONDS_EACH = 1, 60
+_MAX_HINTS = 6
 
 
 def allot(costs: Sequence[float], seconds: float) -> float:
@@ -37,12 +37,12 @@ def allot(costs: Sequence[float], seconds: float) -> float:
     a short budget goes to the costliest.
     """
     weights = [math.sqrt(cost) for cost in costs]
-    part = _LEAST_SHARE / len(costs) + (1 - _LEAST_SHARE) * weights[0] / (sum(weights) or 1)
-    return min(max(seconds * part, 1), _MOST_SECONDS)
+    part = _EVEN_FRACTION / len(costs) + (1 - _EVEN_FRACTION) * weights[0] / (sum(weights) or 1)
+    return min(max(seconds * part, _MIN_SECONDS_EACH), _MAX_SECONDS_EACH)
 
 
 def nearby_algos(gemm: Gemm, known: Iterable[TunedGemm]) -> tuple[str, ...]:
-    """List the cuBLASLt algorithms that won on products of the same kind, the nearest in size first."""
+    """List the cuBLASLt algorithms that won on GEMMs of the same kind, the nearest in size first."""
 
     def kind(one: Gemm) -> tuple[str, ...]:
         return one.trans_a, one.trans_b, one.a_type, one.b_type, one.d_type, one.compute_type
@@ -54,7 +54,7 @@ def nearby_algos(gemm: Gemm, known: Iterable[TunedGemm]) -> tuple[str, ...]:
         if isinstance(step, LibraryStep) and kind(step.gemm) == kind(gemm)
     ]
     steps.sort(key=lambda step: sum(math.log(getattr(step.gemm, x) / getattr(gemm, x)) ** 2 for x in "mnk"))
-    return tuple(dict.fromkeys(step.algo for step in steps))[:_HINTS]
+    return tuple(dict.fromkeys(step.algo for step in steps))[:_MAX_HINTS]
 
 
 def tune(
@@ -70,7 +70,7 @@ def tune(
         if not (folder / MANIFEST).exists():
             write_tuning(fresh, folder)
         tuning = _resume(folder, fresh, supervisors[0].setup.scratch_limit)
-        return _Search(tuning, tasks, folder).run(supervisors, budget, progress)
+        return _JobQueue(tuning, tasks, folder).run(supervisors, budget, progress)
 
 
 def _resume(folder: Path, fresh: Tuning, scratch_limit: int) -> Tuning:
@@ -93,7 +93,7 @@ def _resume(folder: Path, fresh: Tuning, scratch_limit: int) -> Tuning:
     return msgspec.structs.replace(tuning, gemms=tuple(fitting))
 
 
-class _Search:
+class _JobQueue:
     """The results so far, and the searches still to do."""
 
     def __init__(self, tuning: Tuning, tasks: Sequence[Task], folder: Path) -> None:
@@ -110,23 +110,23 @@ class _Search:
 
     def run(self, supervisors: Sequence[Supervisor], budget: float | None, progress: Progress) -> Tuning:
         total = len(self._waiting)
-        deadline = time.monotonic() + (_DEFAULT_SECONDS_AT_MOST if budget is None else budget)
+        deadline = time.monotonic() + (_DEFAULT_MAX_SECONDS if budget is None else budget)
         # Without a stated budget, a search that overruns its share does not shorten the others.
         rounds = math.ceil(total / len(supervisors))
-        unshared: float = min(_DEFAULT_SECONDS_EACH * rounds, _DEFAULT_SECONDS_AT_MOST) * len(supervisors)
+        unallotted: float = min(_DEFAULT_SECONDS_EACH * rounds, _DEFAULT_MAX_SECONDS) * len(supervisors)
         idle = list(supervisors)
         busy: dict[Future[TunedGemm], Supervisor] = {}
         with ThreadPoolExecutor(len(supervisors)) as threads:
             try:
                 while True:
                     while idle and self._waiting and (left := deadline - time.monotonic()) > 0:
-                        free = unshared if budget is None else left * len(supervisors)
+                        free = unallotted if budget is None else left * len(supervisors)
                         seconds = allot([cost for _, cost in self._waiting], free)
-                        unshared -= seconds
+                        unallotted -= seconds
                         wanted, supervisor = self._waiting.pop(0)[0], idle.pop(0)
                         number = total - len(self._waiting)
                         progress(f"Tuning {number} of {total}: {wanted.label}", number - 1, total)
-                        job = self._job(wanted, min(seconds, max(left, 1)))
+                        job = self._job(wanted, min(seconds, max(left, _MIN_SECONDS_EACH)))
                         busy[threads.submit(supervisor.search, job, self._journal(wanted))] = supervisor
                     if not busy:
                         break
@@ -139,7 +139,7 @@ class _Search:
                     supervisor.abort()
         if self._waiting:
             logging.getLogger(__name__).warning(
-                f"the budget ran out with {len(self._waiting)} GEMMs left. Run the same command to go on"
+                f"the budget ran out with {len(self._waiting)} GEMMs left. Run the same command to resume"
             )
         return self._save()
 

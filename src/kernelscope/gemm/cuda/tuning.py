@@ -28,7 +28,7 @@ class Winner(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     name: str
     time_ns: float
-    # With calls directly after one another, and with another kernel between them.
+    # With calls back to back, and with another kernel between them.
     speedup: Comparison
     speedup_apart: float
     # Norms of the difference from a float64 reference, relative to the reference's.
@@ -41,14 +41,14 @@ class TunedGemm(msgspec.Struct, frozen=True, kw_only=True):
     """What the search found for one Gemm. Without a winner, `note` says why."""
 
     gemm: Gemm
-    # Where a range of n was asked for. The winner's plan says how much of it held; times are at the top.
+    # Where a range of n was asked for. The winner's plan says how much of it passed; times are for the largest n.
     least_n: int | None = None
     default_ns: float | None = None
     candidates: int = 0
     seconds: float = 0
     winner: Winner | None = None
     note: str = ""
-    # False where the search has yet to run, so that the next one takes it up.
+    # False where the search has yet to run, so that the next run resumes it.
     settled: bool = True
 
     @property

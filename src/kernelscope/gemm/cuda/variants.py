@@ -1,4 +1,4 @@
-"""cuBLASLt's variants for one Gemm: what it suggests, what it has, and what it accepts."""
+"""cuBLASLt's variants (algorithm configurations) for one Gemm: those that it suggests, has and accepts."""
 
 import ctypes
 import math
@@ -14,25 +14,18 @@ from kernelscope.gemm.cuda.executor import Executor, Operands
 from kernelscope.gemm.cuda.layout import matrices
 from kernelscope.gemm.cuda.wire import COMPUTE_CODES, TYPE_CODES
 
-# Partial sums that wait in the compute type, and are added in a fixed order.
+# CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE: split-K's partial sums stay in the compute type, and add in a fixed order.
 EXACT_REDUCTION = 2
 
-_CAN_SPLIT, _REDUCTIONS, _CAN_SWIZZLE, _TILES, _MOST_CUSTOM, _STAGES, _NUMERICS, _ALIGNMENT_A = (
-    0,
-    1,
-    2,
-    6,
-    7,
-    13,
-    15,
-    16,
-)
+# Of cublasLtMatmulAlgoCapAttributes_t, cublasLtMatmulPreferenceAttributes_t and the numerical implementation flags.
+_CAP_SPLIT_K, _CAP_REDUCTIONS, _CAP_SWIZZLE, _CAP_TILES = 0, 1, 2, 6
+_CAP_MAX_CUSTOM, _CAP_STAGES, _CAP_NUMERICS, _CAP_ALIGNMENT_A = 7, 13, 15, 16
 _PREFER_WORKSPACE, _PREFER_REDUCTIONS, _PREFER_ALIGNMENT_A = 1, 3, 5
 _ACCUMULATES_F16, _READS_F16, _READS_BF16, _READS_TF32 = 1 << 8, 1 << 16, 2 << 16, 4 << 16
 
 
 class Variant(NamedTuple):
-    """An algorithm's configuration, in the order of cublasLtMatmulAlgoConfigAttributes_t."""
+    """An algorithm's configuration, ordered as cublasLtMatmulAlgoConfigAttributes_t. Journals store these names."""
 
     algo: int
     tile: int = 0
@@ -55,7 +48,7 @@ class Accepted(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    """What one algorithm offers."""
+    """One algorithm id's capabilities. `most_custom` is its CUSTOM_OPTION_MAX."""
 
     algo: int
     tiles: tuple[int, ...]
@@ -69,7 +62,7 @@ class _Result(ctypes.Structure):
     _fields_ = (("algo", c_uint64 * 8), ("workspace", c_size_t), ("state", c_int), ("rest", c_int * 5))
 
 
-def _width(attribute: int) -> int:
+def _attribute_bytes(attribute: int) -> int:
     return 2 if attribute >= Variant._fields.index("inner_shape") else 4
 
 
@@ -86,13 +79,13 @@ class Variants:
         self._alignments = [x.alignment for x in self._matrices]
         if gemm.ldd != gemm.ldc:
             # With an even ldc and an odd ldd, cuBLASLt 13.1 suggests kernels that fault on a misaligned address.
-            self._alignments[3] = math.gcd(self._alignments[3], gemm.ldd * stored["d"].unit)
+            self._alignments[3] = math.gcd(self._alignments[3], gemm.ldd * stored["d"].itemsize)
         scale = "f16" if gemm.compute_type == "f16" else "f32"
         types = (scale, gemm.a_type, gemm.b_type, gemm.c_type, gemm.d_type)
         self._types = [COMPUTE_CODES[gemm.compute_type], *(TYPE_CODES[name] for name in types)]
 
     def suggestions(self, workspace_bytes: int, *, exact: bool = True) -> list[Accepted]:
-        """Give the library's own choices, best first. Unless `exact`, they may add partial sums in 16 bits."""
+        """Give the heuristic's choices, best first. Unless `exact`, they may add partial sums in 16 bits."""
         preference = c_void_p()
         self._lt.cublasLtMatmulPreferenceCreate(byref(preference))
         settings: dict[int, c_uint64 | c_uint32] = {_PREFER_WORKSPACE: c_uint64(workspace_bytes)}
@@ -123,32 +116,30 @@ class Variants:
         self._lt.cublasLtMatmulAlgoGetIds(self._handle, *self._types, len(ids), ids, byref(count))
         found = {}
         for number in ids[: count.value]:
-            algo = self._start(number)
+            algo = self._init_algo(number)
             if algo is not None and self._keeps_precision(algo) and self._is_aligned_for(algo):
+                reduces_exactly = self._capability(algo, _CAP_REDUCTIONS) & EXACT_REDUCTION
                 found[number] = Family(
                     algo=number,
-                    tiles=self._capabilities(algo, _TILES) or (0,),
-                    stages=self._capabilities(algo, _STAGES) or (0,),
-                    most_custom=self._capability(algo, _MOST_CUSTOM),
-                    can_swizzle=bool(self._capability(algo, _CAN_SWIZZLE)),
-                    can_split=bool(
-                        self._capability(algo, _CAN_SPLIT)
-                        and self._capability(algo, _REDUCTIONS) & EXACT_REDUCTION
-                    ),
+                    tiles=self._capabilities(algo, _CAP_TILES) or (0,),
+                    stages=self._capabilities(algo, _CAP_STAGES) or (0,),
+                    most_custom=self._capability(algo, _CAP_MAX_CUSTOM),
+                    can_swizzle=bool(self._capability(algo, _CAP_SWIZZLE)),
+                    can_split=bool(reduces_exactly and self._capability(algo, _CAP_SPLIT_K)),
                 )
         return found
 
-    def adopt(self, algo: str) -> Variant:
+    def from_hex(self, algo: str) -> Variant:
         """Read the variant of a stored algorithm."""
         return self._read((c_uint64 * 8).from_buffer_copy(bytes.fromhex(algo)))
 
     def check(self, variant: Variant) -> Accepted | None:
         """Ask whether a variant can run the Gemm."""
-        algo = self._start(variant.algo)
+        algo = self._init_algo(variant.algo)
         if algo is None:
             return None
         for attribute, value in enumerate(variant[1:], 1):
-            size = c_size_t(_width(attribute))
+            size = c_size_t(_attribute_bytes(attribute))
             if value and self._lt.cublasLtMatmulAlgoConfigSetAttribute(
                 algo, attribute, byref(c_uint32(value)), size
             ):
@@ -156,19 +147,21 @@ class Variants:
         result = _Result()
         if self._lt.cublasLtMatmulAlgoCheck(self._handle, *self._descriptors, algo, byref(result)):
             return None
-        # The check sees no pointers.
-        if any(self._capability(algo, _ALIGNMENT_A + x) > have for x, have in enumerate(self._alignments)):
+        # cublasLtMatmulAlgoCheck sees no pointers, so it cannot check their alignment.
+        if any(
+            self._capability(algo, _CAP_ALIGNMENT_A + x) > have for x, have in enumerate(self._alignments)
+        ):
             return None
         return Accepted(variant, bytes(algo), result.workspace)
 
-    def _start(self, number: int) -> "ctypes.Array[c_uint64] | None":
+    def _init_algo(self, number: int) -> "ctypes.Array[c_uint64] | None":
         algo = (c_uint64 * 8)()
         return None if self._lt.cublasLtMatmulAlgoInit(self._handle, *self._types, number, algo) else algo
 
     def _read(self, algo: object) -> Variant:
         values = []
         for attribute in range(len(Variant._fields)):
-            value, size = c_int(), c_size_t(_width(attribute))
+            value, size = c_int(), c_size_t(_attribute_bytes(attribute))
             self._lt.cublasLtMatmulAlgoConfigGetAttribute(
                 algo, attribute, byref(value), size, byref(c_size_t())
             )
@@ -176,7 +169,7 @@ class Variants:
         return Variant(*values)
 
     def _capability(self, algo: object, attribute: int) -> int:
-        value, size = c_uint64(), c_size_t(8 if attribute == _NUMERICS else 4)
+        value, size = c_uint64(), c_size_t(8 if attribute == _CAP_NUMERICS else 4)
         self._lt.cublasLtMatmulAlgoCapGetAttribute(algo, attribute, byref(value), size, byref(c_size_t()))
         return value.value
 
@@ -191,8 +184,8 @@ class Variants:
     def _is_aligned_for(self, algo: object) -> bool:
         """Spares asking about each of an algorithm's million variants, only to have all refused."""
         return all(
-            self._capability(algo, _ALIGNMENT_A + place)
-            <= math.gcd(x.alignment, x.ld * x.unit * (x.columns > 1))
+            self._capability(algo, _CAP_ALIGNMENT_A + place)
+            <= math.gcd(x.alignment, x.ld * x.itemsize * (x.columns > 1))
             for place, x in enumerate(self._matrices)
         )
 
@@ -200,4 +193,4 @@ class Variants:
         forbidden = 0 if self._gemm.compute_type == "f16" else _ACCUMULATES_F16
         if self._gemm.a_type == "f32":
             forbidden |= _READS_F16 | _READS_BF16 | (0 if self._gemm.compute_type == "tf32" else _READS_TF32)
-        return not self._capability(algo, _NUMERICS) & forbidden
+        return not self._capability(algo, _CAP_NUMERICS) & forbidden

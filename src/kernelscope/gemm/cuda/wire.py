@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 from kernelscope.core.environment import Gpu
 from kernelscope.core.gemm import CublasCall, Gemm
-from kernelscope.gemm.cuda.plan import Argument, Base, KernelStep, Plan, Step, TensorMap
+from kernelscope.gemm.cuda.plan import Argument, Base, KernelStep, Plan, PlanStep, TensorMap
 
 TYPE_CODES = {
     "f32": 0,
@@ -130,16 +130,16 @@ def encode_table(
         rest += read_code(digest)
     rest += bytes(-len(rest) % 8)
     rows = []
-    reaches: dict[int, int] = {}
+    min_ns: dict[int, int] = {}
     # Of the winners that serve a call, the interposer takes the first: the one tuned nearest to its n.
     order = sorted(enumerate(winners), key=lambda w: (w[1][0].m, w[1][0].n, bool(w[1][1].least_n)))
     for number, (gemm, plan) in reversed(order):
-        reach = reaches[gemm.m] = min(reaches.get(gemm.m, gemm.n), plan.least_n or gemm.n)
+        min_n = min_ns[gemm.m] = min(min_ns.get(gemm.m, gemm.n), plan.least_n or gemm.n)
         maps = []
         for step in plan.steps:
             maps.append(start + len(rest))
             rest += b"".join(map(_encode_map, step.maps if isinstance(step, KernelStep) else ()))
-        words = (plan.least_n or 0, reach, 0, plan.scratch_bytes, start + len(rest), len(plan.steps), number)
+        words = (plan.least_n or 0, min_n, 0, plan.scratch_bytes, start + len(rest), len(plan.steps), number)
         rows.append(_WINNER.pack(*encode_key(gemm), *words, 0, 0, 0))
         rest += b"".join(
             _encode_step(step, code_offsets, at) for step, at in zip(plan.steps, maps, strict=True)
@@ -158,7 +158,7 @@ def _encode_map(x: TensorMap) -> bytes:
     return _MAP.pack(*_words(x.start, x.columns), x.rows, x.items, x.pitch, x.stride, x.box_columns)
 
 
-def _encode_step(step: Step, code_offsets: dict[str, int], maps_offset: int) -> bytes:
+def _encode_step(step: PlanStep, code_offsets: dict[str, int], maps_offset: int) -> bytes:
     arguments = _words(*step.arguments)
     counted = [len(step.arguments), *arguments, *[0] * (40 - len(arguments))]
     if isinstance(step, KernelStep):

@@ -1,4 +1,4 @@
-// Element types by cuBLAS's codes, and the launch overlap of Hopper and later. NVRTC has no CUDA headers.
+// Element types by their cudaDataType codes, and programmatic dependent launch (PDL). NVRTC has no CUDA headers.
 #pragma once
 
 using u8 = unsigned char;
@@ -9,7 +9,7 @@ using i64 = long long;
 
 enum { F32 = 0, F16 = 2, BF16 = 14, E4M3 = 28, E5M2 = 29 };
 
-__host__ __device__ constexpr int unit_of(int type) { return type == F32 ? 4 : type == F16 || type == BF16 ? 2 : 1; }
+__host__ __device__ constexpr int element_bytes(int type) { return type == F32 ? 4 : type == F16 || type == BF16 ? 2 : 1; }
 
 __device__ inline float from_half(u16 bits) {
     float value;
@@ -25,7 +25,7 @@ __device__ inline float load_element(int type, const void *base, i64 index) {
     return type == E5M2 ? from_half(bits << 8) : 256 * from_half((bits & 0x80) << 8 | (bits & 0x7f) << 7);
 }
 
-// Rounds to nearest, but for fp8: that serves only to make test data, and is cut short.
+// Rounds to nearest even. fp8 is truncated, since only test data is stored as that.
 __device__ inline void store_element(int type, void *base, i64 index, float value) {
     if (type == F32) {
         static_cast<float *>(base)[index] = value;
@@ -40,22 +40,22 @@ __device__ inline void store_element(int type, void *base, i64 index, float valu
     }
 }
 
-// A kernel launched with `overlaps` calls this before it reads or writes memory.
-__device__ inline void await_predecessor() {
+// A kernel launched with PDL calls this before it reads or writes global memory.
+__device__ inline void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Called only after that, so that at most one kernel waits on the SMs.
-__device__ inline void admit_successor() {
+// Called only after pdl_wait, so that at most one dependent kernel is resident and waiting.
+__device__ inline void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
-// The predecessor may still write what a kernel will read, so only the L2, which stays coherent, may hold it early.
-__device__ inline void prefetch_bytes(const void *from, u32 bytes) {
+// Safe before pdl_wait: the previous kernel may still write this data, but the L2 stays coherent.
+__device__ inline void prefetch_l2(const void *from, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif

@@ -1,8 +1,8 @@
-// Copies a batch of column-major matrices between any two layouts, and fills what the target has more with
-// zeros. Sizes are in bytes. Neither side need be aligned: all inner accesses are aligned 16-byte ones.
+// Copies a batch of column-major matrices between any two layouts, and zero-pads a larger target. Sizes are in
+// bytes, and even. Neither side need be aligned: all but a column's ends is copied in aligned 16-byte vectors.
 #include "elements.cuh"
 
-constexpr int THREADS = 128, CHUNKS = 4;
+constexpr int THREADS = 128, VECTORS = 4;
 
 __device__ inline uint4 load_realigned(const char *from) {
     u32 offset = u64(from) % 16, shift = offset % 4 * 8;
@@ -17,34 +17,34 @@ __device__ inline uint4 load_realigned(const char *from) {
             __funnelshift_r(w[2], w[3], shift), __funnelshift_r(w[3], w[4], shift)};
 }
 
-// 2^`lanes_log` threads work along one column, and `parts` such groups cover it.
+// 2^`log2_lanes` threads work along one column, and `segments` such groups cover it.
 extern "C" __global__ __launch_bounds__(THREADS) void repack(
     char *target, i64 target_pitch, i64 target_stride, i64 target_length, u32 target_columns, const char *source,
-    i64 source_pitch, i64 source_stride, i64 source_length, u32 source_columns, u32 lanes_log, u32 parts) {
-    u32 lanes = 1 << lanes_log;
-    u32 column = blockIdx.x / parts * (THREADS >> lanes_log) + (threadIdx.x >> lanes_log);
-    await_predecessor();
-    admit_successor();
+    i64 source_pitch, i64 source_stride, i64 source_length, u32 source_columns, u32 log2_lanes, u32 segments) {
+    u32 lanes = 1 << log2_lanes;
+    u32 column = blockIdx.x / segments * (THREADS >> log2_lanes) + (threadIdx.x >> log2_lanes);
+    pdl_wait();
+    pdl_launch_dependents();
     if (column >= target_columns) return;
     target += blockIdx.y * target_stride + column * target_pitch;
     source += blockIdx.y * source_stride + column * source_pitch;
     i64 length = column < source_columns ? min(source_length, target_length) : 0;
-    i64 first = (i64(blockIdx.x % parts) * CHUNKS * lanes + threadIdx.x % lanes) * 16 - i64(u64(target) % 16);
+    i64 first = (i64(blockIdx.x % segments) * VECTORS * lanes + threadIdx.x % lanes) * 16 - i64(u64(target) % 16);
 
-    uint4 chunks[CHUNKS];
-    bool inner[CHUNKS];
+    uint4 vectors[VECTORS];
+    bool interior[VECTORS];
 #pragma unroll
-    for (int i = 0; i < CHUNKS; i++) {
+    for (int i = 0; i < VECTORS; i++) {
         i64 at = first + i * lanes * 16;
         // The realigning load reaches up to 15 bytes to either side, which must stay inside the column.
-        inner[i] = at >= 15 && at + 31 <= length;
-        if (inner[i]) chunks[i] = load_realigned(source + at);
+        interior[i] = at >= 15 && at + 31 <= length;
+        if (interior[i]) vectors[i] = load_realigned(source + at);
     }
 #pragma unroll
-    for (int i = 0; i < CHUNKS; i++) {
+    for (int i = 0; i < VECTORS; i++) {
         i64 at = first + i * lanes * 16;
-        if (inner[i]) {
-            *reinterpret_cast<uint4 *>(target + at) = chunks[i];
+        if (interior[i]) {
+            *reinterpret_cast<uint4 *>(target + at) = vectors[i];
         } else if (at < target_length) {
             u16 edge[8];
 #pragma unroll

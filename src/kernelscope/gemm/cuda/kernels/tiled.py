@@ -1,4 +1,4 @@
-"""A tiled product in Triton, for any strides. Every size is a compile-time constant."""
+"""A tiled GEMM in Triton, for any strides. Every size is a compile-time constant."""
 
 import struct
 from typing import Any
@@ -19,7 +19,7 @@ _EIATTR_KPARAM_INFO = 0x17
 
 @triton.jit
 def _round_to_tf32(x: tl.tensor) -> tl.tensor:
-    # The tensor cores would cut the low bits off, where cuBLAS rounds.
+    # The tensor cores would truncate, where cuBLAS rounds.
     bits = tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [x], tl.int32, True, 1)
     return bits.to(tl.float32, bitcast=True)
 
@@ -37,10 +37,10 @@ def tiled(
     M: tl.constexpr,
     N: tl.constexpr,
     K: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    # Each operand's steps along its rows, its columns and the batch.
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    # Each operand's strides along its rows, its columns and the batch.
     A_ROW: tl.constexpr,
     A_COLUMN: tl.constexpr,
     A_BATCH: tl.constexpr,
@@ -57,48 +57,45 @@ def tiled(
     HAS_BETA: tl.constexpr,
     HAS_BIAS: tl.constexpr,
     TF32: tl.constexpr,
-    GROUP: tl.constexpr,
+    GROUP_M: tl.constexpr,
 ) -> None:
-    # Blocks that run together cover GROUP rows of tiles, so that they share operands in the L2.
-    in_group = GROUP * tl.cdiv(N, COLUMNS)
-    first = tl.program_id(0) // in_group * GROUP
-    height = tl.minimum(tl.cdiv(M, ROWS) - first, GROUP)
-    top = (first + tl.program_id(0) % in_group % height) * ROWS
-    left = tl.program_id(0) % in_group // height * COLUMNS
-    top64, left64, item = top.to(tl.int64), left.to(tl.int64), tl.program_id(1).to(tl.int64)
+    # Grouped ordering: CTAs that run together cover GROUP_M rows of tiles, and share operands in the L2.
+    in_group = GROUP_M * tl.cdiv(N, BLOCK_N)
+    first = tl.program_id(0) // in_group * GROUP_M
+    height = tl.minimum(tl.cdiv(M, BLOCK_M) - first, GROUP_M)
+    m0 = (first + tl.program_id(0) % in_group % height) * BLOCK_M
+    n0 = tl.program_id(0) % in_group // height * BLOCK_N
+    m0_64, n0_64, batch = m0.to(tl.int64), n0.to(tl.int64), tl.program_id(1).to(tl.int64)
 
-    rows, columns, depth = (
-        tl.arange(0, ROWS)[:, None],
-        tl.arange(0, COLUMNS)[None, :],
-        tl.arange(0, DEPTH),
-    )
-    row_inside = (top + rows < M) | (M % ROWS == 0)
-    column_inside = (left + columns < N) | (N % COLUMNS == 0)
-    a += top64 * A_ROW + item * A_BATCH + (rows * A_ROW + depth[None, :] * A_COLUMN)
-    b += left64 * B_COLUMN + item * B_BATCH + (depth[:, None] * B_ROW + columns * B_COLUMN)
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for start in range(0, K, DEPTH):
-        inside = (start + depth < K) | (K % DEPTH == 0)
-        x = tl.load(a, row_inside & inside[None, :], 0.0)
-        y = tl.load(b, inside[:, None] & column_inside, 0.0)
+    rows, columns = tl.arange(0, BLOCK_M)[:, None], tl.arange(0, BLOCK_N)[None, :]
+    ks = tl.arange(0, BLOCK_K)
+    m_mask = (m0 + rows < M) | (M % BLOCK_M == 0)
+    n_mask = (n0 + columns < N) | (N % BLOCK_N == 0)
+    a += m0_64 * A_ROW + batch * A_BATCH + (rows * A_ROW + ks[None, :] * A_COLUMN)
+    b += n0_64 * B_COLUMN + batch * B_BATCH + (ks[:, None] * B_ROW + columns * B_COLUMN)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for start in range(0, K, BLOCK_K):
+        k_mask = (start + ks < K) | (K % BLOCK_K == 0)
+        x = tl.load(a, m_mask & k_mask[None, :], 0.0)
+        y = tl.load(b, k_mask[:, None] & n_mask, 0.0)
         if TF32:
-            total = tl.dot(_round_to_tf32(x), _round_to_tf32(y), total, input_precision="tf32")
+            acc = tl.dot(_round_to_tf32(x), _round_to_tf32(y), acc, input_precision="tf32")
         else:
-            total = tl.dot(x, y, total, input_precision="ieee")
-        a += DEPTH * A_COLUMN
-        b += DEPTH * B_ROW
+            acc = tl.dot(x, y, acc, input_precision="ieee")
+        a += BLOCK_K * A_COLUMN
+        b += BLOCK_K * B_ROW
 
-    total *= alpha
+    acc *= alpha
     if HAS_BETA:
-        c += top64 * C_ROW + left64 * C_COLUMN + item * C_BATCH + (rows * C_ROW + columns * C_COLUMN)
-        total += beta * tl.load(c, row_inside & column_inside).to(tl.float32)
+        c += m0_64 * C_ROW + n0_64 * C_COLUMN + batch * C_BATCH + (rows * C_ROW + columns * C_COLUMN)
+        acc += beta * tl.load(c, m_mask & n_mask).to(tl.float32)
     if HAS_BIAS:
         if BIAS_ROW == 1:
-            total += tl.load(bias + top + rows, row_inside).to(tl.float32)
+            acc += tl.load(bias + m0 + rows, m_mask).to(tl.float32)
         else:
-            total += tl.load(bias + left + columns, column_inside).to(tl.float32)
-    d += top64 * D_ROW + left64 * D_COLUMN + item * D_BATCH + (rows * D_ROW + columns * D_COLUMN)
-    tl.store(d, total.to(d.dtype.element_ty), row_inside & column_inside)
+            acc += tl.load(bias + n0 + columns, n_mask).to(tl.float32)
+    d += m0_64 * D_ROW + n0_64 * D_COLUMN + batch * D_BATCH + (rows * D_ROW + columns * D_COLUMN)
+    tl.store(d, acc.to(d.dtype.element_ty), m_mask & n_mask)
 
 
 def compile_tiled(constants: dict[str, Any], capability: int) -> tuple[bytes, int]:
@@ -135,12 +132,12 @@ def check_launch(code: bytes, metadata: dict[str, Any], warps: int) -> None:
     # Triton appends a pointer for each kind of scratch that it knows: none in 3.2, one in 3.3, two from 3.5 on.
     scratch = [size for name, size in metadata.items() if name.endswith("_scratch_size")]
     threads = cubin.thread_limit(elf, "tiled")
-    doubts = {
+    problems = {
         f"has parameters of {sizes} bytes": sizes != _PARAMETERS + [8] * len(scratch),
         "needs scratch in global memory": any(scratch),
         f"wants {threads} threads, not {32 * warps}": threads != 32 * warps or metadata["num_warps"] != warps,
         "needs a cluster": metadata["num_ctas"] != 1,
         "needs a special launch": any(on for name, on in metadata.items() if name.startswith("launch_")),
     }
-    if found := [doubt for doubt, holds in doubts.items() if holds]:
+    if found := [problem for problem, holds in problems.items() if holds]:
         raise KernelscopeError(f"its kernel {' and '.join(found)}")

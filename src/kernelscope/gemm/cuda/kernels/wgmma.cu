@@ -1,41 +1,53 @@
-// A tiled product of 16-bit matrices for Hopper. One thread feeds a ring of STAGES buffers through the copy
-// engine, and GROUPS warpgroups each multiply REPEATS slabs of 64 rows by TILE_N columns. Sizes are arguments.
+// A warp-specialized GEMM of 16-bit matrices for Hopper. One producer thread fills a pipeline of STAGES buffers by
+// TMA, and each of WARPGROUPS consumers issues M_ITERS WGMMAs of 64 x TILE_N along m. Sizes are arguments.
 //
-// A cluster has ACROSS_M x ACROSS_N blocks that share their loads, times SPLIT that share k out and add their
-// sums in a fixed order. With PARTS, a block takes tile after tile and stores each in that many parts from a
-// buffer of its own. Without, it has one tile, and the ring serves as that buffer. With two TEAMS, the
-// warpgroups take whole tiles in turns, so that one stores while the other multiplies.
+// A cluster has CLUSTER_M x CLUSTER_N CTAs that share operands by TMA multicast, times SPLIT_K that split k and reduce
+// through DSMEM in a fixed order. A persistent CTA loops over tiles, and stores each in EPILOGUE_SUBTILES parts from
+// a buffer of its own. Any other has one tile, and reuses the stages as that buffer. The consumers are cooperative
+// (they share a tile) or ping-pong (each has its own, and one's epilogue overlaps the other's mainloop).
 //
-// sources/wgmma/ defines the constants, and spells out the instruction (PRODUCT) for this width.
+// sources/wgmma/ defines the constants, and spells out WGMMA_INSTRUCTION for this TILE_N.
 //
-// The copy engine needs aligned columns. Where those of one operand are not (SKEWED), every CLASSES-th is
-// misaligned by the same shift. So each class gets a map that starts that much early, and the rest follows suit:
-//   SKEWED_D      a tile holds columns of one class, and starts `shift` rows early in A
-//   SKEWED_B      likewise, but it starts `shift` early along k, where A reads zeros
-//   SKEWED_B_T    the classes lie along k. They are summed in turn, and the sums move over in between
+// TMA needs a 16-byte-aligned base and stride. Where one operand's leading dimension breaks that, its columns fall
+// into CLASSES residue classes (index % CLASSES), and all of one class lie `shift` elements past a multiple of
+// ALIGNMENT. Each class gets a tensor map whose base is that much earlier, and the kernel makes up for the shift:
+//   MISALIGNED_D     a tile holds columns of one class, and starts `shift` rows early in A
+//   MISALIGNED_B     likewise, but it starts `shift` early along k, where TMA fills A with zeros
+//   MISALIGNED_B_T   the classes lie along k. Each has a mainloop, and the accumulators shift along n in between
 #include "hopper.cuh"
 
-enum { SKEWED_D = 1, SKEWED_B, SKEWED_B_T };
+enum { MISALIGNED_D = 1, MISALIGNED_B, MISALIGNED_B_T };
 
-constexpr int TEAM = 128 * GROUPS / TEAMS, TILE_M = TEAM / 2 * REPEATS, SUMS = TILE_N / 2;
-constexpr int PLANE = ACROSS_M * ACROSS_N, CLUSTER = PLANE * SPLIT;
-constexpr int N_CLASSES = SKEWED == SKEWED_B_T ? 1 : CLASSES, K_CLASSES = CLASSES / N_CLASSES;
-constexpr int KEPT_N = TILE_N - (SKEWED == SKEWED_B_T ? GRAIN : 0);
-constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + TILE_N * 128;
-// Places in shared memory. The inbox takes the other blocks' sums of this block's part.
-constexpr int FULL = 0, EMPTY = 256, RECEIVED = 512, INBOX = 1024, RING = INBOX + (SPLIT - 1) * PART_N * TILE_M * 4;
-constexpr int STAGING = RING + (PARTS ? STAGES * STAGE_BYTES : 0);
-// Names of the threads' barriers.
-constexpr int READY = 1, OF_TEAM = 2, OF_GROUP = 4, TURN = 8;
+constexpr bool PERSISTENT = EPILOGUE_SUBTILES > 0, PING_PONG = CONCURRENT_TILES == 2;
+constexpr int CONSUMER_THREADS = 128 * WARPGROUPS, TILE_THREADS = CONSUMER_THREADS / CONCURRENT_TILES;
+constexpr int TILE_M = TILE_THREADS / 128 * 64 * M_ITERS, TILE_K = 64, ACCUM_REGS = TILE_N / 2;
+constexpr int CLUSTER_MN = CLUSTER_M * CLUSTER_N, CLUSTER_SIZE = CLUSTER_MN * SPLIT_K;
+constexpr int N_CLASSES = MISALIGNED == MISALIGNED_B_T ? 1 : CLASSES, K_CLASSES = CLASSES / N_CLASSES;
+constexpr int STORED_N = TILE_N - (MISALIGNED == MISALIGNED_B_T ? ALIGNMENT : 0);
+constexpr int A_BYTES = TILE_M * SWIZZLE_BYTES, STAGE_BYTES = A_BYTES + TILE_N * SWIZZLE_BYTES;
+// Offsets in shared memory. The split-K buffer receives the other CTAs' partial sums of this CTA's columns.
+constexpr int FULL_BARRIERS = 0, EMPTY_BARRIERS = 256, SPLIT_K_BARRIER = 512, SPLIT_K_BUFFER = 1024;
+constexpr int STAGE_BUFFERS = SPLIT_K_BUFFER + (SPLIT_K - 1) * EPILOGUE_N * TILE_M * 4;
+constexpr int EPILOGUE_BUFFER = STAGE_BUFFERS + (PERSISTENT ? STAGES * STAGE_BYTES : 0);
+// Ids of named barriers. The last three are the first of a run, with one for each tile or warpgroup.
+constexpr int INIT_BARRIER = 1, TILE_BARRIER = 2, WARPGROUP_BARRIER = 4, PING_PONG_BARRIER = 8;
 
-struct Maps {
+static_assert(TILE_N <= 256 && TILE_N % (B_K_MAJOR ? 8 * CLUSTER_M : 64) == 0, "B must split into whole swizzle atoms");
+static_assert(STAGE_BUFFERS % 1024 == 0 && STAGE_BYTES % 1024 == 0, "the 128-byte swizzle needs 1 KiB alignment");
+static_assert(8 * STAGES <= EMPTY_BARRIERS && WARPGROUPS <= 4 && CLUSTER_SIZE <= 8, "too many barriers or CTAs");
+static_assert(!PING_PONG || (PERSISTENT && WARPGROUPS == 2), "ping-pong alternates two persistent warpgroups");
+static_assert(!PERSISTENT || SPLIT_K == 1, "the split-K barrier has only one phase");
+static_assert(PERSISTENT || 2 * TILE_M * EPILOGUE_N <= STAGES * STAGE_BYTES, "the stages must hold the output tile");
+static_assert(PRODUCER_THREADS == 32 || (WARPGROUPS == 2 && CTAS_PER_SM == 1), "setmaxnreg assumes 3 warpgroups an SM");
+
+struct TensorMaps {
     TensorMap a[K_CLASSES], b[CLASSES];
-#if D_MAPPED
+#if TMA_STORE
     TensorMap d[N_CLASSES];
 #endif
 };
 
-struct Output {
+struct Epilogue {
     const char *c;
     char *d;
     const char *bias;
@@ -44,361 +56,368 @@ struct Output {
     i64 ldc, ldd, stride_c, stride_d;
 };
 
-// `left` counts columns within the class. `top` may be negative.
+// The first row, which may be negative, and the first column, counted within its class.
 struct Tile {
-    int top, left, item, kind, shift;
-    __device__ i64 column(int within) const { return i64(left + within) * N_CLASSES + kind; }
+    int m0, n0, batch, n_class, shift;
+    __device__ i64 column(int within) const { return i64(n0 + within) * N_CLASSES + n_class; }
 };
 
-// The tiles of this block, and its steps along k. Clusters that run together cover `band` rows of tiles.
-struct Walk {
-    int down, across, count, band, rank, first_step, end_step;
+// This CTA's tiles and k-blocks. Tiles are rasterized in groups of `group_m` along m, for reuse in the L2.
+struct Scheduler {
+    int clusters_m, clusters_n, count, group_m, rank, k_begin, k_end;
 
-    __device__ Walk(int m, int n, int k, int batch, int band) : band(band), rank(blockIdx.x % CLUSTER) {
-        down = u32(m + (SKEWED == SKEWED_D ? GRAIN - 1 : 0) - 1) / (TILE_M * ACROSS_M) + 1;
-        across = (u32(n - 1) / (N_CLASSES * KEPT_N * ACROSS_N) + 1) * N_CLASSES;
-        count = PARTS ? down * across * batch : blockIdx.y < across;
-        u32 steps = u32(k + (SKEWED == SKEWED_B ? GRAIN - 1 : 0) - 1) / (64 * K_CLASSES) + 1;
-        first_step = steps * (rank / PLANE) / SPLIT;
-        end_step = steps * (rank / PLANE + 1) / SPLIT;
+    __device__ Scheduler(int m, int n, int k, int batch, int group_m) : group_m(group_m), rank(blockIdx.x % CLUSTER_SIZE) {
+        clusters_m = u32(m + (MISALIGNED == MISALIGNED_D ? ALIGNMENT - 1 : 0) - 1) / (TILE_M * CLUSTER_M) + 1;
+        clusters_n = (u32(n - 1) / (N_CLASSES * STORED_N * CLUSTER_N) + 1) * N_CLASSES;
+        count = PERSISTENT ? clusters_m * clusters_n * batch : blockIdx.y < clusters_n;
+        u32 k_blocks = u32(k + (MISALIGNED == MISALIGNED_B ? ALIGNMENT - 1 : 0) - 1) / (TILE_K * K_CLASSES) + 1;
+        k_begin = k_blocks * (rank / CLUSTER_MN) / SPLIT_K;
+        k_end = k_blocks * (rank / CLUSTER_MN + 1) / SPLIT_K;
     }
 
-    __device__ int first() const { return PARTS ? blockIdx.x / CLUSTER : 0; }
-    __device__ int stride() const { return PARTS ? gridDim.x / CLUSTER : 1; }
+    __device__ int first() const { return PERSISTENT ? blockIdx.x / CLUSTER_SIZE : 0; }
+    __device__ int stride() const { return PERSISTENT ? gridDim.x / CLUSTER_SIZE : 1; }
 
     __device__ Tile at(u32 index) const {
-        u32 row = blockIdx.x / CLUSTER, column = blockIdx.y, item = blockIdx.z;
-        if (PARTS) {
-            item = BATCHED ? index / (down * across) : 0;
-            u32 within = index - item * down * across, above = within / (band * across) * band;
-            u32 height = min(band, down - above), rest = within - above * across;
-            row = above + rest % height, column = rest / height;
+        u32 row = blockIdx.x / CLUSTER_SIZE, column = blockIdx.y, batch = blockIdx.z;
+        if (PERSISTENT) {
+            batch = BATCHED ? index / (clusters_m * clusters_n) : 0;
+            u32 within = index - batch * clusters_m * clusters_n, first_row = within / (group_m * clusters_n) * group_m;
+            u32 height = min(group_m, clusters_m - first_row), in_group = within - first_row * clusters_n;
+            row = first_row + in_group % height, column = in_group / height;
         }
-        int kind = column % N_CLASSES, shift = kind * SKEW % GRAIN;
-        return {int(row * ACROSS_M + rank % ACROSS_M) * TILE_M - (SKEWED == SKEWED_D ? shift : 0),
-                int(column / N_CLASSES * ACROSS_N + rank % PLANE / ACROSS_M) * KEPT_N, int(item), kind, shift};
+        int n_class = column % N_CLASSES, shift = n_class * LD_REMAINDER % ALIGNMENT;
+        return {int(row * CLUSTER_M + rank % CLUSTER_M) * TILE_M - (MISALIGNED == MISALIGNED_D ? shift : 0),
+                int(column / N_CLASSES * CLUSTER_N + rank % CLUSTER_MN / CLUSTER_M) * STORED_N, int(batch), n_class, shift};
     }
 };
 
-struct Ring {
-    u32 base, stage = 0, parity = 0;
-    __device__ u32 full() const { return base + FULL + 8 * stage; }
-    __device__ u32 empty() const { return base + EMPTY + 8 * stage; }
-    __device__ u32 buffer() const { return base + RING + stage * STAGE_BYTES; }
+// A position in the circular buffer of stages, each with a full and an empty mbarrier.
+struct Pipeline {
+    u32 base, stage = 0, phase = 0;
+    __device__ u32 full() const { return base + FULL_BARRIERS + 8 * stage; }
+    __device__ u32 empty() const { return base + EMPTY_BARRIERS + 8 * stage; }
+    __device__ u32 buffer() const { return base + STAGE_BUFFERS + stage * STAGE_BYTES; }
     __device__ void advance() {
-        if (++stage == STAGES) stage = 0, parity ^= 1;
+        if (++stage == STAGES) stage = 0, phase ^= 1;
     }
-    __device__ void skip(u32 steps) { parity ^= (stage + steps) / STAGES % 2, stage = (stage + steps) % STAGES; }
+    __device__ void skip(u32 count) { phase ^= (stage + count) / STAGES % 2, stage = (stage + count) % STAGES; }
 };
 
-// Loads this block's share of an operand's part of a stage, for all of `blocks`.
-template <bool along_k, int extent, int sharers>
-__device__ inline void load_share(u32 to, const TensorMap *map, int start, int depth, int item, int share, u32 barrier,
-                                  u16 blocks) {
-    int skipped = share * ((along_k ? extent : 64) / sharers);
-    if (along_k) load_box<(sharers > 1)>(to + 128 * skipped, map, depth, start + skipped, item, barrier, blocks);
+// Loads one of `slices` slices of an operand's tile, and multicasts it to the CTAs that load the others.
+template <bool k_major, int extent, int slices>
+__device__ inline void load_slice(u32 to, const TensorMap *map, int mn0, int k0, int batch, int slice, u32 full, u16 mask) {
+    int offset = slice * ((k_major ? extent : TILE_K) / slices);
+    if (k_major) tma_load<(slices > 1)>(to + SWIZZLE_BYTES * offset, map, k0, mn0 + offset, batch, full, mask);
 #pragma unroll
-    for (int slab = 0; !along_k && slab < extent; slab += 64)
-        load_box<(sharers > 1)>(to + 128 * (slab + skipped), map, start + slab, depth + skipped, item, barrier, blocks);
+    for (int mn = 0; !k_major && mn < extent; mn += 64)
+        tma_load<(slices > 1)>(to + SWIZZLE_BYTES * (mn + offset), map, mn0 + mn, k0 + offset, batch, full, mask);
 }
 
-// The next kernel may start `lead` steps before the last load: its prefetches then bridge the gap between the two.
-__device__ inline void produce(const Maps &maps, const Walk &walk, Tile tile, Ring ring, int lead) {
-    int plane = walk.rank / PLANE * PLANE, own_row = walk.rank % ACROSS_M, own_column = walk.rank % PLANE / ACROSS_M;
-    u16 same_rows = 0, same_columns = ((1 << ACROSS_M) - 1) << (walk.rank - own_row);
-    for (int j = 0; j < ACROSS_N; j++) same_rows |= 1 << (plane + j * ACROSS_M + own_row);
-    for (int index = walk.first() + walk.stride();; tile = walk.at(index), index += walk.stride()) {
-        bool last = !PARTS || index >= walk.count;
-        for (int turn = 0; turn < K_CLASSES; turn++) {
-            int admits = last && turn == K_CLASSES - 1 ? max(walk.end_step - 1 - lead, walk.first_step) : -1;
+// PDL lets the next kernel start `pdl_lead` k-blocks before the last load, so that its prefetches keep DRAM busy.
+__device__ inline void produce(const TensorMaps &maps, const Scheduler &work, Tile tile, Pipeline pipe, int pdl_lead) {
+    int rank0 = work.rank / CLUSTER_MN * CLUSTER_MN, cta_m = work.rank % CLUSTER_M, cta_n = work.rank % CLUSTER_MN / CLUSTER_M;
+    u16 multicast_a = 0, multicast_b = ((1 << CLUSTER_M) - 1) << (work.rank - cta_m);
+    for (int j = 0; j < CLUSTER_N; j++) multicast_a |= 1 << (rank0 + j * CLUSTER_M + cta_m);
+    for (int index = work.first() + work.stride();; tile = work.at(index), index += work.stride()) {
+        bool last = !PERSISTENT || index >= work.count;
+        for (int k_class = 0; k_class < K_CLASSES; k_class++) {
+            int pdl_trigger = last && k_class == K_CLASSES - 1 ? max(work.k_end - 1 - pdl_lead, work.k_begin) : -1;
 #pragma unroll 1
-            for (int step = walk.first_step; step < walk.end_step; step++, ring.advance()) {
-                await_barrier(ring.empty(), ring.parity ^ 1);
-                expect_bytes(ring.full(), STAGE_BYTES);
-                load_share<A_ALONG_K, TILE_M, ACROSS_N>(ring.buffer(), &maps.a[turn], tile.top,
-                                                        64 * step - (SKEWED == SKEWED_B ? tile.shift : 0),
-                                                        tile.item * A_BATCHED, own_column, ring.full(), same_rows);
-                load_share<B_ALONG_K, TILE_N, ACROSS_M>(ring.buffer() + A_BYTES, &maps.b[turn + tile.kind], tile.left,
-                                                        64 * step, tile.item * B_BATCHED, own_row, ring.full(), same_columns);
-                if (step == admits) admit_successor();
+            for (int k_block = work.k_begin; k_block < work.k_end; k_block++, pipe.advance()) {
+                mbarrier_wait(pipe.empty(), pipe.phase ^ 1);
+                mbarrier_arrive_expect_tx(pipe.full(), STAGE_BYTES);
+                load_slice<A_K_MAJOR, TILE_M, CLUSTER_N>(pipe.buffer(), &maps.a[k_class], tile.m0,
+                                                         TILE_K * k_block - (MISALIGNED == MISALIGNED_B ? tile.shift : 0),
+                                                         tile.batch * A_BATCHED, cta_n, pipe.full(), multicast_a);
+                load_slice<B_K_MAJOR, TILE_N, CLUSTER_M>(pipe.buffer() + A_BYTES, &maps.b[k_class + tile.n_class], tile.n0,
+                                                         TILE_K * k_block, tile.batch * B_BATCHED, cta_m, pipe.full(), multicast_b);
+                if (k_block == pdl_trigger) pdl_launch_dependents();
             }
         }
         if (last) break;
     }
-    // The other blocks signal this one's barriers to the last, so it must outlive their reading.
-    for (int stage = 0; PLANE > 1 && stage < STAGES; stage++, ring.advance()) await_barrier(ring.empty(), ring.parity ^ 1);
+    // Other CTAs' consumers arrive on this CTA's empty barriers, so it must not exit before they have.
+    for (int stage = 0; CLUSTER_MN > 1 && stage < STAGES; stage++, pipe.advance()) mbarrier_wait(pipe.empty(), pipe.phase ^ 1);
 }
 
-using Sums = float[REPEATS][SUMS];
+using Accumulators = float[M_ITERS][ACCUM_REGS];
 
-#pragma nv_diag_suppress 549  // the first product of a tile does not read the sums
-__device__ inline void multiply(float (&sum)[SUMS], u64 a, u64 b, int adds) {
-    asm volatile("{\n .reg .pred adds;\n setp.ne.b32 adds, " ADDS_OPERAND ", 0;\n" PRODUCT "\n}"
-                 : SUM_OPERANDS : "l"(a), "l"(b), "r"(adds));
+#pragma nv_diag_suppress 549  // used before set: a tile's first WGMMA has scale_d = 0, and does not read the accumulators
+__device__ inline void wgmma_async(float (&acc)[ACCUM_REGS], u64 desc_a, u64 desc_b, int scale_d) {
+    asm volatile("{\n .reg .pred scale_d;\n setp.ne.b32 scale_d, " SCALE_D_OPERAND ", 0;\n" WGMMA_INSTRUCTION "\n}"
+                 : ACCUM_OPERANDS : "l"(desc_a), "l"(desc_b), "r"(scale_d));
 }
 
-// Tells the compiler that the sums change here, where the tensor cores have finished.
-__device__ inline void pin(Sums &sum) {
+// Keeps the compiler from moving reads of the accumulators above the wait for the asynchronous WGMMAs.
+__device__ inline void fence_accumulators(Accumulators &acc) {
 #pragma unroll
-    for (int e = 0; e < REPEATS * SUMS; e++) asm volatile("" : "+f"(sum[e / SUMS][e % SUMS])::"memory");
+    for (int e = 0; e < M_ITERS * ACCUM_REGS; e++) asm volatile("" : "+f"(acc[e / ACCUM_REGS][e % ACCUM_REGS])::"memory");
 }
 
-__device__ inline void release(u32 barrier, const Walk &walk) {
+// Each warp arrives on a stage's empty barrier, in every CTA that may multicast into the stage.
+__device__ inline void release_stage(u32 empty, const Scheduler &work) {
     u32 lane = threadIdx.x % 32;
-    if (PLANE == 1 && lane == 0) arrive(barrier);
-    if (PLANE > 1 && lane < PLANE) arrive_in_block(barrier, walk.rank / PLANE * PLANE + lane);
+    if (CLUSTER_MN == 1 && lane == 0) mbarrier_arrive(empty);
+    if (CLUSTER_MN > 1 && lane < CLUSTER_MN) mbarrier_arrive_remote(empty, work.rank / CLUSTER_MN * CLUSTER_MN + lane);
 }
 
-__device__ inline int swizzled(int row, int column) { return 128 * column + (2 * row ^ column % 8 * 16); }
+__device__ inline int swizzled(int row, int column) { return SWIZZLE_BYTES * column + (2 * row ^ column % 8 * 16); }
 
-// What lies before a column is another's. A has zeros there, but that would not cancel an infinity.
-__device__ inline void clear_heads(char *b, int shift, int team) {
-    for (int column = threadIdx.x % TEAM; column < TILE_N; column += TEAM)
+// The shifted TMA load also reads the end of B's previous column. Zero it: A is 0 there, but 0 x Inf is NaN.
+__device__ inline void zero_shifted_rows(char *b, int shift, int turn) {
+    for (int column = threadIdx.x % TILE_THREADS; column < TILE_N; column += TILE_THREADS)
         for (int row = 0; row < shift; row++) *reinterpret_cast<u16 *>(b + swizzled(row, column)) = 0;
-    publish_shared();
-    sync_threads(OF_TEAM + team, TEAM);
+    fence_proxy_async();
+    named_barrier_sync(TILE_BARRIER + turn, TILE_THREADS);
 }
 
-// Four lanes hold 8 columns, two each.
-__device__ inline void move_left(Sums &sum) {
+// Moves the accumulators one column towards n = 0. A quad of lanes holds 8 columns, two in each lane.
+__device__ inline void shift_accumulators(Accumulators &acc) {
     int from = threadIdx.x + 1;
 #pragma unroll
-    for (int e = 0; e < REPEATS * SUMS; e += 2) {
-        float *pair = &sum[e / SUMS][e % SUMS];
-        // A few at a time: left free, the compiler begins all the moves at once, and runs out of registers.
+    for (int e = 0; e < M_ITERS * ACCUM_REGS; e += 2) {
+        float *pair = &acc[e / ACCUM_REGS][e % ACCUM_REGS];
+        // A false dependency. Without it, the compiler issues all the shuffles at once, and runs out of registers.
         if (e % 32 == 0) from = __shfl_xor_sync(~0u, from, 0);
-        float sent = (from & 3) == 1 && e % SUMS + 4 < SUMS ? pair[4] : pair[0];
-        // Given a plain assignment, it renames the sums, and then stalls the tensor cores to copy them.
+        float sent = (from & 3) == 1 && e % ACCUM_REGS + 4 < ACCUM_REGS ? pair[4] : pair[0];
+        // Adding 0 moves in place. Given an assignment, the compiler renames registers, and stalls WGMMA to copy them.
         asm volatile("add.f32 %0, %1, 0f00000000;\n shfl.sync.idx.b32 %1, %2, %3, 0x1c1f, -1;"
                      : "+f"(pair[0]), "+f"(pair[1]), "+f"(sent) : "r"(from));
     }
 }
 
-__device__ inline void accumulate(Sums &sum, const Walk &walk, const Tile &tile, int group, bool followed, Ring &ring,
-                                  char *shared) {
-    int team = TEAMS > 1 ? group : 0;
-    __builtin_assume(walk.first_step < walk.end_step);
+// `turn` is the warpgroup's place in the ping-pong order, and 0 for cooperative ones.
+__device__ inline void mainloop(Accumulators &acc, const Scheduler &work, const Tile &tile, int warpgroup, bool has_next,
+                                Pipeline &pipe, char *smem) {
+    int turn = PING_PONG ? warpgroup : 0;
+    __builtin_assume(work.k_begin < work.k_end);
 #pragma unroll 1
-    for (int turn = 0; turn < K_CLASSES; turn++) {
-        u32 held = 0;
+    for (int k_class = 0; k_class < K_CLASSES; k_class++) {
+        u32 previous_empty = 0;
 #pragma unroll 1
-        for (int step = walk.first_step; step < walk.end_step; step++, ring.advance()) {
-            await_barrier(ring.full(), ring.parity);
-            if (SKEWED == SKEWED_B && step == 0) clear_heads(shared + RING + ring.stage * STAGE_BYTES + A_BYTES, tile.shift, team);
-            u64 a = describe_boxes(ring.buffer() + (group - team) * REPEATS * 8192), b = describe_boxes(ring.buffer() + A_BYTES);
-            begin_products();
+        for (int k_block = work.k_begin; k_block < work.k_end; k_block++, pipe.advance()) {
+            mbarrier_wait(pipe.full(), pipe.phase);
+            if (MISALIGNED == MISALIGNED_B && k_block == 0)
+                zero_shifted_rows(smem + STAGE_BUFFERS + pipe.stage * STAGE_BYTES + A_BYTES, tile.shift, turn);
+            u64 a = smem_desc(pipe.buffer() + (warpgroup - turn) * M_ITERS * 8192), b = smem_desc(pipe.buffer() + A_BYTES);
+            wgmma_fence();
 #pragma unroll
-            for (int e = 0; e < 4 * REPEATS; e++) {
-                int depth = e / REPEATS, slab = e % REPEATS;
-                multiply(sum[slab], a + 512 * slab + depth * (A_ALONG_K ? 2 : 128), b + depth * (B_ALONG_K ? 2 : 128),
-                         depth || turn || step != walk.first_step);
+            for (int e = 0; e < TILE_K / 16 * M_ITERS; e++) {
+                // Descriptors count 16 bytes: 512 for 64 rows of A, and 2 (K-major) or 128 (MN-major) for 16 of k.
+                int k16 = e / M_ITERS, m_iter = e % M_ITERS;
+                wgmma_async(acc[m_iter], a + 512 * m_iter + k16 * (A_K_MAJOR ? 2 : 128), b + k16 * (B_K_MAJOR ? 2 : 128),
+                            k16 || k_class || k_block != work.k_begin);
             }
-            commit_products();
-            await_products<1>();
-            if (step != walk.first_step) release(held, walk);
-            held = ring.empty();
+            wgmma_commit_group();
+            wgmma_wait_group<1>();
+            if (k_block != work.k_begin) release_stage(previous_empty, work);
+            previous_empty = pipe.empty();
         }
-        if (TEAMS > 1 && followed && turn == K_CLASSES - 1) signal_threads(TURN + 1 - team, 256);
-        await_products<0>();
-        pin(sum);
-        release(held, walk);
+        if (PING_PONG && has_next && k_class == K_CLASSES - 1) named_barrier_arrive(PING_PONG_BARRIER + 1 - turn, 256);
+        wgmma_wait_group<0>();
+        fence_accumulators(acc);
+        release_stage(previous_empty, work);
 #pragma unroll 1
-        for (int move = 0; turn + 1 < K_CLASSES && move < GRAIN / CLASSES; move++) move_left(sum);
+        for (int i = 0; k_class + 1 < K_CLASSES && i < ALIGNMENT / CLASSES; i++) shift_accumulators(acc);
     }
 }
 
-__device__ inline u32 round_pair(float low, float high) {
+__device__ inline u32 pack_16x2(float low, float high) {
     u32 pair;
     if (TYPE == BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
 
-__device__ inline float bias_of(const Output &out, int row) {
+__device__ inline float load_bias(const Epilogue &out, int row) {
     return BIAS_TYPE >= 0 && u32(row) < out.m ? load_element(BIAS_TYPE, out.bias, row) : 0;
 }
 
-__device__ inline float finish(const Output &out, float sum, float bias, int row, i64 column, int item) {
-    float value = BIAS_TYPE >= 0 ? fmaf(out.alpha, sum, bias) : out.alpha * sum;
+__device__ inline float apply_epilogue(const Epilogue &out, float acc, float bias, int row, i64 column, int batch) {
+    float value = BIAS_TYPE >= 0 ? fmaf(out.alpha, acc, bias) : out.alpha * acc;
     if (HAS_BETA && u32(row) < out.m && column < out.n)
-        value += out.beta * load_element(TYPE, out.c, item * out.stride_c + column * out.ldc + row);
+        value += out.beta * load_element(TYPE, out.c, batch * out.stride_c + column * out.ldc + row);
     return value;
 }
 
-__device__ inline u16 *place_in_d(const Output &out, int row, i64 column, int item) {
-    return reinterpret_cast<u16 *>(out.d) + item * out.stride_d + column * out.ldd + row;
+__device__ inline u16 *address_in_d(const Epilogue &out, int row, i64 column, int batch) {
+    return reinterpret_cast<u16 *>(out.d) + batch * out.stride_d + column * out.ldd + row;
 }
 
-// One thread of each warpgroup.
-__device__ inline bool stores_boxes() { return __shfl_sync(~0u, threadIdx.x / 32, 0) % 4 == 0 && is_elected(); }
+__device__ inline bool is_warpgroup_leader() { return __shfl_sync(~0u, threadIdx.x / 32, 0) % 4 == 0 && elect_one(); }
 
-// Stores `width` columns of a staged slab. The copy engine cannot begin or end within 16 bytes.
-__device__ inline void store_slab(const Maps &maps, const Output &out, const Tile &tile, int top, int left, int width,
-                                  const char *slab) {
-#if D_MAPPED
-    int early = SKEWED == SKEWED_D ? tile.shift : 0;
-    if (top >= 0 && (top + 64 <= out.m || (out.m + early) % 8 == 0)) {
-        if (top >= out.m || !stores_boxes()) return;
-        for (int column = 0; column < width; column += BOX_N)
-            store_box(__cvta_generic_to_shared(slab) + 128 * column, &maps.d[tile.kind], top + early,
-                      tile.left + left + column, tile.item);
+// Stores 64 x `width` staged results. A TMA store cannot begin or end within 16 bytes, so such edges go by element.
+__device__ inline void store_subtile(const TensorMaps &maps, const Epilogue &out, const Tile &tile, int m0, int n_offset,
+                                     int width, const char *staged) {
+#if TMA_STORE
+    int shift = MISALIGNED == MISALIGNED_D ? tile.shift : 0;
+    if (m0 >= 0 && (m0 + 64 <= out.m || (out.m + shift) % 8 == 0)) {
+        if (m0 >= out.m || !is_warpgroup_leader()) return;
+        for (int column = 0; column < width; column += STORE_BOX_N)
+            tma_store(__cvta_generic_to_shared(staged) + SWIZZLE_BYTES * column, &maps.d[tile.n_class], m0 + shift,
+                      tile.n0 + n_offset + column, tile.batch);
         return;
     }
 #endif
     int row = threadIdx.x % 64;
 #pragma unroll 4
-    for (int column = threadIdx.x % 128 / 64; u32(top + row) < out.m && column < width; column += 2)
-        if (tile.column(left + column) < out.n)
-            *place_in_d(out, top + row, tile.column(left + column), tile.item) =
-                *reinterpret_cast<const u16 *>(slab + swizzled(row, column));
+    for (int column = threadIdx.x % 128 / 64; u32(m0 + row) < out.m && column < width; column += 2)
+        if (tile.column(n_offset + column) < out.n)
+            *address_in_d(out, m0 + row, tile.column(n_offset + column), tile.batch) =
+                *reinterpret_cast<const u16 *>(staged + swizzled(row, column));
 }
 
-// A thread's sums are of this row of each slab, and of the one 8 below.
-__device__ inline int own_row() { return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
+// Of a WGMMA's 64 rows, a thread's accumulator fragment holds this one and the one 8 below.
+__device__ inline int fragment_row() { return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
 
-__device__ inline void store_tile(const Maps &maps, const Output &out, const Tile &tile, int top, int part,
-                                  const Sums &sum, const float (&bias)[REPEATS][2], int group, char *shared) {
-    char *staging = shared + STAGING + group * REPEATS * PART_N * 128;
+__device__ inline void store_tile(const TensorMaps &maps, const Epilogue &out, const Tile &tile, int m0, int split,
+                                  const Accumulators &acc, const float (&bias)[M_ITERS][2], int warpgroup, char *smem) {
+    char *staging = smem + EPILOGUE_BUFFER + warpgroup * M_ITERS * EPILOGUE_N * SWIZZLE_BYTES;
     int lane = threadIdx.x % 32;
-    u32 own = __cvta_generic_to_shared(staging) + swizzled(threadIdx.x % 128 / 32 * 16 + (lane & 8), lane % 8);
+    u32 to = __cvta_generic_to_shared(staging) + swizzled(threadIdx.x % 128 / 32 * 16 + (lane & 8), lane % 8);
 #pragma unroll
-    for (int held = 0; held < (SPLIT > 1 ? PART_N : KEPT_N); held += PART_N) {
-        int left = SPLIT > 1 ? part * PART_N : held;
-        if (PARTS && stores_boxes()) await_stored_boxes();
-        if (PARTS) sync_threads(OF_GROUP + group, 128);
-        else sync_threads(OF_TEAM, TEAM);
+    for (int acc_n = 0; acc_n < (SPLIT_K > 1 ? EPILOGUE_N : STORED_N); acc_n += EPILOGUE_N) {
+        int n_offset = SPLIT_K > 1 ? split * EPILOGUE_N : acc_n;
+        if (PERSISTENT && is_warpgroup_leader()) tma_store_wait();
+        if (PERSISTENT) named_barrier_sync(WARPGROUP_BARRIER + warpgroup, 128);
+        else named_barrier_sync(TILE_BARRIER, TILE_THREADS);
 #pragma unroll
-        for (int e = 0; e < REPEATS * PART_N / 8; e++) {
-            int slab = e / (PART_N / 8), column = e % (PART_N / 8) * 8;
-            if (held + column >= KEPT_N) continue;
+        for (int e = 0; e < M_ITERS * EPILOGUE_N / 8; e++) {
+            int m_iter = e / (EPILOGUE_N / 8), column = e % (EPILOGUE_N / 8) * 8;
+            if (acc_n + column >= STORED_N) continue;
             float v[4];
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                v[i] = finish(out, sum[slab][(held + column) / 2 + i], bias[slab][i / 2], top + 64 * slab + own_row() + i / 2 * 8,
-                              tile.column(left + column + lane % 4 * 2 + i % 2), tile.item);
-            store_transposed(own + (slab * PART_N + column) * 128, round_pair(v[0], v[1]), round_pair(v[2], v[3]));
+                v[i] = apply_epilogue(out, acc[m_iter][(acc_n + column) / 2 + i], bias[m_iter][i / 2],
+                                      m0 + 64 * m_iter + fragment_row() + i / 2 * 8,
+                                      tile.column(n_offset + column + lane % 4 * 2 + i % 2), tile.batch);
+            stmatrix_trans(to + (m_iter * EPILOGUE_N + column) * SWIZZLE_BYTES, pack_16x2(v[0], v[1]), pack_16x2(v[2], v[3]));
         }
-        publish_shared();
-        sync_threads(OF_GROUP + group, 128);
+        fence_proxy_async();
+        named_barrier_sync(WARPGROUP_BARRIER + warpgroup, 128);
 #pragma unroll 1
-        for (int slab = 0; slab < REPEATS; slab++)
-            store_slab(maps, out, tile, top + 64 * slab, left, min(PART_N, KEPT_N - left), staging + slab * PART_N * 128);
+        for (int m_iter = 0; m_iter < M_ITERS; m_iter++)
+            store_subtile(maps, out, tile, m0 + 64 * m_iter, n_offset, min(EPILOGUE_N, STORED_N - n_offset),
+                          staging + m_iter * EPILOGUE_N * SWIZZLE_BYTES);
     }
 }
 
-// Each block of a split stores one part of the tile, and the others send it their sums of that.
-__device__ inline void exchange_sums(Sums &sum, const Walk &walk, char *shared) {
-    constexpr int QUADS = PART_N / 8 * REPEATS;
-    u32 base = __cvta_generic_to_shared(shared), own = walk.rank / PLANE;
+// A reduce-scatter through DSMEM: each split owns EPILOGUE_N columns, and the others send it their partial sums of those.
+__device__ inline void reduce_split_k(Accumulators &acc, const Scheduler &work, char *smem) {
+    constexpr int VECTORS = EPILOGUE_N / 8 * M_ITERS;
+    u32 base = __cvta_generic_to_shared(smem), own = work.rank / CLUSTER_MN;
 #pragma unroll
-    for (int part = 0; part < SPLIT; part++) {
-        u32 to = base + INBOX + ((own - (own > part)) * QUADS * TEAM + threadIdx.x) * 16;
+    for (int split = 0; split < SPLIT_K; split++) {
+        u32 to = base + SPLIT_K_BUFFER + ((own - (own > split)) * VECTORS * TILE_THREADS + threadIdx.x) * 16;
 #pragma unroll
-        for (int e = 0; e < QUADS; e++) {
-            int column = part * PART_N + e / REPEATS * 8;
-            if (column < KEPT_N && part != own)
-                send_to_block(to + e * TEAM * 16, &sum[e % REPEATS][column / 2], base + RECEIVED, part * PLANE + walk.rank % PLANE);
+        for (int e = 0; e < VECTORS; e++) {
+            int column = split * EPILOGUE_N + e / M_ITERS * 8;
+            if (column < STORED_N && split != own)
+                dsmem_store_async(to + e * TILE_THREADS * 16, &acc[e % M_ITERS][column / 2], base + SPLIT_K_BARRIER,
+                                  split * CLUSTER_MN + work.rank % CLUSTER_MN);
         }
     }
-    // Its own part moves to the front. Written as a plain choice, this would put the sums in memory.
+    // Its own columns move to the first accumulators. Written in C++, this select would put them in local memory.
 #pragma unroll
-    for (int e = PART_N / 2 * REPEATS; e < KEPT_N / 2 * REPEATS; e++)
+    for (int e = EPILOGUE_N / 2 * M_ITERS; e < STORED_N / 2 * M_ITERS; e++)
         asm("{\n .reg .pred own;\n setp.eq.u32 own, %2, %3;\n selp.f32 %0, %1, %0, own;\n}"
-            : "+f"(sum[e % REPEATS][e / REPEATS % (PART_N / 2)])
-            : "f"(sum[e % REPEATS][e / REPEATS]), "r"(own), "r"(e / REPEATS / (PART_N / 2)));
-    await_barrier(base + RECEIVED, 0);
+            : "+f"(acc[e % M_ITERS][e / M_ITERS % (EPILOGUE_N / 2)])
+            : "f"(acc[e % M_ITERS][e / M_ITERS]), "r"(own), "r"(e / M_ITERS / (EPILOGUE_N / 2)));
+    mbarrier_wait(base + SPLIT_K_BARRIER, 0);
 #pragma unroll
-    for (int e = 0; e < (SPLIT - 1) * QUADS; e++) {
-        float4 other = reinterpret_cast<const float4 *>(shared + INBOX)[e * TEAM + threadIdx.x];
-        float *quad = &sum[e % REPEATS][e % QUADS / REPEATS * 4];
-        quad[0] += other.x, quad[1] += other.y, quad[2] += other.z, quad[3] += other.w;
+    for (int e = 0; e < (SPLIT_K - 1) * VECTORS; e++) {
+        float4 partial = reinterpret_cast<const float4 *>(smem + SPLIT_K_BUFFER)[e * TILE_THREADS + threadIdx.x];
+        float *sum = &acc[e % M_ITERS][e % VECTORS / M_ITERS * 4];
+        sum[0] += partial.x, sum[1] += partial.y, sum[2] += partial.z, sum[3] += partial.w;
     }
 }
 
-__device__ inline void consume(const Maps &maps, const Output &out, const Walk &walk, int group, Ring ring, char *shared) {
-    int team = TEAMS > 1 ? group : 0, steps = (walk.end_step - walk.first_step) * K_CLASSES;
-    if (team) ring.skip(steps);
-    for (int index = walk.first() + team * walk.stride(); index < walk.count; index += TEAMS * walk.stride()) {
-        Tile tile = walk.at(index);
-        int top = tile.top + (group - team) * REPEATS * 64;
-        float bias[REPEATS][2];
+__device__ inline void consume(const TensorMaps &maps, const Epilogue &out, const Scheduler &work, int warpgroup,
+                               Pipeline pipe, char *smem) {
+    int turn = PING_PONG ? warpgroup : 0, k_blocks = (work.k_end - work.k_begin) * K_CLASSES;
+    if (turn) pipe.skip(k_blocks);
+    for (int index = work.first() + turn * work.stride(); index < work.count; index += CONCURRENT_TILES * work.stride()) {
+        Tile tile = work.at(index);
+        int m0 = tile.m0 + (warpgroup - turn) * M_ITERS * 64;
+        float bias[M_ITERS][2];
 #pragma unroll
-        for (int e = 0; e < 2 * REPEATS; e++) bias[e / 2][e % 2] = bias_of(out, top + e / 2 * 64 + own_row() + e % 2 * 8);
-        if (TEAMS > 1 && index != walk.first()) sync_threads(TURN + team, 256);
-        Sums sum;
-        accumulate(sum, walk, tile, group, index + walk.stride() < walk.count, ring, shared);
-        if (TEAMS > 1) ring.skip(steps);
-        if (SPLIT > 1) exchange_sums(sum, walk, shared);
-        store_tile(maps, out, tile, top, walk.rank / PLANE, sum, bias, group, shared);
-        if (!PARTS) break;
+        for (int e = 0; e < 2 * M_ITERS; e++) bias[e / 2][e % 2] = load_bias(out, m0 + e / 2 * 64 + fragment_row() + e % 2 * 8);
+        if (PING_PONG && index != work.first()) named_barrier_sync(PING_PONG_BARRIER + turn, 256);
+        Accumulators acc;
+        mainloop(acc, work, tile, warpgroup, index + work.stride() < work.count, pipe, smem);
+        if (PING_PONG) pipe.skip(k_blocks);
+        if (SPLIT_K > 1) reduce_split_k(acc, work, smem);
+        store_tile(maps, out, tile, m0, work.rank / CLUSTER_MN, acc, bias, warpgroup, smem);
+        if (!PERSISTENT) break;
     }
-    if (stores_boxes()) await_stored_boxes();
+    if (is_warpgroup_leader()) tma_store_wait();
 }
 
-__device__ inline void make_barriers(u32 base, const Walk &walk) {
+__device__ inline void init_mbarriers(u32 base, const Scheduler &work) {
 #pragma unroll
     for (int stage = 0; stage < STAGES; stage++) {
-        init_barrier(base + FULL + 8 * stage, 1);
-        init_barrier(base + EMPTY + 8 * stage, TEAM / 32 * PLANE);
+        mbarrier_init(base + FULL_BARRIERS + 8 * stage, 1);
+        mbarrier_init(base + EMPTY_BARRIERS + 8 * stage, TILE_THREADS / 32 * CLUSTER_MN);
     }
-    if (SPLIT > 1) {
-        init_barrier(base + RECEIVED, 1);
-        expect_bytes(base + RECEIVED, (SPLIT - 1) * TILE_M * 4 * max(min(KEPT_N - walk.rank / PLANE * PART_N, PART_N), 0));
+    if (SPLIT_K > 1) {
+        mbarrier_init(base + SPLIT_K_BARRIER, 1);
+        int own_columns = max(min(STORED_N - work.rank / CLUSTER_MN * EPILOGUE_N, EPILOGUE_N), 0);
+        mbarrier_arrive_expect_tx(base + SPLIT_K_BARRIER, (SPLIT_K - 1) * TILE_M * 4 * own_columns);
     }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// The blocks that will read the same lines share them out, because the requests hold up a block's own loads.
-__device__ inline void prefetch_lines(const char *x, int ld, int start, int end, int share, int sharers, int depth, int length) {
+// Prefetches K-major rows into the L2. The `ctas` that will read them divide the work, since it delays their TMA loads.
+__device__ inline void prefetch_rows(const char *x, int ld, int begin, int end, int cta, int ctas, int k0, int length) {
 #pragma unroll 1
-    for (int line = start + share + threadIdx.x * sharers; length > 0 && line < end; line += 128 * GROUPS * sharers)
-        prefetch_bytes(x + (i64(line) * ld + depth) * 2, 2 * length);
+    for (int row = begin + cta + threadIdx.x * ctas; length > 0 && row < end; row += CONSUMER_THREADS * ctas)
+        prefetch_l2(x + (i64(row) * ld + k0) * 2, 2 * length);
 }
 
-// With a whole warpgroup to produce, the consumers get most of its registers. `prefetch` counts steps.
-// The arguments that every tile needs share a line of the constant cache.
-extern "C" __global__ __launch_bounds__(128 * GROUPS + PRODUCERS, RESIDENTS)
-#if ACROSS_M * ACROSS_N * SPLIT > 1
-__cluster_dims__(CLUSTER, 1, 1)
+// The arguments that every tile needs come first, so that they share a line of the constant cache.
+extern "C" __global__ __launch_bounds__(CONSUMER_THREADS + PRODUCER_THREADS, CTAS_PER_SM)
+#if CLUSTER_M * CLUSTER_N * SPLIT_K > 1
+__cluster_dims__(CLUSTER_SIZE, 1, 1)
 #endif
-void wgmma(const __grid_constant__ Maps maps, int m, int n, int k, int batch, int band, int lead, int prefetch, int lda,
-           int ldb, float alpha, const char *a, const char *b, const char *c, char *d, const char *bias, float beta,
-           i64 ldc, i64 ldd, i64 stride_c, i64 stride_d) {
-    extern __shared__ __align__(1024) char shared[];
-    // The shuffle shows the compiler that a warp agrees on it.
+void wgmma(const __grid_constant__ TensorMaps maps, int m, int n, int k, int batch, int group_m, int pdl_lead,
+           int prefetch_k_blocks, int lda, int ldb, float alpha, const char *a, const char *b, const char *c, char *d,
+           const char *bias, float beta, i64 ldc, i64 ldd, i64 stride_c, i64 stride_d) {
+    extern __shared__ __align__(1024) char smem[];
+    // The shuffle shows the compiler that this is warp-uniform.
     int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    if (warp == 0 && is_elected()) prefetch_map(&maps.a[0]), prefetch_map(&maps.b[0]);
-    Ring ring{u32(__cvta_generic_to_shared(shared))};
-    Walk walk(m, n, k, batch, band);
-    if (warp == 4 * GROUPS && is_elected()) make_barriers(ring.base, walk);
+    if (warp == 0 && elect_one()) prefetch_tensormap(&maps.a[0]), prefetch_tensormap(&maps.b[0]);
+    Pipeline pipe{u32(__cvta_generic_to_shared(smem))};
+    Scheduler work(m, n, k, batch, group_m);
+    if (warp == 4 * WARPGROUPS && elect_one()) init_mbarriers(pipe.base, work);
     __syncwarp();
-    if (walk.first() >= walk.count) return await_predecessor();
-    if (CLUSTER > 1) arrive_in_cluster();
-    Tile tile = walk.at(walk.first());
-    if (warp < 4 * GROUPS) {
-        int depth = 64 * walk.first_step, length = min(64 * min(prefetch, walk.end_step - walk.first_step), (k - depth) & ~7);
-        if (A_ALONG_K && !PARTS && !SKEWED) {
-            prefetch_lines(a, lda, tile.top, min(tile.top + TILE_M, m), tile.left / KEPT_N, walk.across * ACROSS_N, depth, length);
-            if (B_ALONG_K)
-                prefetch_lines(b, ldb, tile.left, min(tile.left + TILE_N, n), tile.top / TILE_M, walk.down * ACROSS_M, depth, length);
-        } else if (A_ALONG_K && !(tile.left | tile.kind)) {
-            prefetch_lines(a, lda, tile.top, min(tile.top + TILE_M, m), 0, 1, depth, length);
+    if (work.first() >= work.count) return pdl_wait();
+    if (CLUSTER_SIZE > 1) cluster_arrive_relaxed();
+    Tile tile = work.at(work.first());
+    if (warp < 4 * WARPGROUPS) {  // consumers
+        int k0 = TILE_K * work.k_begin, length = min(TILE_K * min(prefetch_k_blocks, work.k_end - work.k_begin), (k - k0) & ~7);
+        if (A_K_MAJOR && !PERSISTENT && !MISALIGNED) {
+            prefetch_rows(a, lda, tile.m0, min(tile.m0 + TILE_M, m), tile.n0 / STORED_N, work.clusters_n * CLUSTER_N, k0, length);
+            if (B_K_MAJOR)
+                prefetch_rows(b, ldb, tile.n0, min(tile.n0 + TILE_N, n), tile.m0 / TILE_M, work.clusters_m * CLUSTER_M, k0, length);
+        } else if (A_K_MAJOR && !(tile.n0 | tile.n_class)) {
+            prefetch_rows(a, lda, tile.m0, min(tile.m0 + TILE_M, m), 0, 1, k0, length);
         }
-#if D_MAPPED
-        if (warp == 1 && is_elected()) prefetch_map(&maps.d[tile.kind]);
+#if TMA_STORE
+        if (warp == 1 && elect_one()) prefetch_tensormap(&maps.d[tile.n_class]);
 #endif
-        sync_threads(READY, 128 * GROUPS + PRODUCERS);
-        if (PRODUCERS == 128) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        if (CLUSTER > 1) await_cluster();
-        await_predecessor();
-        consume(maps, {c, d, bias, alpha, beta, m, n, ldc, ldd, stride_c, stride_d}, walk, warp / 4, ring, shared);
-    } else {
-        signal_threads(READY, 128 * GROUPS + PRODUCERS);
-        if (PRODUCERS == 128) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (PLANE > 1) await_cluster();
-        await_predecessor();
-        if (warp == 4 * GROUPS && is_elected()) produce(maps, walk, tile, ring, lead);
+        named_barrier_sync(INIT_BARRIER, CONSUMER_THREADS + PRODUCER_THREADS);
+        if (PRODUCER_THREADS == 128) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        if (CLUSTER_SIZE > 1) cluster_wait();
+        pdl_wait();
+        consume(maps, {c, d, bias, alpha, beta, m, n, ldc, ldd, stride_c, stride_d}, work, warp / 4, pipe, smem);
+    } else {  // the producer. As a whole warpgroup, it can give its registers to the consumers
+        named_barrier_arrive(INIT_BARRIER, CONSUMER_THREADS + PRODUCER_THREADS);
+        if (PRODUCER_THREADS == 128) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        if (CLUSTER_MN > 1) cluster_wait();
+        pdl_wait();
+        if (warp == 4 * WARPGROUPS && elect_one()) produce(maps, work, tile, pipe, pdl_lead);
         __syncwarp();
-        if (PLANE == 1 && SPLIT > 1) await_cluster();
+        if (CLUSTER_MN == 1 && SPLIT_K > 1) cluster_wait();
     }
 }

@@ -4,6 +4,6 @@ from kernelscope.gemm.cuda.sources.few_rows import FewRows
 from kernelscope.gemm.cuda.sources.library import Library
 from kernelscope.gemm.cuda.sources.rewrites import Rewrites
 from kernelscope.gemm.cuda.sources.tiled import Tiled
-from kernelscope.gemm.cuda.sources.wgmma import Wgmma
+from kernelscope.gemm.cuda.sources.wgmma.source import Wgmma
 
 SOURCES = (Library, Rewrites, FewRows, Wgmma, Tiled)

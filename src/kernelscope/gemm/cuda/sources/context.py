@@ -1,4 +1,4 @@
-"""What sources draw on."""
+"""What sources of candidates are given."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,7 +11,7 @@ from kernelscope.gemm.cuda.variants import Variants
 
 @dataclass(frozen=True)
 class Context:
-    """The compiler, the library's answers for any Gemm, and the limits of the GPU and of the user."""
+    """The compiler, cuBLASLt's variants of any Gemm, and the limits of the GPU and of the user."""
 
     compiler: Compiler
     variants: Callable[[Gemm], Variants]
@@ -20,7 +20,7 @@ class Context:
     shared_limit: int
     scratch_limit: int
     # Plans must also be right for any smaller n. See Plan.least_n.
-    elastic: bool = False
+    dynamic_n: bool = False
     # cuBLASLt algorithms that won on nearby sizes.
     hints: tuple[str, ...] = ()
 

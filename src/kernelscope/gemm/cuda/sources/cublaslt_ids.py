@@ -1,4 +1,4 @@
-"""The sizes that cuBLASLt's tile and cluster ids stand for."""
+"""The sizes that the ids of cublasLtMatmulTile_t and cublasLtClusterShape_t stand for."""
 
 from itertools import chain
 
@@ -12,8 +12,8 @@ _CLUSTERS = (
     "15x1 3x2 5x2 6x2 7x2 1x3 2x3 3x3 4x3 5x3 3x4 1x5 2x5 3x5 1x6 2x6 1x7 2x7 1x9 1x10 1x11 1x12 1x13 1x14 1x15"
 )
 # Later ids list every tile of these steps whose area fits, leaving out those that have an id already.
-_MOST_AREA = 49152
-_MOST_WIDE_AREA = 65536
+_MAX_AREA = 49152
+_MAX_WIDE_AREA = 65536
 
 
 def _sizes(text: str) -> list[tuple[int, int]]:
@@ -21,12 +21,12 @@ def _sizes(text: str) -> list[tuple[int, int]]:
 
 
 def _tiles() -> list[tuple[int, int]]:
-    tall = ((m, n) for m in range(8, 769, 8) for n in range(64, 769, 64) if m * n <= _MOST_AREA)
+    tall = ((m, n) for m in range(8, 769, 8) for n in range(64, 769, 64) if m * n <= _MAX_AREA)
     wide = (
         (m, n)
         for m in range(64, 769, 64)
         for n in range(8, 769, 8)
-        if m * n <= (_MOST_AREA if m == 64 else _MOST_WIDE_AREA)
+        if m * n <= (_MAX_AREA if m == 64 else _MAX_WIDE_AREA)
     )
     return list(
         dict.fromkeys(chain(_sizes(_FIRST_TILES), tall, wide, _sizes("256x512 256x1024 512x512 512x1024")))

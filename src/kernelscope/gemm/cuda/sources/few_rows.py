@@ -1,20 +1,25 @@
-"""Our streaming kernels for products with few columns: kernels/few_rows.cu."""
+"""Our skinny GEMM kernel, for small n: kernels/few_rows.cu."""
 
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple, cast
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.candidates import Candidate, Source
 from kernelscope.gemm.cuda.layout import ceil_div, matrices, round_up
 from kernelscope.gemm.cuda.plan import OPERANDS, KernelStep, Plan
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.wire import TYPE_CODES
 
-_MOST_COLUMNS = 32
-_MOST_COLUMNS_WITHOUT_MMA = 4
-_MOST_CONFIGS = 24
-# How much of A to fetch into the L2 while the kernel before is still running.
+_MAX_N, _MAX_N_WITHOUT_MMA = 32, 4
+_MAX_CONFIGS = 24
+# Config's mma, rows and unroll.
+_FMA_SHAPES = ((False, 1, 4), (False, 1, 8), (False, 2, 2), (False, 2, 4), (False, 4, 2))
+_MMA_SHAPES = ((True, 16, 2), (True, 16, 4), (True, 32, 2), (True, 32, 4), (True, 48, 2), (True, 64, 2))
+# DRAM runs at full speed with about so many bytes of loads in flight on each SM.
+_IDEAL_BYTES_IN_FLIGHT = 64 << 10
+_MAX_STATIC_SMEM_BYTES = 48 << 10
+# How much of A to prefetch into the L2 while, under PDL, the previous kernel still runs.
 _PREFETCH_MIB = (4, 0, 2, 8, 16)
 
 
@@ -28,14 +33,14 @@ class Config(NamedTuple):
     unroll: int
 
 
-class FewRows:
+class FewRows(Source):
     """Serves a transposed, aligned A times at most 32 aligned columns."""
 
     name = "few-rows"
 
     def __init__(self, gemm: Gemm, context: Context) -> None:
         self._gemm, self._context = gemm, context
-        self._overlaps = context.compiler.capability >= 90
+        self._pdl = context.compiler.capability >= 90
         self._builds = {
             c: context.compiler.submit("few_rows.cu", self._constants(c)) for c in self._configs()
         }
@@ -44,45 +49,36 @@ class FewRows:
         built = (config for config, build in self._builds.items() if self._context.built(build))
         return (self._candidate(config, mib) for config in built for mib in _PREFETCH_MIB[:2])
 
-    def further(self) -> Iterator[Candidate]:
-        return iter(())
-
     def near(self, candidate: Candidate) -> Iterator[Candidate]:
-        return (self._candidate(cast(Config, candidate.recipe), mib) for mib in _PREFETCH_MIB)
+        return (self._candidate(cast(Config, candidate.config), mib) for mib in _PREFETCH_MIB)
 
     def _configs(self) -> list[Config]:
         gemm = self._gemm
-        if not self._context.suits_own_kernels(gemm) or gemm.n > _MOST_COLUMNS:
+        if not self._context.suits_own_kernels(gemm) or gemm.n > _MAX_N:
             return []
         a, b = (matrices(gemm)[name] for name in ("a", "b"))
-        b_aligned = b.aligned or (gemm.n == 1 and b.alignment == 16 and not b.stride * b.unit % 16)
-        if a.step("k") != 1 or b.step("k") != 1 or not a.aligned or not b_aligned or gemm.k * a.unit % 16:
+        b_aligned = b.aligned or (gemm.n == 1 and b.alignment == 16 and not b.stride * b.itemsize % 16)
+        k_major = a.stride_along("k") == b.stride_along("k") == 1
+        if not (k_major and a.aligned and b_aligned) or gemm.k * a.itemsize % 16:
             return []
-        pieces = gemm.k * a.unit // 16
-        shapes = []
-        if gemm.n <= _MOST_COLUMNS_WITHOUT_MMA:
-            shapes += [(False, rows, unroll) for rows, unroll in ((1, 4), (1, 8), (2, 2), (2, 4), (4, 2))]
-        if gemm.n > 1 and a.unit == 2:
-            shapes += [
-                (True, rows, unroll)
-                for rows, unroll in ((16, 2), (16, 4), (32, 2), (32, 4), (48, 2), (64, 2))
-            ]
+        vectors = gemm.k * a.itemsize // 16
+        shapes = [shape for shape in _FMA_SHAPES if gemm.n <= _MAX_N_WITHOUT_MMA]
+        shapes += [shape for shape in _MMA_SHAPES if gemm.n > 1 and a.itemsize == 2]
         configs = {
             Config(mma, rows, k_warps, max(warps // k_warps, 1), unroll)
             for (mma, rows, unroll), k_warps, warps in product(shapes, (1, 2, 4, 8, 16), (4, 8))
-            if k_warps == 1 or k_warps * unroll * (4 if mma else 32) <= pieces
-            if max(warps, k_warps) * gemm.n * rows * 4 <= 48 << 10
+            if k_warps == 1 or k_warps * unroll * (4 if mma else 32) <= vectors
+            if max(warps, k_warps) * gemm.n * rows * 4 <= _MAX_STATIC_SMEM_BYTES
         }
-        return sorted(configs, key=lambda config: (self._misfit(config), config))[:_MOST_CONFIGS]
+        return sorted(configs, key=lambda config: (self._penalty(config), config))[:_MAX_CONFIGS]
 
-    def _misfit(self, config: Config) -> float:
-        """Memory runs at full speed with some 64 KiB of loads under way on each SM."""
-        warps = (
-            ceil_div(self._gemm.m, config.rows) * config.k_warps * self._gemm.batch / self._context.sm_count
-        )
-        under_way = min(warps, 32) * config.unroll * config.rows * (64 if config.mma else 512) / (64 << 10)
-        blocks = warps / (config.groups * config.k_warps)
-        return max(under_way, 1 / under_way) * max(1 / blocks, 1) ** 2
+    def _penalty(self, config: Config) -> float:
+        """Rate a config by how far it is from the ideal bytes in flight, and by the SMs that it leaves idle."""
+        gemm, row_bytes = self._gemm, config.unroll * (64 if config.mma else 512)
+        warps = ceil_div(gemm.m, config.rows) * config.k_warps * gemm.batch / self._context.sm_count
+        in_flight = min(warps, 32) * config.rows * row_bytes / _IDEAL_BYTES_IN_FLIGHT
+        ctas_per_sm = warps / (config.groups * config.k_warps)
+        return max(in_flight, 1 / in_flight) * max(1 / ctas_per_sm, 1) ** 2
 
     def _constants(self, config: Config) -> dict[str, int]:
         gemm = self._gemm
@@ -90,27 +86,25 @@ class FewRows:
         return {
             **{name.upper(): value for name, value in config._asdict().items()},
             **{name.upper(): getattr(gemm, name) for name in sizes},
-            "LDB": matrices(gemm)["b"].step("n"),
+            "LDB": matrices(gemm)["b"].stride_along("n"),
             "TYPE": TYPE_CODES[gemm.a_type],
             "C_TYPE": TYPE_CODES[gemm.c_type],
             "D_TYPE": TYPE_CODES[gemm.d_type],
             "BIAS_TYPE": TYPE_CODES[gemm.bias_type] if gemm.bias_type else -1,
             "HAS_BETA": not gemm.beta_zero,
-            "ELASTIC": self._context.elastic,
+            "DYNAMIC_N": self._context.dynamic_n,
         }
 
     def _candidate(self, config: Config, prefetch_mib: int) -> Candidate:
         gemm = self._gemm
-        row_bytes = gemm.k * matrices(gemm)["a"].unit
-        prefetch = (
-            min(round_up((prefetch_mib << 20) // (gemm.m * gemm.batch), 128), row_bytes) * self._overlaps
-        )
+        row_bytes = gemm.k * matrices(gemm)["a"].itemsize
+        prefetch = min(round_up((prefetch_mib << 20) // (gemm.m * gemm.batch), 128), row_bytes) * self._pdl
         step = KernelStep(
             code=self._builds[config].result().code,
             name="few_rows",
             grid=(ceil_div(gemm.m, config.groups * config.rows), gemm.batch, 1),
             threads=32 * config.groups * config.k_warps,
-            overlaps=self._overlaps,
+            overlaps=self._pdl,
             arguments=(*OPERANDS, ("alpha", 0), ("beta", 0), ("literal", prefetch), ("n", 0)),
         )
         name = (

@@ -1,4 +1,4 @@
-"""cuBLASLt's own variants, of which it suggests eight and has tens of thousands."""
+"""cuBLASLt's own algorithm configurations. Its heuristic suggests eight, out of tens of thousands."""
 
 import math
 from collections.abc import Iterator
@@ -7,19 +7,25 @@ from itertools import chain, product
 from typing import cast
 
 from kernelscope.core.gemm import TYPE_BITS, Gemm
-from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.candidates import Candidate, Source
 from kernelscope.gemm.cuda.layout import ceil_div
 from kernelscope.gemm.cuda.plan import OPERANDS, LibraryStep, Plan
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.cublaslt_ids import CLUSTERS, TILES
 from kernelscope.gemm.cuda.variants import EXACT_REDUCTION, Accepted, Family, Variant
 
-_SPLITS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
+_SPLIT_KS, _MIN_K_PER_SPLIT = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32), 128
 _CLUSTER_IDS = {size: number for number, size in CLUSTERS.items()}
 _FIRST_CLUSTERS = tuple(_CLUSTER_IDS[size] for size in ((2, 1), (1, 2), (1, 1)))
-_MOST_CUSTOM = 160
+_MAX_CUSTOM_OPTION = 160
 _NEAR_TILES = 12
-_MOST_REFUSED_TILES = 24
+_MAX_REFUSED_TILES = 24
+_UNSUGGESTED_PENALTY = 1.5
+# The cost model's rates for one SM. A tensor core's is in MACs times the bytes of an element.
+_FMAS_PER_CYCLE, _MAC_BYTES_PER_CYCLE, _L2_BYTES_PER_CYCLE, _DRAM_BYTES_PER_CYCLE = 128, 4096, 96, 24
+_STORES_PER_CYCLE, _CTA_CYCLES, _SM_FRACTION_TO_SATURATE_DRAM = 24, 300, 0.55
+# Split-K's reduction kernel, on the whole GPU.
+_REDUCTION_CYCLES, _PARTIAL_SUMS_PER_CYCLE = 3000, 300
 
 
 def library_plan(gemm: Gemm, accepted: Accepted) -> Plan:
@@ -45,23 +51,19 @@ def describe(variant: Variant) -> str:
 
 
 def estimate_cycles(gemm: Gemm, tile: tuple[int, int], split: int, sm_count: int) -> float:
-    """Guess a tile's time from whole waves of blocks, each bound by its arithmetic or its loads.
-
-    Only the order matters: it decides what is tried first.
-    """
-    rows, columns = tile
-    unit = TYPE_BITS[gemm.a_type] / 8
-    products_a_cycle = 128 if gemm.a_type == gemm.compute_type == "f32" else 4096 / unit
-    blocks = ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns) * gemm.batch * split
-    a_step = math.hypot(rows * columns / products_a_cycle, (rows + columns) * unit / 96)
-    waves = ceil_div(blocks, sm_count) * (gemm.k / split * a_step + rows * columns / 24 + 300)
-    memory = gemm.bytes_moved / (24 * min(blocks, 0.55 * sm_count))
-    reduction = (split > 1) * (3000 + gemm.m * gemm.n * gemm.batch * split / 300)
-    return float((waves**3 + memory**3) ** (1 / 3) + reduction)
+    """Estimate a tile's time from whole waves of CTAs, with p-norms as soft maxima. It only ranks what to try."""
+    (tile_m, tile_n), itemsize = tile, TYPE_BITS[gemm.a_type] / 8
+    macs = _FMAS_PER_CYCLE if gemm.a_type == gemm.compute_type == "f32" else _MAC_BYTES_PER_CYCLE / itemsize
+    ctas = ceil_div(gemm.m, tile_m) * ceil_div(gemm.n, tile_n) * gemm.batch * split
+    per_k = math.hypot(tile_m * tile_n / macs, (tile_m + tile_n) * itemsize / _L2_BYTES_PER_CYCLE)
+    per_cta = gemm.k / split * per_k + tile_m * tile_n / _STORES_PER_CYCLE + _CTA_CYCLES
+    memory = gemm.bytes_moved / (_DRAM_BYTES_PER_CYCLE * min(ctas, _SM_FRACTION_TO_SATURATE_DRAM * sm_count))
+    reduction = _REDUCTION_CYCLES + gemm.m * gemm.n * gemm.batch * split / _PARTIAL_SUMS_PER_CYCLE
+    return float(((ceil_div(ctas, sm_count) * per_cta) ** 3 + memory**3) ** (1 / 3) + reduction * (split > 1))
 
 
-class Library:
-    """The suggestions and hints, then tiles in the order of an estimate, then one change at a time to the fastest."""
+class Library(Source):
+    """The suggestions and hints, then tiles in the cost model's order, then one change at a time to the fastest."""
 
     name = "cublaslt"
 
@@ -73,43 +75,41 @@ class Library:
 
     @cached_property
     def suggestions(self) -> list[Accepted]:
-        """The library's own choices that keep the precision."""
+        """The heuristic's choices that keep the precision."""
         return self._variants.suggestions(self._context.scratch_limit)
 
     def essential(self) -> Iterator[Candidate]:
-        hinted = self._accepted(map(self._variants.adopt, self._context.hints))
+        hinted = self._accepted(map(self._variants.from_hex, self._context.hints))
         return map(self._candidate, chain(self.suggestions, hinted))
 
     def further(self) -> Iterator[Candidate]:
         # The families that the library suggests are those written for this GPU and alignment.
         suggested = {accepted.variant.algo for accepted in self.suggestions}
         starts = [
-            (self._estimate(tile, split) * (1 if family.algo in suggested else 1.5), family, tile, split)
+            (self._estimate(tile, split) * penalty, family, tile, split)
             for family in self._variants.families.values()
-            for tile in family.tiles
-            for split in self._splits(family)
+            for penalty in [1 if family.algo in suggested else _UNSUGGESTED_PENALTY]
+            for tile, split in product(family.tiles, self._splits(family))
         ]
         # An algorithm may refuse the Gemm for reasons that it does not state, and asking takes time.
-        patience = {algo: _MOST_REFUSED_TILES for algo in self._variants.families if algo not in suggested}
+        refusals_left = {
+            algo: _MAX_REFUSED_TILES for algo in self._variants.families if algo not in suggested
+        }
         for _, family, tile, split in sorted(starts, key=lambda start: start[0]):
-            if family.algo in patience:
-                if not patience[family.algo]:
+            if family.algo in refusals_left:
+                if not refusals_left[family.algo]:
                     continue
-                patience[family.algo] -= 1
+                refusals_left[family.algo] -= 1
             for cluster in (*self._clusters, 0):
                 options = product(reversed(family.stages), range(min(family.most_custom, 7) + 1))
-                variants = (
-                    _with_split(
-                        Variant(family.algo, tile, custom=custom, stages=stages, cluster=cluster), split
-                    )
-                    for stages, custom in options
-                )
+                base = _with_split(Variant(family.algo, tile, cluster=cluster), split)
+                variants = (base._replace(custom=custom, stages=stages) for stages, custom in options)
                 if accepted := next(self._accepted(variants), None):
-                    patience.pop(family.algo, None)
+                    refusals_left.pop(family.algo, None)
                     yield self._candidate(accepted)
 
     def near(self, candidate: Candidate) -> Iterator[Candidate]:
-        return map(self._candidate, self.neighbours(cast(Variant, candidate.recipe)))
+        return map(self._candidate, self.neighbours(cast(Variant, candidate.config)))
 
     def neighbours(self, variant: Variant) -> Iterator[Accepted]:
         """Give the accepted variants, not given before, that differ from this one in one respect."""
@@ -117,14 +117,11 @@ class Library:
         return self._accepted(self._changes(variant, family) if family else iter(()))
 
     def _changes(self, variant: Variant, family: Family) -> Iterator[Variant]:
-        yield from (
-            variant._replace(custom=custom) for custom in range(min(family.most_custom, _MOST_CUSTOM) + 1)
-        )
+        customs = range(min(family.most_custom, _MAX_CUSTOM_OPTION) + 1)
+        yield from (variant._replace(custom=custom) for custom in customs)
         if self._clusters:
             by_size = sorted(CLUSTERS, key=lambda cluster: math.prod(CLUSTERS[cluster]))
-            yield from (
-                variant._replace(cluster=cluster) for cluster in by_size if self._fits(cluster, variant.tile)
-            )
+            yield from (variant._replace(cluster=one) for one in by_size if self._fits(one, variant.tile))
         if family.can_swizzle:
             yield variant._replace(swizzle=1 - variant.swizzle)
         yield from (variant._replace(stages=stages) for stages in family.stages)
@@ -134,21 +131,19 @@ class Library:
         yield from (variant._replace(tile=tile) for tile in tiles[:_NEAR_TILES])
 
     def _fits(self, cluster: int, tile: int) -> bool:
-        """A cluster larger than the grid of tiles only adds idle blocks."""
-        (across, down), (rows, columns) = CLUSTERS[cluster], TILES.get(tile, (1, 1))
+        """A cluster larger than the grid of tiles only adds idle CTAs."""
+        (cluster_m, cluster_n), (rows, columns) = CLUSTERS[cluster], TILES.get(tile, (1, 1))
         return (
-            across <= ceil_div(self._gemm.m, rows)
-            and down <= ceil_div(self._gemm.n, columns)
-            and across * down <= 8
+            cluster_m <= ceil_div(self._gemm.m, rows)
+            and cluster_n <= ceil_div(self._gemm.n, columns)
+            and cluster_m * cluster_n <= 8
         )
 
     def _splits(self, family: Family) -> list[int]:
-        return [
-            split for split in _SPLITS if split == 1 or (family.can_split and self._gemm.k >= 128 * split)
-        ]
+        return [n for n in _SPLIT_KS if n == 1 or (family.can_split and self._gemm.k >= _MIN_K_PER_SPLIT * n)]
 
     def _estimate(self, tile: int, split: int) -> float:
-        # Algorithms without tiles are the matrix-vector ones.
+        # Algorithms without tiles are GEMV kernels.
         size = TILES.get(tile) or (max(self._gemm.m // self._context.sm_count, 1), 1)
         return estimate_cycles(self._gemm, size, split, self._context.sm_count)
 

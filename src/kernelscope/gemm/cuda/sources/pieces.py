@@ -11,12 +11,12 @@ from kernelscope.gemm.cuda.layout import Matrix, Operand, ceil_div, matrices, ro
 from kernelscope.gemm.cuda.plan import Argument, KernelStep, literals
 
 # Sizes in elements that are multiples of this suit every fast kernel.
-_MULTIPLE = 8
+_ALIGNED_MULTIPLE = 8
 _LENGTH_STEP = 256
 
 
 class Cut(NamedTuple):
-    """`repack` keeps the sizes, `pad` rounds them up with zeros, and `split` leaves a ragged tail as it is."""
+    """`repack` keeps the sizes, `pad` rounds them up with zeros, and `split` leaves the remainder as it is."""
 
     mode: str
     axis: str
@@ -26,7 +26,7 @@ class Cut(NamedTuple):
         return f"{self.mode}, {self.axis} in pieces of {self.length}"
 
 
-class Placed(NamedTuple):
+class View(NamedTuple):
     """A matrix, and where it starts."""
 
     start: Argument
@@ -36,32 +36,32 @@ class Placed(NamedTuple):
 class Copy(NamedTuple):
     """A copy that fills the rest of its target with zeros."""
 
-    target: Placed
-    source: Placed
+    target: View
+    source: View
 
-    def step(self, code: str, *, overlaps: bool, elastic: bool) -> KernelStep:
-        """Make the launch of kernels/repack.cu. If `elastic`, columns along n are as many as the call has."""
+    def step(self, code: str, *, pdl: bool, dynamic_n: bool) -> KernelStep:
+        """Make the launch of kernels/repack.cu. If `dynamic_n`, columns along n are as many as the call has."""
         target = self.target.matrix
-        chunks = ceil_div(target.rows * target.unit, 16) + 1
-        lanes_log = min(max(ceil_div(chunks, 4) - 1, 1).bit_length(), 7)
-        parts = ceil_div(chunks, 4 << lanes_log)
+        vectors = ceil_div(target.rows * target.itemsize, 16) + 1
+        log2_lanes = min(max(ceil_div(vectors, 4) - 1, 1).bit_length(), 7)
+        segments = ceil_div(vectors, 4 << log2_lanes)
         arguments: list[Argument] = []
         for start, x in self:
-            columns: Argument = ("n", 0) if elastic and x.axes[1] == "n" else ("literal", x.columns)
-            arguments += [start, *literals(x.ld * x.unit, x.stride * x.unit, x.rows * x.unit), columns]
+            columns: Argument = ("n", 0) if dynamic_n and x.axes[1] == "n" else ("literal", x.columns)
+            arguments += [start, *literals(*(n * x.itemsize for n in (x.ld, x.stride, x.rows))), columns]
         return KernelStep(
             code=code,
             name="repack",
-            grid=(parts * ceil_div(target.columns, 128 >> lanes_log), target.batch, 1),
+            grid=(segments * ceil_div(target.columns, 128 >> log2_lanes), target.batch, 1),
             threads=128,
-            overlaps=overlaps,
-            arguments=(*arguments, *literals(lanes_log, parts)),
+            overlaps=pdl,
+            arguments=(*arguments, *literals(log2_lanes, segments)),
         )
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Copies in, one product, and a copy out. Scratch past `scratch_bytes` is free for the product."""
+    """Copies in, one GEMM, and a copy out. Scratch past `scratch_bytes` is free for the GEMM's workspace."""
 
     before: tuple[Copy, ...]
     gemm: Gemm
@@ -73,7 +73,7 @@ class Piece:
 def cut_into_pieces(gemm: Gemm, mode: str, axis: str, scratch_limit: int) -> tuple[Cut, list[Piece]]:
     """Cut a Gemm into the fewest even pieces that fit the scratch. No pieces means that none do."""
     total: int = getattr(gemm, axis)
-    body = total - total % _MULTIPLE if mode == "split" else total
+    body = total - total % _ALIGNED_MULTIPLE if mode == "split" else total
     length = body
     for count in range(1, ceil_div(body, _LENGTH_STEP) + 1):
         length = min(round_up(ceil_div(body, count), _LENGTH_STEP), body)
@@ -94,14 +94,14 @@ def _piece(gemm: Gemm, mode: str, axis: str, start: int, length: int) -> Piece:
     sizes = {"m": gemm.m, "n": gemm.n, "k": gemm.k, "1": 1, axis: length}
     padded = dict(sizes)
     if mode == "pad":
-        padded |= {x.axes[0]: round_up(sizes[x.axes[0]], _MULTIPLE) for x in stored.values()}
-    views: dict[Operand, Placed] = {}
+        padded |= {x.axes[0]: round_up(sizes[x.axes[0]], _ALIGNED_MULTIPLE) for x in stored.values()}
+    views: dict[Operand, View] = {}
     for name, x in stored.items():
-        offset = start * x.step(axis) * x.unit
+        offset = start * x.stride_along(axis) * x.itemsize
         view = replace(
             x, rows=sizes[x.axes[0]], columns=sizes[x.axes[1]], alignment=math.gcd(x.alignment, offset)
         )
-        views[name] = Placed((name, offset), view)
+        views[name] = View((name, offset), view)
 
     def must_move(name: Operand) -> bool:
         x = views[name].matrix
@@ -110,30 +110,30 @@ def _piece(gemm: Gemm, mode: str, axis: str, start: int, length: int) -> Piece:
     if gemm.beta_zero:
         views["c"] = views["d"]
     moving = [name for name in views if name != "c" and (must_move(name) or (name == "d" and must_move("c")))]
-    # What does not run along the cut is the same for all pieces. It lies first, and only the first copies it.
+    # An operand without the cut axis is shared by all pieces. It lies first in scratch, and is copied once.
     moving.sort(key=lambda name: axis in stored[name].axes)
     placed, before, after, used = dict(views), [], [], 0
     for name in moving:
         x = views[name].matrix
         rows, columns = (padded[one] for one in x.axes)
-        ld = round_up(rows, 128 // x.unit)
+        ld = round_up(rows, 128 // x.itemsize)
         packed = replace(
             x, rows=rows, columns=columns, ld=ld, stride=ld * columns * (x.batch > 1), alignment=16
         )
-        placed[name] = Placed(("scratch", used), packed)
-        used += round_up(ld * columns * x.batch * x.unit, 256)
+        placed[name] = View(("scratch", used), packed)
+        used += round_up(ld * columns * x.batch * x.itemsize, 256)
         if name == "d":
             placed["c"] = placed["d"]
             before += [] if gemm.beta_zero else [Copy(placed["d"], views["c"])]
             after.append(Copy(views["d"], placed["d"]))
         elif start == 0 or axis in x.axes:
             before.append(Copy(placed[name], views[name]))
-    placed.setdefault("bias", Placed(("bias", 0), replace(stored["d"], alignment=16)))
+    placed.setdefault("bias", View(("bias", 0), replace(stored["d"], alignment=16)))
     arguments = tuple(placed[name].start for name in ("a", "b", "c", "d", "bias"))
-    return Piece(tuple(before), _part(gemm, padded, placed), arguments, tuple(after), used)
+    return Piece(tuple(before), _piece_gemm(gemm, padded, placed), arguments, tuple(after), used)
 
 
-def _part(gemm: Gemm, sizes: dict[str, int], placed: dict[Operand, Placed]) -> Gemm:
+def _piece_gemm(gemm: Gemm, sizes: dict[str, int], placed: dict[Operand, View]) -> Gemm:
     a, b, c, d, bias = (placed[name].matrix for name in ("a", "b", "c", "d", "bias"))
     alignment = (a.alignment, b.alignment, c.alignment, d.alignment, bias.alignment)
     return msgspec.structs.replace(

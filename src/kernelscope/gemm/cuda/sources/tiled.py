@@ -6,7 +6,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.candidates import Candidate
+from kernelscope.gemm.cuda.candidates import Candidate, Source
 from kernelscope.gemm.cuda.compatibility import too_old_for_cubins
 from kernelscope.gemm.cuda.compiler import Compiled, cached_code, triton_identity
 from kernelscope.gemm.cuda.layout import Operand, ceil_div, matrices
@@ -15,7 +15,7 @@ from kernelscope.gemm.cuda.sources.context import Context
 
 
 class Config(NamedTuple):
-    """A tile along m, n and k, the last for 16-bit types. `swapped` computes the transposed product."""
+    """A tile's m, n and k, with k for 16-bit types. `swapped` computes D^T = B^T A^T."""
 
     m: int
     n: int
@@ -53,7 +53,7 @@ _NARROW = (
 )
 
 
-class Tiled:
+class Tiled(Source):
     """Serves any layout, and is offered where some operand is misaligned."""
 
     name = "tiled"
@@ -85,12 +85,6 @@ class Tiled:
             )
             yield Candidate(self.name, name + ", transposed" * config.swapped, Plan((step,)))
 
-    def further(self) -> Iterator[Candidate]:
-        return iter(())
-
-    def near(self, candidate: Candidate) -> Iterator[Candidate]:
-        return iter(())
-
     def _usable(self, build: Future[Compiled]) -> bool:
         """Wait for a kernel. Triton is optional, so only its first failure is worth a warning."""
         compiler, error = self._context.compiler, build.exception()
@@ -101,16 +95,16 @@ class Tiled:
         else:
             problem = too_old_for_cubins([cached_code(build.result().code)], "its cubins")
             problem = problem and f"{problem}, or install an older Triton"
-        if problem and not compiler.triton_blamed:
-            compiler.triton_blamed = True
+        if problem and not compiler.warned_of_triton:
+            compiler.warned_of_triton = True
             self._context.warn(
-                f"the search goes on without the tiled kernels that Triton fails on: {problem}"
+                f"the search continues without the tiled kernels that Triton fails on: {problem}"
             )
         return not problem
 
     def _configs(self) -> tuple[Config, ...]:
         gemm = self._gemm
-        if self._context.elastic or not self._context.suits_own_kernels(gemm) or not triton_identity():
+        if self._context.dynamic_n or not self._context.suits_own_kernels(gemm) or not triton_identity():
             return ()
         stored = matrices(gemm)
         # Offsets within a tile are 32-bit.
@@ -131,29 +125,26 @@ class Tiled:
         names: tuple[Operand, ...] = (
             ("b", "a", "c", "d", "bias") if config.swapped else ("a", "b", "c", "d", "bias")
         )
-        down, across = "nm" if config.swapped else "mn"
-        axes = (down + "k", "k" + across, down + across, down + across)
+        m_axis, n_axis = "nm" if config.swapped else "mn"
+        axes = (m_axis + "k", "k" + n_axis, m_axis + n_axis, m_axis + n_axis)
+        strides = {}
+        for operand, name, pair in zip("ABCD", names[:4], axes, strict=True):
+            strides[f"{operand}_ROW"] = stored[name].stride_along(pair[0])
+            strides[f"{operand}_COLUMN"] = stored[name].stride_along(pair[1])
+            strides[f"{operand}_BATCH"] = stored[name].stride
         return {
-            "M": getattr(gemm, down),
-            "N": getattr(gemm, across),
+            "M": getattr(gemm, m_axis),
+            "N": getattr(gemm, n_axis),
             "K": gemm.k,
-            "ROWS": getattr(config, down),
-            "COLUMNS": getattr(config, across),
-            "DEPTH": config.k * 2 // stored["a"].unit,
-            **{
-                f"{operand}_{along}": step
-                for operand, name, pair in zip("ABCD", names[:4], axes, strict=True)
-                for along, step in zip(
-                    ("ROW", "COLUMN", "BATCH"),
-                    (*map(stored[name].step, pair), stored[name].stride),
-                    strict=True,
-                )
-            },
-            "BIAS_ROW": stored["bias"].step(down),
+            "BLOCK_M": getattr(config, m_axis),
+            "BLOCK_N": getattr(config, n_axis),
+            "BLOCK_K": config.k * 2 // stored["a"].itemsize,
+            **strides,
+            "BIAS_ROW": stored["bias"].stride_along(m_axis),
             "HAS_BETA": not gemm.beta_zero,
             "HAS_BIAS": bool(gemm.bias_type),
             "TF32": gemm.compute_type == "tf32",
-            "GROUP": 16,
+            "GROUP_M": 16,
             "types": [stored[name].dtype for name in names],
             "aligned": [stored[name].alignment == 16 for name in names],
             "warps": config.warps,

@@ -1,5 +1,1 @@
-"""Our tiled kernel for Hopper's tensor cores and copy engine: kernels/wgmma.cu."""
-
-from kernelscope.gemm.cuda.sources.wgmma.source import Wgmma
-
-__all__ = ["Wgmma"]
+"""Our warp-specialized TMA and WGMMA kernel for Hopper: kernels/wgmma.cu."""

@@ -1,98 +1,102 @@
-"""One build of the kernel, and what it takes of an SM."""
+"""One build of the kernel, and the registers and shared memory that it takes."""
 
 from typing import NamedTuple
 
 from kernelscope.gemm.cuda.layout import ceil_div, round_up
-from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import Access, Skew
+from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import Misaligned, TmaAccess
 
-_MOST_CLUSTER = 8
-_MOST_STAGES = 20
-_BARRIER_BYTES = 1024
-_SHARED_BYTES = 228 << 10
-# How many sums a thread can hold, by warpgroups and by the blocks that share an SM.
-_MOST_SUMS = {(1, 1): 200, (2, 1): 200, (3, 1): 96, (1, 2): 128, (2, 2): 56, (3, 2): 0}
+TILE_K, SWIZZLE_BYTES = 64, 128
+_MAX_CLUSTER_SIZE = 8
+_MIN_STAGES, _MAX_STAGES = 3, 20
+_SMEM_BYTES_PER_SM, _RESERVED_BYTES_PER_CTA, _BARRIER_BYTES = 228 << 10, 1024, 1024
+# A thread's accumulator registers, by consumer warpgroups and CTAs per SM.
+_MAX_ACCUM_REGS = {(1, 1): 200, (2, 1): 200, (3, 1): 96, (1, 2): 128, (2, 2): 56, (3, 2): 0}
 
 
 class Config(NamedTuple):
-    """The kernel's constants of these names. `residents` blocks share an SM."""
+    """The kernel's constants of these names. kernels/wgmma.cu explains them."""
 
-    groups: int
-    repeats: int
-    teams: int
+    warpgroups: int
+    m_iters: int
+    concurrent_tiles: int  # 1 is cooperative, and 2 ping-pong
     tile_n: int
-    across_m: int = 1
-    across_n: int = 1
-    split: int = 1
-    residents: int = 1
-    parts: int = 0
-    access: Access = Access()
+    cluster_m: int = 1
+    cluster_n: int = 1
+    split_k: int = 1
+    ctas_per_sm: int = 1
+    epilogue_subtiles: int = 0  # 0 unless persistent
+    access: TmaAccess = TmaAccess()
+
+    @property
+    def persistent(self) -> bool:
+        return self.epilogue_subtiles > 0
 
     @property
     def tile_m(self) -> int:
-        return 64 * self.groups // self.teams * self.repeats
+        return 64 * self.warpgroups // self.concurrent_tiles * self.m_iters
 
     @property
-    def kept_n(self) -> int:
-        """The columns of a tile that are stored."""
-        return self.tile_n - self.access.grain * (self.access.skew is Skew.B_T)
+    def stored_n(self) -> int:
+        """The columns of a tile that are stored. Shifting the accumulators spoils the others."""
+        return self.tile_n - self.access.alignment * (self.access.misaligned is Misaligned.B_T)
 
     @property
-    def part_n(self) -> int:
-        """The columns that are stored in one go."""
-        return round_up(ceil_div(self.tile_n, self.parts or self.split), 8)
+    def epilogue_n(self) -> int:
+        """The columns that the epilogue stages and stores at a time."""
+        return round_up(ceil_div(self.tile_n, self.epilogue_subtiles or self.split_k), 8)
 
     @property
-    def box_n(self) -> int:
-        """The columns of a box of D. A box cannot be cut short for a last, narrower part."""
-        return 8 if self.kept_n % self.part_n else self.part_n
+    def store_box_n(self) -> int:
+        """The columns of D's TMA box, which cannot shrink for a last, narrower subtile."""
+        return 8 if self.stored_n % self.epilogue_n else self.epilogue_n
 
     @property
-    def cluster(self) -> int:
-        return self.across_m * self.across_n * self.split
+    def cluster_size(self) -> int:
+        return self.cluster_m * self.cluster_n * self.split_k
 
     @property
-    def producers(self) -> int:
-        """Threads that do not multiply. Only a whole warpgroup can give its registers away."""
-        return 128 if self.groups == 2 and self.repeats * self.tile_n // 2 > 128 else 32
+    def producer_threads(self) -> int:
+        """A warp, or a whole warpgroup where the consumers need its registers by setmaxnreg."""
+        return 128 if self.warpgroups == 2 and self.m_iters * self.tile_n // 2 > 128 else 32
 
     @property
     def stages(self) -> int:
-        # The driver keeps 1 KiB of each block's share.
-        room = _SHARED_BYTES // self.residents - 1024 - self._other_bytes
-        return min(room // self._stage_bytes, _MOST_STAGES)
+        room = _SMEM_BYTES_PER_SM // self.ctas_per_sm - _RESERVED_BYTES_PER_CTA - self._other_bytes
+        return min(room // self.stage_bytes, _MAX_STAGES)
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * self._stage_bytes + self._other_bytes
+        return self.stages * self.stage_bytes + self._other_bytes
 
     @property
     def fits(self) -> bool:
-        """Whether an SM has the registers and the shared memory. Three stages also hold any finished tile."""
+        """Whether an SM has the registers and the shared memory. Three stages also hold any output tile."""
         return (
-            self.repeats * self.tile_n // 2 <= _MOST_SUMS[self.groups, self.residents]
-            and self.cluster <= _MOST_CLUSTER
-            and (self.teams == 1 or self.parts > 0)
-            and self.stages >= 3
+            self.m_iters * self.tile_n // 2 <= _MAX_ACCUM_REGS[self.warpgroups, self.ctas_per_sm]
+            and self.cluster_size <= _MAX_CLUSTER_SIZE
+            and (self.concurrent_tiles == 1 or self.persistent)
+            and self.stages >= _MIN_STAGES
         )
 
     @property
-    def _stage_bytes(self) -> int:
-        return (self.tile_m + self.tile_n) * 128
+    def stage_bytes(self) -> int:
+        return (self.tile_m + self.tile_n) * SWIZZLE_BYTES
 
     @property
     def _other_bytes(self) -> int:
-        staging, inbox = 2 * self.teams * bool(self.parts), 4 * (self.split - 1)
-        return _BARRIER_BYTES + self.tile_m * self.part_n * (staging + inbox)
+        staged_bytes, partial_sum_bytes = 2 * self.concurrent_tiles * self.persistent, 4 * (self.split_k - 1)
+        return _BARRIER_BYTES + self.tile_m * self.epilogue_n * (staged_bytes + partial_sum_bytes)
 
     def __str__(self) -> str:
+        """Part of a candidate's name, by which stored journals resume, so its words must stay."""
         words = {
             f"{self.tile_m}x{self.tile_n}": True,
-            f"{self.groups} warpgroups{' in turns' * (self.teams > 1)}": self.groups > 1,
+            f"{self.warpgroups} warpgroups{' in turns' * (self.concurrent_tiles > 1)}": self.warpgroups > 1,
             f"{self.stages} stages": True,
-            f"cluster {self.across_m}x{self.across_n}": self.across_m * self.across_n > 1,
-            f"split {self.split}": self.split > 1,
-            f"{self.residents} to an SM": self.residents > 1,
-            f"persistent in {self.parts}": self.parts,
-            f"skewed by {self.access.grain}": self.access.skew,
+            f"cluster {self.cluster_m}x{self.cluster_n}": self.cluster_m * self.cluster_n > 1,
+            f"split {self.split_k}": self.split_k > 1,
+            f"{self.ctas_per_sm} to an SM": self.ctas_per_sm > 1,
+            f"persistent in {self.epilogue_subtiles}": self.persistent,
+            f"skewed by {self.access.alignment}": self.access.misaligned,
         }
         return ", ".join(word for word, applies in words.items() if applies)

@@ -7,36 +7,36 @@ from operator import attrgetter, ne
 from typing import NamedTuple, cast
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.candidates import Candidate, first_of_each
+from kernelscope.gemm.cuda.candidates import Candidate, Source, first_of_each
 from kernelscope.gemm.cuda.compiler import Compiled
 from kernelscope.gemm.cuda.layout import ceil_div, matrices
 from kernelscope.gemm.cuda.plan import OPERANDS, KernelStep, Plan, literals
 from kernelscope.gemm.cuda.sources.context import Context
-from kernelscope.gemm.cuda.sources.wgmma.config import Config
-from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import accesses, tensor_maps
+from kernelscope.gemm.cuda.sources.wgmma.config import SWIZZLE_BYTES, TILE_K, Config
+from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import tensor_maps, tma_accesses
 from kernelscope.gemm.cuda.sources.wgmma.tiling import Tiling, tilings
 from kernelscope.gemm.cuda.wire import TYPE_CODES
 
 _FIRST_TILINGS = 48
-_MOST_OF_A_KIND = 3
+_MAX_PER_TILE_SHAPE = 3
 _NEAR_TILINGS = 8
-# How much of A to fetch into the L2 while the kernel before is still running.
+# How much of A to prefetch into the L2 while, under PDL, the previous kernel still runs.
 _PREFETCH_MIB = (4, 0, 2, 8)
-# How many steps before the last load the next kernel may start.
-_LEADS = (4, 0, 12, 1 << 20)
+# How many k-blocks before the last load PDL lets the next kernel start.
+_PDL_LEADS = (4, 0, 12, 1 << 20)
 
 
-class Launch(NamedTuple):
+class WgmmaLaunch(NamedTuple):
     """A tiling, and the kernel's arguments of these names."""
 
     tiling: Tiling
-    band: int
-    lead: int
-    prefetch: int
+    group_m: int
+    pdl_lead: int
+    prefetch_k_blocks: int
 
 
-class Wgmma:
-    """Serves 16-bit types in all transposes, where A is aligned and B is, or can be skewed."""
+class Wgmma(Source):
+    """Serves 16-bit types in all transposes, where A is aligned and TMA can reach B."""
 
     name = "wgmma"
 
@@ -51,45 +51,40 @@ class Wgmma:
     def essential(self) -> Iterator[Candidate]:
         return self._first_candidates(self._first)
 
-    def further(self) -> Iterator[Candidate]:
-        return iter(())
-
     def near(self, candidate: Candidate) -> Iterator[Candidate]:
-        launch = cast(Launch, candidate.recipe)
-        others = [
-            tiling
-            for tiling in self.tilings
-            if sum(map(ne, tiling.config, launch.tiling.config)) == 1 and tiling not in self._first
-        ][:_NEAR_TILINGS]
-        for tiling in others:
-            self._build(tiling)
-        for lead, mib in product(_LEADS, _PREFETCH_MIB):
-            yield self.candidate(launch._replace(lead=lead, prefetch=self._prefetch(launch.tiling, mib)))
-        if launch.tiling.config.parts:
-            for band in (launch.tiling.down, 1, 2, 4, 8, 16):
-                yield self.candidate(launch._replace(band=min(band, launch.tiling.down)))
+        launch = cast(WgmmaLaunch, candidate.config)
+        tiling = launch.tiling
+        adjacent = (other for other in self.tilings if sum(map(ne, other.config, tiling.config)) == 1)
+        others = [other for other in adjacent if other not in self._first][:_NEAR_TILINGS]
+        for other in others:
+            self._build(other)
+        for lead, mib in product(_PDL_LEADS, _PREFETCH_MIB):
+            yield self.candidate(WgmmaLaunch(tiling, launch.group_m, lead, self._prefetch(tiling, mib)))
+        if tiling.config.persistent:
+            for group_m in (tiling.clusters_m, 1, 2, 4, 8, 16):
+                yield self.candidate(launch._replace(group_m=min(group_m, tiling.clusters_m)))
         yield from self._first_candidates(others)
 
     def _first_candidates(self, chosen: list[Tiling]) -> Iterator[Candidate]:
         built = (tiling for tiling in chosen if self._context.built(self._build(tiling)))
         return (self.candidate(self._first_launch(tiling)) for tiling in built)
 
-    def candidate(self, launch: Launch) -> Candidate:
+    def candidate(self, launch: WgmmaLaunch) -> Candidate:
         """Make a launch's candidate, waiting for its cubin."""
-        gemm, config, elastic = self._gemm, launch.tiling.config, self._context.elastic
+        gemm, config, dynamic_n = self._gemm, launch.tiling.config, self._context.dynamic_n
         boxes = (
-            (config.tile_m if gemm.trans_a == "T" else 64) // config.across_n,
-            (64 if gemm.trans_b == "T" else config.tile_n) // config.across_m,
-            config.box_n,
+            (config.tile_m if gemm.trans_a == "T" else TILE_K) // config.cluster_n,
+            (TILE_K if gemm.trans_b == "T" else config.tile_n) // config.cluster_m,
+            config.store_box_n,
         )
         step = KernelStep(
             code=self._build(launch.tiling).result().code,
             name="wgmma",
             grid=launch.tiling.grid,
-            threads=128 * config.groups + config.producers,
+            threads=128 * config.warpgroups + config.producer_threads,
             shared_bytes=config.shared_bytes,
             overlaps=True,
-            maps=tensor_maps(gemm, config.access, boxes, elastic=elastic),
+            maps=tensor_maps(gemm, config.access, boxes, dynamic_n=dynamic_n),
             arguments=(
                 ("literal", gemm.m),
                 ("n", 0),
@@ -100,7 +95,7 @@ class Wgmma:
                 *literals(gemm.ldc, gemm.ldd, gemm.stride_c, gemm.stride_d),
             ),
         )
-        name = f"wgmma kernel {config}, band {launch.band}, lead {launch.lead}, prefetch {launch.prefetch}"
+        name = "wgmma kernel {}, band {}, lead {}, prefetch {}".format(config, *launch[1:])
         return Candidate(self.name, name, Plan((step,)), launch)
 
     def _tilings(self) -> list[Tiling]:
@@ -110,64 +105,58 @@ class Wgmma:
             and context.compiler.capability == 90
             and gemm.a_type == gemm.c_type == gemm.d_type != "f32"
             and max(gemm.m, gemm.n, gemm.k) < 1 << 30
-            and not (context.elastic and gemm.trans_b == "T")
+            and not (context.dynamic_n and gemm.trans_b == "T")
         )
-        return tilings(gemm, accesses(gemm, elastic=context.elastic) if suits else [], context.sm_count)
+        accesses = tma_accesses(gemm, dynamic_n=context.dynamic_n) if suits else []
+        return tilings(gemm, accesses, context.sm_count)
 
     def _configs(self) -> list[Tiling]:
-        """Take the best by the estimate, but few of one tile: it knows least about their differences."""
-        kind = attrgetter("config.tile_m", "config.tile_n", "config.split", "config.teams")
-        return list(first_of_each(_MOST_OF_A_KIND, self.tilings, kind))
+        """Take the best by the cost model, but few of one tile shape, which it can hardly tell apart."""
+        shape = attrgetter("config.tile_m", "config.tile_n", "config.split_k", "config.concurrent_tiles")
+        return list(first_of_each(_MAX_PER_TILE_SHAPE, self.tilings, shape))
 
-    def _first_launch(self, tiling: Tiling) -> Launch:
+    def _first_launch(self, tiling: Tiling) -> WgmmaLaunch:
         c = tiling.config
-        # A square of tiles reads least.
-        square = round((tiling.wave * c.kept_n * c.across_n / c.tile_m / c.across_m) ** 0.5)
-        band = min(max(square, 1), tiling.down) if c.parts else 1
-        return Launch(tiling, band, _LEADS[0], self._prefetch(tiling, _PREFETCH_MIB[0]))
+        # A wave that covers a square of D reads least.
+        square = round((tiling.wave * c.stored_n * c.cluster_n / c.tile_m / c.cluster_m) ** 0.5)
+        group_m = min(max(square, 1), tiling.clusters_m) if c.persistent else 1
+        return WgmmaLaunch(tiling, group_m, _PDL_LEADS[0], self._prefetch(tiling, _PREFETCH_MIB[0]))
 
     def _prefetch(self, tiling: Tiling, mib: int) -> int:
-        """Count the steps along k that make up so much of A."""
+        """Count the k-blocks that make up so much of A."""
         gemm, c = self._gemm, tiling.config
-        rows = min(gemm.m * c.split, tiling.grid[0] * c.tile_m)
-        steps = min((mib << 20) // (rows * 128), ceil_div(tiling.steps, c.split))
-        return steps if gemm.trans_a == "T" and gemm.batch == 1 else 0
+        rows = min(gemm.m * c.split_k, tiling.grid[0] * c.tile_m)
+        k_blocks = min((mib << 20) // (rows * SWIZZLE_BYTES), ceil_div(tiling.k_blocks, c.split_k))
+        return k_blocks if gemm.trans_a == "T" and gemm.batch == 1 else 0
 
     def _build(self, tiling: Tiling) -> Future[Compiled]:
-        if tiling.config not in self._builds:
-            self._builds[tiling.config] = self._context.compiler.submit(
-                "wgmma.cu", self._constants(tiling.config), specific=True
-            )
-        return self._builds[tiling.config]
+        if (config := tiling.config) not in self._builds:
+            constants = self._constants(config)
+            self._builds[config] = self._context.compiler.submit("wgmma.cu", constants, suffix="a")
+        return self._builds[config]
 
     def _constants(self, config: Config) -> dict[str, int | str]:
         gemm, access, stored = self._gemm, config.access, matrices(self._gemm)
         # Inline assembly has no loops, so the operands of an instruction of this width are spelled out.
-        sums = range(config.tile_n // 2)
-        product = (
+        registers = range(config.tile_n // 2)
+        instruction = (
             f"wgmma.mma_async.sync.aligned.m64n{config.tile_n}k16.f32.{gemm.a_type}.{gemm.a_type} "
-            f"{{{','.join(f'%{i}' for i in sums)}}}, %{len(sums)}, %{len(sums) + 1}, adds, 1, 1, "
+            f"{{{','.join(f'%{i}' for i in registers)}}}, %{len(registers)}, %{len(registers) + 1}, scale_d, 1, 1, "
             f"{gemm.trans_a == 'N':d}, {gemm.trans_b == 'T':d};"
         )
+        names = (*Config._fields[:-1], "stages", "producer_threads", "epilogue_n", "store_box_n")
         return {
-            **{
-                name.upper(): getattr(config, name)
-                for name in (*Config._fields[:-1], "stages", "producers", "part_n", "box_n")
-            },
+            **{name.upper(): getattr(config, name) for name in names},
+            **{name.upper(): getattr(access, name) for name in (*access._fields, "classes")},
             "TYPE": TYPE_CODES[gemm.a_type],
             "BIAS_TYPE": TYPE_CODES[gemm.bias_type] if gemm.bias_type else -1,
             "HAS_BETA": not gemm.beta_zero,
-            "A_ALONG_K": gemm.trans_a == "T",
-            "B_ALONG_K": gemm.trans_b == "N",
+            "A_K_MAJOR": gemm.trans_a == "T",
+            "B_K_MAJOR": gemm.trans_b == "N",
             "BATCHED": gemm.batch > 1,
             "A_BATCHED": stored["a"].batch > 1,
             "B_BATCHED": stored["b"].batch > 1,
-            "D_MAPPED": access.maps_d,
-            "SKEWED": access.skew.value,
-            "GRAIN": access.grain,
-            "CLASSES": access.classes,
-            "SKEW": access.excess,
-            "PRODUCT": f'"{product}"',
-            "ADDS_OPERAND": f'"%{len(sums) + 2}"',
-            "SUM_OPERANDS": ",".join(f'"+f"(sum[{i}])' for i in sums),
+            "WGMMA_INSTRUCTION": f'"{instruction}"',
+            "SCALE_D_OPERAND": f'"%{len(registers) + 2}"',
+            "ACCUM_OPERANDS": ",".join(f'"+f"(acc[{i}])' for i in registers),
         }

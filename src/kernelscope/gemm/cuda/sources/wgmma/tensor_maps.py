@@ -1,4 +1,4 @@
-"""How the copy engine reaches a Gemm's operands, aligned or not. kernels/wgmma.cu explains the classes."""
+"""TMA's tensor maps of a Gemm's operands, aligned or not. kernels/wgmma.cu explains the residue classes."""
 
 import math
 from enum import IntEnum
@@ -9,8 +9,8 @@ from kernelscope.gemm.cuda.layout import Matrix, ceil_div, matrices
 from kernelscope.gemm.cuda.plan import TensorMap
 
 
-class Skew(IntEnum):
-    """The operand whose columns are misaligned, by the kernel's numbers. B_T is a transposed B."""
+class Misaligned(IntEnum):
+    """The operand whose leading dimension is misaligned, as the kernel numbers them. B_T is a transposed B."""
 
     NONE = 0
     D = 1
@@ -18,73 +18,73 @@ class Skew(IntEnum):
     B_T = 3
 
 
-class Access(NamedTuple):
-    """A way to reach the operands. Each class of a skewed one starts on a multiple of `grain` elements."""
+class TmaAccess(NamedTuple):
+    """How TMA reaches the operands. The misaligned one's maps start on multiples of `alignment` elements."""
 
-    skew: Skew = Skew.NONE
-    grain: int = 1
-    # The skewed operand's leading dimension, modulo the grain.
-    excess: int = 0
-    # Whether the copy engine can write D.
-    maps_d: bool = True
+    misaligned: Misaligned = Misaligned.NONE
+    alignment: int = 1
+    ld_remainder: int = 0  # that operand's leading dimension, modulo `alignment`
+    tma_store: bool = True  # if not, D is stored element by element
 
     @property
     def classes(self) -> int:
         """After so many columns, the misalignment repeats."""
-        return self.grain // math.gcd(self.excess, self.grain)
+        return self.alignment // math.gcd(self.ld_remainder, self.alignment)
 
     @property
-    def classes_along_n(self) -> int:
-        """Into how many classes the columns of D fall."""
-        return 1 if self.skew is Skew.B_T else self.classes
+    def n_classes(self) -> int:
+        return 1 if self.misaligned is Misaligned.B_T else self.classes
+
+    @property
+    def k_classes(self) -> int:
+        return self.classes // self.n_classes
 
 
-def accesses(gemm: Gemm, *, elastic: bool) -> list[Access]:
+def tma_accesses(gemm: Gemm, *, dynamic_n: bool) -> list[TmaAccess]:
     """List the ways that suit a Gemm."""
     a, b, d = (matrices(gemm)[name] for name in ("a", "b", "d"))
-    found = [Access(maps_d=d.aligned)] if a.aligned and b.aligned else []
-    if elastic or gemm.batch > 1 or not a.aligned or min(b.alignment, d.alignment) < 16:
+    found = [TmaAccess(tma_store=d.aligned)] if a.aligned and b.aligned else []
+    if dynamic_n or gemm.batch > 1 or not a.aligned or min(b.alignment, d.alignment) < 16:
         return found
     if b.aligned and not d.aligned and a.axes[0] == b.axes[0] == "k":
-        skew, ld = Skew.D, d.ld
+        which, ld = Misaligned.D, d.ld
     elif not b.aligned and a.axes[0] == "m":
-        skew, ld = Skew.B if b.axes[0] == "k" else Skew.B_T, b.ld
+        which, ld = Misaligned.B if b.axes[0] == "k" else Misaligned.B_T, b.ld
     else:
         return found
-    skewed = (Access(skew, grain, ld % grain, d.aligned or skew is Skew.D) for grain in (8, 16, 32))
-    return found + [x for x in skewed if b.columns >= x.classes * (64 if skew is Skew.B_T else 16)]
+    shifted = (TmaAccess(which, size, ld % size, d.aligned or which is Misaligned.D) for size in (8, 16, 32))
+    return found + [x for x in shifted if b.columns >= x.classes * (64 if which is Misaligned.B_T else 16)]
 
 
 def tensor_maps(
-    gemm: Gemm, access: Access, boxes: tuple[int, int, int], *, elastic: bool
+    gemm: Gemm, access: TmaAccess, boxes: tuple[int, int, int], *, dynamic_n: bool
 ) -> tuple[TensorMap, ...]:
-    """Make the kernel's `Maps`. `boxes` has the columns of a box of A, B and D."""
-    stored, classes = matrices(gemm), access.classes
-    along_k = access.skew is Skew.B_T
-    # The sums can only move towards the first column, so the largest shift goes first.
-    order = sorted(range(classes), key=lambda kind: -(kind * access.excess % access.grain) * along_k)
+    """Make the kernel's `TensorMaps`. `boxes` has the columns of a TMA box of A, B and D."""
+    stored, along_k = matrices(gemm), access.misaligned is Misaligned.B_T
+    # The accumulators can only shift towards the first column, so the largest shift goes first.
+    shifts = [residue * access.ld_remainder % access.alignment for residue in range(access.classes)]
+    order = sorted(range(access.classes), key=lambda residue: -shifts[residue] * along_k)
 
-    def of(name: Literal["a", "b", "d"], x: Matrix, box: int, count: int) -> list[TensorMap]:
-        # An aligned operand may lie off a coarser grain too, and is not shifted for that.
-        grain = access.grain if access.skew.name[0].lower() == name else 1
+    def of(name: Literal["a", "b", "d"], x: Matrix, box: int, classes: int) -> list[TensorMap]:
+        # Only the misaligned operand is shifted, though another may miss an `alignment` above 16 bytes too.
+        alignment = access.alignment if access.misaligned.name[0].lower() == name else 1
+        is_dynamic = dynamic_n and x.axes[1] == "n"
         return [
             TensorMap(
-                start=(name, (kind * x.ld - shift) * x.unit),
+                start=(name, (residue * x.ld - shift) * x.itemsize),
                 rows=x.rows + shift,
-                columns=("n", 0)
-                if elastic and x.axes[1] == "n"
-                else ("literal", ceil_div(x.columns - kind, count)),
+                columns=("n", 0) if is_dynamic else ("literal", ceil_div(x.columns - residue, classes)),
                 items=x.batch,
-                pitch=count * x.ld * x.unit,
-                stride=(x.stride if x.batch > 1 else count * x.ld * x.columns) * x.unit,
+                pitch=classes * x.ld * x.itemsize,
+                stride=(x.stride if x.batch > 1 else classes * x.ld * x.columns) * x.itemsize,
                 box_columns=box,
             )
-            for kind in (order if count > 1 else [0])
-            for shift in [kind * x.ld % grain]
+            for residue in (order if classes > 1 else [0])
+            for shift in [residue * x.ld % alignment]
         ]
 
     return (
-        *of("a", stored["a"], boxes[0], classes if along_k else 1),
-        *of("b", stored["b"], boxes[1], classes),
-        *(of("d", stored["d"], boxes[2], access.classes_along_n) if access.maps_d else ()),
+        *of("a", stored["a"], boxes[0], access.k_classes),
+        *of("b", stored["b"], boxes[1], access.classes),
+        *(of("d", stored["d"], boxes[2], access.n_classes) if access.tma_store else ()),
     )

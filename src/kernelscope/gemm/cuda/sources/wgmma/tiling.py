@@ -1,4 +1,4 @@
-"""The ways to lay the kernel over a Gemm, and a guess at the time of each."""
+"""The ways to tile a Gemm with the kernel, and a cost model that ranks them."""
 
 import math
 from collections.abc import Iterator
@@ -8,129 +8,136 @@ from itertools import product
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.layout import ceil_div, round_up
-from kernelscope.gemm.cuda.sources.wgmma.config import Config
-from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import Access, Skew
+from kernelscope.gemm.cuda.sources.wgmma.config import SWIZZLE_BYTES, TILE_K, Config
+from kernelscope.gemm.cuda.sources.wgmma.tensor_maps import Misaligned, TmaAccess
 
-# Warpgroups, the slabs of 64 rows that each multiplies, and teams.
-_HEIGHTS = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (3, 1, 1), (2, 2, 1), (2, 1, 2), (2, 2, 2))
-_PLANES = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
-_SPLITS = (1, 2, 3, 4, 5, 6, 8)
-# A cluster lies within one group of SMs, and the groups' sizes leave some over.
-_SHARE_IN_LARGE_CLUSTERS = 0.91
+# Config's warpgroups, m_iters and concurrent_tiles.
+_CONSUMER_LAYOUTS = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (3, 1, 1), (2, 2, 1), (2, 1, 2), (2, 2, 2))
+_CLUSTER_SHAPES = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
+_SPLIT_KS = (1, 2, 3, 4, 5, 6, 8)
+# A cluster lies within one GPC, and clusters of more than two CTAs leave some of its SMs idle.
+_USABLE_SM_FRACTION = 0.91
+
+# The cost model's rates for one SM. The last four count elements of the output tile.
+_MACS_PER_CYCLE, _SMEM_BYTES_PER_CYCLE, _SM_L2_BYTES_PER_CYCLE, _SM_DRAM_BYTES_PER_CYCLE = 2048, 128, 64, 40
+_SHIFTS_PER_CYCLE, _TMA_STORES_PER_CYCLE, _SCALAR_STORES_PER_CYCLE, _DSMEM_SUMS_PER_CYCLE = 50, 32, 3, 8
+# Its rates for the whole GPU, and its latencies.
+_L2_BYTES_PER_CYCLE, _DRAM_BYTES_PER_CYCLE = 9000, 2500
+_LOAD_CYCLES, _EPILOGUE_CYCLES, _SPLIT_K_CYCLES, _PROLOGUE_CYCLES, _CLUSTER_CYCLES = 1200, 200, 500, 1000, 100
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A Config on a Gemm. `down` and `across` count clusters, as the kernel's `Walk` does."""
+    """A Config on a Gemm. It counts cluster tiles, as the kernel's `Scheduler` does."""
 
     gemm: Gemm
     config: Config
     sm_count: int
 
     @cached_property
-    def down(self) -> int:
+    def clusters_m(self) -> int:
         c = self.config
-        return ceil_div(self.gemm.m + (c.access.grain - 1) * (c.access.skew is Skew.D), c.tile_m * c.across_m)
+        max_shift = (c.access.alignment - 1) * (c.access.misaligned is Misaligned.D)
+        return ceil_div(self.gemm.m + max_shift, c.tile_m * c.cluster_m)
 
     @cached_property
-    def across(self) -> int:
-        classes = self.config.access.classes_along_n
-        return ceil_div(self.gemm.n, classes * self.config.kept_n * self.config.across_n) * classes
+    def clusters_n(self) -> int:
+        classes = self.config.access.n_classes
+        return ceil_div(self.gemm.n, classes * self.config.stored_n * self.config.cluster_n) * classes
 
     @property
     def count(self) -> int:
-        return self.down * self.across * self.gemm.batch
+        return self.clusters_m * self.clusters_n * self.gemm.batch
 
     @property
-    def steps(self) -> int:
-        """Steps of 64 along k, in one class."""
+    def k_blocks(self) -> int:
+        """The mainloop's iterations for one residue class."""
         access = self.config.access
-        k = self.gemm.k + (access.grain - 1) * (access.skew is Skew.B)
-        return ceil_div(k, 64 * access.classes // access.classes_along_n)
+        max_shift = (access.alignment - 1) * (access.misaligned is Misaligned.B)
+        return ceil_div(self.gemm.k + max_shift, TILE_K * access.k_classes)
 
     @property
     def wave(self) -> int:
-        """The clusters that give each SM one block."""
-        size = self.config.cluster
-        return max(int(self.sm_count * (_SHARE_IN_LARGE_CLUSTERS if size > 2 else 1)) // size, 1)
+        """The clusters that give each SM one CTA."""
+        size = self.config.cluster_size
+        return max(int(self.sm_count * (_USABLE_SM_FRACTION if size > 2 else 1)) // size, 1)
 
     @property
     def grid(self) -> tuple[int, int, int]:
         c = self.config
-        if c.parts:
-            return self.wave * c.residents * c.cluster, 1, 1
-        return self.down * c.cluster, self.across, self.gemm.batch
+        if c.persistent:
+            return self.wave * c.ctas_per_sm * c.cluster_size, 1, 1
+        return self.clusters_m * c.cluster_size, self.clusters_n, self.gemm.batch
 
     @property
-    def works(self) -> bool:
+    def is_valid(self) -> bool:
         """Whether the kernel can run like this, and no other Config does the same more simply."""
         c, gemm = self.config, self.gemm
         return (
-            (self.count > self.wave * c.residents) == bool(c.parts)
+            (self.count > self.wave * c.ctas_per_sm) == c.persistent
             and c.fits
-            and c.kept_n * 2 > c.tile_n
-            and self.steps >= c.split
-            and gemm.m > c.tile_m * (c.across_m - 1)
-            and gemm.n > c.kept_n * c.access.classes_along_n * (c.across_n - 1)
+            and c.stored_n * 2 > c.tile_n
+            and self.k_blocks >= c.split_k
+            and gemm.m > c.tile_m * (c.cluster_m - 1)
+            and gemm.n > c.stored_n * c.access.n_classes * (c.cluster_n - 1)
             and self.count < 1 << 30
         )
 
     @cached_property
     def cycles(self) -> float:
-        """Guess the time from the busiest SM's tiles. Only the order matters: it decides what is compiled."""
+        """Estimate the busiest SM's time, with p-norms as soft maxima. It only ranks what to compile."""
         c, gemm, access = self.config, self.gemm, self.config.access
-        busy, tiles = min(self.count * c.cluster, self.sm_count), ceil_div(self.count, self.wave)
+        busy_sms, waves = min(self.count * c.cluster_size, self.sm_count), ceil_div(self.count, self.wave)
         area = c.tile_m * c.tile_n
-        limits = (
-            area / 32,  # the tensor cores
-            c.tile_m / 64 * (64 + c.tile_n),  # their reading of shared memory
-            (c.tile_m + c.tile_n) * 128 / 64,  # an SM's port
-            (c.tile_m / c.across_n + c.tile_n / c.across_m) * 128 * busy / 9000,  # the L2
-            1200 / (c.stages - 1) / min(c.residents, tiles),  # the latency of loads
+        bytes_from_l2 = (c.tile_m / c.cluster_n + c.tile_n / c.cluster_m) * SWIZZLE_BYTES
+        bounds = (
+            area * TILE_K / _MACS_PER_CYCLE,
+            c.tile_m / 64 * (64 + c.tile_n) * SWIZZLE_BYTES / _SMEM_BYTES_PER_CYCLE,
+            c.stage_bytes / _SM_L2_BYTES_PER_CYCLE,
+            bytes_from_l2 * busy_sms / _L2_BYTES_PER_CYCLE,
+            _LOAD_CYCLES / (c.stages - 1) / min(c.ctas_per_sm, waves),
         )
-        a_step = sum(limit**6 for limit in limits) ** (1 / 6)
-        # Finer grains cut through the memory's sectors, and coarser ones through its pages.
-        a_step *= {8: 1 + 0.05 * (access.skew is not Skew.D), 32: 1.01}.get(access.grain, 1)
-        turns = access.classes // access.classes_along_n
-        tile = turns * ceil_div(self.steps, c.split) * a_step + (turns - 1) * area / 50
-        stored = area / 32 * max(c.parts, 1) ** 0.5 + 200 + area / 3 * (not access.maps_d)
-        if c.split > 1:
-            tile += area * (c.split - 1) / c.split / 8 + 500
-        tile = max(tile, stored) + stored / 4 if c.teams * c.residents > 1 else tile + stored
-        compute = tiles * tile + area / 16 / c.split
-        memory = gemm.bytes_moved / min(40 * busy, 2500)
-        # A second place on the SM lets the next kernel set itself up, and sharing loads keeps blocks in step.
-        start = 1000 * (c.residents == 1) + 100 * math.log2(c.cluster)
+        k_block = sum(bound**6 for bound in bounds) ** (1 / 6)
+        # Loads aligned to only 16 bytes straddle 32-byte sectors, and many classes spread over DRAM pages.
+        k_block *= {8: 1 + 0.05 * (access.misaligned is not Misaligned.D), 32: 1.01}.get(access.alignment, 1)
+        tile = access.k_classes * ceil_div(self.k_blocks, c.split_k) * k_block
+        tile += (access.k_classes - 1) * area / _SHIFTS_PER_CYCLE
+        epilogue = area / _TMA_STORES_PER_CYCLE * max(c.epilogue_subtiles, 1) ** 0.5 + _EPILOGUE_CYCLES
+        epilogue += area / _SCALAR_STORES_PER_CYCLE * (not access.tma_store)
+        if c.split_k > 1:
+            tile += area * (c.split_k - 1) / c.split_k / _DSMEM_SUMS_PER_CYCLE + _SPLIT_K_CYCLES
+        # Ping-pong or a second CTA hides most of an epilogue, but not the last stores.
+        overlapped = c.concurrent_tiles * c.ctas_per_sm > 1
+        tile = max(tile, epilogue) + epilogue / 4 if overlapped else tile + epilogue
+        compute = waves * tile + 2 * area / _TMA_STORES_PER_CYCLE / c.split_k
+        memory = gemm.bytes_moved / min(_SM_DRAM_BYTES_PER_CYCLE * busy_sms, _DRAM_BYTES_PER_CYCLE)
+        # With room for a second CTA, PDL hides the next kernel's prologue. A cluster's CTAs wait for each other.
+        start = _PROLOGUE_CYCLES * (c.ctas_per_sm == 1) + _CLUSTER_CYCLES * math.log2(c.cluster_size)
         return float((compute**4 + memory**4) ** (1 / 4) + start)
 
 
-def tilings(gemm: Gemm, accesses: list[Access], sm_count: int) -> list[Tiling]:
-    """List those that work, the most promising first."""
-    found = (
-        Tiling(gemm, config, sm_count) for access in accesses for config in _configs(gemm, access, sm_count)
-    )
-    return sorted((tiling for tiling in found if tiling.works), key=lambda tiling: tiling.cycles)
+def tilings(gemm: Gemm, accesses: list[TmaAccess], sm_count: int) -> list[Tiling]:
+    """List the valid ones, the most promising first."""
+    found = (Tiling(gemm, c, sm_count) for access in accesses for c in _configs(gemm, access, sm_count))
+    return sorted((tiling for tiling in found if tiling.is_valid), key=lambda tiling: tiling.cycles)
 
 
-def _configs(gemm: Gemm, access: Access, sm_count: int) -> Iterator[Config]:
-    columns = ceil_div(gemm.n, access.classes_along_n)
-    for (groups, repeats, teams), (across_m, across_n) in product(_HEIGHTS, _PLANES):
-        step, height = 64 if gemm.trans_b == "T" else 8 * across_m, 64 * groups // teams * repeats
+def _configs(gemm: Gemm, access: TmaAccess, sm_count: int) -> Iterator[Config]:
+    columns = ceil_div(gemm.n, access.n_classes)
+    for consumers, (cluster_m, cluster_n) in product(_CONSUMER_LAYOUTS, _CLUSTER_SHAPES):
+        multiple, tile_m = 64 if gemm.trans_b == "T" else 8 * cluster_m, Config(*consumers, 0).tile_m
         # Of the widths that need the same number of tiles, the narrowest wastes least.
         widths = {
-            round_up(ceil_div(columns, ceil_div(columns, width * across_n) * across_n), step)
-            for width in range(step, 257, step)
+            round_up(ceil_div(columns, ceil_div(columns, width * cluster_n) * cluster_n), multiple)
+            for width in range(multiple, 257, multiple)
         }
-        for width in sorted(widths):
-            tiles = gemm.m * gemm.n * gemm.batch / (height * width)
-            # With many tiles a block, small ones only add traffic.
-            if tiles > 4 * sm_count and height * width < 64 * min(192, columns):
+        for tile_n in sorted(widths):
+            tiles = gemm.m * gemm.n * gemm.batch / (tile_m * tile_n)
+            # With many tiles for each CTA, small ones only add traffic.
+            if tiles > 4 * sm_count and tile_m * tile_n < 64 * min(192, columns):
                 continue
-            endings = [
-                (1, parts) for parts in (1, 2, 4) if tiles > sm_count / 4 and width >= 32 * (parts - 1)
-            ]
-            endings += [(split, 0) for split in _SPLITS if tiles * split <= 2 * sm_count]
-            for (split, parts), residents in product(endings, (1, 2)):
-                yield Config(
-                    groups, repeats, teams, width, across_m, across_n, split, residents, parts, access
-                )
+            # Pairs of split_k and epilogue_subtiles: persistent, or one tile for each CTA.
+            schedules = [(1, n) for n in (1, 2, 4) if tiles > sm_count / 4 and tile_n >= 32 * (n - 1)]
+            schedules += [(split_k, 0) for split_k in _SPLIT_KS if tiles * split_k <= 2 * sm_count]
+            for (split_k, subtiles), ctas_per_sm in product(schedules, (1, 2)):
+                yield Config(*consumers, tile_n, cluster_m, cluster_n, split_k, ctas_per_sm, subtiles, access)
