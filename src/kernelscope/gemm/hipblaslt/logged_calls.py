@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from kernelscope.core.files import open_text
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.hipblaslt.ties import is_of_hipblaslt, pair_calls
+from kernelscope.gemm.hipblaslt.dispatch_matching import is_of_hipblaslt, pair_calls
 from kernelscope.gemm.logs.bench_command import PROGRAM
 from kernelscope.gemm.logs.bench_lines import BenchLog
 from kernelscope.gemm.tensile.selection.trace import is_gemm_kernel
