@@ -48,12 +48,12 @@ def library_tuning(folder, algo=RIGHT, scratch=0, beta_zero=True):
 
 
 def sampled(source, draw):
-    """Compiling takes most of the time, so a problem gets one kernel of a source, or one for each skew."""
+    """Compiling takes most of the time, so a problem gets one kernel of a source, or of each misalignment."""
 
     class Sampled(source):
         def _configs(self):
             every = self.tilings if source is Wgmma else super()._configs()
             shuffled = draw.sample(every, len(every))
-            return list({source is Wgmma and one.config.access.skew: one for one in shuffled}.values())
+            return list({source is Wgmma and one.config.access.misaligned: one for one in shuffled}.values())
 
     return Sampled if source in (FewRows, Tiled, Wgmma) else source

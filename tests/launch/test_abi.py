@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from kernelscope.core.programs import package_folders
-from kernelscope.gemm.cuda.sources.shapes import CLUSTERS, TILES
+from kernelscope.gemm.cuda.sources.cublaslt_ids import CLUSTERS, TILES
 from kernelscope.gemm.cuda.wire import _HEADER, _MAP, _STEP, _WINNER, KEY_WORDS
 from kernelscope.launch.build import FLAGS, SOURCES
 
@@ -53,7 +53,7 @@ def test_python_and_c_agree_on_the_table(program):
         "key": KEY_WORDS * 8,
         "table": _HEADER.size,
         "winner": _WINNER.size,
-        "step": _STEP.size,
+        "plan_step": _STEP.size,
         "tensor_map": _MAP.size,
     }
     checks = "".join(

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from kernelscope.core.files import open_text
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.hipblaslt.ties import is_of_hipblaslt, pair_calls
-from kernelscope.gemm.logs.bench import PROGRAM
+from kernelscope.gemm.hipblaslt.dispatch_matching import is_of_hipblaslt, pair_calls
+from kernelscope.gemm.logs.bench_command import PROGRAM
 from kernelscope.gemm.logs.bench_lines import BenchLog
 from kernelscope.gemm.tensile.selection.trace import is_gemm_kernel
 from kernelscope.gemm.workload import Workload
@@ -126,7 +126,7 @@ class _Launches:
         return np.append(rows, -1)[paired], served
 
     def callers(self, main_rows: Array) -> pa.Array:
-        """Give each row its call. The kernels that prepare and add up a split k stand next to the main one."""
+        """Give each row its call. Split-K's setup and reduction kernels are next to the main one."""
         call = np.full(len(self._codes), -1)
         call[main_rows[main_rows >= 0]] = np.flatnonzero(main_rows >= 0)
         helps = self._where([name.startswith("Cijk_") for name in self._names]) & ~self._main

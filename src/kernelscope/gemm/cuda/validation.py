@@ -1,0 +1,90 @@
+"""The search's last stage: a winner must be accurate, and must win again in an independent timing."""
+
+from collections.abc import Sequence
+from statistics import geometric_mean, median
+from typing import Literal, Protocol
+
+from kernelscope.core.comparison import compare
+from kernelscope.core.gemm import Gemm
+from kernelscope.gemm.cuda.accuracy import Accuracy, find_fault
+from kernelscope.gemm.cuda.candidates import Candidate, first_of_each
+from kernelscope.gemm.cuda.tuning import TunedGemm, Winner
+
+# "back-to-back": calls follow each other directly, and only A, the weights, is cold.
+# "apart": another kernel runs between calls, and every operand is cold.
+Regime = Literal["back-to-back", "apart"]
+
+_RANKING_ROUNDS, _APART_ROUNDS, _CONFIRMATION_ROUNDS = 4, 2, 10
+_APART_WEIGHT = 0.25
+# Scratch memory is the program's loss, so 100 MiB must buy about half a percent.
+_SCRATCH_BYTES_TO_DOUBLE_COST = 2e10
+_MAX_TRIES_PER_SOURCE = 5
+_MIN_SPEEDUP = 1.01
+MIN_TOLERATED_SPEEDUP = 0.98
+
+
+class Evaluator(Protocol):
+    """What validation needs of a GPU. None stands for cuBLAS's own choice."""
+
+    def interleave(
+        self, candidates: Sequence[Candidate | None], regime: Regime, rounds: int
+    ) -> list[list[float]]:
+        """Time the candidates interleaved, and give each one's nanoseconds a call in each round."""
+
+    def check(self, candidate: Candidate | None) -> Accuracy:
+        """Run a candidate on NaN-filled output, and compare it with the reference."""
+
+
+def choose_winner(gemm: Gemm, finalists: Sequence[Candidate], evaluator: Evaluator) -> TunedGemm:
+    """Order the finalists by a longer timing, and keep the first that passes every test."""
+    default_ns, ranked = _rank(finalists, evaluator)
+    note = "no candidate beat cuBLAS's choice"
+    default = evaluator.check(None) if ranked else None
+    # One source's flaw must not use up every try.
+    for candidate in first_of_each(_MAX_TRIES_PER_SOURCE, ranked, lambda one: one.source):
+        assert default is not None
+        accuracy = evaluator.check(candidate)
+        if fault := find_fault(gemm, accuracy, default):
+            note = f"{candidate.name} was refused: {fault}"
+            continue
+        before, after = evaluator.interleave([None, candidate], "back-to-back", _CONFIRMATION_ROUNDS)
+        speedup = compare(after, before, margin=0)
+        if speedup.verdict != "better" or speedup.ratio < _MIN_SPEEDUP:
+            note = "no gain held when it was timed again"
+            continue
+        apart = [median(ns) for ns in evaluator.interleave([None, candidate], "apart", _RANKING_ROUNDS)]
+        if apart[0] / apart[1] < MIN_TOLERATED_SPEEDUP:
+            note = "the gain turns into a loss between other kernels"
+            continue
+        # Geometric means, as in the speed-up, so that the two times give it.
+        winner = Winner(
+            source=candidate.source,
+            name=candidate.name,
+            time_ns=round(geometric_mean(after), 1),
+            speedup=speedup,
+            speedup_apart=apart[0] / apart[1],
+            error=accuracy.error,
+            default_error=default.error,
+            plan=candidate.plan,
+        )
+        return TunedGemm(gemm=gemm, default_ns=round(geometric_mean(before), 1), winner=winner)
+    return TunedGemm(gemm=gemm, default_ns=round(default_ns, 1), note=note)
+
+
+def _rank(finalists: Sequence[Candidate], evaluator: Evaluator) -> tuple[float, list[Candidate]]:
+    """Give the default's time, and those that beat it, the most promising first."""
+    samples = evaluator.interleave([None, *finalists], "back-to-back", _RANKING_ROUNDS)
+    default_ns, *times = map(median, samples)
+    gaining = [(ns, one) for ns, one in zip(times, finalists, strict=True) if default_ns / ns >= _MIN_SPEEDUP]
+    if not gaining:
+        return default_ns, []
+    samples = evaluator.interleave([None, *(one for _, one in gaining)], "apart", _APART_ROUNDS)
+    default_apart, *apart = map(median, samples)
+    costs = [
+        (
+            default_apart / ns_apart < MIN_TOLERATED_SPEEDUP,
+            (ns + ns_apart * _APART_WEIGHT) * (1 + one.plan.scratch_bytes / _SCRATCH_BYTES_TO_DOUBLE_COST),
+        )
+        for (ns, one), ns_apart in zip(gaining, apart, strict=True)
+    ]
+    return default_ns, [gaining[place][1] for place in sorted(range(len(gaining)), key=costs.__getitem__)]
