@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 from gpu_code import compile_cuda
 
-from kernelscope.launch.example import RECORDED
+from kernelscope.optimization.example import RECORDED
 from kernelscope.profile.capture import DISPATCHES, read_capture, write_capture
 from kernelscope.profile.summary import rank_kernels
 

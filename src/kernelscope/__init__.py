@@ -64,7 +64,6 @@ if TYPE_CHECKING:
     )
     from kernelscope.api.gemm_list import list_gemms
     from kernelscope.api.gemm_merge import merge_logic
-    from kernelscope.api.gemm_tensile import tune_tensile
     from kernelscope.api.gemm_tune import tune_gemms
     from kernelscope.api.gemm_tune_amd import tune_hipblaslt
     from kernelscope.api.isa import diff_isa, open_isa, seed_isa, solve_isa, verify_isa
@@ -73,12 +72,13 @@ if TYPE_CHECKING:
     from kernelscope.api.optimize import optimize
     from kernelscope.api.record import record
     from kernelscope.api.tuning import merge_tunings, open_tuning
-    from kernelscope.api.which import which
     from kernelscope.core.comparison import Comparison
     from kernelscope.core.errors import InputError, KernelscopeError
     from kernelscope.core.gemm import Gemm
     from kernelscope.core.kernel import Kernel
     from kernelscope.core.progress import Progress
+    from kernelscope.gemm.tensile.generate import tune_tensile
+    from kernelscope.gemm.which import which
     from kernelscope.profile.analysis import Analysis
     from kernelscope.profile.capture import Capture
     from kernelscope.profile.readers import open_capture
@@ -123,9 +123,9 @@ else:
         "solve_isa": "api.isa",
         "tune_gemms": "api.gemm_tune",
         "tune_hipblaslt": "api.gemm_tune_amd",
-        "tune_tensile": "api.gemm_tensile",
+        "tune_tensile": "gemm.tensile.generate",
         "verify_isa": "api.isa",
-        "which": "api.which",
+        "which": "gemm.which",
     }
 
     def __getattr__(name: str) -> object:

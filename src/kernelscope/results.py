@@ -20,7 +20,7 @@ from kernelscope.isa.codec import Codec
 from kernelscope.isa.difference import SpecDifference
 from kernelscope.isa.results import Seeded, Solved
 from kernelscope.isa.verification import Verification
-from kernelscope.launch.outcome import Optimization
+from kernelscope.optimization.result import Optimization
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.capture import Capture
 

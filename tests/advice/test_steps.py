@@ -8,7 +8,7 @@ from kernelscope.advice.evidence import gather_evidence
 from kernelscope.core.environment import Environment, Gpu
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.tuning import read_tuning
-from kernelscope.launch.example import RECORDED
+from kernelscope.optimization.example import RECORDED
 from kernelscope.profile.capture import GEMM_CALLS, CaptureInfo, make_table
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Filters

@@ -21,7 +21,7 @@ _ROOT = Path(__file__).resolve().parents[2]
 SHARED = _ROOT.parent / "shared" / "data"
 EXAMPLE = _ROOT / "examples/blas-experiment"
 PACKAGE = Path(str(files("kernelscope")))
-_RECORDED = PACKAGE / "launch/demo/recorded"
+_RECORDED = PACKAGE / "optimization/demo/recorded"
 
 
 _LAUNCH = {"dispatch_id": 1, "pid": 7, "start": 10, "end": 30, "agent_abs_index": 2, "vgpr_count": 8}

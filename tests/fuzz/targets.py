@@ -196,9 +196,9 @@ def isa_source(data):
 
 
 def spool(path):
-    from kernelscope.launch.assemble import assemble
-    from kernelscope.launch.spool import read_spool
     from kernelscope.profile.capture import CaptureInfo
+    from kernelscope.recording.assemble import assemble
+    from kernelscope.recording.spool import read_spool
 
     return assemble([read_spool(path.parent)], CaptureInfo(source="cupti"))
 

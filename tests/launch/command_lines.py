@@ -17,7 +17,7 @@ wrappers = pytest.mark.parametrize("wrapper", [APPLY, RECORD], ids=["apply", "re
 _ENTRY = """
 import sys
 if sys.argv[1] == "optimize":
-    import kernelscope.api.optimize_nvidia as job
+    import kernelscope.speedups.cublas.search as job
     from kernelscope.gemm.cuda.tuning import read_tuning
     job.tune_gemms = lambda *_, output, **__: read_tuning(output)
 from kernelscope.cli.main import main

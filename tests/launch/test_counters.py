@@ -10,10 +10,10 @@ from amd_tools import ROCPROFV3
 
 from kernelscope import KernelscopeError, analyze, open_capture
 from kernelscope.core.environment import Environment
-from kernelscope.launch.counter_passes import LIMITS, block_of, plan_passes, wanted_counters
-from kernelscope.launch.counter_request import CounterRequest
-from kernelscope.launch.ncu import record_counters
 from kernelscope.profile.readers.ncu_report import find_ncu
+from kernelscope.recording.counter_passes import LIMITS, block_of, plan_passes, wanted_counters
+from kernelscope.recording.ncu import record_counters
+from kernelscope.recording.recorder import CounterRequest
 
 GEMM = (
     "rocblas-bench -f gemm -r f32_r --transposeA N --transposeB N -m 8 -n 16 -k 32 --lda 8 --ldb 32 --ldc 8"

@@ -4,7 +4,7 @@ import pytest
 
 from kernelscope import list_kernels, open_capture
 from kernelscope.gemm.cuda.tuning import read_tuning
-from kernelscope.launch.example import RECORDED
+from kernelscope.optimization.example import RECORDED
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.plan import KernelStep, Plan
 from kernelscope.gemm.cuda.tuning import Tuning, write_tuning
 from kernelscope.launch.build import SOURCES
-from kernelscope.launch.example import RECORDED
+from kernelscope.optimization.example import RECORDED
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from tunings import WRONG, library_tuning
 from kernelscope.core.errors import InputError
 from kernelscope.gemm.cuda.tuning import read_tuning
 from kernelscope.isa.store import write_spec
-from kernelscope.launch.metric import Metric
+from kernelscope.optimization.metric import Metric
 
 WITHOUT_SEARCH = """
-import sys, kernelscope.api.optimize_nvidia as job
+import sys, kernelscope.speedups.cublas.search as job
 from kernelscope.gemm.cuda.tuning import read_tuning
 job.tune_gemms = lambda *_, output, **__: read_tuning(output)
 from kernelscope.cli.main import main

@@ -13,7 +13,7 @@ from kernelscope.gemm.cuda.compatibility import too_old_for_tuning
 from kernelscope.gemm.cuda.tuning import MANIFEST, read_tuning
 from kernelscope.gemm.hipblaslt.override import is_override, override_variables
 from kernelscope.launch.program import ExitStatus, check_program, interrupt_caller, run_program
-from kernelscope.launch.tuned import Routing, router
+from kernelscope.speedups.cublas.routing import Routing, router
 
 _log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.compatibility import library_hint, too_old_for_library
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.build import find_compiler
-from kernelscope.launch.example import METRIC, RECORDED, build_example
-from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization
+from kernelscope.optimization.example import METRIC, RECORDED, build_example
+from kernelscope.optimization.result import FORMAT, MANIFEST, Optimization
 from kernelscope.profile.capture import read_capture
 from kernelscope.report.page import PAGE_MARK
 

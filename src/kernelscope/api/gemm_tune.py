@@ -20,7 +20,7 @@ from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.tuning_folder import tuning_folder
 from kernelscope.launch.build import injectable
-from kernelscope.launch.cupti import require_nvidia_gpu
+from kernelscope.recording.cupti import require_nvidia_gpu
 
 _log = logging.getLogger(__name__)
 

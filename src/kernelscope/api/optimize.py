@@ -8,8 +8,6 @@ import msgspec
 
 from kernelscope.advice.evidence import gather_evidence
 from kernelscope.api.isa import open_isa
-from kernelscope.api.optimize_amd import Amd, check_named, read_named
-from kernelscope.api.optimize_nvidia import Nvidia
 from kernelscope.api.tuning import open_tuning
 from kernelscope.core.comparison import Better
 from kernelscope.core.errors import InputError
@@ -18,14 +16,13 @@ from kernelscope.core.outputs import Folder
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.isa.codec import Codec
-from kernelscope.launch.metric import Metric
-from kernelscope.launch.outcome import FORMAT, MANIFEST, Optimization, Search
 from kernelscope.launch.program import check_program
-from kernelscope.launch.trial import Run, Trial, compare_gpu_time, measure
-from kernelscope.launch.trial_amd import AmdTrial
-from kernelscope.launch.trial_nvidia import NvidiaTrial
-from kernelscope.launch.tuned import Routing
 from kernelscope.launch.vendor import choose_vendor
+from kernelscope.optimization.metric import Metric
+from kernelscope.optimization.result import FORMAT, MANIFEST, Optimization, Search
+from kernelscope.optimization.trial import Run, Trial, compare_gpu_time, measure
+from kernelscope.optimization.trial_amd import AmdTrial
+from kernelscope.optimization.trial_nvidia import NvidiaTrial
 from kernelscope.profile import capture as stored_capture
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Filters
@@ -33,6 +30,9 @@ from kernelscope.profile.study import study_profile
 from kernelscope.report import units
 from kernelscope.report.optimization import optimization_page
 from kernelscope.report.page import PAGE_MARK
+from kernelscope.speedups.cublas.routing import Routing
+from kernelscope.speedups.cublas.search import Nvidia
+from kernelscope.speedups.hipblaslt.search import Amd, check_named, read_named
 
 # The figure that decides gets `runs` pairs. The other needs only enough for an interval.
 _SECOND_FIGURE_PAIRS = 3

@@ -8,14 +8,14 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
 from kernelscope.core.progress import Progress, silent
-from kernelscope.launch.counter_request import CounterRequest
-from kernelscope.launch.cupti import recorder
-from kernelscope.launch.ncu import record_counters
 from kernelscope.launch.program import check_program, run_program
-from kernelscope.launch.rocprofv3 import record_amd
 from kernelscope.launch.signals import postponing_signals
 from kernelscope.launch.vendor import choose_vendor
 from kernelscope.profile.capture import Capture, check_output, is_capture, read_capture, write_capture
+from kernelscope.recording.cupti import recorder
+from kernelscope.recording.ncu import record_counters
+from kernelscope.recording.recorder import CounterRequest
+from kernelscope.recording.rocprofv3 import record_amd
 
 
 def record(

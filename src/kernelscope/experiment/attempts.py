@@ -15,7 +15,7 @@ from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import equipped, launch, runtime_of
 from kernelscope.experiment.tunings import applying, why_idle
 from kernelscope.experiment.workloads.base import CellStep, Stage
-from kernelscope.launch.tuned import Routing
+from kernelscope.speedups.cublas.routing import Routing
 
 # How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
 _MAX_RERUNS, _RERUN_SECONDS = 30, 20

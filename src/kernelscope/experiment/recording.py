@@ -15,10 +15,10 @@ from kernelscope.experiment.outcome import Failure, RunOutcome
 from kernelscope.experiment.process import Execution
 from kernelscope.experiment.tunings import overridden
 from kernelscope.gemm.amd_gpus import find_rocm_program
-from kernelscope.launch.cupti import recorder
 from kernelscope.launch.program import ExitStatus
-from kernelscope.launch.rocprofv3 import record_amd
 from kernelscope.profile.capture import Capture, write_capture
+from kernelscope.recording.cupti import recorder
+from kernelscope.recording.rocprofv3 import record_amd
 
 _NOT_RECORDED = "not_recorded"
 

@@ -13,7 +13,7 @@ from kernelscope.gemm.cuda import tuning as cuda
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 from kernelscope.gemm.hipblaslt.override import is_override, override_variables
 from kernelscope.gemm.tuning_folder import tuning_folder
-from kernelscope.launch.tuned import Routing, router
+from kernelscope.speedups.cublas.routing import Routing, router
 
 if TYPE_CHECKING:
     from kernelscope.profile.capture import Capture

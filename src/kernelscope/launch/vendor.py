@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kernelscope.core.environment import Environment, nvidia_gpus
 from kernelscope.gemm.amd_gpus import find_rocm_program
-from kernelscope.launch.cupti import require_nvidia_gpu
+from kernelscope.recording.cupti import require_nvidia_gpu
 
 
 def choose_vendor(purpose: str) -> Environment | Path:

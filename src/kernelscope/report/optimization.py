@@ -7,8 +7,8 @@ from statistics import geometric_mean
 
 from kernelscope.advice.evidence import Evidence
 from kernelscope.isa.codec import Codec
-from kernelscope.launch.outcome import Optimization
-from kernelscope.launch.trial import Measure
+from kernelscope.optimization.result import Optimization
+from kernelscope.optimization.trial import Measure
 from kernelscope.profile.capture import CaptureInfo
 from kernelscope.report.analysis_page import analysis_page
 from kernelscope.report.terminal import print_table, say

@@ -3,9 +3,9 @@
 import shlex
 
 from kernelscope.gemm.cuda.tuning import Tuning
-from kernelscope.launch.tuned import Routing
 from kernelscope.report.terminal import plain, print_table, say
 from kernelscope.report.units import duration, times
+from kernelscope.speedups.cublas.routing import Routing
 
 
 def print_tuning(tuning: Tuning, folder: str | None) -> None:

@@ -14,7 +14,7 @@ from gpu_code import compile_cuda
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import package_folders
 from kernelscope.gemm.cuda import compatibility, device, libraries
-from kernelscope.launch.example import RECORDED
+from kernelscope.optimization.example import RECORDED
 
 ONLY_WHEELS = """
 import pathlib, sys

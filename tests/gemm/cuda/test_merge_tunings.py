@@ -5,7 +5,7 @@ from tunings import store
 
 from kernelscope.core.comparison import Comparison
 from kernelscope.gemm.cuda.tuning import read_tuning, stored_code, write_tuning
-from kernelscope.launch.example import RECORDED
+from kernelscope.optimization.example import RECORDED
 
 REAL = RECORDED / "tuning"
 

@@ -11,10 +11,10 @@ import msgspec
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import Stream, describe_exit
-from kernelscope.launch.counter_request import CounterRequest
 from kernelscope.launch.program import run_program
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.readers.ncu_report import convert_report, find_ncu
+from kernelscope.recording.recorder import CounterRequest
 
 # Sections, not metrics: each section knows its metrics' names on every GPU.
 _SECTIONS = (

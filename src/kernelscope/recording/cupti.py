@@ -14,11 +14,11 @@ from kernelscope.core.environment import Environment, this_machine
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.libraries import find_cuda_library
-from kernelscope.launch.assemble import assemble
 from kernelscope.launch.build import injectable, preload_variables
 from kernelscope.launch.program import ExitStatus
-from kernelscope.launch.spool import Spool, read_events, read_spool
 from kernelscope.profile.capture import Capture, CaptureInfo
+from kernelscope.recording.assemble import assemble
+from kernelscope.recording.spool import Spool, read_events, read_spool
 
 # A little more than the agent gives the window's last kernels.
 _WINDOW_GRACE_NS = 7 * 10**9

@@ -11,10 +11,10 @@ from kernelscope.core.progress import Progress
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.ranges import Rows
 from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, check_output, write_tuning
-from kernelscope.launch.outcome import Search
-from kernelscope.launch.trial import Run, Trial
-from kernelscope.launch.trial_nvidia import NvidiaTrial
-from kernelscope.launch.tuned import Routing
+from kernelscope.optimization.result import Search
+from kernelscope.optimization.trial import Run, Trial
+from kernelscope.optimization.trial_nvidia import NvidiaTrial
+from kernelscope.speedups.cublas.routing import Routing
 
 
 @dataclass(frozen=True)

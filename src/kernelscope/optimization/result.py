@@ -6,8 +6,8 @@ import msgspec
 
 from kernelscope.core.comparison import Comparison
 from kernelscope.core.stored import StoredFormat
-from kernelscope.launch.trial import Measure
-from kernelscope.launch.tuned import Routing
+from kernelscope.optimization.trial import Measure
+from kernelscope.speedups.cublas.routing import Routing
 
 MANIFEST = "optimize.json"
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelscope.api.gemm_tensile import tune_tensile
-from kernelscope.api.which import distinct_calls
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.outputs import Folder
 from kernelscope.core.progress import Progress
@@ -19,14 +17,16 @@ from kernelscope.gemm.hipblaslt.tuner import tune
 from kernelscope.gemm.hipblaslt.tuning import check_output, read_tuning
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, rank
+from kernelscope.gemm.tensile.generate import tune_tensile
 from kernelscope.gemm.tensile.selection.installed import libraries_at
 from kernelscope.gemm.tensile.target import Version
+from kernelscope.gemm.which import distinct_calls
 from kernelscope.gemm.workload import Workload
-from kernelscope.launch.outcome import Search
-from kernelscope.launch.trial import Run
-from kernelscope.launch.trial_amd import AmdTrial
-from kernelscope.launch.tuned import Routing
+from kernelscope.optimization.result import Search
+from kernelscope.optimization.trial import Run
+from kernelscope.optimization.trial_amd import AmdTrial
 from kernelscope.profile.capture import Capture, read_capture
+from kernelscope.speedups.cublas.routing import Routing
 
 _NAMED = "kernels.json"
 _FORMAT = StoredFormat("gemm-kernels", 1, Calls)

@@ -17,9 +17,9 @@ from kernelscope.core.files import last_lines
 from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import describe_exit
 from kernelscope.launch.program import ExitStatus, run_program
-from kernelscope.launch.tuned import Routing
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import Capture, write_capture
+from kernelscope.speedups.cublas.routing import Routing
 
 
 class Measure(msgspec.Struct, frozen=True, kw_only=True):

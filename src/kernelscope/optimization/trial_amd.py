@@ -11,10 +11,10 @@ from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 from kernelscope.gemm.hipblaslt.override import override_variables
 from kernelscope.gemm.hipblaslt.served import count_overridden
 from kernelscope.launch.program import ExitStatus
-from kernelscope.launch.rocprofv3 import record_amd
-from kernelscope.launch.trial import Routes, Run, Trial
-from kernelscope.launch.tuned import Routing
+from kernelscope.optimization.trial import Routes, Run, Trial
 from kernelscope.profile.capture import Capture
+from kernelscope.recording.rocprofv3 import record_amd
+from kernelscope.speedups.cublas.routing import Routing
 
 
 @dataclass

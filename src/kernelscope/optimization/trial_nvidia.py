@@ -7,11 +7,11 @@ from pathlib import Path
 
 from kernelscope.core.environment import Environment
 from kernelscope.gemm.cuda.tuning import read_tuning
-from kernelscope.launch.cupti import recorder
 from kernelscope.launch.program import ExitStatus
-from kernelscope.launch.trial import Routes, Run, Trial
-from kernelscope.launch.tuned import router
+from kernelscope.optimization.trial import Routes, Run, Trial
 from kernelscope.profile.capture import Capture
+from kernelscope.recording.cupti import recorder
+from kernelscope.speedups.cublas.routing import router
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ import pyarrow as pa
 from kernelscope.binary.cubin import kernel_names
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.gemm import Gemm
-from kernelscope.launch.spool import Column, Spool
 from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, Capture, CaptureInfo, make_table
+from kernelscope.recording.spool import Column, Spool
 
 T = TypeVar("T")
 

@@ -16,13 +16,13 @@ from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.kernel import bare_name
 from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
-from kernelscope.launch.counter_passes import plan_passes, wanted_counters
-from kernelscope.launch.counter_request import CounterRequest
 from kernelscope.launch.program import ExitStatus, run_program
 from kernelscope.profile.arrays import text_codes
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.counters import Counters
 from kernelscope.profile.readers import read_profile
+from kernelscope.recording.counter_passes import plan_passes, wanted_counters
+from kernelscope.recording.recorder import CounterRequest
 
 
 def record_amd(

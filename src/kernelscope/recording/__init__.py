@@ -1,0 +1,1 @@
+"""Records what an unmodified program runs, as a Capture."""

@@ -1,0 +1,1 @@
+"""Faster GEMMs on AMD: an override file makes hipBLASLt choose other kernels of its own."""
