@@ -76,7 +76,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", type=Path)
     parser.add_argument("--peer", type=shlex.split, help="the command that runs rocprof-compute")
-    parser.add_argument("--peer-large", action="store_true", help="run the peer on 100,000 too: needs 10 GB")
+    parser.add_argument(
+        "--peer-large", action="store_true", help="run rocprof-compute on 100,000 too: needs 10 GB"
+    )
     parser.add_argument("--write-trace", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.write_trace:

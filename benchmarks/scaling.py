@@ -2,7 +2,7 @@
 
     python benchmarks/scaling.py [TEXT]    # only the commands that hold TEXT
 
-It prints the table of docs/scaling.md, and exits with 1 if a command grows faster than its input.
+It prints a table of docs/performance.md, and exits with 1 if a command grows faster than its input.
 """
 
 import os

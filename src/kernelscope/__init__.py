@@ -52,7 +52,6 @@ if TYPE_CHECKING:
     from kernelscope.api.analyze import analyze, list_metrics
     from kernelscope.api.apply import apply
     from kernelscope.api.asm import asm, diff_asm
-    from kernelscope.api.demo import demo
     from kernelscope.api.doctor import doctor
     from kernelscope.api.experiment import (
         build_experiment,
@@ -64,21 +63,20 @@ if TYPE_CHECKING:
     )
     from kernelscope.api.gemm_list import list_gemms
     from kernelscope.api.gemm_merge import merge_logic
-    from kernelscope.api.gemm_tune import tune_gemms
-    from kernelscope.api.gemm_tune_amd import tune_hipblaslt
+    from kernelscope.api.gemm_tensile import tune_tensile
+    from kernelscope.api.gemm_tune import tune_gemms, tune_hipblaslt
     from kernelscope.api.isa import diff_isa, open_isa, seed_isa, solve_isa, verify_isa
     from kernelscope.api.isa_kernels import assemble, disassemble
     from kernelscope.api.kernels import extract_code, list_kernels
-    from kernelscope.api.optimize import optimize
+    from kernelscope.api.optimize import demo, optimize
     from kernelscope.api.record import record
     from kernelscope.api.tuning import merge_tunings, open_tuning
+    from kernelscope.api.which import which
     from kernelscope.core.comparison import Comparison
     from kernelscope.core.errors import InputError, KernelscopeError
     from kernelscope.core.gemm import Gemm
     from kernelscope.core.kernel import Kernel
     from kernelscope.core.progress import Progress
-    from kernelscope.gemm.tensile.generate import tune_tensile
-    from kernelscope.gemm.which import which
     from kernelscope.profile.analysis import Analysis
     from kernelscope.profile.capture import Capture
     from kernelscope.profile.readers import open_capture
@@ -97,7 +95,7 @@ else:
         "apply": "api.apply",
         "asm": "api.asm",
         "assemble": "api.isa_kernels",
-        "demo": "api.demo",
+        "demo": "api.optimize",
         "diff_asm": "api.asm",
         "diff_isa": "api.isa",
         "disassemble": "api.isa_kernels",
@@ -122,10 +120,10 @@ else:
         "seed_isa": "api.isa",
         "solve_isa": "api.isa",
         "tune_gemms": "api.gemm_tune",
-        "tune_hipblaslt": "api.gemm_tune_amd",
-        "tune_tensile": "gemm.tensile.generate",
+        "tune_hipblaslt": "api.gemm_tune",
+        "tune_tensile": "api.gemm_tensile",
         "verify_isa": "api.isa",
-        "which": "gemm.which",
+        "which": "api.which",
     }
 
     def __getattr__(name: str) -> object:

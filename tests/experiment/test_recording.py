@@ -128,8 +128,8 @@ def test_a_failed_recording_is_told_and_costs_no_timing(lab):
 
 
 def test_each_reason_for_no_capture_is_named(lab, monkeypatch):
-    monkeypatch.setattr("kernelscope.experiment.recording.nvidia_gpus", tuple)
-    monkeypatch.setattr("kernelscope.experiment.recording.find_rocm_program", lambda name: None)
+    monkeypatch.setattr("kernelscope.launch.vendor.nvidia_gpus", tuple)
+    monkeypatch.setenv("ROCM_PATH", str(lab.folder))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     workloads = {
         "cuda": "never touched the GPU",

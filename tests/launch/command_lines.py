@@ -19,7 +19,7 @@ import sys
 if sys.argv[1] == "optimize":
     import kernelscope.speedups.cublas.search as job
     from kernelscope.gemm.cuda.tuning import read_tuning
-    job.tune_gemms = lambda *_, output, **__: read_tuning(output)
+    job.tune_workload = lambda workload, folder, *_: read_tuning(folder)
 from kernelscope.cli.main import main
 sys.exit(main())
 """

@@ -10,9 +10,10 @@ from amd_tools import ROCPROFV3
 
 from kernelscope import KernelscopeError, analyze, open_capture
 from kernelscope.core.environment import Environment
+from kernelscope.launch.program import run_program
 from kernelscope.profile.readers.ncu_report import find_ncu
 from kernelscope.recording.counter_passes import LIMITS, block_of, plan_passes, wanted_counters
-from kernelscope.recording.ncu import record_counters
+from kernelscope.recording.ncu import Ncu
 from kernelscope.recording.recorder import CounterRequest
 
 GEMM = (
@@ -70,19 +71,27 @@ sys.exit({code})
 """
 
 
-def test_nvidia_counters_are_kept_when_the_program_fails(install, shared_data):
+def record_counters(scratch):
+    recorder = Ncu(Environment(), CounterRequest())
+    with recorder.record(
+        ["true"], lambda words, variables, _: run_program(words, variables), scratch
+    ) as capture:
+        return capture
+
+
+def test_nvidia_counters_are_kept_when_the_program_fails(install, shared_data, tmp_path):
     table = str(shared_data / "profiles/ncu/h100_sweep180_raw_base_units.csv")
     install(
         "ncu", NCU.format(log="==ERROR== The application returned an error code (3).", table=table, code=3)
     )
-    capture = record_counters(["true"], CounterRequest(), Environment())
+    capture = record_counters(tmp_path)
     assert (capture.info.exit_code, capture.info.partial, len(capture.dispatches)) == (3, False, 186)
 
 
-def test_nvidia_without_permission(install):
+def test_nvidia_without_permission(install, tmp_path):
     install("ncu", NCU.format(log="==ERROR== ERR_NVGPUCTRPERM - no permission", table="", code=1))
     with pytest.raises(KernelscopeError, match="NVreg_RestrictProfilingToAdminUsers"):
-        record_counters(["true"], CounterRequest(), Environment())
+        record_counters(tmp_path)
 
 
 SWEEP = """

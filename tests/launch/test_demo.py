@@ -9,7 +9,7 @@ from kernelscope.optimization.example import RECORDED
 
 @pytest.fixture
 def no_gpu(monkeypatch):
-    monkeypatch.setattr("kernelscope.api.demo.nvidia_gpus", tuple)
+    monkeypatch.setattr("kernelscope.optimization.example.nvidia_gpus", tuple)
 
 
 def test_the_bundled_run_is_reported_as_such(cli, tmp_path, open_page, no_gpu):

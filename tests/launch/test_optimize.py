@@ -13,7 +13,7 @@ from kernelscope.optimization.metric import Metric
 WITHOUT_SEARCH = """
 import sys, kernelscope.speedups.cublas.search as job
 from kernelscope.gemm.cuda.tuning import read_tuning
-job.tune_gemms = lambda *_, output, **__: read_tuning(output)
+job.tune_workload = lambda workload, folder, *_: read_tuning(folder)
 from kernelscope.cli.main import main
 sys.exit(main())
 """

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import kernelscope
-from kernelscope.api import optimize_amd
 from kernelscope.experiment import journal
+from kernelscope.gemm.call import KERNELS_FORMAT
 from kernelscope.isa import source, store
-from kernelscope.launch import outcome
+from kernelscope.optimization import result
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored"
@@ -89,7 +89,7 @@ def test_a_tuning_for_amd(stored):
     assert [row.gemm.m for row in kernelscope.list_gemms(folder / "override.txt").gemms] == [128]
 
 
-@pytest.mark.parametrize(("name", "kind"), [("optimize", outcome.FORMAT), ("kernels", optimize_amd._FORMAT)])
+@pytest.mark.parametrize(("name", "kind"), [("optimize", result.FORMAT), ("kernels", KERNELS_FORMAT)])
 def test_what_optimize_leaves(stored, name, kind):
     path = stored / f"optimization/{name}.json"
     assert not lost_from(path, kind.read(path))

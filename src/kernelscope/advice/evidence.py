@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelscope.advice.steps import Step, best_steps
-from kernelscope.advice.trail import AnyTuning, Trail, follow
+from kernelscope.advice.trail import Trail, follow
 from kernelscope.gemm.call import Call
+from kernelscope.gemm.tuning_folder import GemmTuning
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.series import Series, gather_series
 from kernelscope.profile.study import Study
@@ -25,7 +26,7 @@ class Evidence:
 def gather_evidence(
     study: Study,
     analysis: Analysis,
-    tuning: AnyTuning | None = None,
+    tuning: GemmTuning | None = None,
     libraries: Sequence[Path] = (),
     *,
     tuning_helps: bool = True,

@@ -102,10 +102,10 @@ def _mend_gemms(trail: Trail) -> Iterator[Step]:
         gemm = one.row.gemm
         if gemm.a_type not in ("bf16", "f16", "f32"):
             continue
-        if ragged := [x for x in matrices(gemm).values() if x.ld * x.itemsize % 16 and x.columns > 1]:
+        if misaligned := [x for x in matrices(gemm).values() if x.ld * x.itemsize % 16 and x.columns > 1]:
             distance = _after_tuning(one) / one.row.calls / one.row.floor_ns
             yield Step(
-                f"Pad the size {ragged[0].ld:,} to a multiple of {16 // ragged[0].itemsize}",
+                f"Pad the size {misaligned[0].ld:,} to a multiple of {16 // misaligned[0].itemsize}",
                 f"It misaligns {gemm.label}, which takes {distance:.1f} times its floor"
                 f"{' even tuned' if one.gain else ''}.",
                 _above_floor(one),

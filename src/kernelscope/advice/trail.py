@@ -12,11 +12,12 @@ from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.kernel import Kernel
 from kernelscope.gemm.call import Call
-from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning
+from kernelscope.gemm.cuda.tuning import TunedGemm
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, Ranking, rank
+from kernelscope.gemm.tuning_folder import GemmTuning
 from kernelscope.gemm.workload import Workload
 from kernelscope.profile.capture import durations, gemm_of_dispatches
 from kernelscope.profile.code import code_of, dispatches_at
@@ -24,8 +25,6 @@ from kernelscope.profile.study import KernelStudy, Study
 
 MAX_LISTINGS = 12
 MAX_INSTRUCTIONS = 40_000
-
-AnyTuning = Tuning | hipblaslt.HipblasltTuning
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Trail:
 
 
 def follow(
-    study: Study, tuning: AnyTuning | None, libraries: Sequence[Path] = (), calls: Sequence[Call] = ()
+    study: Study, tuning: GemmTuning | None, libraries: Sequence[Path] = (), calls: Sequence[Call] = ()
 ) -> Trail:
     """Follow the chosen kernels. `libraries` hold the code that the capture lacks, or `calls` say where it is."""
     capture, workload = study.capture, Workload()

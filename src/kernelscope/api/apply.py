@@ -6,16 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from kernelscope.core.environment import nvidia_gpus
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
-from kernelscope.gemm.cuda.compatibility import too_old_for_tuning
-from kernelscope.gemm.cuda.tuning import MANIFEST, read_tuning
-from kernelscope.gemm.hipblaslt.override import is_override, override_variables
-from kernelscope.launch.program import ExitStatus, check_program, interrupt_caller, run_program
-from kernelscope.speedups.cublas.routing import Routing, router
-
-_log = logging.getLogger(__name__)
+from kernelscope.launch.program import check_program, interrupt_caller, run_program
+from kernelscope.speedups.routing import Routing
+from kernelscope.speedups.table import applying, open_tuned, routing_of, summaries
 
 
 class Applied(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +18,8 @@ class Applied(msgspec.Struct, frozen=True, kw_only=True):
 
     exit_code: int
     routing: Routing
+    # What each speed-up did, by its name.
+    effects: dict[str, str] = {}
 
 
 def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdout: Stream = None) -> Applied:
@@ -33,32 +30,10 @@ def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdo
     also be an override file, and hipBLASLt does the routing, so no calls are counted.
     """
     check_program(command)
-    if is_override(Path(tuning)):
-        if verify:
-            _log.warning("--verify does nothing on AMD, where every winner is one of hipBLASLt's own kernels")
-        variables = override_variables(Path(tuning))
-        ending = run_program(command, variables, stdout=stdout)
-        return _applied(ending, Routing(mismatched=not variables))
-    folder = Path(tuning).parent if Path(tuning).name == MANIFEST else Path(tuning)
-    winners = read_tuning(folder)
-    gpus = nvidia_gpus()
-    if not any(gpu.is_like(winners.gpu) for gpu in gpus):
-        here = f"the {gpus[0].name}" if gpus else "no NVIDIA GPU"
-        _log.warning(
-            f"the tuning was made for the {winners.gpu.name} and this machine has {here}, so it changes nothing"
-        )
-        ending = run_program(command, {}, stdout=stdout)
-        return _applied(ending, Routing(mismatched=True))
-    if problem := too_old_for_tuning(winners, folder):
-        _log.warning(f"{problem}. Until then, their calls go to cuBLAS")
-    with router(winners, folder, verify=verify) as routes:
-        ending = run_program(command, routes.variables, stdout=stdout)
-        routing = routes.routing()
-    for warning in routing.warnings(verifying=verify):
-        _log.warning(warning)
-    return _applied(ending, routing)
-
-
-def _applied(ending: ExitStatus, routing: Routing) -> Applied:
-    interrupt_caller(ending)
-    return Applied(exit_code=ending.shell_code, routing=routing)
+    with applying(open_tuned(Path(tuning)), verify=verify, check_machine=True) as use:
+        status = run_program(command, use.variables, stdout=stdout)
+    effects = use.effects()
+    for warning in (warning for effect in effects for warning in effect.warnings):
+        logging.getLogger(__name__).warning(warning)
+    interrupt_caller(status)
+    return Applied(exit_code=status.shell_code, routing=routing_of(effects), effects=summaries(effects))

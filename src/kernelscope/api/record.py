@@ -1,21 +1,18 @@
 """Record an unmodified program."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
 from kernelscope.core.progress import Progress, silent
-from kernelscope.launch.program import check_program, run_program
-from kernelscope.launch.signals import postponing_signals
-from kernelscope.launch.vendor import choose_vendor
+from kernelscope.launch.program import ExitStatus, check_program, run_program
 from kernelscope.profile.capture import Capture, check_output, is_capture, read_capture, write_capture
-from kernelscope.recording.cupti import recorder
-from kernelscope.recording.ncu import record_counters
-from kernelscope.recording.recorder import CounterRequest
-from kernelscope.recording.rocprofv3 import record_amd
+from kernelscope.recording.choice import choose_recorder
+from kernelscope.recording.recorder import CounterRequest, Window
 
 
 def record(
@@ -46,28 +43,16 @@ def record(
     request = CounterRequest(tuple(names), kernel, launch_count) if counters else None
     if not request and (kernel or launch_count):
         raise InputError("--kernel and --launch-count choose where counters are collected. Add --counters")
-    machine = choose_vendor("record")
-    if (request or isinstance(machine, Path)) and (skip or duration is not None):
-        raise InputError("--skip and --duration work only on NVIDIA, and without --counters")
-    if isinstance(machine, Path):
-        return _store(record_amd(machine, command, request, stdout, progress), folder)
-    if request:
-        return _store(record_counters(command, request, machine, stdout), folder)
-    with recorder(folder, skip=skip, duration=duration) as recording:
-        saved = False
+    window = Window(skip, duration, partial(write_capture, folder=folder) if keep_running else None)
+    recorder = choose_recorder(window, request, progress)
 
-        def should_stop() -> bool:
-            nonlocal saved
-            if saved or not recording.is_over():
-                return False
-            if keep_running:
-                write_capture(recording.capture(command, None, machine), folder)
-                saved = True
-            return not keep_running
+    def start(
+        words: Sequence[str], variables: Mapping[str, str], is_over: Callable[[], bool] | None
+    ) -> ExitStatus:
+        return run_program(words, variables, stdout=stdout, should_stop=is_over)
 
-        ending = run_program(command, recording.variables, stdout=stdout, should_stop=should_stop)
-        with postponing_signals():
-            return _store(recording.capture(command, ending, machine), folder)
+    with recorder.record(command, start, folder.absolute().parent) as capture:
+        return _store(capture, folder)
 
 
 def _store(capture: Capture, folder: Path) -> Capture:

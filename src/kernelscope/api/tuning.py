@@ -8,8 +8,8 @@ from kernelscope.gemm.cuda import merge as cuda_merge
 from kernelscope.gemm.cuda import tuning as cuda
 from kernelscope.gemm.hipblaslt import merge as amd_merge
 from kernelscope.gemm.hipblaslt import tuning as amd
-from kernelscope.gemm.hipblaslt.override import is_override
 from kernelscope.gemm.tuning_folder import is_for_amd, is_tuning, locked, tuning_folder
+from kernelscope.speedups.table import open_gemm_tuning
 
 # Long enough for another merge to end. A search takes longer, and is not waited for.
 _PATIENCE = 10
@@ -17,18 +17,20 @@ _PATIENCE = 10
 
 def open_tuning(folder: StrPath) -> cuda.Tuning | amd.HipblasltTuning:
     """Open what `tune_gemms`, `tune_hipblaslt` or `optimize` found. A damaged tuning is an InputError."""
-    found = _find(folder)
-    return amd.read_tuning(found) if is_for_amd(found) else cuda.read_tuning(found)
+    if found := open_gemm_tuning(Path(folder)):
+        return found
+    kind = "is a bare override file, which holds" if Path(folder).is_file() else "holds"
+    raise InputError(f"{folder} {kind} no timings of GEMMs. Name a folder that `gemm tune` wrote")
 
 
 def merge_tunings(
     *inputs: StrPath, output: StrPath, dry_run: bool = False
 ) -> cuda.Tuning | amd.HipblasltTuning:
     """Write to `output` each GEMM's best result among tunings for one GPU and library. It may be an input."""
-    folders, folder = [_find(path) for path in inputs], tuning_folder(output)
+    folders, folder = [tuning_folder(path) for path in inputs], tuning_folder(output)
     if not folders:
         raise InputError("merge_tunings needs at least one tuning")
-    if len(set(map(is_for_amd, folders))) > 1:
+    if len({type(open_tuning(path)) for path in folders}) > 1:
         raise InputError(
             f"of {' and '.join(map(str, folders))}, one is for AMD and one for NVIDIA. They cannot merge"
         )
@@ -45,14 +47,3 @@ def merge_tunings(
     with locked(folder, _PATIENCE):
         # What the output holds already is not lost.
         return merge([*folders, folder] if is_tuning(folder) else folders, folder)
-
-
-def _find(given: StrPath) -> Path:
-    folder = tuning_folder(given)
-    if folder.is_file() and is_override(folder):
-        raise InputError(
-            f"{folder} is a bare override file, which holds no timings. Name a folder that `gemm tune` wrote"
-        )
-    if not is_tuning(folder):
-        cuda.read_tuning(folder)  # It says what is missing.
-    return folder

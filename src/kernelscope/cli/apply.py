@@ -26,11 +26,11 @@ def run(args: Namespace) -> int:
 
 def _apply(args: Namespace) -> int:
     from kernelscope.api.apply import apply
-    from kernelscope.report.tuning import print_routing
+    from kernelscope.report.tuning import print_effects
 
     applied = apply(args.tuning, args.program, verify=args.verify, stdout=sys.stderr if args.json else None)
     if args.json:
         print_json(applied)
     else:
-        print_routing(applied.routing)
+        print_effects(applied.effects)
     return applied.exit_code

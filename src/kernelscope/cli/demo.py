@@ -16,7 +16,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    from kernelscope.api.demo import demo
+    from kernelscope.api.optimize import demo
     from kernelscope.report.optimization import print_optimization
     from kernelscope.report.terminal import show_progress
 

@@ -42,7 +42,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> int:
-    from kernelscope.gemm.tensile.generate import tune_tensile
+    from kernelscope.api.gemm_tensile import tune_tensile
     from kernelscope.report.tensile import print_plan
     from kernelscope.report.terminal import show_progress
 

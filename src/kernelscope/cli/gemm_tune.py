@@ -48,13 +48,13 @@ def _rows(text: str) -> tuple[int, int] | str:
 
 
 def run(args: Namespace) -> None:
-    from kernelscope.api.gemm_tune_amd import is_amd_machine
+    from kernelscope.launch.vendor import choose_vendor
 
-    (_run_on_amd if args.bench or is_amd_machine() else _run_on_nvidia)(args)
+    (_run_on_amd if args.bench or choose_vendor() == "AMD" else _run_on_nvidia)(args)
 
 
 def _run_on_amd(args: Namespace) -> None:
-    from kernelscope.api.gemm_tune_amd import tune_hipblaslt
+    from kernelscope.api.gemm_tune import tune_hipblaslt
     from kernelscope.report.hipblaslt_tuning import print_hipblaslt_tuning
     from kernelscope.report.terminal import show_progress
 

@@ -56,9 +56,9 @@ def register(commands: Subcommands) -> None:
 
 def run(args: Namespace) -> None:
     from kernelscope.api.inputs import code_files, profile_files
+    from kernelscope.api.which import which
     from kernelscope.core.atomic import write_atomic
     from kernelscope.core.outputs import check_outputs
-    from kernelscope.gemm.which import which
     from kernelscope.report import assembly, calls
     from kernelscope.report.lines import print_lines
 

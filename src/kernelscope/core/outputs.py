@@ -4,6 +4,7 @@ A file that the user names passes `check_outputs`, and is then written atomicall
 is written through the `Folder` that it lies in.
 """
 
+import fnmatch
 import hashlib
 import logging
 import os
@@ -78,9 +79,13 @@ class Folder:
         """Tell whether a folder that exists can be written."""
         return os.access(self.path, os.W_OK | os.X_OK)
 
-    def check_kind(self, manifest: str, noun: str) -> None:
-        """Refuse a folder that is neither new, nor empty, nor known as a `noun` by its `manifest`."""
+    def check_kind(self, manifest: str, noun: str, beside: str = "") -> None:
+        """Refuse a folder that is neither new, nor empty, nor known as a `noun` by its `manifest`.
+
+        Files that match the pattern `beside` do not count.
+        """
         names = {path.name for path in self.path.iterdir()} - {LOCK, LEDGER} if self.path.is_dir() else set()
+        names -= set(fnmatch.filter(names, beside))
         if self.path.is_file() or (names and manifest not in names):
             raise InputError(f"{self.path} exists and is not a {noun}. Choose another output, or remove it")
         self.check_writable()

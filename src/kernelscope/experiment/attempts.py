@@ -13,9 +13,9 @@ from kernelscope.experiment.outcome import TUNING_UNUSED, Failure, Rerouted, Run
 from kernelscope.experiment.output import Log
 from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import equipped, launch, runtime_of
-from kernelscope.experiment.tunings import applying, why_idle
 from kernelscope.experiment.workloads.base import CellStep, Stage
-from kernelscope.speedups.cublas.routing import Routing
+from kernelscope.speedups.speedup import Effect
+from kernelscope.speedups.table import Applying, applying, open_tuned, routing_of
 
 # How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
 _MAX_RERUNS, _RERUN_SECONDS = 30, 20
@@ -30,18 +30,23 @@ class Attempt:
     command: str = ""
     rerouted: Rerouted | None = None
     notes: Sequence[str] = ()
+    use: Applying | None = None
 
-    def routed(self, routing: Routing, stage: Stage) -> "Attempt":
-        """Take in what became of its calls. A tuning that serves none fails a bench, but a check may be too small."""
-        counted = replace(self, rerouted=Rerouted(routing.calls, routing.rerouted))
-        if routing.rerouted:
+    def with_effects(self, effects: Sequence[Effect], stage: Stage) -> "Attempt":
+        """Take in what its tuning did. One that does nothing fails a bench, but a check may be too small."""
+        if not effects:
+            return self
+        routing = routing_of(effects)
+        others = tuple(effect.summary for effect in effects if not effect.routing)
+        counted = replace(self, rerouted=Rerouted(routing.calls, routing.rerouted, others))
+        if any(effect.active for effect in effects):
             other = ["some calls met another GPU or library than the tuning's"] if routing.mismatched else []
-            return replace(counted, notes=[*routing.warnings(), *other])
+            return replace(counted, notes=[*(text for effect in effects for text in effect.warnings), *other])
         if self.outcome.failure or stage == "simple":
             return counted
         if stage == "extended":
             return replace(counted, notes=["the tuning served no call of an extended step"])
-        failure = Failure(TUNING_UNUSED, why_idle(routing))
+        failure = Failure(TUNING_UNUSED, "; ".join(effect.summary for effect in effects))
         return replace(
             counted, outcome=msgspec.structs.replace(self.outcome, status="partial", failure=failure)
         )
@@ -61,15 +66,14 @@ class Starter:
         """Run a step with the cell's tuning. `variables` and the folders in `shared` are a recorder's."""
         cell, result = self.cell, None
         limit = (cell.job.timeout or self.experiment.spec.timeout) + step.stress
-        with applying(cell) as (tuned, ask):
-            added = {**tuned, **variables}
+        with applying(open_tuned(cell.tuning) if cell.tuning else ()) as use:
+            added = {**use.variables, **variables}
             command = launch(equipped(cell, added, shared) if added else cell, step, self.owner)
             try:
                 result = execute(command, cell.folder, self.log, limit, self.owner, self.watch)
             finally:
                 if (runtime := runtime_of(cell)) and (not result or result.code != 0):
                     runtime.clear(self.owner)
-            routing = ask()
         if result.code != 0:
             # So that `experiment import` can tell, too.
             self.log.write(
@@ -83,8 +87,7 @@ class Starter:
             timed_out=result.timed_out,
             device=cell.device,
         )
-        attempt = Attempt(result, outcome, str(command))
-        return attempt.routed(routing, step.stage) if routing else attempt
+        return Attempt(result, outcome, str(command), use=use).with_effects(use.effects(), step.stage)
 
     def until_output(self, step: CellStep) -> Attempt:
         """Run a step, and again while it fails quickly with its output lost."""

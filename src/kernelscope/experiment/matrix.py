@@ -22,7 +22,9 @@ from kernelscope.experiment.spec import FILE, VERSION, BuildSettings, RunSetting
 from kernelscope.experiment.toml_file import convert, read_toml, suggest
 from kernelscope.experiment.workloads import KINDS
 from kernelscope.experiment.workloads.base import CellStep, Stage, Workload, locate
-from kernelscope.gemm.hipblaslt.override import is_override
+from kernelscope.launch.vendor import Vendor
+from kernelscope.speedups.speedup import Speedup
+from kernelscope.speedups.table import find_speedups
 
 # Keys of a workload whose change leaves the results so far as good as they were.
 _KEEP_RESULTS = ("timeout", "extended", "fixed_time")
@@ -73,8 +75,7 @@ class Cell(Point):
     def steps(self) -> list[CellStep]:
         """Its commands, stage by stage."""
         steps = self.job.steps(self.folder, self.device != "cpu")
-        # hipBLASLt counts nothing, so only a recorded run tells whether it took an override.
-        if (self.record and self.run.is_cuda_or_rocm) or self.has_override:
+        if (self.record and self.run.is_cuda_or_rocm) or self.needs_recording:
             steps.append(replace(_main_step(steps), stage="record", name="record"))
         return steps
 
@@ -89,11 +90,23 @@ class Cell(Point):
         return locate(self.folder, self.run.tuning_path) if self.run.tuning_path else None
 
     @cached_property
-    def has_override(self) -> bool:
-        """Whether its tuning is one for AMD."""
+    def speedups(self) -> list[Speedup]:
+        """What its tuning holds."""
         with suppress(OSError, InputError):  # A report needs no tuning, and a run checks it first.
-            return bool(self.tuning and is_override(self.tuning))
-        return False
+            return [speedup for speedup, _ in find_speedups(self.tuning)] if self.tuning else []
+        return []
+
+    @property
+    def needs_recording(self) -> bool:
+        """Whether only a recorded run tells if its tuning took effect."""
+        return any(speedup.needs_recording for speedup in self.speedups)
+
+    @property
+    def vendor(self) -> Vendor | None:
+        """The vendor that its settings name, or else its tuning."""
+        if self.run.gpu in ("cuda", "rocm"):
+            return "NVIDIA" if self.run.gpu == "cuda" else "AMD"
+        return next((speedup.vendor for speedup in self.speedups if speedup.vendor), None)
 
     def step(self, stage: Stage) -> CellStep | None:
         """Give its first command of a stage."""

@@ -40,11 +40,12 @@ class RunOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
     facts: dict[str, str] = {}
 
 
-class Rerouted(msgspec.Struct, frozen=True):
-    """How many of a run's GEMM `calls` a tuning's winners `served`."""
+class Rerouted(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How many of a run's GEMM `calls` a tuning's winners `served`, and what its `other` speed-ups did."""
 
     calls: int
     served: int
+    other: tuple[str, ...] = ()
 
 
 @dataclass

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelscope.core.environment import nvidia_gpus, this_machine
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program
@@ -13,12 +12,9 @@ from kernelscope.experiment.attempts import Attempt, Starter
 from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.outcome import Failure, RunOutcome
 from kernelscope.experiment.process import Execution
-from kernelscope.experiment.tunings import overridden
-from kernelscope.gemm.amd_gpus import find_rocm_program
 from kernelscope.launch.program import ExitStatus
-from kernelscope.profile.capture import Capture, write_capture
-from kernelscope.recording.cupti import recorder
-from kernelscope.recording.rocprofv3 import record_amd
+from kernelscope.profile.capture import write_capture
+from kernelscope.recording.choice import choose_recorder
 
 _NOT_RECORDED = "not_recorded"
 
@@ -29,7 +25,7 @@ def record_cell(starter: Starter, name: str) -> Attempt:
     scratch = (cell.folder / name).with_name(f".{Path(name).name}")
     last = Attempt(Execution(None, None, 0, "", ""), RunOutcome("failed"))
 
-    def start(argv: Sequence[str], variables: Mapping[str, str]) -> ExitStatus:
+    def start(argv: Sequence[str], variables: Mapping[str, str], _: object) -> ExitStatus:
         nonlocal last
         last = starter.once(replace(cell.main_step, argv=list(argv)), variables, [scratch])
         if failure := last.outcome.failure:
@@ -40,46 +36,27 @@ def record_cell(starter: Starter, name: str) -> Attempt:
         folder = managed.place(name)
         # A runner that was killed may have left a large spool.
         managed.scratch(str(scratch.relative_to(cell.folder)))
-        argv = cell.main_step.argv
-        if tool := _amd_recorder(cell):
-            capture = _keep(record_amd(tool, argv, None, run=start, scratch=scratch), cell, folder)
-        else:
-            with recorder(scratch / "spool") as recording:
-                ending = start(argv, recording.variables)
-                capture = _keep(recording.capture(argv, ending, this_machine()), cell, folder)
+        recorder = choose_recorder(vendor=cell.vendor, rocprofv3=_own_rocprofv3(cell))
+        with recorder.record(cell.main_step.argv, start, scratch) as capture:
+            if not len(capture.dispatches):
+                why = "; ".join(note.removesuffix(".") for note in capture.info.notes)
+                doubt = ", or the recorder could not load in its container" if cell.image else ""
+                raise KernelscopeError(f"no kernel was recorded: {why}{doubt}")
+            write_capture(capture, folder)
     except (KernelscopeError, OSError) as error:
         starter.log.write(f"\nnot recorded: {error}\n".encode(errors="replace"))
         return replace(last, outcome=RunOutcome("failed", Failure(_NOT_RECORDED, str(error))))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    last = replace(last, outcome=RunOutcome("ok"))
-    return (
-        last.routed(overridden(cell.tuning, capture), "record") if cell.tuning and cell.has_override else last
-    )
+    effects = last.use.effects(capture) if last.use else []
+    return replace(last, outcome=RunOutcome("ok")).with_effects(effects, "record")
 
 
-def _amd_recorder(cell: Cell) -> Path | None:
-    """Give the rocprofv3 of the cell's own ROCm, or None where the cell runs on NVIDIA."""
-    is_amd = cell.run.gpu == "rocm" or cell.has_override
-    if not is_amd and (cell.run.gpu == "cuda" or nvidia_gpus()):
-        return None
+def _own_rocprofv3(cell: Cell) -> Path | None:
+    """Give the rocprofv3 of the cell's own ROCm, if it has one."""
     if cell.image:
         return Path("rocprofv3")
     own = cell.run.variables()
     folders = [f"{own['ROCM_PATH']}/bin"] if "ROCM_PATH" in own else []
     folders += own["PATH"].split(":") if "PATH" in own else []
-    if tool := find_program("rocprofv3", *(cell.folder / name for name in folders)) or find_rocm_program(
-        "rocprofv3"
-    ):
-        return tool
-    lack = "" if is_amd else "CUDA finds no NVIDIA GPU, and "
-    raise KernelscopeError(f"{lack}rocprofv3 is neither on the PATH nor in ROCm's folder")
-
-
-def _keep(capture: Capture, cell: Cell, folder: Path) -> Capture:
-    if not len(capture.dispatches):
-        why = "; ".join(note.removesuffix(".") for note in capture.info.notes)
-        doubt = ", or the recorder could not load in its container" if cell.image else ""
-        raise KernelscopeError(f"no kernel was recorded: {why}{doubt}")
-    write_capture(capture, folder)
-    return capture
+    return find_program("rocprofv3", *(cell.folder / name for name in folders))

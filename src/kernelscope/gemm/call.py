@@ -4,6 +4,7 @@ import msgspec
 
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.kernel import Kernel
+from kernelscope.core.stored import StoredFormat
 from kernelscope.gemm.tensile.selection.launches import Tiling
 from kernelscope.gemm.tensile.selection.walk import TunedSize
 
@@ -57,3 +58,8 @@ class Calls(msgspec.Struct, frozen=True, kw_only=True):
     compute_units: int | None
     libraries: list[str]
     calls: list[Call]
+
+
+# Where `optimize` on AMD stores the kernels that it found behind the GEMMs.
+KERNELS_FILE = "kernels.json"
+KERNELS_FORMAT = StoredFormat("gemm-kernels", 1, Calls)

@@ -9,6 +9,8 @@ from kernelscope.core.outputs import LOCK, Folder
 from kernelscope.gemm.cuda import tuning as cuda
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
 
+GemmTuning = cuda.Tuning | hipblaslt.HipblasltTuning
+
 
 def tuning_folder(given: StrPath) -> Path:
     """Find a tuning, which is named by its folder or by one of its files."""

@@ -1,4 +1,4 @@
-"""The kernel and file behind each GEMM call."""
+"""Finds the kernel and file behind each GEMM call of a log, a capture or a bench line."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath, as_paths, open_text
+from kernelscope.core.files import open_text
 from kernelscope.core.kernel import bare_name
 from kernelscope.core.targets import devices, find_device, parse_arch
 from kernelscope.gemm.call import Call, Calls
@@ -25,37 +25,30 @@ _MAX_LINE = 1 << 20
 _TIED = "The call is tied to its dispatch by order, and checked by the kernel's name and grid."
 
 
-def which(
-    log: StrPath | None = None,
-    *,
-    line: str | None = None,
-    index: int | None = None,
-    library: StrPath | Sequence[StrPath] = (),
-    arch: str | None = None,
-    cus: int | None = None,
-    workspace_bytes: int | None = None,
+def explain_calls(
+    log: Path,
+    line: str | None,
+    index: int | None,
+    library: Sequence[Path],
+    arch: str | None,
+    cus: int | None,
+    workspace_bytes: int | None,
 ) -> Calls:
-    """Explain the calls of a log or capture, those of a pasted `line`, or a solution `index`.
-
-    `library` is the folder of a rocBLAS or hipBLASLt, or a prefix above it. That, `arch` and `cus` (compute
-    units) are looked up in the log and on this machine where they are left out.
-    """
-    if [log, line, index].count(None) != 2:
-        raise InputError("give one of: a log, a capture, --index N, or a bench line after `--`")
+    """Explain a solution `index`, else a pasted `line`, else the calls of a log or capture."""
     captured: list[Call] = []
     if index is not None:
         trace = Trace([Sighting(index=index)])
     elif line is not None:
         trace = _read_line(line)
-    elif not (trace := _read_log(Path(log or ""))).calls:
+    elif not (trace := _read_log(log)).calls:
         from kernelscope.gemm.captured_calls import captured_calls
         from kernelscope.profile.code import kernel_names
 
-        capture = _open_instead(Path(log or ""))
+        capture = _open_instead(log)
         gpu = next(iter(capture.info.environment.gpus), None)
         arch, cus = arch or (gpu.arch if gpu else None), cus or (gpu.compute_units if gpu else None)
         if capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls):
-            return _logged_calls(capture, as_paths(library), arch, cus, workspace_bytes)
+            return _logged_calls(capture, library, arch, cus, workspace_bytes)
         captured = captured_calls(capture) if len(capture.gemm_calls) else []
         names = (
             [call.kernel or "" for call in captured if not call.file] if captured else kernel_names(capture)
@@ -66,7 +59,7 @@ def which(
             return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured)
         if not trace.calls:
             raise InputError(f"{log} holds no GEMM call. List its kernels with: kernelscope analyze {log}")
-    answerer, machine = _answerer(trace, as_paths(library), arch, cus, workspace_bytes)
+    answerer, machine = _answerer(trace, library, arch, cus, workspace_bytes)
     calls = [answerer.answer(seen) for seen in trace.calls]
     return _found(answerer, machine, _completed(captured, calls) if captured else calls)
 

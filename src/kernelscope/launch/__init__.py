@@ -1,1 +1,1 @@
-"""Runs a program recorded or tuned."""
+"""Runs the user's program, and builds the C libraries that are injected into it."""

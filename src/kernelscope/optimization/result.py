@@ -1,24 +1,22 @@
 """What `optimize` found, as stored in optimize.json."""
 
-from typing import NamedTuple
-
 import msgspec
 
-from kernelscope.core.comparison import Comparison
+from kernelscope.core.comparison import Better, Comparison
 from kernelscope.core.stored import StoredFormat
-from kernelscope.optimization.trial import Measure
-from kernelscope.speedups.cublas.routing import Routing
+from kernelscope.speedups.routing import Routing
 
 MANIFEST = "optimize.json"
 
 
-class Search(NamedTuple):
-    """What a vendor's tuner adds to an Optimization."""
+class Measure(msgspec.Struct, frozen=True, kw_only=True):
+    """One figure from each run. `speedup` is above 1 where the tuned runs are better."""
 
-    has_winners: bool
-    notes: list[str]
-    searched: bool = True
-    tensile_configs: tuple[str, ...] = ()
+    name: str
+    better: Better
+    before: list[float]
+    after: list[float]
+    speedup: Comparison
 
 
 class Optimization(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,8 +29,9 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     gpu_time: Measure | None = None
     wall_time: Measure | None = None
     metric: Measure | None = None
-    # Of the last tuned run.
+    # Of the last tuned run. `effects` says what each speed-up did, by its name.
     routing: Routing = Routing()
+    effects: dict[str, str] = {}
     notes: tuple[str, ...] = ()
     # False where no search could run, so that the lack of a winner says nothing.
     searched: bool = True

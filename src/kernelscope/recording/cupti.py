@@ -5,19 +5,23 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 
-from kernelscope.core.environment import Environment, this_machine
+from kernelscope.core.environment import Environment
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import describe_exit
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.build import injectable, preload_variables
 from kernelscope.launch.program import ExitStatus
+from kernelscope.launch.signals import postponing_signals
+from kernelscope.launch.vendor import Vendor
 from kernelscope.profile.capture import Capture, CaptureInfo
 from kernelscope.recording.assemble import assemble
+from kernelscope.recording.recorder import Start, Window
 from kernelscope.recording.spool import Spool, read_events, read_spool
 
 # A little more than the agent gives the window's last kernels.
@@ -32,23 +36,49 @@ _TROUBLES = {
 }
 
 
-def require_nvidia_gpu(purpose: str) -> Environment:
-    """Describe this machine, which must have an NVIDIA GPU."""
-    machine = this_machine()
-    if not machine.gpus:
-        raise KernelscopeError(
-            f"{purpose} needs an NVIDIA GPU, and CUDA finds none here. "
-            "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
-        )
-    return machine
+@dataclass(frozen=True)
+class Cupti:
+    """Records kernels and their code with our agent, and GEMM calls with our interposer."""
+
+    vendor: ClassVar[Vendor] = "NVIDIA"
+    machine: Environment
+    window: Window
+
+    @contextmanager
+    def record(
+        self, command: Sequence[str], start: Start, scratch: Path, *, code: bool = True
+    ) -> Iterator[Capture]:
+        if other := os.environ.get("CUDA_INJECTION64_PATH"):
+            raise KernelscopeError(
+                f"another CUPTI user is already injected: CUDA_INJECTION64_PATH names {other}. "
+                "CUPTI serves one at a time, so run kernelscope outside that tool"
+            )
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            prefix=".kernelscope-spool-", dir=scratch.absolute(), ignore_cleanup_errors=True
+        ) as folder:
+            recording, is_saved = _Recording(Path(folder), self.window, code), False
+
+            def should_stop() -> bool:
+                nonlocal is_saved
+                if is_saved or not recording.is_over():
+                    return False
+                if save := self.window.keep_running:
+                    save(recording.capture(command, None, self.machine))
+                    is_saved = True
+                return not is_saved
+
+            status = start(command, recording.variables, should_stop)
+            with postponing_signals():
+                yield recording.capture(command, status, self.machine)
 
 
-class Recorder:
+class _Recording:
     """One recording: gives the program's variables, then makes the Capture of what it left."""
 
-    def __init__(self, folder: Path, *, skip: float, duration: float | None, code: bool) -> None:
-        self._folder, self._code = folder, code
-        self._skip, self._duration = skip, duration
+    def __init__(self, folder: Path, window: Window, code: bool) -> None:
+        self._folder, self._window, self._code = folder, window, code
+        skip, duration = window.skip, window.duration
         self.variables = {
             **preload_variables(),
             "CUDA_INJECTION64_PATH": str(injectable("agent")),
@@ -68,8 +98,8 @@ class Recorder:
             return False
         return late > _WINDOW_GRACE_NS or all("end" in read_events(p).marks for p in self._folder.iterdir())
 
-    def capture(self, command: Sequence[str], ending: ExitStatus | None, machine: Environment) -> Capture:
-        """Make the Capture. `ending` is None while the program runs on."""
+    def capture(self, command: Sequence[str], status: ExitStatus | None, machine: Environment) -> Capture:
+        """Make the Capture. `status` is None while the program runs on."""
         spools = [read_spool(folder) for folder in sorted(self._folder.iterdir())]
         troubles = {
             _TROUBLES[mark].format(detail): None
@@ -80,19 +110,19 @@ class Recorder:
         cut = [
             s.pid for s in spools if "end" not in s.events.marks and len(s.dispatches["kernel"]) + s.dropped
         ]
-        killed = ending is not None and ending.killed
+        killed = status is not None and status.killed
         info = CaptureInfo(
             source="cupti",
             command=tuple(os.fsencode(word).decode(errors="replace") for word in command),
-            exit_code=ending.shell_code if ending and not ending.stopped else None,
+            exit_code=status.shell_code if status and not status.stopped else None,
             environment=machine,
             partial=bool(cut or troubles or killed),
             dropped_records=sum(spool.dropped for spool in spools),
         )
         capture = assemble(spools, info)
         notes = list(troubles)
-        if killed and ending:
-            notes.append(f"the program {describe_exit(ending.code)}, so its last dispatches may be missing")
+        if killed and status:
+            notes.append(f"the program {describe_exit(status.code)}, so its last dispatches may be missing")
         elif cut:
             notes.append(
                 f"process {', '.join(map(str, cut))} did not exit cleanly, so dispatches may be missing"
@@ -114,25 +144,7 @@ class Recorder:
             return
         if not spools:
             yield "the program never touched the GPU: none of its processes started CUDA"
-        elif self._skip or self._duration is not None:
+        elif not self._window.is_whole_run:
             yield "the program launched no kernel in the time that --skip and --duration chose"
         else:
             yield "the program started CUDA, but launched no kernel on the GPU"
-
-
-@contextmanager
-def recorder(
-    beside: Path, *, skip: float = 0, duration: float | None = None, code: bool = True
-) -> Iterator[Recorder]:
-    """Prepare a recording whose spool, which can be large, lies beside the output."""
-    if other := os.environ.get("CUDA_INJECTION64_PATH"):
-        raise KernelscopeError(
-            f"another CUPTI user is already injected: CUDA_INJECTION64_PATH names {other}. "
-            "CUPTI serves one at a time, so run kernelscope outside that tool"
-        )
-    parent = beside.absolute().parent
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        prefix=".kernelscope-spool-", dir=parent, ignore_cleanup_errors=True
-    ) as folder:
-        yield Recorder(Path(folder), skip=skip, duration=duration, code=code)

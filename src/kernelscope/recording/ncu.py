@@ -3,18 +3,20 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import KernelscopeError
-from kernelscope.core.programs import Stream, describe_exit
-from kernelscope.launch.program import run_program
+from kernelscope.core.programs import describe_exit
+from kernelscope.launch.vendor import Vendor
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.readers.ncu_report import convert_report, find_ncu
-from kernelscope.recording.recorder import CounterRequest
+from kernelscope.recording.recorder import CounterRequest, Start
 
 # Sections, not metrics: each section knows its metrics' names on every GPU.
 _SECTIONS = (
@@ -76,25 +78,36 @@ def ncu_options(request: CounterRequest) -> list[str]:
     return options
 
 
-def record_counters(
-    command: Sequence[str], request: CounterRequest, machine: Environment, stdout: Stream = None
-) -> Capture:
-    """Run a program under Nsight Compute."""
+@dataclass(frozen=True)
+class Ncu:
+    """Records counters, with no GEMM calls and no code."""
+
+    vendor: ClassVar[Vendor] = "NVIDIA"
+    machine: Environment
+    request: CounterRequest
+
+    def record(
+        self, command: Sequence[str], start: Start, scratch: Path, *, code: bool = True
+    ) -> AbstractContextManager[Capture]:
+        return nullcontext(_record(command, start, self.request, self.machine))
+
+
+def _record(command: Sequence[str], start: Start, request: CounterRequest, machine: Environment) -> Capture:
     ncu = find_ncu()
     if ncu is None:
         raise KernelscopeError("--counters needs Nsight Compute. Install it, and put ncu on the PATH")
     with tempfile.TemporaryDirectory(prefix="kernelscope-ncu-") as name:
         scratch = Path(name)
         files = ["--export", str(scratch / "report"), "--log-file", str(scratch / "log")]
-        ending = run_program([str(ncu), *ncu_options(request), *files, *command], {}, stdout=stdout)
+        status = start([str(ncu), *ncu_options(request), *files, *command], {}, None)
         log = (scratch / "log").read_text(errors="replace") if (scratch / "log").exists() else ""
         errors = [line for line in re.findall("==ERROR== (.*)", log) if "application returned" not in line]
         advice = [text for sign, text in _ADVICE.items() if sign in log]
         report = next(scratch.glob("report.ncu-rep*"), None)
         capture = convert_report(ncu, report, "mangled") if report else None
     if capture is None or not capture.counters.replay:
-        if errors or (ending.code and "application returned" not in log and not ending.interrupted):
-            said = " ".join(dict.fromkeys([*errors, *advice])) or f"it {describe_exit(ending.code)}"
+        if errors or (status.code and "application returned" not in log and not status.interrupted):
+            said = " ".join(dict.fromkeys([*errors, *advice])) or f"it {describe_exit(status.code)}"
             raise KernelscopeError(f"Nsight Compute collected no counters: {said}")
         notes = ("No launch was profiled: the program ran no kernel, or none that --kernel matches.",)
         capture = Capture(CaptureInfo(source="Nsight Compute", notes=notes), DISPATCHES.empty_table())
@@ -103,9 +116,9 @@ def record_counters(
     info = msgspec.structs.replace(
         capture.info,
         command=tuple(command),
-        exit_code=ending.shell_code,
+        exit_code=status.shell_code,
         environment=msgspec.structs.replace(machine, gpus=capture.info.environment.gpus or machine.gpus),
-        partial=bool(errors) or ending.code < 0 or ending.interrupted,
+        partial=bool(errors) or status.code < 0 or status.interrupted,
         notes=(*notes, *(f"Nsight Compute: {error}" for error in dict.fromkeys(errors))),
     )
     return replace(capture, info=info)

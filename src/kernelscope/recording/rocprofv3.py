@@ -2,9 +2,11 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 import numpy as np
@@ -14,29 +16,44 @@ from kernelscope.core import programs
 from kernelscope.core.environment import this_machine
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.kernel import bare_name
-from kernelscope.core.progress import Progress, silent
+from kernelscope.core.progress import Progress
 from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
-from kernelscope.launch.program import ExitStatus, run_program
+from kernelscope.launch.vendor import Vendor
 from kernelscope.profile.arrays import text_codes
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.counters import Counters
 from kernelscope.profile.readers import read_profile
 from kernelscope.recording.counter_passes import plan_passes, wanted_counters
-from kernelscope.recording.recorder import CounterRequest
+from kernelscope.recording.recorder import CounterRequest, Start
 
 
-def record_amd(
+@dataclass(frozen=True)
+class Rocprofv3:
+    """Runs a program once for the trace, and as often again as the counters need."""
+
+    vendor: ClassVar[Vendor] = "AMD"
+    tool: Path
+    request: CounterRequest | None
+    progress: Progress
+
+    def record(
+        self, command: Sequence[str], start: Start, scratch: Path, *, code: bool = True
+    ) -> AbstractContextManager[Capture]:
+        scratch.mkdir(parents=True, exist_ok=True)
+        return nullcontext(
+            _record(self.tool, command, start, scratch.absolute(), self.request, self.progress)
+        )
+
+
+def _record(
     tool: Path,
     command: Sequence[str],
+    start: Start,
+    scratch: Path,
     request: CounterRequest | None,
-    stdout: programs.Stream = None,
-    progress: Progress = silent,
-    run: Callable[[Sequence[str], Mapping[str, str]], ExitStatus] | None = None,
-    scratch: Path | None = None,
+    progress: Progress,
 ) -> Capture:
-    """Run a program under rocprofv3, as often as the counters need. `run` starts it in another way."""
-    run = run or (lambda words, variables: run_program(words, variables, stdout=stdout))
-    with tempfile.TemporaryDirectory(prefix="kernelscope-rocprofv3-", dir=scratch) as name:
+    with tempfile.TemporaryDirectory(prefix=".kernelscope-rocprofv3-", dir=scratch) as name:
         runs, logs = Path(name) / "runs", Path(name) / "logs"
         logs.mkdir()
 
@@ -51,24 +68,24 @@ def record_amd(
             ]
             return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
 
-        ending = run(under(["--kernel-trace"], "trace"), _log_variables(logs))
-        notes, partial = [], ending.code < 0 or ending.interrupted
+        status = start(under(["--kernel-trace"], "trace"), _log_variables(logs), None)
+        notes, partial = [], status.code < 0 or status.interrupted
         if not any(runs.glob("trace/**/*kernel_trace.csv")):
-            if ending.code:
-                raise KernelscopeError(f"rocprofv3 wrote no trace, and {programs.describe_exit(ending.code)}")
+            if status.code:
+                raise KernelscopeError(f"rocprofv3 wrote no trace, and {programs.describe_exit(status.code)}")
             capture = Capture(
                 CaptureInfo(source="", notes=("The program ran no kernel.",)), DISPATCHES.empty_table()
             )
         else:
             capture = read_profile(runs, one_run=True)
-        if request and len(capture.dispatches) and (ending.code or partial):
+        if request and len(capture.dispatches) and (status.code or partial):
             notes.append("The program failed or was stopped, so it was not run again for the counters.")
         elif request and len(capture.dispatches):
             passes = _plan(tool, capture, request)
             for number, counters in enumerate(passes, 1):
                 progress(f"collecting counters: pass {number} of {len(passes)}")
                 folder = f"pass{number:03}"
-                again = run(under(["--pmc", *counters, *_filters(request)], folder), {})
+                again = start(under(["--pmc", *counters, *_filters(request)], folder), {}, None)
                 if again.code or again.interrupted:
                     for file in (runs / folder).glob("**/*.csv"):
                         file.unlink()
@@ -88,7 +105,7 @@ def record_amd(
         capture.info,
         source="rocprofv3",
         command=tuple(command),
-        exit_code=ending.shell_code,
+        exit_code=status.shell_code,
         environment=msgspec.structs.replace(this_machine(), gpus=capture.info.environment.gpus),
         partial=partial,
         notes=(*capture.info.notes, *notes),

@@ -74,7 +74,7 @@ def captures(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
                 Entry(made.capture, "code") if made.capture else Entry(f"none: {made.reason}", "", made.log)
             )
         use = (
-            f"{served.served:,} of {served.calls:,}"
+            "; ".join([f"{served.served:,} of {served.calls:,}", *served.other])
             if served
             else "unknown"
             if cell.tuning

@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from kernelscope.advice.evidence import Evidence
+from kernelscope.advice.evidence import gather_evidence
+from kernelscope.core.outputs import Folder
+from kernelscope.gemm.call import KERNELS_FILE, KERNELS_FORMAT
 from kernelscope.isa.codec import Codec
-from kernelscope.optimization.result import Optimization
-from kernelscope.optimization.trial import Measure
-from kernelscope.profile.capture import CaptureInfo
+from kernelscope.optimization.result import FORMAT, MANIFEST, Measure, Optimization
+from kernelscope.profile.findings import summarise
+from kernelscope.profile.selection import Filters
+from kernelscope.profile.study import study_profile
 from kernelscope.report.analysis_page import analysis_page
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import duration, figure, interval, times
+from kernelscope.speedups.table import open_gemm_tuning
 
+PAGE = "report.html"
 _WIDE = 1.25
 
 
@@ -52,18 +57,25 @@ def print_optimization(result: Optimization, folder: Path, command: Sequence[str
     low, high = result.speedup.low, result.speedup.high
     if result.measures and (result.speedup.verdict == "unclear" or (low and high and high > _WIDE * low)):
         say("More --runs would narrow the interval.")
-    say(f"Report: {folder / 'report.html'}")
+    say(f"Report: {folder / PAGE}")
     for config in result.tensile_configs:
         say(f"For new kernels, give Tensile: {folder / config}")
     if command and result.speedup.verdict == "better":
         say(f"Keep the gain with: {_apply_line(folder, command)}")
 
 
-def optimization_page(
-    folder: Path, result: Optimization, run: CaptureInfo, evidence: Evidence, notice: str, codec: Codec | None
-) -> str:
-    """Make report.html: the verdict, and under it the page of the untuned run."""
-    return analysis_page(
+def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | None = None) -> None:
+    """Write the page of an `optimize` folder: the verdict, and under it the analysis of the untuned run."""
+    result, study = FORMAT.read(folder / MANIFEST), study_profile(folder / "capture", Filters())
+    evidence = gather_evidence(
+        study,
+        summarise(study),
+        open_gemm_tuning(folder / "tuning") if result.searched else None,
+        tuning_helps=result.speedup.verdict in ("better", "unclear"),
+        calls=KERNELS_FORMAT.read(folder / KERNELS_FILE).calls if (folder / KERNELS_FILE).is_file() else [],
+    )
+    run = study.capture.info
+    text = analysis_page(
         evidence,
         "optimization.html",
         codec=codec,
@@ -71,14 +83,15 @@ def optimization_page(
         headline=headline(result),
         notice=notice,
         command=shlex.join(run.command),
-        apply_line=_apply_line(folder, run.command),
+        apply_line=_apply_line(page.parent, run.command),
         environment=run.environment,
         tensile_line=shlex.join(
-            ["kernelscope", "gemm", "tensile", "--hipblaslt-log", str(folder / "capture")]
+            ["kernelscope", "gemm", "tensile", "--hipblaslt-log", str(page.parent / "capture")]
         ),
         figure=lambda measure, value: _figure(result, measure, value),
         mean=geometric_mean,
     )
+    Folder(page.parent).write(page.name, text)
 
 
 def _figure(result: Optimization, measure: Measure, value: float) -> str:

@@ -1,11 +1,11 @@
 """A tuning, and its use, on a terminal."""
 
 import shlex
+from collections.abc import Mapping
 
 from kernelscope.gemm.cuda.tuning import Tuning
 from kernelscope.report.terminal import plain, print_table, say
 from kernelscope.report.units import duration, times
-from kernelscope.speedups.cublas.routing import Routing
 
 
 def print_tuning(tuning: Tuning, folder: str | None) -> None:
@@ -27,12 +27,7 @@ def print_tuning(tuning: Tuning, folder: str | None) -> None:
         say(f"Use them with: kernelscope apply {shlex.quote(folder)} -- PROGRAM")
 
 
-def print_routing(routing: Routing) -> None:
-    """Say how many calls were rerouted. The program owns stdout, so this goes to stderr."""
-    verified = sum(use.state == "verified" for use in routing.winners)
-    if routing.rerouted or verified:
-        checked = f" {verified} winners agreed with cuBLAS on live data." if verified else ""
-        say(
-            f"kernelscope rerouted {routing.rerouted:,} of {routing.calls:,} GEMM calls.{checked}",
-            stderr=True,
-        )
+def print_effects(effects: Mapping[str, str]) -> None:
+    """Say what each speed-up did. The program owns stdout, so this goes to stderr."""
+    for summary in effects.values():
+        say(f"kernelscope {summary}.", stderr=True)

@@ -73,7 +73,7 @@ def _recording(point: Cell, cell: CellReport, run: Result | None) -> Recording |
         return Recording(reason=failure.line, log=run.log)
     if run:
         return Recording(capture=point.capture(cell.environment), log=run.log)
-    if cell.status != "ok" or not (point.record or point.has_override):
+    if cell.status != "ok" or not (point.record or point.needs_recording):
         return None
     unfit = f"only CUDA and ROCm can be recorded, and `gpu` is {point.run.gpu}"
     return Recording(reason=f"the recorded run has {NOT_RUN}" if point.step("record") else unfit)

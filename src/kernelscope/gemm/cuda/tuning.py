@@ -121,7 +121,7 @@ _PLAIN = StoredFormat("tuning", 1, _Plain)
 
 def check_output(folder: Path) -> None:
     """Refuse, before a search, a folder that cannot hold its tuning."""
-    Folder(folder).check_kind(MANIFEST, "tuning")
+    Folder(folder).check_kind(MANIFEST, "tuning", beside="*.speedup")
     for name in (MANIFEST, "kernels", "search"):
         Folder(folder).place(name)
 
@@ -142,9 +142,6 @@ def write_tuning(tuning: Tuning, folder: Path, read_code: Callable[[str], bytes]
 def read_tuning(folder: Path) -> Tuning:
     """Open a tuning, and refuse one that is not as it was written: a changed plan computes wrong results."""
     path = folder / MANIFEST
-    if not path.is_file():
-        problem = f"is not a tuning: it holds no {MANIFEST}" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}. Make one with: kernelscope gemm tune CAPTURE -o TUNING")
     tuning, plain = _TYPED.read(path), _PLAIN.read(path)
     for tuned, written in zip(tuning.gemms, plain.gemms, strict=True):
         if tuned.winner and written["winner"].get("checksum") != _checksum(plain, written):

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelscope.core.atomic import write_atomic
 from kernelscope.core.files import cache_folder, open_text, read_text
 from kernelscope.gemm.amd_gpus import amd_gpus
-from kernelscope.gemm.hipblaslt.tuning import MANIFEST, OVERRIDE_VARIABLE, VERSION_PREFIX, read_tuning
+from kernelscope.gemm.hipblaslt.tuning import MANIFEST, OVERRIDE_VARIABLE, VERSION_PREFIX, HipblasltTuning
 
 _LIMIT_MIB = 64
 _OTHER_SEPARATOR = re.compile(r"\w[;\t]\w")
@@ -23,32 +23,28 @@ def is_override(path: Path) -> bool:
         return path.name == MANIFEST or stream.read(len(VERSION_PREFIX)) == VERSION_PREFIX
 
 
-def override_variables(path: Path) -> dict[str, str]:
-    """Give the variable that makes hipBLASLt use a tuning, or none where its indices mean other kernels."""
-    warn = logging.getLogger(__name__).warning
-    if path.is_dir() or path.name == MANIFEST:
-        tuning = read_tuning(path if path.is_dir() else path.parent)
-        text, gpus = tuning.override_text, amd_gpus()
-        if (
-            gpus
-            and tuning.compute_units
-            and not any((g.arch, g.compute_units) == (tuning.arch, tuning.compute_units) for g in gpus)
-        ):
-            warn(
-                f"the tuning is for {tuning.arch} with {tuning.compute_units} CUs, "
-                f"not the {gpus[0].name}: it is not used"
-            )
-            return {}
-    else:
-        text = _as_the_bench_writes(read_text(path, _LIMIT_MIB, "an override file"))
+def fits_gpus(tuning: HipblasltTuning) -> bool:
+    """Tell whether a tuning's indices mean the same kernels on this machine's GPUs, and warn if not."""
+    gpus, wanted = amd_gpus(), (tuning.arch, tuning.compute_units)
+    if not gpus or not tuning.compute_units or any((gpu.arch, gpu.compute_units) == wanted for gpu in gpus):
+        return True
+    logging.getLogger(__name__).warning(
+        f"the tuning is for {tuning.arch} with {tuning.compute_units} CUs, not the {gpus[0].name}: it is not used"
+    )
+    return False
+
+
+def override_variables(text: str) -> dict[str, str]:
+    """Give the variable that makes hipBLASLt use an override file with this text."""
     # hipBLASLt ignores a file with CRLF or a byte-order mark without a word, so it gets a clean copy.
     copy = cache_folder("overrides") / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
     write_atomic(copy, text)
     return {OVERRIDE_VARIABLE: str(copy)}
 
 
-def _as_the_bench_writes(text: str) -> str:
+def read_override(path: Path) -> str:
     """Undo what an editor or a spreadsheet does. hipBLASLt compares the first line whole, and splits at commas."""
+    text = read_text(path, _LIMIT_MIB, "an override file")
     lines = filter(None, (line.rstrip(",; \t") for line in text.replace('"', "").split("\n")))
     return "".join(
         (line.translate(_FROM_SEMICOLONS) if _OTHER_SEPARATOR.search(line) else line) + "\n" for line in lines

@@ -63,7 +63,7 @@ _FORMAT = StoredFormat("hipblaslt-tuning", 1, HipblasltTuning)
 def check_output(folder: Path) -> None:
     """Refuse, before a search, a folder that cannot hold its tuning."""
     managed = Folder(folder)
-    managed.check_kind(MANIFEST, "tuning for AMD")
+    managed.check_kind(MANIFEST, "tuning for AMD", beside="*.speedup")
     managed.place(MANIFEST)
     managed.check(OVERRIDE_FILE, VERSION_PREFIX.encode())
 

@@ -1,8 +1,9 @@
-"""From a log or a grid to Tensile's tuning configs, and on to a merged library."""
+"""Plans and writes Tensile's tuning configs, and runs them if asked."""
 
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelscope.core.atomic import real
@@ -10,7 +11,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.outputs import Folder, check_outputs
-from kernelscope.core.progress import Progress, silent
+from kernelscope.core.progress import Progress
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.tensile.checkout import Checkout
@@ -32,86 +33,103 @@ from kernelscope.gemm.workload import Workload
 _log = logging.getLogger(__name__)
 
 
-def tune_tensile(
-    *logs: StrPath,
-    grid: StrPath | None = None,
-    template: StrPath | None = None,
-    output: StrPath = ".",
-    arch: str | None = None,
-    cus: int | None = None,
-    tensile_version: Version | None = None,
-    gpus: int = 1,
-    topk: int | None = None,
-    iters: int = 100,
-    budget: int | None = None,
-    fast: bool = False,
-    exhaustive: bool = False,
-    groups: bool = False,
-    full_mfma: bool = False,
-    full_stage: bool = False,
-    num_stages: int = 8,
-    logic: StrPath | None = None,
-    run: StrPath | None = None,
-    progress: Progress = silent,
-) -> TensilePlan:
-    """Write a config for each GPU. With `run`, a hipBLASLt checkout, also tune them and merge the winners."""
-    if bool(logs) == bool(grid):
-        raise InputError(
-            "give either --hipblaslt-log, for Equality tuning, or --gridbase-config, for GridBased"
-        )
-    if exhaustive and (fast or budget):
-        raise InputError("--exhaustive has no limit, so it does not go with --fast or --budget")
-    if min(number for number in (gpus, iters, num_stages, topk, budget) if number is not None) < 1:
-        raise InputError("gpus, iters, num_stages, topk and budget must be at least 1")
-    checkout = Checkout.at(Path(run)) if run else None
-    template_path = Path(template) if template else OUR_TEMPLATE
-    configs = _Configs(Folder(Path(output)), template_path)
-    configs.check(gpus, [Path(path) for path in (*logs, grid, template) if path])
-    work = Folder(real(Path(output))).inner("tensile-run").path if checkout else None
-    workload = _grid_workload(Path(grid)) if grid else read_workload([Path(log) for log in logs])
-    version = tensile_version or (checkout.version if checkout else "current")
-    target = choose_target(arch, cus, version, workload.arch)
-    settings = read_template(template_path, target, iters)
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `tune_tensile`."""
+
+    logs: Sequence[StrPath]
+    output: Path
+    arch: str | None
+    cus: int | None
+    version: Version | None
+    grid: StrPath | None = None
+    template: StrPath | None = None
+    gpus: int = 1
+    topk: int | None = None
+    iters: int = 100
+    budget: int | None = None
+    fast: bool = False
+    exhaustive: bool = False
+    groups: bool = False
+    full_mfma: bool = False
+    full_stage: bool = False
+    num_stages: int = 8
+    logic: StrPath | None = None
+    run: StrPath | None = None
+
+
+def generate_configs(request: Request, progress: Progress) -> TensilePlan:
+    """Write a config for each GPU, and run Tensile on them if asked."""
+    checkout = Checkout.at(Path(request.run)) if request.run else None
+    template_path = Path(request.template) if request.template else OUR_TEMPLATE
+    configs = _Configs(Folder(request.output), template_path)
+    configs.check(
+        request.gpus, [Path(path) for path in (*request.logs, request.grid, request.template) if path]
+    )
+    work = Folder(real(request.output)).inner("tensile-run").path if checkout else None
+    workload = (
+        _grid_workload(Path(request.grid))
+        if request.grid
+        else read_workload([Path(log) for log in request.logs])
+    )
+    version = request.version or (checkout.version if checkout else "current")
+    target = choose_target(request.arch, request.cus, version, workload.arch)
+    settings = read_template(template_path, target, request.iters)
     shapes, skipped = wanted_shapes(rank(workload, target.device).gemms, target)
-    if grid and topk:
+    if request.grid and request.topk:
         _log.warning("a grid is tuned whole: --topk is for logs")
-    shapes = sorted(shapes, key=lambda shape: shape.size) if grid else shapes[:topk]
-    candidates = budget or (64 if fast else 400)
+    shapes = sorted(shapes, key=lambda shape: shape.size) if request.grid else shapes[: request.topk]
+    candidates = request.budget or (64 if request.fast else 400)
     search = Search(
-        instructions=8 if fast else max(8, candidates * 32 // 400),
+        instructions=8 if request.fast else max(8, candidates * 32 // 400),
         candidates=candidates,
-        cache_policies=groups,
-        rare_instructions=full_mfma,
-        stages=num_stages,
-        all_stages=full_stage,
+        cache_policies=request.groups,
+        rare_instructions=request.full_mfma,
+        stages=request.num_stages,
+        all_stages=request.full_stage,
         max_edge=count_from_environment("MAX_MT"),
     )
-    if settings.variants > max(1, candidates // search.instructions) and not exhaustive and template:
+    if (
+        settings.variants > max(1, candidates // search.instructions)
+        and not request.exhaustive
+        and request.template
+    ):
         _log.warning(
-            f"{template} makes {settings.variants} variants of each kernel: consider a larger --budget"
+            f"{request.template} makes {settings.variants} variants of each kernel: consider a larger --budget"
         )
-    settings = settings if exhaustive else settings.within(candidates)
-    model = _model(Path(logic) if logic else None, target, shapes, progress)
+    settings = settings if request.exhaustive else settings.within(candidates)
+    model = _model(Path(request.logic) if request.logic else None, target, shapes, progress)
     planner = Planner(GroupMaker(model, target, settings, search), target, settings)
-    hands = (
-        planner.exhaustive(shapes, gpus, progress)
-        if exhaustive
-        else planner.ranked(shapes, gpus, progress, grid=bool(grid))
+    partitions = (
+        planner.exhaustive(shapes, request.gpus, progress)
+        if request.exhaustive
+        else planner.ranked(shapes, request.gpus, progress, grid=bool(request.grid))
     )
-    jobs = [job for hand in hands for job in hand]
+    jobs = [job for partition in partitions for job in partition]
     _report_skipped(shapes, jobs, skipped)
-    library_type: LibraryType = "GridBased" if grid else "Equality"
-    texts = [config_text([job.group for job in hand], settings, target, library_type) for hand in hands]
+    library_type: LibraryType = "GridBased" if request.grid else "Equality"
+    texts = [
+        config_text([job.group for job in partition], settings, target, library_type)
+        for partition in partitions
+    ]
     paths = configs.write(texts)
     ran = None
     if checkout and work:
         ran = _run(
-            checkout, work, jobs, target, settings, library_type, repr((search, logic)), gpus, progress
+            checkout,
+            work,
+            jobs,
+            target,
+            settings,
+            library_type,
+            repr((search, request.logic)),
+            request.gpus,
+            progress,
         )
     return TensilePlan.of(
         target,
         library_type,
-        [ConfigFile.of(path, hand) for path, hand in zip(paths, hands, strict=True)],
+        [ConfigFile.of(path, partition) for path, partition in zip(paths, partitions, strict=True)],
         [Skipped(gemm.label, why) for gemm, why in skipped.items()],
         ran,
     )

@@ -1,81 +1,106 @@
-"""What `optimize` does on NVIDIA: search our candidates, and verify the winners on live data."""
+"""Searches our candidates on this machine's GPUs, and verifies the winners on a program's own data."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import logging
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from kernelscope.api.gemm_tune import tune_gemms
+from kernelscope.core.environment import Environment
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.files import StrPath
 from kernelscope.core.progress import Progress
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
-from kernelscope.gemm.cuda.ranges import Rows
-from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, check_output, write_tuning
-from kernelscope.optimization.result import Search
-from kernelscope.optimization.trial import Run, Trial
-from kernelscope.optimization.trial_nvidia import NvidiaTrial
-from kernelscope.speedups.cublas.routing import Routing
+from kernelscope.gemm.cuda.libraries import find_cuda_library
+from kernelscope.gemm.cuda.messages import Setup
+from kernelscope.gemm.cuda.ranges import Rows, plan_tasks
+from kernelscope.gemm.cuda.supervisor import Supervisor
+from kernelscope.gemm.cuda.tuner import tune
+from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, write_tuning
+from kernelscope.gemm.inputs import read_workload
+from kernelscope.gemm.ranking import rank
+from kernelscope.gemm.workload import Workload
+from kernelscope.launch.build import injectable
+from kernelscope.launch.vendor import require_nvidia_gpu
+from kernelscope.profile.capture import Capture
+from kernelscope.speedups.cublas.tuned import CublasTuned
+from kernelscope.speedups.speedup import Job, Search
+
+_log = logging.getLogger(__name__)
+_DROPPED = {"differed": "its winner differed from cuBLAS on live data", "failed": "its winner did not launch"}
 
 
-@dataclass(frozen=True)
-class Nvidia:
-    """One job's settings."""
-
-    trial: NvidiaTrial
-    folder: Path
-    scratch_mib: int
-    rows: Rows
-    verifies = True
-
-    def __post_init__(self) -> None:
-        check_output(self.folder / "tuning")
-        require_nvrtc("optimize")
-
-    def search(self, first: Run, budget: float | None, progress: Progress) -> Search:
-        """Tune the GEMMs of the recorded run."""
-        folder, notes = self.folder / "tuning", []
-        if first.gemm_calls:
-            tuning = tune_gemms(
-                self.folder / "capture",
-                output=folder,
-                budget=budget,
-                scratch_mib=self.scratch_mib,
-                rows=self.rows,
-                progress=progress,
-            )
-        else:
-            notes.append(
-                "no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one reached through dlsym, is hidden"
-            )
-            tuning = Tuning(gpu=self.trial.machine.gpus[0], library_version=0)
-            if not (folder / MANIFEST).exists():
-                write_tuning(tuning, folder)
-        if unsettled := sum(not tuned.settled for tuned in tuning.gemms):
-            notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to go on")
-        if tuning.plans:
-            progress("Verifying the winners on the program's own data")
-            tuning = _verify(self.trial, tuning, folder, notes)
-        return Search(bool(tuning.plans), notes)
-
-    def warnings(self, routing: Routing) -> Iterator[str]:
-        """Say what in a tuned run did not go as the tuning meant."""
-        return routing.warnings()
+def search(job: Job, capture: Capture) -> Search:
+    """Tune the GEMMs of the recorded run."""
+    if not len(capture.gemm_calls):
+        if not (job.tuning / MANIFEST).exists():
+            write_tuning(Tuning(gpu=capture.info.environment.gpus[0], library_version=0), job.tuning)
+        note = "no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one reached through dlsym, is hidden"
+        return Search(False, [note])
+    workload, notes = read_workload([job.capture]), []
+    tuning = tune_workload(workload, job.tuning, job.budget, job.scratch_mib, job.rows, None, job.progress)
+    if unsettled := sum(not tuned.settled for tuned in tuning.gemms):
+        notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to resume")
+    if tuning.plans:
+        job.progress("Verifying the winners on the program's own data")
+        (effect,) = job.verify(CublasTuned(tuning, job.tuning))
+        notes += effect.warnings
+        states = (use.state for use in (effect.routing.winners if effect.routing else ()))
+        kept = (
+            msgspec.structs.replace(tuned, winner=None, note=reason)
+            if tuned.winner and (reason := _DROPPED.get(next(states)))
+            else tuned
+            for tuned in tuning.gemms
+        )
+        tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
+        write_tuning(tuning, job.tuning)
+    return Search(bool(tuning.plans), notes)
 
 
-def _verify(trial: Trial, tuning: Tuning, folder: Path, notes: list[str]) -> Tuning:
-    routing = trial.record("verify", folder, verify=True).routing
-    notes += routing.warnings(verifying=True)
-    reasons = {
-        "differed": "its winner differed from cuBLAS on live data",
-        "failed": "its winner did not launch",
-    }
-    states = (use.state for use in routing.winners)
-    kept = (
-        msgspec.structs.replace(tuned, winner=None, note=reason)
-        if tuned.winner and (reason := reasons.get(next(states)))
-        else tuned
-        for tuned in tuning.gemms
+def tune_workload(
+    workload: Workload,
+    folder: Path,
+    budget: float | None,
+    scratch_mib: int,
+    rows: Rows,
+    library: StrPath | None,
+    progress: Progress,
+) -> Tuning:
+    """Tune on every GPU of the recorded kind."""
+    gpus = require_nvidia_gpu("gemm tune").gpus
+    require_nvrtc("gemm tune")
+    recorded = workload.environment.gpus[:1]
+    kind = next((gpu for gpu in gpus if any(map(gpu.is_like, recorded))), gpus[0])
+    if recorded and not kind.is_like(recorded[0]):
+        _log.warning(
+            f"the capture is of the {recorded[0].name}, but the tuning will be for the {gpus[0].name}"
+        )
+    setup = partial(
+        Setup,
+        gpu=kind,
+        library=str(_choose_library(library, workload.environment)),
+        interposer=str(injectable("interposer")),
+        scratch_limit=scratch_mib << 20,
     )
-    tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
-    write_tuning(tuning, folder)
-    return tuning
+    with ExitStack() as lifetime:
+        devices = [number for number, gpu in enumerate(gpus) if gpu.is_like(kind)]
+        supervisors = [lifetime.enter_context(Supervisor(setup(device=number))) for number in devices]
+        return tune(plan_tasks(rank(workload).gemms, rows), supervisors, folder, budget, progress)
+
+
+def _choose_library(named: StrPath | None, recorded: Environment) -> Path:
+    if named:
+        if not Path(named).is_file():
+            raise InputError(f"{named} is not a file. --library takes the path of a libcublasLt.so")
+        return Path(named).absolute()
+    loaded = recorded.library("cuBLASLt")
+    if loaded and loaded.path and Path(loaded.path).is_file():
+        return Path(loaded.path)
+    found = find_cuda_library("cublasLt")
+    if not found:
+        raise KernelscopeError(
+            "no libcublasLt was found. Name the one that your program loads with --library"
+        )
+    _log.warning(f"tuning against {found}. If your program loads another cuBLASLt, name it with --library")
+    return found

@@ -1,147 +1,110 @@
-"""What `optimize` does on AMD: name the kernels, search hipBLASLt's own, and write Tensile's configs."""
+"""Names each GEMM's kernel, searches hipBLASLt's own kernels, and writes Tensile's configs."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.outputs import Folder
 from kernelscope.core.progress import Progress
-from kernelscope.core.stored import StoredFormat
 from kernelscope.gemm.amd_gpus import rocm_folder
-from kernelscope.gemm.call import Call, Calls
+from kernelscope.gemm.call import KERNELS_FILE, KERNELS_FORMAT
 from kernelscope.gemm.hipblaslt.bench_client import Bench, check_variables, find_bench
 from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.hipblaslt.tuner import tune
-from kernelscope.gemm.hipblaslt.tuning import check_output, read_tuning
+from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning, check_output
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, rank
-from kernelscope.gemm.tensile.generate import tune_tensile
+from kernelscope.gemm.tensile.generate import Request, generate_configs
 from kernelscope.gemm.tensile.selection.installed import libraries_at
 from kernelscope.gemm.tensile.target import Version
 from kernelscope.gemm.which import distinct_calls
 from kernelscope.gemm.workload import Workload
-from kernelscope.optimization.result import Search
-from kernelscope.optimization.trial import Run
-from kernelscope.optimization.trial_amd import AmdTrial
-from kernelscope.profile.capture import Capture, read_capture
-from kernelscope.speedups.cublas.routing import Routing
-
-_NAMED = "kernels.json"
-_FORMAT = StoredFormat("gemm-kernels", 1, Calls)
+from kernelscope.profile.capture import Capture
+from kernelscope.speedups.speedup import Job, Search
 
 
-@dataclass(frozen=True)
-class Amd:
-    """One job's settings. A part that cannot be done leaves a note, and the others go on."""
-
-    trial: AmdTrial
-    folder: Path
-    libraries: Sequence[Path]
-    # Every winner is one of hipBLASLt's own kernels.
-    verifies = False
-
-    def __post_init__(self) -> None:
-        if self.trial.skip or self.trial.duration is not None:
-            raise InputError("--skip and --duration work only on NVIDIA")
-        check_output(self.folder / "tuning")
-        check_variables()
-        for path in self.libraries:
-            libraries_at(path)
-
-    def search(self, first: Run, budget: float | None, progress: Progress) -> Search:
-        """Look up and tune the GEMMs of the recorded run."""
-        capture = read_capture(self.folder / "capture")
-        notes = [note.removesuffix(".") for note in capture.info.notes if note not in first.troubles]
-        if not first.gemm_calls:
-            Folder(self.folder).remove(_NAMED, _FORMAT.mark)
-            return Search(False, [*notes, "neither rocBLAS nor hipBLASLt logged a GEMM call"], searched=False)
-        progress("Looking up the GEMMs' kernels")
-        self._name_kernels(capture, notes)
-        configs = self._write_configs(capture, notes, progress)
-        workload, of_rocblas = Workload(), only_of_rocblas(capture)
-        add_capture(capture, workload)
-        rows = [row for row in rank(workload).gemms if row.gemm not in of_rocblas]
-        if of_rocblas:
-            notes.append(
-                f"rocBLAS itself serves {len(of_rocblas):,} of the {len(workload.gemms):,} GEMMs, and only "
-                "hipBLASLt's are tuned. ROCBLAS_USE_HIPBLASLT=1 asks a recent rocBLAS to hand them on"
-            )
-        if not rows or not self._tune(rows, budget, notes, progress):
-            return Search(False, notes, searched=False, tensile_configs=configs)
-        wanted = {row.gemm for row in rows}
-        choices = [choice for choice in read_tuning(self.folder / "tuning").gemms if choice.gemm in wanted]
-        if unsettled := sum(not choice.settled for choice in choices):
-            notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to go on")
-        return Search(any(choice.wins for choice in choices), notes, tensile_configs=configs)
-
-    def warnings(self, routing: Routing) -> Iterator[str]:
-        """Say what in a tuned run did not go as the tuning meant."""
-        if not routing.rerouted:
-            yield (
-                "no call took a winner, so the runs differ only by chance. hipBLASLt ignores the override file "
-                "of another build: the program must load the one that hipblaslt-bench does, and PyTorch's "
-                "wheels bring their own"
-            )
-
-    def _name_kernels(self, capture: Capture, notes: list[str]) -> None:
-        try:
-            found = distinct_calls(capture, self.libraries)
-        except KernelscopeError as error:
-            notes.append(f"the kernels' files were not looked up: {error}")
-            Folder(self.folder).remove(_NAMED, _FORMAT.mark)
-            return
-        Folder(self.folder).write(_NAMED, _FORMAT.encode(found))
-        if unfound := {call.gemm for call in found.calls if not call.file}:
-            notes.append(
-                f"no library at hand has the kernels of {len(unfound):,} of the {len(capture.info.gemms):,} "
-                "GEMMs, so their files and assembly are missing. Name the one that ran with --library"
-            )
-
-    def _write_configs(self, capture: Capture, notes: list[str], progress: Progress) -> tuple[str, ...]:
-        gpu = next(iter(capture.info.environment.gpus), None)
-        try:
-            plan = tune_tensile(
-                self.folder / "capture",
-                output=Folder(self.folder).inner("tensile").path,
-                arch=gpu.arch if gpu else None,
-                cus=gpu.compute_units if gpu else None,
-                tensile_version=_tensile_version(),
-                progress=progress,
-            )
-        except InputError as error:
-            notes.append(f"no Tensile config was written: {error}")
-            return ()
-        return tuple(str(config.path.relative_to(self.folder)) for config in plan.configs)
-
-    def _tune(
-        self, rows: Sequence[RankedGemm], budget: float | None, notes: list[str], progress: Progress
-    ) -> bool:
-        program = find_bench()
-        if not program:
-            notes.append(
-                "hipblaslt-bench is neither on the PATH nor in ROCm's folder, so no faster kernel was "
-                "searched for. Install hipBLASLt's clients"
-            )
-            return False
-        try:
-            with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
-                tune(rows, Bench(program, Path(scratch)), self.folder / "tuning", budget, progress)
-        except KernelscopeError as error:
-            notes.append(str(error))
-            return False
-        return True
+def check(job: Job) -> None:
+    """Refuse what would fail after the first run."""
+    check_output(job.tuning)
+    check_variables()
+    for path in job.libraries:
+        libraries_at(path)
 
 
-def check_named(folder: Folder) -> None:
-    """Refuse a kernels.json that is not ours. A report would read it, and a job on AMD replace it."""
-    folder.check(_NAMED, _FORMAT.mark)
+def search(job: Job, capture: Capture) -> Search:
+    """Look up and tune the GEMMs of the recorded run. A part that cannot be done leaves a note."""
+    notes = list(capture.info.notes)
+    if not len(capture.gemm_calls):
+        Folder(job.folder).remove(KERNELS_FILE, KERNELS_FORMAT.mark)
+        return Search(False, [*notes, "neither rocBLAS nor hipBLASLt logged a GEMM call"], searched=False)
+    job.progress("Looking up the GEMMs' kernels")
+    _name_kernels(job, capture, notes)
+    configs = _write_configs(job, capture, notes)
+    workload, of_rocblas = Workload(), only_of_rocblas(capture)
+    add_capture(capture, workload)
+    rows = [row for row in rank(workload).gemms if row.gemm not in of_rocblas]
+    if of_rocblas:
+        notes.append(
+            f"rocBLAS itself serves {len(of_rocblas):,} of the {len(workload.gemms):,} GEMMs, and only "
+            "hipBLASLt's are tuned. ROCBLAS_USE_HIPBLASLT=1 asks a recent rocBLAS to hand them on"
+        )
+    if not rows or not (tuning := _tune(job, rows, notes)):
+        return Search(False, notes, searched=False, tensile_configs=configs)
+    wanted = {row.gemm for row in rows}
+    choices = [choice for choice in tuning.gemms if choice.gemm in wanted]
+    if unsettled := sum(not choice.settled for choice in choices):
+        notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to resume")
+    return Search(any(choice.wins for choice in choices), notes, tensile_configs=configs)
 
 
-def read_named(folder: Path) -> list[Call]:
-    """Give the kernels that a job on AMD found behind its GEMMs."""
-    return _FORMAT.read(folder / _NAMED).calls if (folder / _NAMED).is_file() else []
+def tune_with_bench(
+    program: Path, rows: Sequence[RankedGemm], folder: Path, budget: float | None, progress: Progress
+) -> HipblasltTuning:
+    """Tune by driving that hipblaslt-bench."""
+    with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
+        return tune(rows, Bench(program, Path(scratch)), folder, budget, progress)
+
+
+def _tune(job: Job, rows: Sequence[RankedGemm], notes: list[str]) -> HipblasltTuning | None:
+    try:
+        if program := find_bench():
+            return tune_with_bench(program, rows, job.tuning, job.budget, job.progress)
+        notes.append(
+            "hipblaslt-bench is neither on the PATH nor in ROCm's folder, so no faster kernel was "
+            "searched for. Install hipBLASLt's clients"
+        )
+    except KernelscopeError as error:
+        notes.append(str(error))
+    return None
+
+
+def _name_kernels(job: Job, capture: Capture, notes: list[str]) -> None:
+    try:
+        found = distinct_calls(capture, job.libraries)
+    except KernelscopeError as error:
+        notes.append(f"the kernels' files were not looked up: {error}")
+        Folder(job.folder).remove(KERNELS_FILE, KERNELS_FORMAT.mark)
+        return
+    Folder(job.folder).write(KERNELS_FILE, KERNELS_FORMAT.encode(found))
+    if unfound := {call.gemm for call in found.calls if not call.file}:
+        notes.append(
+            f"no library at hand has the kernels of {len(unfound):,} of the {len(capture.info.gemms):,} "
+            "GEMMs, so their files and assembly are missing. Name the one that ran with --library"
+        )
+
+
+def _write_configs(job: Job, capture: Capture, notes: list[str]) -> tuple[str, ...]:
+    gpu = next(iter(capture.info.environment.gpus), None)
+    try:
+        output = Folder(job.folder).inner("tensile").path
+        arch, cus = (gpu.arch, gpu.compute_units) if gpu else (None, None)
+        request = Request(logs=[job.capture], output=output, arch=arch, cus=cus, version=_tensile_version())
+        plan = generate_configs(request, job.progress)
+    except InputError as error:
+        notes.append(f"no Tensile config was written: {error}")
+        return ()
+    return tuple(str(config.path.relative_to(job.folder)) for config in plan.configs)
 
 
 def _tensile_version() -> Version:

@@ -1,18 +1,13 @@
-"""Hands a tuning to the interposer, and reads back what it did."""
+"""What became of a run's GEMM calls, on either vendor."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.tuning import Tuning, range_label, stored_code
-from kernelscope.gemm.cuda.wire import WinnerState, decode_counts, encode_table
-from kernelscope.launch.build import preload_variables
+from kernelscope.gemm.cuda.tuning import range_label
+from kernelscope.gemm.cuda.wire import WinnerState
+from kernelscope.speedups.speedup import Effect
 
 
 class WinnerUse(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,38 +69,22 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
         else:
             yield f"no call was rerouted: none of the program's {self.calls:,} GEMM calls has a winner in the tuning"
 
+    @property
+    def summary(self) -> str:
+        """How many calls were rerouted, or why none."""
+        verified = sum(use.state == "verified" for use in self.winners)
+        if self.rerouted or verified:
+            checked = f". {verified} winners agreed with cuBLAS on live data" if verified else ""
+            return f"rerouted {self.rerouted:,} of {self.calls:,} GEMM calls{checked}"
+        if self.mismatched:
+            return (
+                "no call was rerouted: the tuning was made for another GPU, or another version of the library"
+            )
+        if self.winners:
+            return "; ".join(self.warnings()) or "no call was rerouted"
+        return f"no call was rerouted: none of the {self.calls:,} GEMM calls that were seen took a winner"
 
-class Router:
-    """One run's table of winners, which all the program's processes map and count in."""
-
-    def __init__(self, path: Path, tuning: Tuning) -> None:
-        self._path, self._tuning = path, tuning
-        self.variables = {**preload_variables(), "KERNELSCOPE_TABLE": str(path)}
-
-    def routing(self) -> Routing:
-        """Read the counters."""
-        counts = decode_counts(self._path.read_bytes())
-        uses = [
-            WinnerUse(gemm=gemm, least_n=plan.least_n, **asdict(own))
-            for (gemm, plan), own in zip(self._tuning.plans, counts.winners, strict=True)
-        ]
-        rerouted = sum(use.rerouted for use in uses)
-        return Routing(
-            calls=counts.calls,
-            rerouted=rerouted,
-            mismatched=counts.mismatched,
-            restricted=counts.restricted,
-            winners=tuple(uses),
-        )
-
-
-@contextmanager
-def router(tuning: Tuning, folder: Path, *, verify: bool = False) -> Iterator[Router]:
-    """Prepare one tuned run with the tuning that was read from `folder`."""
-    table = encode_table(
-        tuning.plans, partial(stored_code, folder), tuning.gpu, tuning.library_version, verify=verify
-    )
-    with tempfile.NamedTemporaryFile(prefix="kernelscope-table-") as file:
-        file.write(table)
-        file.flush()
-        yield Router(Path(file.name), tuning)
+    def effect(self, warnings: Sequence[str] = ()) -> Effect:
+        """Put this as any speed-up's effect."""
+        active = bool(self.rerouted) or any(use.state == "verified" for use in self.winners)
+        return Effect("gemm", active, self.summary, warnings, self)

@@ -1,0 +1,84 @@
+"""Runs a program with and without a tuning, in pairs, and compares the runs."""
+
+from collections.abc import Callable, Sequence
+
+from kernelscope.core.comparison import Better, compare
+from kernelscope.core.progress import Progress
+from kernelscope.optimization.metric import Metric
+from kernelscope.optimization.result import Measure, Optimization
+from kernelscope.optimization.trial import Run, Trial
+from kernelscope.speedups.speedup import Tuned
+from kernelscope.speedups.table import routing_of, summaries
+
+# The figure that decides gets `runs` pairs. The other needs only enough for an interval.
+SECOND_FIGURE_PAIRS = 3
+
+
+def compare_runs(
+    trial: Trial, tuned: Sequence[Tuned], runs: int, metric: Metric | None, better: Better, progress: Progress
+) -> Optimization:
+    """Compare GPU time in recorded runs, and wall time and the program's metric in plain ones."""
+    fewer, wall_time, by_metric = min(runs, SECOND_FIGURE_PAIRS), None, None
+    before, after = _run_pairs(trial.record, "recorded", fewer if metric else runs, tuned, progress)
+    gpu_time = _compare_gpu_time(before, after)
+    if metric or not any(run.stopped for run in before + after):
+        plain = _run_pairs(trial.time, "plain", runs if metric else fewer, tuned, progress)
+        if not any(run.stopped for side in plain for run in side):
+            wall_time = _measure("wall time", *plain, lambda run: run.wall_ns)
+        if metric:
+            by_metric = _measure(
+                "the program's metric", *plain, lambda run: metric.read(run.log, stopped=run.stopped), better
+            )
+    effects = after[-1].effects
+    return Optimization(
+        speedup=(by_metric or gpu_time).speedup,
+        gpu_time=gpu_time,
+        wall_time=wall_time,
+        metric=by_metric,
+        routing=routing_of(effects),
+        effects=summaries(effects),
+        notes=(
+            *(doubt for run in before + after for doubt in run.doubts),
+            *(warning for effect in effects for warning in effect.warnings),
+        ),
+    )
+
+
+def _run_pairs(
+    run: Callable[[str, Sequence[Tuned]], Run],
+    kind: str,
+    pairs: int,
+    tuned: Sequence[Tuned],
+    progress: Progress,
+) -> tuple[list[Run], list[Run]]:
+    before: list[Run] = []
+    after: list[Run] = []
+    for pair in range(pairs):
+        # The ABBA order cancels what a run leaves to the next, such as a warm card.
+        for is_tuned in (False, True) if pair % 2 == 0 else (True, False):
+            progress(
+                f"Comparing {kind} runs, pair {pair + 1} of {pairs}", len(before) + len(after), 2 * pairs
+            )
+            name = f"{kind}-{pair + 1}-{'after' if is_tuned else 'before'}"
+            (after if is_tuned else before).append(run(name, tuned if is_tuned else ()))
+    return before, after
+
+
+def _compare_gpu_time(before: Sequence[Run], after: Sequence[Run]) -> Measure:
+    """Compare the time that the GPUs were busy, for each GEMM call where the runs did unequal work."""
+    counts = {run.gemm_calls for run in (*before, *after)}
+    if len(counts) == 1 or 0 in counts:
+        return _measure("GPU time", before, after, lambda run: run.gpu_ns)
+    return _measure("GPU time per GEMM call", before, after, lambda run: run.gpu_ns / run.gemm_calls)
+
+
+def _measure(
+    name: str,
+    before: Sequence[Run],
+    after: Sequence[Run],
+    figure: Callable[[Run], float],
+    better: Better = "lower",
+) -> Measure:
+    old, new = list(map(figure, before)), list(map(figure, after))
+    speedup = compare(old, new) if better == "higher" else compare(new, old)
+    return Measure(name=name, better=better, before=old, after=new, speedup=speedup)

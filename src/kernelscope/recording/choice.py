@@ -1,0 +1,44 @@
+"""Picks the recorder for a machine and a request."""
+
+from pathlib import Path
+
+from kernelscope.core.environment import this_machine
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.progress import Progress, silent
+from kernelscope.gemm.amd_gpus import find_rocm_program
+from kernelscope.launch.vendor import Vendor, choose_vendor
+from kernelscope.recording.cupti import Cupti
+from kernelscope.recording.ncu import Ncu
+from kernelscope.recording.recorder import CounterRequest, Recorder, Window
+from kernelscope.recording.rocprofv3 import Rocprofv3
+
+_NO_ROCPROFV3 = "rocprofv3 is neither on the PATH nor in ROCm's folder"
+
+
+def choose_recorder(
+    window: Window | None = None,
+    counters: CounterRequest | None = None,
+    progress: Progress = silent,
+    *,
+    vendor: Vendor | None = None,
+    rocprofv3: Path | None = None,
+) -> Recorder:
+    """Give the recorder of `vendor`, by default this machine's. `rocprofv3` is that of the program's own ROCm."""
+    window, vendor = window or Window(), vendor or choose_vendor()
+    if vendor == "NVIDIA" and not counters:
+        return Cupti(this_machine(), window)
+    recorder: Recorder
+    if vendor == "NVIDIA" and counters:
+        recorder = Ncu(this_machine(), counters)
+    elif tool := rocprofv3 or find_rocm_program("rocprofv3"):
+        recorder = Rocprofv3(tool, counters, progress)
+    elif vendor:
+        raise KernelscopeError(_NO_ROCPROFV3)
+    else:
+        raise KernelscopeError(
+            f"recording needs an NVIDIA GPU or ROCm: CUDA finds no NVIDIA GPU, and {_NO_ROCPROFV3}. "
+            "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
+        )
+    if not window.is_whole_run:
+        raise InputError("--skip and --duration work only on NVIDIA, and without --counters")
+    return recorder

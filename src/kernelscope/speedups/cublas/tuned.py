@@ -1,0 +1,100 @@
+"""Hands a tuning to the interposer, and reads back what it did."""
+
+import logging
+import mmap
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernelscope.core.environment import nvidia_gpus
+from kernelscope.gemm.cuda.compatibility import require_nvrtc, too_old_for_tuning
+from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, check_output, read_tuning, stored_code
+from kernelscope.gemm.cuda.wire import decode_counts, encode_table
+from kernelscope.launch.build import preload_variables
+from kernelscope.launch.vendor import Vendor
+from kernelscope.speedups.routing import Routing, WinnerUse
+from kernelscope.speedups.speedup import Effect, Job, Search, Use
+
+if TYPE_CHECKING:
+    from kernelscope.profile.capture import Capture
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CublasTuned:
+    """A tuning, and the folder with its cubins."""
+
+    tuning: Tuning
+    folder: Path
+
+    @contextmanager
+    def applied(self, *, verify: bool, check_machine: bool) -> Iterator[Use]:
+        """Write the table of winners, which all the program's processes map and count in."""
+        if check_machine and not self._fits_machine():
+            yield Use({}, lambda _: Routing(mismatched=True).effect())
+            return
+        tuning, code = self.tuning, partial(stored_code, self.folder)
+        with tempfile.NamedTemporaryFile(prefix="kernelscope-table-") as file:
+            file.write(encode_table(tuning.plans, code, tuning.gpu, tuning.library_version, verify=verify))
+            file.flush()
+            # The mapping outlives the file, so the counts can be read after the run.
+            table = mmap.mmap(file.fileno(), 0)
+            variables = {**preload_variables(), "KERNELSCOPE_TABLE": file.name}
+            yield Use(variables, lambda _: self._effect(table[:], verify))
+
+    def _fits_machine(self) -> bool:
+        gpus, wanted = nvidia_gpus(), self.tuning.gpu
+        if not any(gpu.is_like(wanted) for gpu in gpus):
+            here = f"the {gpus[0].name}" if gpus else "no NVIDIA GPU"
+            _log.warning(
+                f"the tuning was made for the {wanted.name} and this machine has {here}, so it changes nothing"
+            )
+            return False
+        if problem := too_old_for_tuning(self.tuning, self.folder):
+            _log.warning(f"{problem}. Until then, their calls go to cuBLAS")
+        return True
+
+    def _effect(self, table: bytes, verify: bool) -> Effect:
+        counts = decode_counts(table)
+        uses = tuple(
+            WinnerUse(gemm=gemm, least_n=plan.least_n, **asdict(own))
+            for (gemm, plan), own in zip(self.tuning.plans, counts.winners, strict=True)
+        )
+        routing = Routing(
+            calls=counts.calls,
+            rerouted=sum(use.rerouted for use in uses),
+            mismatched=counts.mismatched,
+            restricted=counts.restricted,
+            winners=uses,
+        )
+        return routing.effect(list(routing.warnings(verifying=verify)))
+
+
+class CublasSpeedup:
+    """Our candidates against cuBLAS's choice. The search verifies the winners in one run of the program."""
+
+    vendor: Vendor | None = "NVIDIA"
+    search_runs = 1
+    needs_recording = False
+
+    def check(self, job: Job) -> None:
+        check_output(job.tuning)
+        require_nvrtc("optimize")
+
+    def search(self, job: Job, capture: "Capture") -> Search:
+        # `apply` must start quickly, so it does not load the tuner.
+        from kernelscope.speedups.cublas.search import search
+
+        return search(job, capture)
+
+    def find(self, tuning: Path) -> Path | None:
+        file = tuning if tuning.name == MANIFEST else tuning / MANIFEST
+        return file if file.is_file() else None
+
+    def open(self, file: Path) -> CublasTuned:
+        return CublasTuned(read_tuning(file.parent), file.parent)

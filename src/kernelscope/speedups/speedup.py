@@ -1,0 +1,97 @@
+"""What every speed-up provides. A new one is a module here, and a row of `table.SPEEDUPS`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from kernelscope.core.progress import Progress
+from kernelscope.launch.vendor import Vendor
+
+if TYPE_CHECKING:
+    from kernelscope.gemm.cuda.ranges import Rows
+    from kernelscope.profile.capture import Capture
+    from kernelscope.speedups.routing import Routing
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a speed-up did in one run. `summary` says so in a clause, or why it did nothing."""
+
+    name: str
+    active: bool
+    summary: str
+    warnings: Sequence[str] = ()
+    # Of a speed-up that reroutes GEMM calls.
+    routing: "Routing | None" = None
+
+
+class Use(NamedTuple):
+    """One run's variables. Afterwards, `effect` takes the run's capture, if any, and gives None if it cannot tell."""
+
+    variables: Mapping[str, str]
+    effect: Callable[["Capture | None"], Effect | None]
+
+
+class Tuned(Protocol):
+    """What one speed-up's search stored, opened."""
+
+    def applied(self, *, verify: bool, check_machine: bool) -> AbstractContextManager[Use]:
+        """Prepare one run. With `check_machine`, it runs in our own environment, so our GPUs are its GPUs."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a search draws on: the folder of `optimize`, the user's limits, and a way to run the program."""
+
+    folder: Path
+    budget: float | None
+    scratch_mib: int
+    rows: "Rows"
+    libraries: Sequence[Path]
+    progress: Progress
+    # Runs the program once more, verifying this on its own data.
+    verify: Callable[[Tuned], Sequence[Effect]]
+
+    @property
+    def capture(self) -> Path:
+        """The untuned run."""
+        return self.folder / "capture"
+
+    @property
+    def tuning(self) -> Path:
+        """The GEMM tuning's folder. Any other speed-up stores a file or folder NAME.speedup in it."""
+        return self.folder / "tuning"
+
+
+class Search(NamedTuple):
+    """What one speed-up's search adds to the result. `searched` is False where it could not run."""
+
+    has_winners: bool
+    notes: Sequence[str] = ()
+    searched: bool = True
+    tensile_configs: tuple[str, ...] = ()
+
+
+class Speedup(Protocol):
+    """A way to make an unmodified program faster."""
+
+    # None where it suits both.
+    vendor: Vendor | None
+    # The most times that its search runs the program.
+    search_runs: int
+    # Whether only a recorded run can tell its effect.
+    needs_recording: bool
+
+    def check(self, job: Job) -> None:
+        """Refuse, before the program first runs, what would make the search fail."""
+
+    def search(self, job: Job, capture: "Capture") -> Search:
+        """Look for gains in the untuned run, and store them in the job's tuning."""
+
+    def find(self, tuning: Path) -> Path | None:
+        """Give the file of a tuning whose bytes identify this speed-up's part, if it has one."""
+
+    def open(self, file: Path) -> Tuned:
+        """Open what `find` gave. A damaged one is an InputError."""

@@ -1,0 +1,80 @@
+"""The speed-ups, and the one way to open a tuning and to apply it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.gemm.tuning_folder import tuning_folder
+from kernelscope.speedups.cublas.tuned import CublasSpeedup, CublasTuned
+from kernelscope.speedups.hipblaslt.tuned import HipblasltSpeedup, HipblasltTuned
+from kernelscope.speedups.routing import Routing
+from kernelscope.speedups.speedup import Effect, Speedup, Tuned, Use
+
+if TYPE_CHECKING:
+    from kernelscope.gemm.tuning_folder import GemmTuning
+    from kernelscope.profile.capture import Capture
+
+SPEEDUPS: list[Speedup] = [CublasSpeedup(), HipblasltSpeedup()]
+
+
+def find_speedups(tuning: Path) -> list[tuple[Speedup, Path]]:
+    """List the speed-ups that a tuning holds, each with its file, without reading them."""
+    return [(speedup, file) for speedup in SPEEDUPS if (file := speedup.find(tuning))]
+
+
+def open_tuned(tuning: Path) -> list[Tuned]:
+    """Open each part of a tuning, which is named by its folder or by one of its files."""
+    if found := find_speedups(tuning):
+        return [speedup.open(file) for speedup, file in found]
+    folder = tuning_folder(tuning)
+    problem = "is not a tuning: it holds no tuning.json" if folder.exists() else "does not exist"
+    raise InputError(f"{folder} {problem}. Make one with: kernelscope gemm tune CAPTURE -o TUNING")
+
+
+def open_gemm_tuning(tuning: Path) -> "GemmTuning | None":
+    """Open a tuning's results for each GEMM."""
+    parts = open_tuned(tuning_folder(tuning))
+    return next((part.tuning for part in parts if isinstance(part, CublasTuned | HipblasltTuned)), None)
+
+
+@dataclass(frozen=True)
+class Applying:
+    """The variables of one tuned run, and afterwards what took effect in it."""
+
+    variables: dict[str, str]
+    uses: Sequence[Use]
+
+    def effects(self, capture: "Capture | None" = None) -> list[Effect]:
+        """Ask each speed-up that can tell."""
+        return [effect for use in self.uses if (effect := use.effect(capture))]
+
+
+@contextmanager
+def applying(
+    parts: Sequence[Tuned], *, verify: bool = False, check_machine: bool = False
+) -> Iterator[Applying]:
+    """Prepare one run with all the parts at once."""
+    with ExitStack() as stack:
+        uses = [
+            stack.enter_context(part.applied(verify=verify, check_machine=check_machine)) for part in parts
+        ]
+        variables: dict[str, str] = {}
+        for name, value in (pair for use in uses for pair in use.variables.items()):
+            if variables.setdefault(name, value) != value:
+                raise KernelscopeError(
+                    f"two speed-ups of the tuning set {name}, so they cannot be used together"
+                )
+        yield Applying(variables, uses)
+
+
+def routing_of(effects: Sequence[Effect]) -> Routing:
+    """Give what became of a run's GEMM calls."""
+    return next((effect.routing for effect in effects if effect.routing), Routing())
+
+
+def summaries(effects: Sequence[Effect]) -> dict[str, str]:
+    """Say what each speed-up that took effect did, by its name."""
+    return {effect.name: effect.summary for effect in effects if effect.active}
