@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.tensile.generate import Request, generate_configs
 from kernelscope.gemm.tensile.results import TensilePlan
 from kernelscope.gemm.tensile.target import Version

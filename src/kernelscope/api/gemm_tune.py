@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.errors import KernelscopeError, Progress, silent
 from kernelscope.core.files import StrPath
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda import tuning as cuda
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.gemm.hipblaslt import tuning as amd

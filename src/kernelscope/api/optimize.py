@@ -5,10 +5,9 @@ from pathlib import Path
 
 from kernelscope.api.isa import open_isa
 from kernelscope.core.comparison import Better
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress, silent
 from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.outputs import Folder
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.call import KERNELS_FILE, KERNELS_FORMAT
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.launch.program import check_program

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
-from kernelscope.core.progress import Progress, silent
 from kernelscope.launch.program import ExitStatus, check_program, run_program
 from kernelscope.profile.capture import Capture, check_output, is_capture, read_capture, write_capture
 from kernelscope.recording.choice import choose_recorder

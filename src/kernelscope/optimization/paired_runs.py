@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from kernelscope.core.comparison import Better, compare
-from kernelscope.core.progress import Progress
+from kernelscope.core.errors import Progress
 from kernelscope.optimization.metric import Metric
 from kernelscope.optimization.result import Measure, Optimization
 from kernelscope.optimization.trial import Run, Trial

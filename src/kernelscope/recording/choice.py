@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from kernelscope.core.environment import this_machine
-from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.core.progress import Progress, silent
+from kernelscope.core.errors import InputError, KernelscopeError, Progress, silent
 from kernelscope.gemm.amd_gpus import find_rocm_program
 from kernelscope.launch.vendor import Vendor, choose_vendor
 from kernelscope.recording.cupti import Cupti

@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from kernelscope.core import programs
 from kernelscope.core.environment import this_machine
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.kernel import bare_name
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
 from kernelscope.launch.vendor import Vendor
 from kernelscope.profile.arrays import text_codes

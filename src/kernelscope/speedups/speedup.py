@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from kernelscope.core.progress import Progress
+from kernelscope.core.errors import Progress
 from kernelscope.launch.vendor import Vendor
 
 if TYPE_CHECKING:

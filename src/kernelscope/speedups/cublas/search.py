@@ -8,9 +8,8 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core.environment import Environment
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.files import StrPath
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.cuda.messages import Setup

@@ -4,9 +4,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.outputs import Folder
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.amd_gpus import rocm_folder
 from kernelscope.gemm.call import KERNELS_FILE, KERNELS_FORMAT
 from kernelscope.gemm.hipblaslt.bench_client import Bench, check_variables, find_bench
