@@ -75,10 +75,9 @@ if TYPE_CHECKING:
     from kernelscope.api.tuning import merge_tunings, open_tuning
     from kernelscope.api.which import which
     from kernelscope.core.comparison import Comparison
-    from kernelscope.core.errors import InputError, KernelscopeError
+    from kernelscope.core.errors import InputError, KernelscopeError, Progress
     from kernelscope.core.gemm import Gemm
     from kernelscope.core.kernel import Kernel
-    from kernelscope.core.progress import Progress
     from kernelscope.profile.analysis import Analysis
     from kernelscope.profile.capture import Capture
     from kernelscope.profile.readers import open_capture
@@ -92,7 +91,7 @@ else:
         "InputError": "core.errors",
         "Kernel": "core.kernel",
         "KernelscopeError": "core.errors",
-        "Progress": "core.progress",
+        "Progress": "core.errors",
         "analyze": "api.analyze",
         "apply": "api.apply",
         "asm": "api.asm",

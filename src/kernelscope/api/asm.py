@@ -13,10 +13,9 @@ from kernelscope.binary.difference import Difference, compare_listings
 from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.binary.occupancy import Launch
 from kernelscope.binary.place import read_place
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.kernel import Kernel
-from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch, sm_number
 from kernelscope.isa.bits import FIRST_TARGET, WORD_BYTES, from_bytes
 from kernelscope.isa.control import beside_listing

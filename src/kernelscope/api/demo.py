@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kernelscope.api.optimize import PAGE, check_folder, optimize, write_report
 from kernelscope.core.environment import nvidia_gpus
+from kernelscope.core.errors import Progress, silent
 from kernelscope.core.files import StrPath
 from kernelscope.core.outputs import Folder
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.compatibility import library_hint, too_old_for_library
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.build import find_compiler

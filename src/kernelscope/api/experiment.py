@@ -10,10 +10,9 @@ from typing import Literal
 import msgspec
 
 from kernelscope.api.experiment_assembly import write_assembly_pages
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress, silent
 from kernelscope.core.files import StrPath
 from kernelscope.core.outputs import Folder, check_outputs
-from kernelscope.core.progress import Progress, silent
 from kernelscope.experiment import slurm as cluster
 from kernelscope.experiment.analyst import analyst_command, ask, check_answer, keep_answer, kept_answer
 from kernelscope.experiment.axes import Label

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelscope.core.atomic import real
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.outputs import Folder, check_outputs
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.tensile.checkout import Checkout

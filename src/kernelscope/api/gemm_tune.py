@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from kernelscope.core.environment import Environment
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress, silent
 from kernelscope.core.files import StrPath
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.cuda.messages import Setup

@@ -4,9 +4,8 @@ import tempfile
 from pathlib import Path
 
 from kernelscope.core.environment import nvidia_gpus
-from kernelscope.core.errors import KernelscopeError
+from kernelscope.core.errors import KernelscopeError, Progress, silent
 from kernelscope.core.files import StrPath
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.amd_gpus import amd_gpus
 from kernelscope.gemm.hipblaslt.bench import Bench, find_bench
 from kernelscope.gemm.hipblaslt.tuner import tune

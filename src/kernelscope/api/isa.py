@@ -12,10 +12,9 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core.atomic import is_stream
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath, cache_folder, open_bytes
 from kernelscope.core.outputs import Folder, check_outputs
-from kernelscope.core.progress import Progress, silent
 from kernelscope.isa import code, store
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.difference import SpecDifference, compare_specs

@@ -8,11 +8,10 @@ from kernelscope.api.inputs import code_files
 from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.place import read_place
 from kernelscope.core.atomic import write_atomic
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress, silent
 from kernelscope.core.files import StrPath
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.outputs import Folder, check_outputs
-from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch
 
 

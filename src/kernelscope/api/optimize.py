@@ -12,10 +12,9 @@ from kernelscope.api.optimize_amd import Amd, check_named, read_named
 from kernelscope.api.optimize_nvidia import Nvidia
 from kernelscope.api.tuning import open_tuning
 from kernelscope.core.comparison import Better
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.outputs import Folder
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.isa.codec import Codec
 from kernelscope.launch.metric import Metric

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from kernelscope.api.gemm_tensile import tune_tensile
 from kernelscope.api.which import distinct_calls
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.outputs import Folder
-from kernelscope.core.progress import Progress
 from kernelscope.core.stored import StoredFormat
 from kernelscope.gemm.amd_gpus import rocm_folder
 from kernelscope.gemm.call import Call, Calls

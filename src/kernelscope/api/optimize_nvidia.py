@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.api.gemm_tune import tune_gemms
-from kernelscope.core.progress import Progress
+from kernelscope.core.errors import Progress
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.ranges import Rows
 from kernelscope.gemm.cuda.tuning import MANIFEST, Tuning, check_output, write_tuning

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath
 from kernelscope.core.programs import Stream
-from kernelscope.core.progress import Progress, silent
 from kernelscope.launch.counter_request import CounterRequest
 from kernelscope.launch.cupti import recorder
 from kernelscope.launch.ncu import record_counters

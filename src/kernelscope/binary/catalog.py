@@ -10,9 +10,8 @@ from pathlib import Path
 from kernelscope.binary.demangle import demangle
 from kernelscope.binary.entry import Entry
 from kernelscope.binary.index import CodeObject, index_file
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.kernel import Kernel, bare_name
-from kernelscope.core.progress import Progress, silent
 from kernelscope.core.targets import parse_arch, runs_on
 
 

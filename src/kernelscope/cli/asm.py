@@ -15,7 +15,7 @@ from kernelscope.cli.parsing import (
 
 if TYPE_CHECKING:
     from kernelscope.binary.listing import Listing
-    from kernelscope.core.progress import Progress
+    from kernelscope.core.errors import Progress
 
 
 def register(commands: Subcommands) -> None:

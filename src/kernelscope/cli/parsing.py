@@ -8,8 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from kernelscope.core.errors import InputError
-from kernelscope.core.progress import Progress, silent
+from kernelscope.core.errors import InputError, Progress, silent
 
 if TYPE_CHECKING:
     Subcommands: TypeAlias = argparse._SubParsersAction["Parser"]

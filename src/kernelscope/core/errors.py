@@ -1,10 +1,11 @@
-"""The errors that reach the user. A message says what was wrong, where, and what to do next."""
+"""What work tells its caller: errors and progress. A message says what was wrong, where, and what to do next."""
 
 import re
 import shlex
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Protocol
 
 # The file that a tool installer leaves in its environment, where that file lists the extras, and its command.
 _TOOL_INSTALLERS = (
@@ -23,6 +24,16 @@ class InputError(KernelscopeError):
     """The usage or the input was bad."""
 
     exit_code = 2
+
+
+class Progress(Protocol):
+    """Receives what is going on, and how much of it is done where that is known."""
+
+    def __call__(self, doing: str, done: float = 0, total: float | None = None) -> None: ...
+
+
+def silent(doing: str, done: float = 0, total: float | None = None) -> None:
+    """The Progress that shows nothing."""
 
 
 def is_installed(module: str) -> bool:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.programs import find_program
-from kernelscope.core.progress import Progress
 from kernelscope.experiment.failures import last_line
 from kernelscope.experiment.hashes import digest, file_hash
 from kernelscope.experiment.history import History

@@ -9,9 +9,8 @@ from contextlib import suppress
 
 import msgspec
 
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.programs import find_program
-from kernelscope.core.progress import Progress
 from kernelscope.experiment.attempts import Starter
 from kernelscope.experiment.builds import build_images, check_runtimes, images
 from kernelscope.experiment.hashes import digest

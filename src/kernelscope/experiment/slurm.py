@@ -16,11 +16,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from kernelscope.core.errors import InputError, KernelscopeError, require_extra
+from kernelscope.core.errors import InputError, KernelscopeError, Progress, require_extra, silent
 from kernelscope.core.locks import lock
 from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program, run
-from kernelscope.core.progress import Progress, silent
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import FOLDER, LOGS, Journal, Record, Retired
 from kernelscope.experiment.matrix import Cell, Experiment, load_experiment

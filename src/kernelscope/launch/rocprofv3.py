@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from kernelscope.core import programs
 from kernelscope.core.environment import this_machine
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress, silent
 from kernelscope.core.kernel import bare_name
-from kernelscope.core.progress import Progress, silent
 from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
 from kernelscope.launch.counter_passes import plan_passes, wanted_counters
 from kernelscope.launch.counter_request import CounterRequest

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from kernelscope.core.progress import Progress
+from kernelscope.core.errors import Progress
 from kernelscope.core.words import printable
 
 

@@ -7,9 +7,8 @@ import pytest
 from msgspec.structs import replace
 from tunings import GPU, library_tuning, library_winner
 
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, silent
 from kernelscope.core.gemm import CublasCall, dense_gemm
-from kernelscope.core.progress import silent
 from kernelscope.gemm.cuda.messages import Setup
 from kernelscope.gemm.cuda.ranges import plan_tasks
 from kernelscope.gemm.cuda.supervisor import Supervisor

@@ -3,7 +3,7 @@ import random
 import pytest
 from tensile_configs import groups_in, solution, write_logic
 
-from kernelscope.core.progress import silent
+from kernelscope.core.errors import silent
 from kernelscope.gemm.tensile.model.fit import fit_model, read_winners_csv
 from kernelscope.gemm.tensile.model.learn import winners_in
 from kernelscope.gemm.tensile.model.predict import Model, built_in_model

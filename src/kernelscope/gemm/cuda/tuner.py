@@ -10,9 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress
 from kernelscope.core.gemm import Gemm
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.cuda.compiler import cached_code
 from kernelscope.gemm.cuda.messages import Job
 from kernelscope.gemm.cuda.plan import LibraryStep

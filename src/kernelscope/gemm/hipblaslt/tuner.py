@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from kernelscope.core.atomic import write_atomic
 from kernelscope.core.comparison import compare
-from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.gemm import Gemm
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.hipblaslt.bench import Bench, BenchFailed, Found
 from kernelscope.gemm.hipblaslt.tuning import MANIFEST, Choice, HipblasltTuning, read_tuning, write_tuning
 from kernelscope.gemm.ranking import LAUNCH_NS, RankedGemm

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelscope.core.errors import Progress
 from kernelscope.core.gemm import Gemm
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.ranking import RankedGemm, floor_ns
 from kernelscope.gemm.tensile.config import Group
 from kernelscope.gemm.tensile.groups import GroupMaker

@@ -12,12 +12,11 @@ from pathlib import Path
 import msgspec
 
 from kernelscope.core import programs
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress
 from kernelscope.core.files import last_lines
 from kernelscope.core.locks import lock
 from kernelscope.core.outputs import Folder
 from kernelscope.core.processes import kill_tree
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.amd_gpus import amd_gpus, benchmark_variables
 from kernelscope.gemm.tensile.checkout import Checkout
 from kernelscope.gemm.tensile.config import MARK, LibraryType, config_text

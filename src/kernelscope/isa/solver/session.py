@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from kernelscope.core.progress import Progress
+from kernelscope.core.errors import Progress
 from kernelscope.isa.bits import opcode_of, to_bytes, to_hex
 from kernelscope.isa.solver import discovery, roles
 from kernelscope.isa.solver.cache import Cache, key_of

@@ -5,9 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress
 from kernelscope.core.files import open_text
-from kernelscope.core.progress import Progress
 from kernelscope.gemm.tensile import yaml_files
 from kernelscope.gemm.tensile.logic import Header, Solution, read_header, read_logic
 from kernelscope.gemm.tensile.model.winners import Shape, Winner
