@@ -64,7 +64,7 @@ def test_device_calls_the_driver_as_its_header_says(driver, monkeypatch):
         gpu.set_bytes(address, 0xFF, 6)
         gpu.upload(address + 1, b"a\0b")
         assert gpu.download(address, 6) == b"\xffa\0b\xff\xff"
-    with gpu.stopwatch(tuple, tuple) as replay:
+    with gpu.timed_graph(tuple, tuple) as replay:
         assert replay() == 500_000
     with pytest.raises(device.OutOfMemory), gpu.memory(1 << 40):
         pass
