@@ -38,7 +38,7 @@ def tensile(cli, tmp_path):
             "".join(f"{count} hipblaslt-bench {line}\n" for line, count in calls.items())
         )
         outcome = cli("gemm", "tensile", "--hipblaslt_log", tmp_path / "log", "-o", tmp_path / "out", *flags)
-        outcome.paths = sorted((tmp_path / "out").glob("*"))
+        outcome.paths = sorted((tmp_path / "out").glob("*.yaml"))
         outcome.groups = groups_in(*outcome.paths)
         return outcome
 
