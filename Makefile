@@ -24,7 +24,7 @@ test-second-part: .venv/installed
 
 # Checks `which`, `kernels` and `asm` against every real package: 1.3 GB of downloads, 10 GB unpacked.
 test-packages: .venv/installed
-	KERNELSCOPE_ALL_PACKAGES=1 $(BIN)/pytest tests/binary/test_real_packages.py tests/gemm/selection
+	KERNELSCOPE_ALL_PACKAGES=1 $(BIN)/pytest tests/binary/test_real_packages.py tests/gemm/tensile/selection
 
 # Runs experiments on Vulkan, whisper.cpp, apptainer, docker's client and PyTorch too. See docs/experiment-runtimes.md.
 test-stacks: .venv/installed
@@ -56,7 +56,7 @@ format: .venv/installed
 
 # Pins new flags, functions and fields in tests/interface.txt, and writes docs/commands.md.
 interface: .venv/installed
-	$(BIN)/python tests/interface.py
+	PYTHONPATH=tests $(BIN)/python -m support.interface
 
 # Without cuda12: the tests compile with CUDA 13.
 lock: $(BIN)/uv

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from simulation import DRIFTS, calls_any_different, finds_the_gain, load, simulate
+from support.simulation import DRIFTS, calls_any_different, finds_the_gain, load, simulate
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ from kernelscope.isa.solver.round_trip import nvdisasm_mismatch, random_test_wor
 from kernelscope.isa.store import read_spec
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-import packages
+from support import packages
 
 OURS = [sys.executable, "-m", "kernelscope", "isa"]
 FORMS = Path(__file__).resolve().parents[2] / "shared" / "data" / "isa" / "compiled_code_forms.tsv"

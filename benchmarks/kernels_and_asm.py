@@ -16,7 +16,7 @@ from pathlib import Path
 from kernelscope.binary.nvdisasm import find_nvdisasm
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-import packages
+from support import packages
 
 ROUNDS = 5
 OURS = [sys.executable, "-m", "kernelscope"]

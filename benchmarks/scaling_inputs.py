@@ -21,12 +21,14 @@ from kernelscope.isa.store import write_spec
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
-import amd_tools  # noqa: E402
-import gpu_code  # noqa: E402
-import profiles  # noqa: E402
-import tensile_configs  # noqa: E402
-import toy_isa  # noqa: E402
-import tunings  # noqa: E402
+from support import (  # noqa: E402
+    amd_tools,
+    gpu_code,
+    profiles,
+    tensile_configs,
+    toy_isa,
+    tunings,
+)
 
 CHANCE = random.Random(0)
 KERNEL = "Cijk_Ailk_Bljk_HHS_BH_MT128x128x32"

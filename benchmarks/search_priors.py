@@ -9,10 +9,11 @@ Each gives its first 8 tiles. The figure is the best recorded time among them, o
 import os
 
 import nvMatmulHeuristics as nv
-from replay import FILES, Replay
 
 from kernelscope.gemm.cuda.sources.cublaslt_ids import TILES
 from kernelscope.gemm.cuda.sources.library import estimate_cycles
+
+from support.replay import FILES, Replay
 
 layout = nv.NvMatmulHeuristicsMatmulLayout.TN_COL_MAJOR
 theirs = nv.NvMatmulHeuristicsInterface(

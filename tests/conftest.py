@@ -1,9 +1,7 @@
 """Fixtures that all tests share."""
 
-import json
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,10 @@ from hypothesis import HealthCheck, settings
 
 from kernelscope.cli.main import main
 from kernelscope.core.environment import nvidia_gpus
+
+from support.cli_result import CliResult
+
+pytest_plugins = ["support.packages", "support.samples", "support.standins"]
 
 settings.register_profile(
     "seeded",
@@ -30,10 +32,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def missing():
-    """Skip for a missing program or file. CI must have them all, so there it fails."""
+    """Skip for a missing program or file. Our own .ci/run provides them all, so there it fails."""
 
     def stop(reason):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        (pytest.fail if os.environ.get("KERNELSCOPE_CI") else pytest.skip)(reason)
 
     return stop
 
@@ -58,18 +60,6 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.code == 0, self.err
-        return json.loads(self.out)
-
-
 @pytest.fixture
 def cli(capfd):
     """Run a command line in this process."""
@@ -77,7 +67,7 @@ def cli(capfd):
     def run(*arguments):
         capfd.readouterr()
         code = main([str(argument) for argument in arguments])
-        return Outcome(code, *capfd.readouterr())
+        return CliResult(code, *capfd.readouterr())
 
     return run
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from demo_run import demo_run
-
 from kernelscope.profile.capture import read_capture, write_capture
+
+from support.demo_run import demo_run
 
 
 def test_analyze_takes_a_tuning_and_a_library(cli, open_page, tmp_path):

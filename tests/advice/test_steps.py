@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from profiles import trace
 
 from kernelscope.advice.evidence import gather_evidence
 from kernelscope.core.environment import Environment, Gpu
@@ -13,6 +12,8 @@ from kernelscope.profile.capture import GEMM_CALLS, CaptureInfo, make_table
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Filters
 from kernelscope.profile.study import study_profile
+
+from support.profiles import trace
 
 
 def steps(path, tuning=None, filters=None, **options):

@@ -1,6 +1,6 @@
 import pytest
-from gpu_code import assemble_amd, compile_cuda
-from packages import real_package  # noqa: F401
+
+from support.gpu_code import assemble_amd, compile_cuda
 
 
 @pytest.fixture(scope="session")

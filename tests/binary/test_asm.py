@@ -3,10 +3,8 @@ import shutil
 from unittest import mock
 
 import pytest
-from gpu_code import CUDA, assemble_amd, compile_cuda, fatbin
 from hypothesis import given
 from hypothesis import strategies as st
-from profiles import store_capture
 
 from kernelscope import asm
 from kernelscope.binary import amdgpu, cubin
@@ -16,6 +14,9 @@ from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.loops import find_loops
 from kernelscope.core.environment import Gpu
 from kernelscope.core.targets import runs_on
+
+from support.gpu_code import CUDA, assemble_amd, compile_cuda, fatbin
+from support.profiles import store_capture
 
 AMD_TEXTS = [
     "s_load_dwordx2 s[2:3], s[0:1], 0x0",

@@ -10,7 +10,6 @@ import msgspec
 import pytest
 import zstandard
 from elftools.elf.elffile import ELFFile
-from gpu_code import CUDA_KERNELS, assemble_amd, bundle, ccob, compile_cuda, fatbin, host_object, kpack
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +17,17 @@ from kernelscope import InputError, extract_code, list_kernels
 from kernelscope.binary import cubin, index
 from kernelscope.binary.elf import Elf
 from kernelscope.core.programs import find_program, package_folders
+
+from support.gpu_code import (
+    CUDA_KERNELS,
+    assemble_amd,
+    bundle,
+    ccob,
+    compile_cuda,
+    fatbin,
+    host_object,
+    kpack,
+)
 
 AMD_WRAPPINGS = {
     "bare": lambda code: code,

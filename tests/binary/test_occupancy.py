@@ -4,12 +4,13 @@ import itertools
 import subprocess
 
 import pytest
-from gpu_code import compile_cuda
 
 from kernelscope import Kernel
 from kernelscope.binary.elf import Elf
 from kernelscope.binary.occupancy import LaunchConfig, occupancy
 from kernelscope.core.programs import package_folders
+
+from support.gpu_code import compile_cuda
 
 CALCULATOR = r"""
 #include <cstdio>

@@ -5,9 +5,9 @@ import json
 import re
 from pathlib import Path
 
-import packages
-
 from kernelscope import asm, list_kernels
+
+from support import packages
 
 EXPECTED = Path(__file__).parents[3] / "shared" / "data" / "binaries" / "expected.json"
 AMD_FIELDS = {

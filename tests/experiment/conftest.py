@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from stacks import busybox_root, conda, podman, slurm  # noqa: F401 (fixtures)
 
 from kernelscope.experiment.journal import Result, read_records
+
+from support.stacks import busybox_root, conda, podman, slurm  # noqa: F401 (fixtures)
 
 collect_ignore = [] if os.environ.get("KERNELSCOPE_ALL_STACKS") else ["test_more_stacks.py"]
 

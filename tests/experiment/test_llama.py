@@ -3,8 +3,9 @@
 import hashlib
 
 import pytest
-from ggml_models import write_toy_llama
-from stacks import NEW_LLAMA, OLD_LLAMA
+
+from support.ggml_models import write_toy_llama
+from support.stacks import NEW_LLAMA, OLD_LLAMA
 
 TOML = """
 repeats = 2

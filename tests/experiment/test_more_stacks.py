@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ggml_models import write_toy_llama, write_whisper_tiny
-from packages import HOME
-from stacks import BASE, NEW_LLAMA, output
 
 from kernelscope import new_experiment
+
+from support.ggml_models import write_toy_llama, write_whisper_tiny
+from support.packages import HOME
+from support.stacks import BASE, NEW_LLAMA, output
 
 SPOKEN = "thank you very much for your help"
 

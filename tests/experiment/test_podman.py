@@ -7,10 +7,11 @@ import subprocess
 import time
 
 import pytest
-from stacks import BASE
 
 from kernelscope.experiment.matrix import load_experiment
 from kernelscope.experiment.runner import owner_of
+
+from support.stacks import BASE
 
 CONTAINERFILE = f"""
 FROM {BASE}

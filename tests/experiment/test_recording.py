@@ -1,4 +1,4 @@
-"""`record = true` and tunings, with the real agent and interposer on the stand-ins of tests/launch."""
+"""`record = true` and tunings, with the real agent and interposer on the stand-ins of tests/support."""
 
 import json
 import shutil
@@ -7,15 +7,15 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from amd_tools import PROGRAM, ROCPROFV3
-from gpu_code import compile_cuda
-from launch.conftest import install, link, standin  # noqa: F401 (fixtures)
-from stacks import BASE
-from tunings import FAILS, WRONG, library_tuning
 
 from kernelscope import open_capture
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.hipblaslt.tuning import Choice, HipblasltTuning, write_tuning
+
+from support.amd_tools import PROGRAM, ROCPROFV3
+from support.gpu_code import compile_cuda
+from support.stacks import BASE
+from support.tunings import FAILS, WRONG, library_tuning
 
 TOML = """
 repeats = 2
@@ -42,7 +42,7 @@ KERNELS = "".join(
 
 
 @pytest.fixture
-def lab(lab, standin):  # noqa: F811
+def lab(lab, standin):
     lab.write(TOML, bench=BENCH)
     shutil.copy(standin / "program", lab.folder)
     (lab.folder / "ours.cubin").write_bytes(compile_cuda(source=KERNELS))
@@ -216,7 +216,7 @@ def in_container(lab, *folders):
 
 @pytest.mark.usefixtures("podman")
 @pytest.mark.parametrize("cache", ["", "my: cache"])
-def test_in_a_container(lab, standin, monkeypatch, tmp_path, cache):  # noqa: F811
+def test_in_a_container(lab, standin, monkeypatch, tmp_path, cache):
     if cache:
         monkeypatch.setenv("KERNELSCOPE_CACHE", str(tmp_path / cache))
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
@@ -250,7 +250,7 @@ metrics = [{ name = "step", pattern = 'step: ([0-9]+)', better = "lower" }]
 
 
 @pytest.fixture
-def amd(lab, install):  # noqa: F811
+def amd(lab, install):
     install("rocprofv3", ROCPROFV3)
     install("program", PROGRAM)
     (lab.folder / "calls.json").write_text(json.dumps([[LINE, [[KERNEL, [8192, 1, 1], 256]]]] * 3))
@@ -272,7 +272,7 @@ def test_an_override_that_hipblaslt_ignores_does_not_pass(amd, monkeypatch):
     assert amd("report", "--fail-on-regression").code == 1
 
 
-def test_an_override_that_could_not_be_checked_says_so(amd, install):  # noqa: F811
+def test_an_override_that_could_not_be_checked_says_so(amd, install):
     install("rocprofv3", "sys.exit(1)")
     assert "Note: It is NOT known whether the tuning served mine [tuning=folder]" in amd("run").out
 

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 
 import pytest
-from stacks import output
+
+from support.stacks import output
 
 pytestmark = pytest.mark.usefixtures("slurm")
 

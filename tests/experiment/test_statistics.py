@@ -3,7 +3,8 @@
 from statistics import mean
 
 import pytest
-from simulation import calls_any_different, finds_the_gain, load, simulate
+
+from support.simulation import calls_any_different, finds_the_gain, load, simulate
 
 SEEDS = range(300)
 

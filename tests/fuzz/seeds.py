@@ -10,12 +10,12 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
-import gpu_code
 import pyarrow.parquet as pq
-import tunings
-from fuzz.inputs import NEXT_FILE
 
 import kernelscope
+
+from fuzz.inputs import NEXT_FILE
+from support import gpu_code, tunings
 
 _ROOT = Path(__file__).resolve().parents[2]
 SHARED = _ROOT.parent / "shared" / "data"
@@ -61,7 +61,7 @@ def samples(*patterns, most=6000, root=SHARED):
 
 
 def tensile_library(scratch):
-    from gemm.selection.test_which import LOGIC, SOLUTIONS, table
+    from gemm.tensile.selection.test_which import LOGIC, SOLUTIONS, table
 
     rows = [([8, 8, 8], 1), ([64, 8, 512], 0), ([512, 512, 4096], 2)]
     for logic in (LOGIC, *(table(distance, rows) for distance in ("GridBased", "Ratio", "Manhattan"))):

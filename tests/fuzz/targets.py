@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import kernelscope
+
 from fuzz import seeds
 from fuzz.inputs import write_files
 from fuzz.seeds import samples
-
-import kernelscope
 
 _LIBRARY = ("TensileLibrary.dat",)
 

@@ -3,13 +3,14 @@
 import tracemalloc
 
 import pytest
-from fuzz.seeds import ROCPD, joined
-from fuzz.targets import TARGETS
-from gemm.selection.test_which import SOLUTIONS, branches, holds
-from gpu_code import assemble_amd
+from gemm.tensile.selection.test_which import SOLUTIONS, branches, holds
 
 from kernelscope import InputError, KernelscopeError, list_gemms, open_isa
 from kernelscope.isa import syntax
+
+from fuzz.seeds import ROCPD, joined
+from fuzz.targets import TARGETS
+from support.gpu_code import assemble_amd
 
 LOGIC = "MinimumRequiredVersion: 4\nProblemType: {}\nSolutions: [{}]\nArchitectureName: "
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))

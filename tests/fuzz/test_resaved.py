@@ -1,14 +1,15 @@
 """Files as an editor or a spreadsheet saves them again, which once were misread without a word."""
 
 import pytest
-from fuzz.seeds import EXAMPLE
-from fuzz.targets import TARGETS
-from tensile_configs import solution, write_logic
 
 from kernelscope import InputError, list_kernels, merge_logic, open_capture
 from kernelscope.experiment.journal import Journal, Retired, read_records
 from kernelscope.gemm.tensile.target import Target
 from kernelscope.gemm.tensile.template import read_template
+
+from fuzz.seeds import EXAMPLE
+from fuzz.targets import TARGETS
+from support.tensile_configs import solution, write_logic
 
 
 @pytest.mark.parametrize("spelled", ["2048.0", "2,048", "2.048", "2\xa0048"])

@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-from amd_tools import BENCH
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -12,6 +11,8 @@ from msgspec.structs import replace
 from kernelscope.core.gemm import HipblasltExtras, dense_gemm
 from kernelscope.gemm.hipblaslt.bench_client import bench_arguments
 from kernelscope.gemm.logs.bench_command import parse_bench
+
+from support.amd_tools import BENCH
 
 SHOW = "import os; print(open(os.environ['HIPBLASLT_TUNING_OVERRIDE_FILE'], newline='').read(), end='')"
 

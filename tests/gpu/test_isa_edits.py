@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu_code import compile_cuda
-from isa_edits import BLEND, EDITS, UNTOUCHED
 
 from kernelscope import assemble, disassemble, solve_isa
+
+from support.gpu_code import compile_cuda
+from support.isa_edits import BLEND, EDITS, UNTOUCHED
 
 pytestmark = pytest.mark.gpu
 

@@ -10,13 +10,14 @@ from itertools import islice
 
 import pytest
 from msgspec.structs import replace
-from tunings import sampled
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.candidates import Refused
 from kernelscope.gemm.cuda.layout import matrices, round_up
 from kernelscope.gemm.cuda.sources import SOURCES
+
+from support.tunings import sampled
 
 pytestmark = pytest.mark.gpu
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from tunings import sampled, tuned_with
 
 from kernelscope import apply, list_gemms
 from kernelscope.gemm.cuda.accuracy import error_bound
@@ -21,6 +20,8 @@ from kernelscope.gemm.cuda.candidates import Refused
 from kernelscope.gemm.cuda.compiler import cached_code
 from kernelscope.gemm.cuda.sources import SOURCES
 from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
+
+from support.tunings import sampled, tuned_with
 
 pytestmark = pytest.mark.gpu
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import pytest
-from gpu_code import compile_cuda
 
 from kernelscope import open_isa, solve_isa
 from kernelscope.isa.solver.prober import open_prober
+
+from support.gpu_code import compile_cuda
 
 
 @pytest.fixture(scope="session")

@@ -4,15 +4,16 @@ import re
 import subprocess
 
 import pytest
-from gpu_code import compile_cuda, fatbin
 from hypothesis import given
 from hypothesis import strategies as st
-from isa_edits import BLEND, EDITS
 
 from kernelscope import InputError, assemble, disassemble, list_kernels
 from kernelscope.isa.assembler import _bad_operands, _decoded
 from kernelscope.isa.image import Image
 from kernelscope.isa.source import encode_source, read_source
+
+from support.gpu_code import compile_cuda, fatbin
+from support.isa_edits import BLEND, EDITS
 
 
 @pytest.fixture(scope="module")

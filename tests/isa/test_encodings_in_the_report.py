@@ -1,9 +1,9 @@
-from demo_run import demo_run
-from gpu_code import compile_cuda
-from profiles import store_capture
-
 from kernelscope.core.environment import Gpu
 from kernelscope.report.optimization import write_report
+
+from support.demo_run import demo_run
+from support.gpu_code import compile_cuda
+from support.profiles import store_capture
 
 
 def test_an_address_leads_to_its_instructions_bits(spec, cli, open_page, tmp_path):

@@ -4,11 +4,12 @@ import json
 import shutil
 
 import msgspec
-from gpu_code import compile_cuda
-from manual_pages import PAGES, commands_on, run_line
 
 from kernelscope.cli.main import build_parser
 from kernelscope.results import Seeded, Solved
+
+from support.gpu_code import compile_cuda
+from support.manual_pages import PAGES, commands_on, run_line
 
 SOFTMAX = 'extern "C" __global__ void softmax(float* x) { x[threadIdx.x] *= SCALE; }'
 

@@ -13,13 +13,14 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from stacks import conda  # noqa: F401
 
 from kernelscope import open_isa, solve_isa
 from kernelscope.isa.bits import describe, from_hex, to_hex
 from kernelscope.isa.solver.discovery import random_words
 from kernelscope.isa.solver.prober import DROPPED, REJECTED, open_prober
 from kernelscope.isa.store import read_spec
+
+from support.stacks import conda  # noqa: F401
 
 FADD = "--arch", "SM89", "--filter", "1057.FADD"
 

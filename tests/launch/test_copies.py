@@ -1,13 +1,12 @@
 """A process with two copies of one cuBLAS, the second under a hashed name as wheels vendor it."""
 
-from pathlib import Path
-
 import pytest
-from tunings import library_winner, store
 
 from kernelscope.core.gemm import dense_gemm
 
-HERE = Path(__file__).parent / "standin"
+from support.standins import HERE
+from support.tunings import library_winner, store
+
 HOST = """
 import ctypes, os, sys, _ctypes
 loaded = {}

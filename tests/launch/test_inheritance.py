@@ -4,11 +4,12 @@ import subprocess
 import sys
 
 import pytest
-from launch.command_lines import APPLY, RECORD, shell, wrappers  # noqa: F401 (a fixture)
-from launch.conftest import HERE
 
 from kernelscope import open_capture
 from kernelscope.launch.build import SOURCES
+
+from support.command_lines import APPLY, RECORD, shell, wrappers  # noqa: F401 (a fixture)
+from support.standins import HERE
 
 # ruff: noqa: F811
 # As docs/record.md lists them.

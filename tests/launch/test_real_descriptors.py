@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from packages import CUBLAS
 
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.build import native_library
+
+from support.packages import CUBLAS
 
 # Without a bias epilogue, the bias's pointer and type have no effect.
 WITHOUT_EFFECT = {"MatmulDesc 8", "MatmulDesc 26"}

@@ -11,9 +11,10 @@ import time
 from signal import SIGHUP, SIGINT, SIGTERM
 
 import pytest
-from launch.command_lines import APPLY, RECORD, shell, state, wait_for, wrappers  # noqa: F401 (a fixture)
 
 from kernelscope import open_capture
+
+from support.command_lines import APPLY, RECORD, shell, state, wait_for, wrappers  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811
 # Notes each signal that it gets, until there is a file `done`. Python's own handlers would merge two.

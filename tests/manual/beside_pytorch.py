@@ -8,12 +8,12 @@ import sys
 from functools import cache
 
 import pytest
-from launch.conftest import standin  # noqa: F401
-from manual.installation import UV, check, wheel  # noqa: F401
-from manual_pages import ROOT
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from tunings import library_tuning
+
+from manual.installation import UV, check, wheel  # noqa: F401
+from support.manual_pages import ROOT
+from support.tunings import library_tuning
 
 PIP = (sys.executable, "-m", "pip")
 
@@ -111,7 +111,7 @@ def test_a_real_pytorch_keeps_its_files_and_loads_the_same_libraries(release, wh
 
 
 @pytest.mark.parametrize("installer", ["uv tool", "pipx"])
-def test_a_separate_environment_serves_a_program_in_another(installer, standin, folder):  # noqa: F811
+def test_a_separate_environment_serves_a_program_in_another(installer, standin, folder):
     tools = make_venv(folder / "installers")[0]
     check(UV, "pip", "install", "--python", tools, "pipx", "uv")
     theirs = make_venv(folder / "theirs")[0]

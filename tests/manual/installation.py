@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from json_shapes import SHAPES, SOLVING, misfits
-from manual_pages import ROOT
+
+from support.json_shapes import SHAPES, SOLVING, misfits
+from support.manual_pages import ROOT
 
 PYTHONS = os.environ.get("KERNELSCOPE_PYTHONS", sys.executable).split()
 UV = Path(sys.executable).with_name("uv")

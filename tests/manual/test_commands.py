@@ -4,10 +4,11 @@ import re
 import shlex
 
 import pytest
-from manual_pages import PAGES, ROOT, commands_on, run_line
 
 from kernelscope.cli.main import build_parser
 from kernelscope.cli.parsing import split_arguments
+
+from support.manual_pages import PAGES, ROOT, commands_on, run_line
 
 # These are only parsed here.
 NOT_RUN = {

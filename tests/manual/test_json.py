@@ -1,8 +1,9 @@
 """Each command's `--json` has the pinned keys."""
 
-import interface
 import pytest
-from json_shapes import SHAPES, SOLVING, misfits
+
+from support import interface
+from support.json_shapes import SHAPES, SOLVING, misfits
 
 
 @pytest.mark.parametrize("line", SHAPES)

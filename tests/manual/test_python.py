@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from manual_pages import ROOT
+
+from support.manual_pages import ROOT
 
 _SECTIONS = (ROOT / "docs/python.md").read_text().split("\n## ")
 EXAMPLES = {

@@ -7,12 +7,13 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from profiles import launch, trace, workload
 
 from kernelscope import analyze
 from kernelscope.profile import series
 from kernelscope.profile.capture import CaptureInfo
 from kernelscope.profile.metrics.catalog import catalog_for
+
+from support.profiles import launch, trace, workload
 
 HOSTILE = '=</script><img src=x onerror="document.title=1"> & [bold]k'
 

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from profiles import trace
 
 from kernelscope import analyze
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.profile.capture import GEMM_CALLS, CaptureInfo, make_table
+
+from support.profiles import trace
 
 NOISES = {
     "normal": lambda random, n: np.abs(random.normal(1, 0.1, n)),

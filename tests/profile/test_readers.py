@@ -7,7 +7,6 @@ import sqlite3
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from profiles import launch, long_rows, trace, workload, write_rows
 
 from kernelscope import InputError, analyze, open_capture
 from kernelscope.profile.metrics.formula import bind, constant
@@ -15,6 +14,8 @@ from kernelscope.profile.readers import column_cache
 from kernelscope.profile.readers.delimited import find_header, read_records
 from kernelscope.profile.readers.ncu_launches import unit_scale
 from kernelscope.profile.readers.numbers import parse_number, uses_decimal_comma
+
+from support.profiles import launch, long_rows, trace, workload, write_rows
 
 NAME = "void f<1, 2>(int, char*)"
 ROWS = [launch(id, NAME, ns=1001, TCC_HIT_sum=1500.5, TCC_MISS_sum=499.5) for id in (1, 2)]

@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from profiles import SYSINFO, launch, long_rows, workload, write_rows
 
 from kernelscope import analyze
+
+from support.profiles import SYSINFO, launch, long_rows, workload, write_rows
 
 
 def l2(id, hits, misses, **others):

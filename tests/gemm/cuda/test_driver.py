@@ -8,13 +8,14 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from conftest import Outcome
-from gpu_code import compile_cuda
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.programs import package_folders
 from kernelscope.gemm.cuda import compatibility, device, libraries
 from kernelscope.optimization.example import RECORDED
+
+from support.cli_result import CliResult
+from support.gpu_code import compile_cuda
 
 ONLY_WHEELS = """
 import pathlib, sys
@@ -50,7 +51,7 @@ def on_driver(driver, tmp_path):
         env = os.environ | {"LD_LIBRARY_PATH": str(driver(version).parent)}
         command = [sys.executable, "-c", script, *words]
         done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-        return Outcome(done.returncode, done.stdout, " ".join(done.stderr.split()))
+        return CliResult(done.returncode, done.stdout, " ".join(done.stderr.split()))
 
     return run
 

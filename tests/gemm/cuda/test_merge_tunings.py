@@ -1,11 +1,12 @@
 import shutil
 
 from msgspec.structs import replace
-from tunings import store
 
 from kernelscope.core.comparison import Comparison
 from kernelscope.gemm.cuda.tuning import read_tuning, stored_code, write_tuning
 from kernelscope.optimization.example import RECORDED
+
+from support.tunings import store
 
 REAL = RECORDED / "tuning"
 

@@ -6,13 +6,14 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tunings import library_winner
 
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.accuracy import Accuracy
 from kernelscope.gemm.cuda.candidates import Refused
 from kernelscope.gemm.cuda.ranges import buckets, plan_tasks, probes, widen
 from kernelscope.gemm.ranking import RankedGemm
+
+from support.tunings import library_winner
 
 spans = st.tuples(st.integers(1, 5000), st.integers(1, 5000)).map(sorted)
 

@@ -4,9 +4,10 @@ from functools import cache, partial
 from statistics import geometric_mean
 
 import pytest
-from replay import FILES, Replay
 
 from kernelscope.gemm.cuda.sources import Library, Wgmma
+
+from support.replay import FILES, Replay
 
 replay_of = cache(Replay)
 every_shape = pytest.mark.parametrize("path", FILES, ids=lambda path: path.name.split(".")[0])

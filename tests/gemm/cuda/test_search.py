@@ -3,7 +3,6 @@
 import random
 
 import pytest
-from tunings import library_tuning
 
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.accuracy import Accuracy
@@ -13,6 +12,8 @@ from kernelscope.gemm.cuda.plan import KernelStep, Plan, literals
 from kernelscope.gemm.cuda.sources.library import estimate_cycles
 from kernelscope.gemm.cuda.tuner import allot
 from kernelscope.gemm.cuda.validation import choose_winner
+
+from support.tunings import library_tuning
 
 GEMM = dense_gemm(64, 64, 64, "bf16")
 

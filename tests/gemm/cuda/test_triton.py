@@ -4,7 +4,6 @@ import sys
 from contextlib import closing
 
 import pytest
-from gpu_code import compile_cuda
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import dense_gemm
@@ -12,6 +11,8 @@ from kernelscope.gemm.cuda.compiler import Compiler
 from kernelscope.gemm.cuda.kernels.tiled import check_launch
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.tiled import Tiled
+
+from support.gpu_code import compile_cuda
 
 
 class OneTile(Tiled):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from tunings import GPU, library_tuning, library_winner
 
 from kernelscope.core.errors import InputError, silent
 from kernelscope.core.gemm import CublasCall, dense_gemm
@@ -16,6 +15,8 @@ from kernelscope.gemm.cuda.tuner import nearby_algos, tune
 from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.workload import Workload
+
+from support.tunings import GPU, library_tuning, library_winner
 
 GEMM = dense_gemm(64, 64, 64, "bf16")
 

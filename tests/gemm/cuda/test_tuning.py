@@ -3,12 +3,13 @@ import hashlib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tunings import GPU, library_tuning, tuned_with
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.plan import KernelStep, Plan
 from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
+
+from support.tunings import GPU, library_tuning, tuned_with
 
 
 @pytest.fixture

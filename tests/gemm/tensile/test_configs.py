@@ -1,11 +1,12 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensile_configs import groups_in, load
 
 from kernelscope import InputError, tune_tensile
 from kernelscope.gemm.tensile.grid import read_grid
 from kernelscope.gemm.tensile.plan import partition
+
+from support.tensile_configs import groups_in, load
 
 ROCMINFO = """\
 Agent 1

@@ -6,10 +6,11 @@ import sys
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from tensile_configs import load, solution, write_logic
 
 from kernelscope import InputError, merge_logic
 from kernelscope.gemm.tensile.logic import read_header, read_logic
+
+from support.tensile_configs import load, solution, write_logic
 
 A, B = (1, 2, 1, 3), (4, 5, 1, 6)
 

@@ -1,7 +1,6 @@
 import random
 
 import pytest
-from tensile_configs import groups_in, solution, write_logic
 
 from kernelscope.core.errors import silent
 from kernelscope.gemm.tensile.model.fit import fit_model, read_winners_csv
@@ -10,6 +9,8 @@ from kernelscope.gemm.tensile.model.predict import Model, built_in_model
 from kernelscope.gemm.tensile.model.winners import WinnerTable
 from kernelscope.gemm.tensile.space import Limits, SpaceMaker, SpaceOptions
 from kernelscope.gemm.tensile.target import Target
+
+from support.tensile_configs import groups_in, solution, write_logic
 
 
 @pytest.fixture(scope="module")

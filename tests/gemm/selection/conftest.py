@@ -1,1 +1,0 @@
-from packages import real_package  # noqa: F401

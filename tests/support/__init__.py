@@ -1,0 +1,1 @@
+"""Helpers, fixtures and stand-ins that several test modules share."""
