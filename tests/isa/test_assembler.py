@@ -113,7 +113,7 @@ def test_the_cubins_tables_follow_the_edit(spec, corpus, blend, build, judge):
         (r"FADD R(\d+), R(\d+)", r"FADD R\1, R|\2|", "no form"),
         (r"\.L1:", ".L0:", "defined twice"),
         (r"FADD R\d+", "FADD R254", "only go up to R252"),
-        (r"NOP.*", "BAR.SYNC.DEFER_BLOCKING 0x1 ; stall=5", "block barriers"),
+        (r"NOP.*", "BAR.SYNC.DEFER_BLOCKING 0x1 ; stall=5", "named barriers"),
         (r"\.digest \"", '.digest "0', "is not the one that"),
         (r"\.source \"", '.source "gone', "Name that file with --cubin"),
         (r"sm_90a", "sm_89", "the spec is for sm_90a"),

@@ -177,7 +177,7 @@ def test_a_filter_that_takes_nothing_is_an_error(cli, cache, tmp_path):
 
 def test_other_files_in_the_output_folder_are_kept(cli, cache, tmp_path):
     (tmp_path / "index.html").write_text("mine")
-    assert "not a spec's" in cli("isa", "solve", *FADD, "--cache_file", cache, "-o", tmp_path).err
+    assert "not replaced" in cli("isa", "solve", *FADD, "--cache_file", cache, "-o", tmp_path).err
     (tmp_path / "index.html").rename(tmp_path / "notes.html")
     assert cli("isa", "solve", *FADD, "--cache_file", cache, "-o", tmp_path, "--json").json["forms"] == 1
     assert {"cache", "notes.html", "isa.json"} < {path.name for path in tmp_path.iterdir()}
