@@ -12,11 +12,13 @@ from pathlib import Path
 
 from kernelscope.gemm.tensile.exhaustive import USUAL_MAX_EDGE, enumerate_space
 from kernelscope.gemm.tensile.groups import GroupMaker, Search
-from kernelscope.gemm.tensile.model.fit import fit_model, read_winners_csv
 from kernelscope.gemm.tensile.model.predict import Model
 from kernelscope.gemm.tensile.model.winners import Winner, WinnerTable
 from kernelscope.gemm.tensile.target import Target
 from kernelscope.gemm.tensile.template import OUR_TEMPLATE, read_template
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))
+from fit_tensile_model import fit_model, read_winners_csv
 
 FAST = Search(instructions=8, candidates=64)
 

@@ -61,7 +61,6 @@ if TYPE_CHECKING:
         report_experiment,
         run_experiment,
     )
-    from kernelscope.api.gemm_list import list_gemms
     from kernelscope.api.gemm_merge import merge_logic
     from kernelscope.api.gemm_tensile import tune_tensile
     from kernelscope.api.gemm_tune import tune_gemms, tune_hipblaslt
@@ -76,54 +75,39 @@ if TYPE_CHECKING:
     from kernelscope.core.errors import InputError, KernelscopeError, Progress
     from kernelscope.core.gemm import Gemm
     from kernelscope.core.kernel import Kernel
+    from kernelscope.gemm.inputs import list_gemms
     from kernelscope.profile.analysis import Analysis
     from kernelscope.profile.capture import Capture
     from kernelscope.profile.readers import open_capture
 else:
     # Names load on first use, so that `kernelscope --help` does not wait for pyarrow and scipy.
-    _HOMES = {
-        "Analysis": "profile.analysis",
-        "Capture": "profile.capture",
-        "Comparison": "core.comparison",
-        "Gemm": "core.gemm",
-        "InputError": "core.errors",
-        "Kernel": "core.kernel",
-        "KernelscopeError": "core.errors",
-        "Progress": "core.errors",
-        "analyze": "api.analyze",
-        "apply": "api.apply",
-        "asm": "api.asm",
-        "assemble": "api.isa_kernels",
-        "demo": "api.optimize",
-        "diff_asm": "api.asm",
-        "diff_isa": "api.isa",
-        "disassemble": "api.isa_kernels",
-        "doctor": "api.doctor",
-        "build_experiment": "api.experiment",
-        "import_logs": "api.experiment",
-        "new_experiment": "api.experiment",
-        "open_isa": "api.isa",
-        "plan_experiment": "api.experiment",
-        "report_experiment": "api.experiment",
-        "run_experiment": "api.experiment",
-        "extract_code": "api.kernels",
-        "list_gemms": "api.gemm_list",
-        "list_kernels": "api.kernels",
-        "merge_logic": "api.gemm_merge",
-        "list_metrics": "api.analyze",
-        "merge_tunings": "api.tuning",
-        "open_capture": "profile.readers",
-        "open_tuning": "api.tuning",
-        "optimize": "api.optimize",
-        "record": "api.record",
-        "seed_isa": "api.isa",
-        "solve_isa": "api.isa",
-        "tune_gemms": "api.gemm_tune",
-        "tune_hipblaslt": "api.gemm_tune",
-        "tune_tensile": "api.gemm_tensile",
-        "verify_isa": "api.isa",
-        "which": "api.which",
+    _NAMES = {
+        "api.analyze": "analyze list_metrics",
+        "api.apply": "apply",
+        "api.asm": "asm diff_asm",
+        "api.doctor": "doctor",
+        "api.experiment": "build_experiment import_logs new_experiment plan_experiment report_experiment "
+        "run_experiment",
+        "api.gemm_merge": "merge_logic",
+        "api.gemm_tensile": "tune_tensile",
+        "api.gemm_tune": "tune_gemms tune_hipblaslt",
+        "api.isa": "diff_isa open_isa seed_isa solve_isa verify_isa",
+        "api.isa_kernels": "assemble disassemble",
+        "api.kernels": "extract_code list_kernels",
+        "api.optimize": "demo optimize",
+        "api.record": "record",
+        "api.tuning": "merge_tunings open_tuning",
+        "api.which": "which",
+        "core.comparison": "Comparison",
+        "core.errors": "InputError KernelscopeError Progress",
+        "core.gemm": "Gemm",
+        "core.kernel": "Kernel",
+        "gemm.inputs": "list_gemms",
+        "profile.analysis": "Analysis",
+        "profile.capture": "Capture",
+        "profile.readers": "open_capture",
     }
+    _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 
     def __getattr__(name: str) -> object:
         from importlib import import_module

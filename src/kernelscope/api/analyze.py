@@ -1,7 +1,6 @@
 """The kernels and dispatches of any profile, and why they differ."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +17,7 @@ from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.metrics.catalog import Aggregation, catalog_for
 from kernelscope.profile.selection import Filters
-from kernelscope.profile.study import Study, study_profile
+from kernelscope.profile.study import study_profile
 
 T = TypeVar("T", bound=str | int)
 
@@ -107,7 +106,9 @@ def analyze(
         study = study_profile(inputs[0], filters)
         analysis = summarise(study)
     else:
-        study, analysis = _compare(inputs[1], inputs[0], filters)
+        from kernelscope.profile.changes import compare_profiles
+
+        study, analysis = compare_profiles(inputs[1], inputs[0], filters)
     if csv or parquet or perfetto or tables or database:
         from kernelscope.profile import export
 
@@ -158,19 +159,3 @@ def _several(values: T | Sequence[T] | None) -> list[T]:
     if values is None:
         return []
     return list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]
-
-
-def _compare(baseline: Path, path: Path, filters: Filters) -> tuple[Study, Analysis]:
-    from kernelscope.binary.demangle import display_name
-    from kernelscope.profile.changes import compare_captures
-
-    before = study_profile(baseline, filters)
-    # A rank is the baseline's: in the other capture, the same kernel may have another.
-    names = [
-        display_name(before.all_kernels[int(one)].name) if str(one).isdecimal() else one
-        for one in filters.kernels
-    ]
-    after = study_profile(path, replace(filters, kernels=names))
-    a, b = summarise(before), summarise(after)
-    notes = [*b.notes, *(f"{baseline}: {note}" for note in a.notes if note not in b.notes)]
-    return after, msgspec.structs.replace(b, comparison=compare_captures(a, b, before, after), notes=notes)

@@ -1,6 +1,7 @@
 """The files that each kind of input consists of, which no output may replace."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from kernelscope.core.atomic import real
@@ -26,7 +27,7 @@ def profile_files(given: StrPath) -> Iterator[Path]:
 
 def tuning_files(given: StrPath) -> Iterator[Path]:
     """Name a tuning's files."""
-    return _ours(Path(given), _TUNING)
+    return chain(_ours(Path(given), _TUNING), Path(given).glob("*.speedup"))
 
 
 def spec_files(given: StrPath) -> Iterator[Path]:

@@ -13,7 +13,7 @@ def register(commands: Subcommands) -> None:
 
 
 def run(args: Namespace) -> None:
-    from kernelscope.api.gemm_list import list_gemms
+    from kernelscope.gemm.inputs import list_gemms
     from kernelscope.report.gemms import gemm_list_json, print_gemm_list
 
     ranking = list_gemms(*args.logs, arch=args.arch)

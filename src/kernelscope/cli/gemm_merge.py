@@ -37,16 +37,12 @@ def run(args: Namespace) -> None:
 
 def _merge_tunings(args: Namespace) -> None:
     from kernelscope.api.tuning import merge_tunings
-    from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning
-    from kernelscope.report.hipblaslt_tuning import print_hipblaslt_tuning
     from kernelscope.report.tuning import print_tuning
 
     tuning = merge_tunings(args.base, args.incremental, output=args.output, dry_run=args.dry_run)
     folder = None if args.dry_run else args.output
     if args.json:
         print_json(tuning)
-    elif isinstance(tuning, HipblasltTuning):
-        print_hipblaslt_tuning(tuning, folder)
     else:
         print_tuning(tuning, folder)
 

@@ -1,6 +1,7 @@
 """`kernelscope gemm tune`."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from functools import partial
 
 from kernelscope.cli.parsing import Subcommands, add_command, print_json, seconds, whole_number
 
@@ -48,41 +49,18 @@ def _rows(text: str) -> tuple[int, int] | str:
 
 
 def run(args: Namespace) -> None:
+    from kernelscope.api.gemm_tune import tune_gemms, tune_hipblaslt
     from kernelscope.launch.vendor import choose_vendor
-
-    (_run_on_amd if args.bench or choose_vendor() == "AMD" else _run_on_nvidia)(args)
-
-
-def _run_on_amd(args: Namespace) -> None:
-    from kernelscope.api.gemm_tune import tune_hipblaslt
-    from kernelscope.report.hipblaslt_tuning import print_hipblaslt_tuning
-    from kernelscope.report.terminal import show_progress
-
-    with show_progress() as progress:
-        tuning = tune_hipblaslt(
-            *args.logs, output=args.output, budget=args.budget, bench=args.bench, progress=progress
-        )
-    if args.json:
-        print_json(tuning)
-    else:
-        print_hipblaslt_tuning(tuning, args.output)
-
-
-def _run_on_nvidia(args: Namespace) -> None:
-    from kernelscope.api.gemm_tune import tune_gemms
     from kernelscope.report.terminal import show_progress
     from kernelscope.report.tuning import print_tuning
 
+    tune = (
+        partial(tune_hipblaslt, bench=args.bench)
+        if args.bench or choose_vendor() == "AMD"
+        else partial(tune_gemms, scratch_mib=args.scratch, rows=args.rows, library=args.library)
+    )
     with show_progress() as progress:
-        tuning = tune_gemms(
-            *args.logs,
-            output=args.output,
-            budget=args.budget,
-            scratch_mib=args.scratch,
-            rows=args.rows,
-            library=args.library,
-            progress=progress,
-        )
+        tuning = tune(*args.logs, output=args.output, budget=args.budget, progress=progress)
     if args.json:
         print_json(tuning)
     else:

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelscope.core.errors import InputError
+from kernelscope.core.files import StrPath
+from kernelscope.core.targets import device_for
 from kernelscope.gemm.logs import read_log
+from kernelscope.gemm.ranking import Ranking, rank
 from kernelscope.gemm.workload import Workload
 
 # Captures need pyarrow, which takes longer to import than most logs take to read.
@@ -66,3 +69,10 @@ def add_capture(capture: "Capture", workload: Workload) -> None:
             workload.add(gemm, int(count - timed_count))
     if not workload.environment.gpus:
         workload.environment = capture.info.environment
+
+
+def list_gemms(*paths: StrPath, arch: str | None = None) -> Ranking:
+    """Rank GEMMs by measured time, else by their time on the roofline of `arch`."""
+    device = device_for(arch) if arch else None
+    workload = read_workload([Path(path) for path in paths])
+    return rank(workload, device)

@@ -1,14 +1,20 @@
 """Compares two captures, kernel by kernel."""
 
 import math
+from dataclasses import replace
+from pathlib import Path
 
+import msgspec
 import numpy as np
 from scipy import special
 
+from kernelscope.binary.demangle import display_name
 from kernelscope.core.comparison import Comparison, judge
 from kernelscope.profile.analysis import Analysis, Changes, KernelAnalysis, KernelChange
 from kernelscope.profile.arrays import Array
-from kernelscope.profile.study import Study
+from kernelscope.profile.findings import summarise
+from kernelscope.profile.selection import Filters
+from kernelscope.profile.study import Study, study_profile
 
 
 def compare_captures(a: Analysis, b: Analysis, study_a: Study, study_b: Study) -> Changes:
@@ -71,3 +77,17 @@ def _times(study: Study, rank: int) -> Array:
     rows = study.rows[study.ranks[study.rows] == rank]
     times: Array = study.evaluator.durations[rows[np.argsort(study.launches[rows])]]
     return times[~np.isnan(times)]
+
+
+def compare_profiles(baseline: Path, path: Path, filters: Filters) -> tuple[Study, Analysis]:
+    """Analyse a profile, with its changes from a baseline."""
+    before = study_profile(baseline, filters)
+    # A rank is the baseline's: in the other capture, the same kernel may have another.
+    names = [
+        display_name(before.all_kernels[int(one)].name) if str(one).isdecimal() else one
+        for one in filters.kernels
+    ]
+    after = study_profile(path, replace(filters, kernels=names))
+    a, b = summarise(before), summarise(after)
+    notes = [*b.notes, *(f"{baseline}: {note}" for note in a.notes if note not in b.notes)]
+    return after, msgspec.structs.replace(b, comparison=compare_captures(a, b, before, after), notes=notes)

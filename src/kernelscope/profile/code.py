@@ -1,5 +1,6 @@
 """Which code a capture's dispatches ran."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelscope.binary.catalog import Catalog
-from kernelscope.binary.choice import choose
+from kernelscope.binary.catalog import Catalog, best_matches
+from kernelscope.binary.choice import choose, only_name
 from kernelscope.binary.occupancy import LaunchConfig
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress
 from kernelscope.core.kernel import Kernel
 from kernelscope.profile.capture import Capture
+from kernelscope.profile.readers import open_capture
 
 
 @dataclass(frozen=True)
@@ -93,3 +95,37 @@ def _dispatch(capture: Capture, row: dict[str, Any]) -> CodeUse:
     threads = row["block_x"] and row["block_x"] * (row["block_y"] or 1) * (row["block_z"] or 1)
     launch = LaunchConfig(threads, row["shared_bytes"])
     return CodeUse(row["id"], row["kernel"] or "", capture.code.get(row["code"]), launch)
+
+
+def find_in_profile(
+    path: Path,
+    name: str | None,
+    arch: str | None,
+    number: int | None,
+    libraries: list[Path],
+    pick: int | None,
+    progress: Progress,
+) -> tuple[Kernel, LaunchConfig]:
+    """Find the code and the launch of the kernel with that name, or of the dispatch with that id."""
+    capture = open_capture(path)
+    if number is not None:
+        dispatch = dispatch_by_id(capture, number, path)
+        if name and not best_matches(name, [dispatch.kernel]):
+            raise InputError(f"dispatch {number} ran {dispatch.kernel!r}, not {name!r}. Give either -d or -k")
+    else:
+        names = best_matches(name, kernel_names(capture))
+        if not names:
+            raise InputError(
+                f"no kernel like {name!r} ran in {path}. List them with: kernelscope analyze {path}"
+            )
+        dispatch, *others = first_dispatches(capture, only_name(names, pick))
+        pick = pick if len(names) == 1 else None
+        if others:
+            logging.getLogger(__name__).warning(
+                "%d builds of this kernel ran, and this is that of dispatch %d. For another, use -d with: %s",
+                len(others) + 1,
+                dispatch.id,
+                ", ".join(str(other.id) for other in others),
+            )
+    library = Catalog(libraries, progress) if libraries and not dispatch.code else None
+    return code_of(dispatch, capture, library, arch, pick), dispatch.launch

@@ -2,8 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -86,39 +86,39 @@ class Ncu:
     machine: Environment
     request: CounterRequest
 
+    @contextmanager
     def record(
         self, command: Sequence[str], start: Start, scratch: Path, *, code: bool = True
-    ) -> AbstractContextManager[Capture]:
-        return nullcontext(_record(command, start, self.request, self.machine))
-
-
-def _record(command: Sequence[str], start: Start, request: CounterRequest, machine: Environment) -> Capture:
-    ncu = find_ncu()
-    if ncu is None:
-        raise KernelscopeError("--counters needs Nsight Compute. Install it, and put ncu on the PATH")
-    with tempfile.TemporaryDirectory(prefix="kernelscope-ncu-") as name:
-        scratch = Path(name)
-        files = ["--export", str(scratch / "report"), "--log-file", str(scratch / "log")]
-        status = start([str(ncu), *ncu_options(request), *files, *command], {}, None)
-        log = (scratch / "log").read_text(errors="replace") if (scratch / "log").exists() else ""
-        errors = [line for line in re.findall("==ERROR== (.*)", log) if "application returned" not in line]
-        advice = [text for sign, text in _ADVICE.items() if sign in log]
-        report = next(scratch.glob("report.ncu-rep*"), None)
-        capture = convert_report(ncu, report, "mangled") if report else None
-    if capture is None or not capture.counters.replay:
-        if errors or (status.code and "application returned" not in log and not status.interrupted):
-            said = " ".join(dict.fromkeys([*errors, *advice])) or f"it {describe_exit(status.code)}"
-            raise KernelscopeError(f"Nsight Compute collected no counters: {said}")
-        notes = ("No launch was profiled: the program ran no kernel, or none that --kernel matches.",)
-        capture = Capture(CaptureInfo(source="Nsight Compute", notes=notes), DISPATCHES.empty_table())
-    else:
-        notes = (_REPLAY_NOTE,)
-    info = msgspec.structs.replace(
-        capture.info,
-        command=tuple(command),
-        exit_code=status.shell_code,
-        environment=msgspec.structs.replace(machine, gpus=capture.info.environment.gpus or machine.gpus),
-        partial=bool(errors) or status.code < 0 or status.interrupted,
-        notes=(*notes, *(f"Nsight Compute: {error}" for error in dict.fromkeys(errors))),
-    )
-    return replace(capture, info=info)
+    ) -> Iterator[Capture]:
+        request, machine = self.request, self.machine
+        ncu = find_ncu()
+        if ncu is None:
+            raise KernelscopeError("--counters needs Nsight Compute. Install it, and put ncu on the PATH")
+        with tempfile.TemporaryDirectory(prefix="kernelscope-ncu-") as name:
+            folder = Path(name)
+            files = ["--export", str(folder / "report"), "--log-file", str(folder / "log")]
+            status = start([str(ncu), *ncu_options(request), *files, *command], {}, None)
+            log = (folder / "log").read_text(errors="replace") if (folder / "log").exists() else ""
+            errors = [
+                line for line in re.findall("==ERROR== (.*)", log) if "application returned" not in line
+            ]
+            advice = [text for sign, text in _ADVICE.items() if sign in log]
+            report = next(folder.glob("report.ncu-rep*"), None)
+            capture = convert_report(ncu, report, "mangled") if report else None
+        if capture is None or not capture.counters.replay:
+            if errors or (status.code and "application returned" not in log and not status.interrupted):
+                said = " ".join(dict.fromkeys([*errors, *advice])) or f"it {describe_exit(status.code)}"
+                raise KernelscopeError(f"Nsight Compute collected no counters: {said}")
+            notes = ("No launch was profiled: the program ran no kernel, or none that --kernel matches.",)
+            capture = Capture(CaptureInfo(source="Nsight Compute", notes=notes), DISPATCHES.empty_table())
+        else:
+            notes = (_REPLAY_NOTE,)
+        info = msgspec.structs.replace(
+            capture.info,
+            command=tuple(command),
+            exit_code=status.shell_code,
+            environment=msgspec.structs.replace(machine, gpus=capture.info.environment.gpus or machine.gpus),
+            partial=bool(errors) or status.code < 0 or status.interrupted,
+            notes=(*notes, *(f"Nsight Compute: {error}" for error in dict.fromkeys(errors))),
+        )
+        yield replace(capture, info=info)

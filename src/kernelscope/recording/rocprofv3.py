@@ -2,8 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -35,85 +35,78 @@ class Rocprofv3:
     request: CounterRequest | None
     progress: Progress
 
+    @contextmanager
     def record(
         self, command: Sequence[str], start: Start, scratch: Path, *, code: bool = True
-    ) -> AbstractContextManager[Capture]:
+    ) -> Iterator[Capture]:
+        tool, request, progress = self.tool, self.request, self.progress
         scratch.mkdir(parents=True, exist_ok=True)
-        return nullcontext(
-            _record(self.tool, command, start, scratch.absolute(), self.request, self.progress)
+        with tempfile.TemporaryDirectory(prefix=".kernelscope-rocprofv3-", dir=scratch.absolute()) as name:
+            runs, logs = Path(name) / "runs", Path(name) / "logs"
+            logs.mkdir()
+
+            def under(options: Sequence[str], folder: str) -> list[str]:
+                files = [
+                    "--output-format",
+                    "csv",
+                    "--output-directory",
+                    str(runs / folder),
+                    "--output-file",
+                    "%pid%",
+                ]
+                return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
+
+            status = start(under(["--kernel-trace"], "trace"), _log_variables(logs), None)
+            notes, partial = [], status.code < 0 or status.interrupted
+            if not any(runs.glob("trace/**/*kernel_trace.csv")):
+                if status.code:
+                    raise KernelscopeError(
+                        f"rocprofv3 wrote no trace, and {programs.describe_exit(status.code)}"
+                    )
+                capture = Capture(
+                    CaptureInfo(source="", notes=("The program ran no kernel.",)), DISPATCHES.empty_table()
+                )
+            else:
+                capture = read_profile(runs, one_run=True)
+            if request and len(capture.dispatches) and (status.code or partial):
+                notes.append("The program failed or was stopped, so it was not run again for the counters.")
+            elif request and len(capture.dispatches):
+                passes = _plan(tool, capture, request)
+                for number, counters in enumerate(passes, 1):
+                    progress(f"collecting counters: pass {number} of {len(passes)}")
+                    folder = f"pass{number:03}"
+                    again = start(under(["--pmc", *counters, *_filters(request)], folder), {}, None)
+                    if again.code or again.interrupted:
+                        for file in (runs / folder).glob("**/*.csv"):
+                            file.unlink()
+                        how = programs.describe_exit(again.code)
+                        notes.append(
+                            f"Pass {number} of {len(passes)} {how}, so it and later ones are missing."
+                        )
+                        partial = True
+                        break
+                capture = read_profile(runs, one_run=True)
+            dispatches = _with_symbol_names(capture.dispatches)
+            if len(dispatches["process"].unique()) > 1:
+                # Each process numbers its dispatches from 1.
+                dispatches = dispatches.set_column(0, "id", pa.array(np.arange(1, len(dispatches) + 1)))
+            capture = add_logged_calls(replace(capture, dispatches=dispatches), _logs_in(logs))
+            # The files go with this folder.
+            values = capture.counters.read(list(capture.counters.replay))
+        info = msgspec.structs.replace(
+            capture.info,
+            source="rocprofv3",
+            command=tuple(command),
+            exit_code=status.shell_code,
+            environment=msgspec.structs.replace(this_machine(), gpus=capture.info.environment.gpus),
+            partial=partial,
+            notes=(*capture.info.notes, *notes),
         )
-
-
-def _record(
-    tool: Path,
-    command: Sequence[str],
-    start: Start,
-    scratch: Path,
-    request: CounterRequest | None,
-    progress: Progress,
-) -> Capture:
-    with tempfile.TemporaryDirectory(prefix=".kernelscope-rocprofv3-", dir=scratch) as name:
-        runs, logs = Path(name) / "runs", Path(name) / "logs"
-        logs.mkdir()
-
-        def under(options: Sequence[str], folder: str) -> list[str]:
-            files = [
-                "--output-format",
-                "csv",
-                "--output-directory",
-                str(runs / folder),
-                "--output-file",
-                "%pid%",
-            ]
-            return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
-
-        status = start(under(["--kernel-trace"], "trace"), _log_variables(logs), None)
-        notes, partial = [], status.code < 0 or status.interrupted
-        if not any(runs.glob("trace/**/*kernel_trace.csv")):
-            if status.code:
-                raise KernelscopeError(f"rocprofv3 wrote no trace, and {programs.describe_exit(status.code)}")
-            capture = Capture(
-                CaptureInfo(source="", notes=("The program ran no kernel.",)), DISPATCHES.empty_table()
-            )
-        else:
-            capture = read_profile(runs, one_run=True)
-        if request and len(capture.dispatches) and (status.code or partial):
-            notes.append("The program failed or was stopped, so it was not run again for the counters.")
-        elif request and len(capture.dispatches):
-            passes = _plan(tool, capture, request)
-            for number, counters in enumerate(passes, 1):
-                progress(f"collecting counters: pass {number} of {len(passes)}")
-                folder = f"pass{number:03}"
-                again = start(under(["--pmc", *counters, *_filters(request)], folder), {}, None)
-                if again.code or again.interrupted:
-                    for file in (runs / folder).glob("**/*.csv"):
-                        file.unlink()
-                    how = programs.describe_exit(again.code)
-                    notes.append(f"Pass {number} of {len(passes)} {how}, so it and later ones are missing.")
-                    partial = True
-                    break
-            capture = read_profile(runs, one_run=True)
-        dispatches = _with_symbol_names(capture.dispatches)
-        if len(dispatches["process"].unique()) > 1:
-            # Each process numbers its dispatches from 1.
-            dispatches = dispatches.set_column(0, "id", pa.array(np.arange(1, len(dispatches) + 1)))
-        capture = add_logged_calls(replace(capture, dispatches=dispatches), _logs_in(logs))
-        # The files go with this folder.
-        values = capture.counters.read(list(capture.counters.replay))
-    info = msgspec.structs.replace(
-        capture.info,
-        source="rocprofv3",
-        command=tuple(command),
-        exit_code=status.shell_code,
-        environment=msgspec.structs.replace(this_machine(), gpus=capture.info.environment.gpus),
-        partial=partial,
-        notes=(*capture.info.notes, *notes),
-    )
-    return replace(
-        capture,
-        info=info,
-        counters=Counters(capture.counters.replay, lambda names: {name: values[name] for name in names}),
-    )
+        yield replace(
+            capture,
+            info=info,
+            counters=Counters(capture.counters.replay, lambda names: {name: values[name] for name in names}),
+        )
 
 
 def _log_variables(folder: Path) -> dict[str, str]:

@@ -52,7 +52,6 @@ WRITERS = {
     "a path that a Folder gave, or one that must be new": "gemm/tensile/generate 1, experiment/journal 2, "
     "experiment/recording 1, experiment/runner 1, profile/capture 2",
     "/dev/null": "cli/streams 1",
-    "the package's own data, by a script": "gemm/tensile/model/predict 3",
 }
 WRITING = {"write_atomic", "atomic_path", "write_text", "write_bytes", "touch", "mkdir", "makedirs", "unlink"}
 WRITING |= {

@@ -1,9 +1,9 @@
 import random
 
 import pytest
+from fit_tensile_model import fit_model, read_winners_csv
 
 from kernelscope.core.errors import silent
-from kernelscope.gemm.tensile.model.fit import fit_model, read_winners_csv
 from kernelscope.gemm.tensile.model.learn import winners_in
 from kernelscope.gemm.tensile.model.predict import Model, built_in_model
 from kernelscope.gemm.tensile.model.winners import WinnerTable

@@ -1,8 +1,9 @@
 import csv
 import re
 
+from fit_tensile_model import csv_problem, read_winners_csv
+
 from kernelscope.gemm.tensile import rules
-from kernelscope.gemm.tensile.model.fit import csv_problem, read_winners_csv
 
 
 def verdicts(shared_data, name):

@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelscope.core.atomic import atomic_path, write_atomic
 from kernelscope.core.stored import StoredFormat
 from kernelscope.gemm.tensile.model.features import Features
 from kernelscope.gemm.tensile.model.winners import WinnerTable
@@ -54,7 +53,7 @@ class Weights(msgspec.Struct):
     split: Scorer
 
 
-_WEIGHTS = StoredFormat("tensile-weights", 1, Weights)
+WEIGHTS_FORMAT = StoredFormat("tensile-weights", 1, Weights)
 
 
 @dataclass(frozen=True)
@@ -68,15 +67,9 @@ class Model:
         """Let more winners vote."""
         return replace(self, winners=self.winners.joined(more))
 
-    def save(self, folder: Path) -> None:
-        """Store the model."""
-        write_atomic(folder / "weights.json", _WEIGHTS.encode(self.weights))
-        with atomic_path(folder / "winners.npz") as draft, draft.open("wb") as stream:
-            np.savez_compressed(stream, columns=self.winners.columns)
-
 
 @cache
 def built_in_model() -> Model:
     """Load the model that scripts/fit_tensile_model.py made."""
     with np.load(BUILT_IN / "winners.npz") as stored:
-        return Model(_WEIGHTS.read(BUILT_IN / "weights.json"), WinnerTable(stored["columns"]))
+        return Model(WEIGHTS_FORMAT.read(BUILT_IN / "weights.json"), WinnerTable(stored["columns"]))
