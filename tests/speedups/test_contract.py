@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from kernelscope.core.gemm import dense_gemm
+from kernelscope.gemm.cuda.plan import Plan
 from kernelscope.gemm.cuda.tuning import read_tuning
 
-from support.tunings import RIGHT, WRONG, library_winner, store
+from support.tunings import FAILS, RIGHT, WRONG, library_winner, store, tuned_with
 
 GEMM = dense_gemm(8, 8, 8, "f32")
 MIB = 1 << 20
@@ -103,6 +104,38 @@ def test_harmless_settings_are_rerouted(apply, setting):
 )
 def test_what_the_key_cannot_describe_passes_through(apply, setting):
     assert "none of the program's 1 GEMM calls has a winner" in apply(f"{setting} gemm 8").err
+
+
+@pytest.mark.parametrize(
+    ("between", "second"), [("launch a launch b", "wrong"), ("branch launch a", "right")]
+)
+def test_only_ordered_calls_of_a_graph_share_scratch(apply, between, second):
+    # There is room for one block, so a call that may not share it goes to cuBLAS.
+    outcome = apply(f"capture gemm 8 {between} gemm 8 end", scratch=4096, STANDIN_FREE=str(4 * 4096))
+    assert outcome.out.split() == ["wrong", second]
+
+
+def test_an_algorithm_that_is_used_for_another_n_is_pinned(apply):
+    outcome = apply("direct query 3 7 gemm 8 rows 4 gemm 8 rows 8 gemm 8")
+    assert outcome.out.split() == ["wrong", "right", "right"]
+    assert RESTRICTED in outcome.err
+
+
+@pytest.mark.parametrize(("setting", "out"), [("", "wrong\n"), ("putenv NVIDIA_TF32_OVERRIDE=0", "right\n")])
+def test_a_program_may_forbid_tf32_from_within(on_standin, tmp_path, setting, out):
+    store(tmp_path / "t", [library_winner(replace(GEMM, compute_type="tf32"), WRONG)])
+    assert on_standin(f"apply t -- program {setting} tf32 gemm 8").out == out
+
+
+def test_cublas_redoes_a_call_whose_plan_failed_before_writing_d(on_standin, tmp_path):
+    tuned = library_winner(replace(GEMM, beta_zero=False), FAILS)
+    (failing,) = tuned.winner.plan.steps
+    (good,) = library_winner(tuned.gemm).winner.plan.steps
+    to_scratch = replace(good, arguments=(*good.arguments[:3], ("scratch", 0), *good.arguments[4:]))
+    store(tmp_path / "t", [tuned_with(tuned.gemm, Plan((to_scratch, failing), 4096))])
+    outcome = on_standin("apply t -- program beta gemm 8")
+    assert outcome.out == "right\n"
+    assert "could not be launched" in outcome.err
 
 
 def test_a_recording_tells_the_tuner_of_a_restriction(on_standin):

@@ -23,6 +23,10 @@ static int enabled, node_count;
 extern
 #endif
 int capturing;
+#ifdef CUPTI
+extern
+#endif
+void *tail, *parents[64];
 static const char *nodes[64];
 static __thread int capture_mode;
 
@@ -77,6 +81,7 @@ void standin_launch(const char *name) {
     api(0, 307, (void *)name, NULL);
     if (capturing) {
         nodes[++node_count] = name;
+        parents[node_count] = tail, tail = (void *)(uintptr_t)node_count;
         resource(13, &(struct KS_CUpti_GraphData){.node = (void *)(uintptr_t)node_count});
     } else ran(name, 0);
     api(1, 307, (void *)name, NULL);
@@ -87,6 +92,9 @@ void standin_capture(int on) {
     for (uintptr_t i = 1; !on && i <= node_count; i++)
         resource(20, &(struct KS_CUpti_GraphData){.node = (void *)(100 + i), .originalNode = (void *)i});
 }
+
+/* Starts a parallel branch on the same stream handle, as when a stream is destroyed and another created. */
+void standin_branch(void) { tail = NULL; }
 
 void standin_replay(void) {
     api(0, 514, NULL, NULL);
@@ -120,7 +128,13 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 1 << 30; return 0;
 int cuCtxGetDevice(int *device) { *device = 0; return 0; }
 int cuCtxGetId(void *context, unsigned long long *id) { *id = 1; return 0; }
 int cuThreadExchangeStreamCaptureMode(int *mode) { int old = capture_mode; capture_mode = *mode; *mode = old; return 0; }
-int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **graph) { *status = *id = capturing; return 0; }
+int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **graph, void ***last, size_t *count) {
+    *status = capturing;
+    if (id) *id = capturing;
+    if (last) *last = &tail, *count = !!tail;
+    return 0;
+}
+int cuGraphNodeGetDependencies(uintptr_t node, void **found, size_t *count) { *count = !!(*found = parents[node]); return 0; }
 
 /* As on a GPU, these would spoil a capture. */
 static void forbid(int condition) { if (condition) abort(); }

@@ -16,7 +16,7 @@ int cublasLtMatmulAlgoGetHeuristic(void *, void *, void *, void *, void *, void 
 int cublasCreate_v2(int **), cublasSetStream_v2(void *, void *), cublasSetWorkspace_v2(void *, void *, size_t);
 int cublasLtMatmul(void *, void *, float *, float *, void *, float *, void *, float *, float *, void *, float *, void *,
                    void *, void *, size_t, void *);
-void standin_launch(const char *), standin_capture(int), standin_replay(void);
+void standin_launch(const char *), standin_capture(int), standin_replay(void), standin_branch(void);
 const char *standin_load(const char *, const char *);
 
 static int *handle, offset, direct, rows, shift = 256;
@@ -26,14 +26,16 @@ static int64_t of_operation[2] = {2, 0}, of_b[2] = {1, 0};
 static char workspace[1 << 20] __attribute__((aligned(256))), algo[96];
 static size_t workspace_bytes = sizeof workspace;
 
-/* Asks the heuristic, with one attribute of the preference changed. Later direct calls use the answer. */
+/* Asks the heuristic about 8x8x8, with one attribute of the preference changed. Later direct calls use the answer. */
 static void query(int attribute, int64_t value) {
-    void *preference;
+    void *preference, *operation, *layout;
     int count;
     cublasLtMatmulPreferenceCreate(&preference);
     cublasLtMatmulPreferenceSetAttribute(preference, 1, &(int64_t){sizeof workspace}, 8);
     cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, 8);
-    cublasLtMatmulAlgoGetHeuristic(handle, 0, 0, 0, 0, 0, preference, 1, algo, &count);
+    cublasLtMatmulDescCreate(&operation, 68, 0);
+    cublasLtMatrixLayoutCreate(&layout, 0, 8, 8, 8);
+    cublasLtMatmulAlgoGetHeuristic(handle, operation, layout, layout, layout, layout, preference, 1, algo, &count);
 }
 
 static void product(int n, float fill) {
@@ -42,13 +44,14 @@ static void product(int n, float fill) {
     int columns = rows ? rows : n;
     for (int i = 0; i < 256; i++) a[i] = fill, b[i] = 1, c[i] = 5;
     if (direct) {
-        void *operation, *layout, *lb;
+        void *operation, *layout, *la, *lb;
         cublasLtMatmulDescCreate(&operation, 68, 0);
         cublasLtMatmulDescSetAttribute(operation, of_operation[0], of_operation + 1, 8);
-        cublasLtMatrixLayoutCreate(&layout, 0, n, n, n);
-        cublasLtMatrixLayoutCreate(&lb, 0, n, n, n);
+        cublasLtMatrixLayoutCreate(&la, 0, n, n, n);
+        cublasLtMatrixLayoutCreate(&layout, 0, n, columns, n);
+        cublasLtMatrixLayoutCreate(&lb, 0, n, columns, n);
         cublasLtMatrixLayoutSetAttribute(lb, of_b[0], of_b + 1, 8);
-        cublasLtMatmul(handle, operation, &alpha, a + offset, layout, b, lb, &beta, c, layout, c, layout, *algo ? algo : NULL,
+        cublasLtMatmul(handle, operation, &alpha, a + offset, la, b, lb, &beta, c, layout, c, layout, *algo ? algo : NULL,
                        workspace, workspace_bytes, 0);
     } else cublasSgemm_v2(handle, 0, 0, n, columns, n, &alpha, a + offset, n, b, n, &beta, c, n);
     int right = 1;
@@ -90,6 +93,7 @@ int main(int count, char **words) {
         else ON("putenv") putenv(*++word);
         else ON("capture") standin_capture(1);
         else ON("end") standin_capture(0);
+        else ON("branch") standin_branch();
         else ON("replay") standin_replay();
         else ON("profile") cuptiActivityRegisterCallbacks(NULL, NULL);
         else ON("subscribe") cuptiSubscribe(functions, NULL, NULL);

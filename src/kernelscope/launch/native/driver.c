@@ -12,6 +12,7 @@ static void bind_driver(void) {
     complete = 1;
 #define BIND(name, ...) complete &= !!(functions.name = dlsym(library, #name));
     DRIVER_FUNCTIONS(BIND)
+    functions.cuGraphNodeGetDependencies_v2 = dlsym(library, "cuGraphNodeGetDependencies_v2");
 }
 
 const struct driver *driver(void) {

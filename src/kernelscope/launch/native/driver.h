@@ -10,6 +10,7 @@
     X(cuDeviceGetName, char *, int, int)                                                           \
     X(cuDeviceGetUuid_v2, unsigned char *, int)                                                    \
     X(cuDeviceTotalMem_v2, size_t *, int)                                                          \
+    X(cuGraphNodeGetDependencies, void *, void **, size_t *)                                       \
     X(cuGraphRetainUserObject, void *, void *, unsigned, unsigned)                                 \
     X(cuKernelSetAttribute, int, int, void *, int)                                                 \
     X(cuLaunchKernelEx, const struct KS_CUlaunchConfig *, void *, void **, void **)                \
@@ -34,6 +35,8 @@
 #define DECLARE_FUNCTION(name, ...) int (*name)(__VA_ARGS__);
 struct driver {
     DRIVER_FUNCTIONS(DECLARE_FUNCTION)
+    /* NULL before CUDA 12.3. */
+    DECLARE_FUNCTION(cuGraphNodeGetDependencies_v2, void *, void **, void *, size_t *)
 };
 
 /* NULL where the driver is missing or older than CUDA 12. */

@@ -1,15 +1,23 @@
 /* From a call to its key, and from a key to cuBLASLt's descriptors. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "half.h"
 #include "interposer.h"
 
-static int tf32_forbidden;
+static int tf32_override_is_0;
 
 __attribute__((constructor)) static void read_tf32_override(void) {
     const char *override = getenv("NVIDIA_TF32_OVERRIDE");
-    tf32_forbidden = override && !strcmp(override, "0");
+    tf32_override_is_0 |= override && !strcmp(override, "0");
+}
+
+/* Programs often set the variable from within, before they start cuBLAS, so it is read again at the first call. */
+static int tf32_forbidden(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_tf32_override);
+    return tf32_override_is_0;
 }
 
 /* An attribute that this version lacks reads as 0. Values narrower than 8 bytes are not sign-extended. */
@@ -167,7 +175,7 @@ static int64_t canonical_word(struct call *call, size_t word, int64_t stated) {
     case WORD(trans_a): case WORD(trans_b): return stated != 0;
     case WORD(compute):
         if (stated != KS_CUBLAS_COMPUTE_32F_FAST_TF32) return stated;
-        return tf32_forbidden || KEY(type[A]) != KS_CUDA_R_32F ? KS_CUBLAS_COMPUTE_32F : stated;
+        return tf32_forbidden() || KEY(type[A]) != KS_CUDA_R_32F ? KS_CUBLAS_COMPUTE_32F : stated;
     case EACH(stride): return KEY(batch) == 1 ? 0 : stated;
     case WORD(beta_zero): return !KEY(pointer_mode) && has_scalars && is_zero(call, operands->beta);
     case EACH(alignment): return alignment(operands->pointer[word - WORD(alignment)]);
@@ -178,7 +186,7 @@ static int64_t canonical_word(struct call *call, size_t word, int64_t stated) {
         if (stated || (!KEY(pointer_mode) && (!has_scalars || is_zero(call, operands->alpha)))) return 1;
         return !operands->pointer[A] || !operands->pointer[B] || !operands->pointer[D] ||
                (!operands->pointer[C] && !KEY(beta_zero)) || output_overlaps_input(call);
-    case WORD(algo_restricted): return is_algo_restricted(call->algo, call->workspace);
+    case WORD(algo_restricted): return is_algo_restricted(call);
     case WORD(workspace): return call->workspace == DEFAULT_WORKSPACE ? 0 : call->workspace;
     default: return stated;
     }

@@ -105,20 +105,21 @@ static void *find_real(struct library *library, int index, const char *name) {
              .library = library, .operation = operation, .layout = {la, lb, lc, ld}, .algo = algo};    \
          SERVE((handle, operation, alpha, a, la, b, lb, beta, c, lc, d, ld, algo, workspace, bytes, stream)))
 
-static int suggested(int status, struct library *library, void *preference, const void *results, const int *count) {
-    struct blas *lt = !status && is_watching() ? blas_of(library) : NULL;
-    if (lt) note_heuristic_results(lt, preference, results, *count);
+static int suggested(int status, struct call call, void *preference, const void *results, const int *count) {
+    if (!status && is_watching() && (call.blas = blas_of(call.library)))
+        note_heuristic_results(&call, preference, results, *count);
     return status;
 }
 
+#define QUERIED (struct call){.key = {.is_lt = 1}, .library = library, .operation = operation, .layout = {la, lb, lc, ld}}
 #define QUERY void *handle, void *operation, void *la, void *lb, void *lc, void *ld, void *preference, int most, \
               void *results, int *count
 #define QUERY_NAMES handle, operation, la, lb, lc, ld, preference, most, results, count
 #define HEURISTICS(v)                                                                 \
     WRAP(cublasLt, v, cublasLtMatmulAlgoGetHeuristic, (QUERY),                        \
-         return suggested(real(QUERY_NAMES), library, preference, results, count);)   \
+         return suggested(real(QUERY_NAMES), QUERIED, preference, results, count);)   \
     WRAP(cublasLt, v, cublasLtMatmulAlgoGetHeuristicForStream, (QUERY, void *stream), \
-         return suggested(real(QUERY_NAMES, stream), library, preference, results, count);)
+         return suggested(real(QUERY_NAMES, stream), QUERIED, preference, results, count);)
 
 /* Setting a handle's stream gives it the default workspace again. */
 #define HANDLES(v)                                                                    \

@@ -90,10 +90,11 @@ int has_unknown_setting(struct blas *, enum descriptor_kind, void *descriptor);
 
 /* ---- restrictions.c */
 
+struct call;
+
 /* Remembers which algorithms cuBLASLt's heuristic gave, and whether the preference restricted it. */
-void note_heuristic_results(struct blas *, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *, int count);
-/* `algo` is NULL where cuBLAS chooses, within `workspace` bytes. */
-int is_algo_restricted(const void *algo, int64_t workspace);
+void note_heuristic_results(struct call *, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *, int count);
+int is_algo_restricted(struct call *);
 
 /* ---- describe.c: from a call to its key, and from a key to cuBLASLt's descriptors */
 
@@ -176,6 +177,18 @@ struct table {
 /* Returns 0, or a cuBLAS status. After a failure, `*wrote` tells whether D may have changed. */
 int run_plan(const struct blas *, const struct table *, const struct winner *, const struct operands *,
              int64_t n, char *scratch, int *wrote);
+
+/* ---- graph_order.c */
+
+/* The last node of a stream's graph capture. Outside of one, all is 0. */
+struct capture_tail {
+    uint64_t capture;
+    void *node;
+};
+
+struct capture_tail tail_of(void *stream);
+/* Whether all that the capturing stream gets from now on is known to run after this node. */
+int stream_follows(void *stream, void *node);
 
 /* ---- scratch.c */
 

@@ -51,23 +51,6 @@ static int encode_tensor_map(struct KS_CUtensorMap *made, const struct tensor_ma
                                             KS_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
 }
 
-/* The last node of a stream's graph capture. Outside of one, all is 0. */
-struct capture_tail {
-    uint64_t capture;
-    void *node;
-};
-
-static struct capture_tail tail_of(void *stream) {
-    struct capture_tail tail = {0};
-    int status = 0;
-    void **nodes = NULL;
-    size_t count = 0;
-    if (driver()->cuStreamGetCaptureInfo_v2(stream, &status, &tail.capture, NULL, &nodes, &count) || !status)
-        return (struct capture_tail){0};
-    tail.node = count == 1 ? nodes[0] : NULL;
-    return tail;
-}
-
 static int launch_kernel(const struct table *table, const struct plan_step *step, const uint64_t *bases,
                          uint64_t *values, void *stream) {
     struct KS_CUtensorMap maps[MAX_MAPS];
@@ -118,10 +101,11 @@ int run_plan(const struct blas *lt, const struct table *table, const struct winn
     for (const struct plan_step *step = steps; step < steps + winner->step_count; step++) {
         uint64_t values[MAX_ARGUMENTS] = {0};
         for (int i = 0; i < step->argument_count; i++) values[i] = value_of(step->arguments[i], bases);
-        *wrote = step > steps;
         int status = step->code_offset ? launch_kernel(table, step, bases, values, operands->stream)
                                        : call_cublaslt(lt, step, winner->least_n ? n : step->key.n, values, *operands);
         if (status) return status;
+        /* The only kernel that another step follows is repack, whose first argument is its target. */
+        *wrote |= step->arguments[step->code_offset ? 0 : D][0] == D;
     }
     return 0;
 }
@@ -134,7 +118,7 @@ static const struct blas *tuner_blas(int major) {
 /* For the tuner: runs the first winner of a table. */
 EXPORT int ks_run_plan(int major, const struct table *table, const struct operands *operands, char *scratch) {
     const struct blas *lt = tuner_blas(major);
-    int wrote;
+    int wrote = 0;
     if (!lt || !driver()) return KS_CUBLAS_STATUS_NOT_INITIALIZED;
     return run_plan(lt, table, table->winners, operands, table->winners->key.n, scratch, &wrote);
 }

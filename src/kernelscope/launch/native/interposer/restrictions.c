@@ -12,9 +12,10 @@
 /* PyTorch gives at least this much unless it is told to. A smaller workspace is the usual way to forbid split-K. */
 #define MIN_UNRESTRICTED_WORKSPACE (1 << 20)
 
-enum { SLOTS = 1 << 14, PROBES = 32, RESTRICTED = 1 };
+enum { SLOTS = 1 << 18, PROBES = 32, RESTRICTED = 1 };
 
-/* Hashes of the algorithms that the heuristic has given. The lowest bit marks one from a restricted query. */
+/* Hashes of each algorithm that the heuristic gave, with its m, n and k. The lowest bit marks a restricted query.
+ * An entry with n = 0 says that the program has pinned the algorithm across batch sizes. */
 static uint64_t suggested[SLOTS];
 static int invariance_asked, default_workspace_is_small;
 
@@ -32,10 +33,10 @@ static void read_environment(void) {
     default_workspace_is_small = stated && !large;
 }
 
-static uint64_t hash_algo(const void *algo) {
-    uint64_t words[8], hash = 0;
-    memcpy(words, algo, sizeof words);
-    for (int i = 0; i < 8; i++) {
+static uint64_t hash_algo(const void *algo, struct call *call, int64_t n) {
+    uint64_t words[11] = {[8] = (uint64_t)KEY(m), (uint64_t)n, (uint64_t)KEY(k)}, hash = 0;
+    memcpy(words, algo, 8 * sizeof *words);
+    for (int i = 0; i < 11; i++) {
         hash = (hash ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
         hash ^= hash >> 29;
     }
@@ -43,8 +44,8 @@ static uint64_t hash_algo(const void *algo) {
 }
 
 /* NULL if the algorithm is not there and, with `add`, finds no room. */
-static uint64_t *find_slot(const void *algo, int add) {
-    uint64_t hash = hash_algo(algo);
+static uint64_t *find_slot(const void *algo, struct call *call, int64_t n, int add) {
+    uint64_t hash = hash_algo(algo, call, n);
     for (uint64_t i = 0; i < PROBES; i++) {
         uint64_t *slot = &suggested[((hash >> 32) + i) % SLOTS], held = LOAD(*slot);
         if (!held && !add) return NULL;
@@ -66,22 +67,25 @@ static int preference_restricts(struct blas *lt, void *preference) {
            has_unknown_setting(lt, PREFERENCE_DESCRIPTOR, preference);
 }
 
-void note_heuristic_results(struct blas *lt, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *results,
+void note_heuristic_results(struct call *call, void *preference, const struct KS_cublasLtMatmulHeuristicResult_t *results,
                             int count) {
-    int restricted = !preference || preference_restricts(lt, preference);
+    int restricted = !preference || preference_restricts(call->blas, preference);
     for (int i = 0; i < count; i++) {
-        uint64_t *slot = find_slot(results[i].algo, 1);
+        uint64_t *slot = find_slot(results[i].algo, call, KEY(n), 1);
         /* The mark stays, because the program may keep the algorithm and use it at any later time. */
         if (slot && restricted) __atomic_fetch_or(slot, RESTRICTED, __ATOMIC_RELEASE);
     }
 }
 
-int is_algo_restricted(const void *algo, int64_t workspace) {
+int is_algo_restricted(struct call *call) {
+    const void *algo = call->algo;
+    int64_t workspace = call->workspace;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_environment);
     if (invariance_asked) return 1;
     if (!algo) return workspace == DEFAULT_WORKSPACE ? default_workspace_is_small : workspace < MIN_UNRESTRICTED_WORKSPACE;
-    /* An algorithm that the heuristic never gave is the program's own choice. */
-    const uint64_t *slot = find_slot(algo, 0);
-    return !slot || LOAD(*slot) & RESTRICTED;
+    /* An algorithm that the heuristic never gave for this size is the program's own choice, at its other n too. */
+    const uint64_t *slot = find_slot(algo, call, KEY(n), 0);
+    if (!slot) find_slot(algo, call, 0, 1);
+    return !slot || LOAD(*slot) & RESTRICTED || find_slot(algo, call, 0, 0);
 }

@@ -163,6 +163,8 @@ int begin_call(struct call *call) {
     if (table) {
         COUNT(table->calls);
         if (library_matches(call->blas)) winner = match(call);
+        /* A call without a winner can still show that the program pins its algorithm. */
+        if (call->algo) KEY(algo_restricted);
     }
     if (!winner && !agent) return 0;
     complete_key(call);

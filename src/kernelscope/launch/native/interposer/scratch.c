@@ -11,13 +11,12 @@
 #include "interposer.h"
 
 #define GRAPH_SCRATCH_LIMIT (2ull << 30)
-#define PER_THREAD_STREAM ((void *)2)
 
 struct block {
     struct block *next;
     unsigned long long context;
     uint64_t capture;
-    void *stream;
+    void *stream, *last_node; /* the node is NULL while a call uses the block */
     char *memory;
     size_t bytes;
     int owned;
@@ -65,9 +64,6 @@ static int graphs_may_hold(size_t held, size_t more) {
 
 static char *graph_block(size_t bytes, unsigned long long context, void *stream, const struct capture *capture) {
     const struct driver *cu = driver();
-    /* CU_STREAM_PER_THREAD stands for another stream in each thread. */
-    static __thread char own_stream;
-    if (stream == PER_THREAD_STREAM) stream = &own_stream;
     struct block *spare = NULL;
     size_t held = 0;
     for (struct block *block = blocks; block; block = block->next) {
@@ -75,7 +71,12 @@ static char *graph_block(size_t bytes, unsigned long long context, void *stream,
         held += block->bytes;
         if (block->bytes < bytes) continue;
         if (!__atomic_load_n(&block->owned, __ATOMIC_ACQUIRE)) spare = block;
-        else if (block->capture == capture->id && block->stream == stream) return block->memory;
+        /* An equal handle is not enough: the driver reuses that of a destroyed stream, perhaps for a parallel branch. */
+        else if (block->capture == capture->id && block->stream == stream && block->last_node &&
+                 stream_follows(stream, block->last_node)) {
+            block->last_node = NULL;
+            return block->memory;
+        }
     }
     if (!spare) {
         if (!graphs_may_hold(held, bytes) || !(spare = malloc(sizeof *spare))) return NULL;
@@ -89,6 +90,7 @@ static char *graph_block(size_t bytes, unsigned long long context, void *stream,
     spare->owned = 1;
     spare->capture = capture->id;
     spare->stream = stream;
+    spare->last_node = NULL;
     /* If the graph cannot take the object, the block stays owned forever, which is safe. */
     void *object;
     if (!cu->cuUserObjectCreate(&object, spare, graph_is_gone, 1, KS_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
@@ -108,5 +110,12 @@ char *borrow_scratch(size_t bytes, void *stream, const struct capture *capture) 
 }
 
 void return_scratch(char *memory, void *stream, const struct capture *capture) {
-    if (!capture->active) driver()->cuMemFreeAsync(memory, stream);
+    if (!capture->active) {
+        driver()->cuMemFreeAsync(memory, stream);
+        return;
+    }
+    pthread_mutex_lock(&lock);
+    for (struct block *block = blocks; block; block = block->next)
+        if (block->memory == memory) block->last_node = tail_of(stream).node;
+    pthread_mutex_unlock(&lock);
 }
