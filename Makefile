@@ -13,7 +13,9 @@ demo: $(BIN)/uv
 # Two parts of about equal length, side by side. Each keeps its costly fixtures to itself.
 FIRST_PART := tests/isa tests/binary tests/profile
 
+# The tests start Python thousands of times, so the bytecode must exist even under PYTHONDONTWRITEBYTECODE.
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(MAKE) --jobs 2 --keep-going --output-sync test-first-part test-second-part
 
 test-first-part: .venv/installed
@@ -68,5 +70,5 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/installed: $(BIN)/uv pyproject.toml requirements.lock
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirement requirements.lock --editable .
 	touch $@
