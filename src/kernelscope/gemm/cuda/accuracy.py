@@ -8,7 +8,7 @@ from kernelscope.core.gemm import TYPE_BITS, Gemm
 _UNIT_ROUNDOFF = {"bf16": 2**-8, "f16": 2**-11, "f32": 2**-24}
 _TF32_INPUT_ERROR = 2**-9
 _MAX_ERROR = 0.1
-# A candidate's error against cuBLAS's: in norm for narrow and for f32 results, and in the worst element.
+# A candidate's error against cuBLAS's: in norm for 16-bit and for f32 results, and in the worst element.
 _NARROW_ERROR_RATIO, _F32_ERROR_RATIO, _WORST_ERROR_RATIO = 1.1, 2, 4
 
 
@@ -47,7 +47,7 @@ def find_fault(gemm: Gemm, accuracy: Accuracy, default: Accuracy) -> str | None:
         return accuracy.flaw
     if not accuracy.error <= allowed or not accuracy.largest_error <= worst:
         return f"it is less accurate ({accuracy.error:.1e} against {default.error:.1e})"
-    # cuBLAS is as wrong as the candidate where we have misread the call.
+    # If we misread the call, cuBLAS misses the reference as far as the candidate does, so bound it too.
     if accuracy.error > error_bound(gemm):
         return f"its error of {accuracy.error:.1e} is more than rounding explains ({error_bound(gemm):.1e})"
     return None

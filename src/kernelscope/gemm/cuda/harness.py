@@ -27,7 +27,7 @@ _NAN_BYTE = 0xFF  # NaN in every type
 _GUARD_BYTES = 4096
 _MAX_CALLS = 40
 _MAX_QUICK_CALLS, _HOPELESS_SLOWDOWN, _CHECK_RUNS = 12, 1.5, 3
-# A's copies take so many times `flush_bytes`. The L2 evicts streaming loads first, so less would leave some cached.
+# A's copies total this many times `flush_bytes`. The L2 evicts streaming loads first, so with fewer some stay cached.
 _WEIGHT_ROTATION_FACTOR = 10
 _QUICK_TIMING_NS, _LONG_TIMING_NS = 120e3, 6e6
 _TOTALS = struct.Struct("=3d3Q")
@@ -74,7 +74,7 @@ class _RotatingBuffer:
 
 
 class Harness:
-    """The Evaluator of one Gemm. `default` is its plan where the program calls cuBLASLt; `lifetime` frees it."""
+    """Times and checks one Gemm's candidates. `default` is the baseline if the program calls cuBLASLt itself."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Harness:
             gpu.executor.load(gemm, default) if default else gpu.cublas.default_call(gemm, self._workspace)
         )
         self._flush = gpu.kernel("sweep", gpu.flush_buffer, gpu.flush_bytes // 16)
-        self._separator = gpu.kernel("sweep", gpu.flush_buffer, 1, blocks=1)
+        self._spacer_kernel = gpu.kernel("sweep", gpu.flush_buffer, 1, blocks=1)
         self._default(self._operands(None, 0, "back-to-back"))
         with self._timed_graph(None, "back-to-back", 2) as replay:
             self._best_ns = min(replay(), replay()) / 2
@@ -236,6 +236,6 @@ class Harness:
             for call in range(calls):
                 launch(self._operands(candidate, call, regime))
                 if regime == "apart":
-                    self._separator()
+                    self._spacer_kernel()
 
         return self._gpu.device.timed_graph(self._flush, work)

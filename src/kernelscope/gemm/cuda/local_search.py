@@ -10,7 +10,7 @@ from kernelscope.gemm.cuda.candidates import Candidate, Source, first_of_each
 _EXPLORATION_FRACTION, _MIN_LOCAL_FRACTION = 0.35, 0.25  # of the time
 _FINALISTS_PER_FAMILY, _FINALISTS_PER_SOURCE = 2, 3
 _MAX_SUGGESTION_SLOWDOWN, _MAX_SOURCE_SLOWDOWN = 1.15, 1.3  # against the fastest
-_LEADERS = 12
+_LEADERS = 12  # how many of the fastest have their neighbours tried
 _LOCAL_STEPS_PER_EXPLORATION = 4
 
 
@@ -30,7 +30,7 @@ class LocalSearch:
         self.ranking: list[tuple[float, Candidate]] = []
 
     def run(self, seconds: float) -> None:
-        """Explore while the compilers work, try the essential candidates, then search around the leaders."""
+        """Explore while kernels compile, try the essential candidates, then hill-climb from the fastest."""
         began = self._clock()
         round_robin = zip_longest(*(source.further() for source in self._sources.values()))
         unexplored = (candidate for candidate in chain.from_iterable(round_robin) if candidate)

@@ -25,7 +25,7 @@ Rows = tuple[int, int] | Literal["auto", "exact"]
 _MIN_DISTINCT_N = 4
 # A row count with this much of its layer's time is also tuned by itself.
 _DOMINANT_SHARE = 0.25
-# What the row counts that were never seen are taken to cost, against those that were.
+# The assumed cost of the row counts that were never seen, as a share of their layer's recorded time.
 _UNSEEN_SHARE = 0.25
 _MAX_ROWS = 1 << 20
 _PROBES = 6
@@ -63,7 +63,7 @@ def plan_tasks(ranked: Sequence[RankedGemm], rows: Rows) -> list[Task]:
     tasks = []
     layers: dict[Gemm, list[RankedGemm]] = defaultdict(list)
     for row in ranked:
-        # Otherwise n is part of a stride or of a leading dimension.
+        # With a batch or a transposed B, n is part of a stride or a leading dimension, and cannot vary.
         if row.gemm.batch == 1 and row.gemm.trans_b == "N" and not why_not_tunable(row.gemm):
             layers[replace(problem_of(row.gemm), n=0)].append(row)
         else:
@@ -103,7 +103,7 @@ def widen(
     winner = tuned.winner
     if not winner:
         return tuned
-    held = None
+    least_passed = None
     for n in probes(least_n, tuned.gemm.n):
         smaller = replace(tuned.gemm, n=n)
         candidate = Candidate(winner.source, winner.name, replace(winner.plan, least_n=n))
@@ -120,5 +120,5 @@ def widen(
             break
         if median(before) / median(after) < MIN_TOLERATED_SPEEDUP:
             break
-        held = n
-    return replace(tuned, winner=replace(winner, plan=replace(winner.plan, least_n=held)))
+        least_passed = n
+    return replace(tuned, winner=replace(winner, plan=replace(winner.plan, least_n=least_passed)))

@@ -28,7 +28,7 @@ _WORKER = our_function("kernelscope.gemm.cuda.worker", "serve")
 # Loading libraries from a cold disk and compiling are slow, and no candidate's fault.
 _IDLE_TIMEOUT_SECONDS = 600
 _MAX_FAULTS = 8
-_MIN_FLOPS_PER_SECOND = 1e12  # no GPU is slower, so a candidate that is counts as hung
+_MIN_FLOPS_PER_SECOND = 1e12  # a candidate that is slower than this counts as hung
 _REPORTS: msgspec.json.Decoder[Report] = msgspec.json.Decoder(Report)
 
 

@@ -81,7 +81,7 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def setting(self) -> str:
-        """What the results hold for, in words."""
+        """The GPU and the library version for which the results hold, in words."""
         return f"the {self.gpu.name} with cuBLASLt {version_text(self.library_version)}"
 
     def is_like(self, other: "Tuning") -> bool:
@@ -102,7 +102,7 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def problem_of(gemm: Gemm) -> Gemm:
-    """Set a call's workspace aside: calls that differ only in that share a winner."""
+    """Zero a call's workspace size: calls that differ only in that share a winner."""
     call = msgspec.structs.replace(gemm.cublas or CublasCall(), workspace_bytes=0)
     return msgspec.structs.replace(gemm, cublas=call)
 

@@ -16,7 +16,7 @@ Regime = Literal["back-to-back", "apart"]
 
 _RANKING_ROUNDS, _APART_ROUNDS, _CONFIRMATION_ROUNDS = 4, 2, 10
 _APART_WEIGHT = 0.25
-# Scratch memory is the program's loss, so 100 MiB must buy about half a percent.
+# Scratch memory is taken from the program, so each 100 MiB must gain about half a percent.
 _SCRATCH_BYTES_TO_DOUBLE_COST = 2e10
 _MAX_TRIES_PER_SOURCE = 5
 _MIN_SPEEDUP = 1.01
@@ -40,7 +40,7 @@ def choose_winner(gemm: Gemm, finalists: Sequence[Candidate], evaluator: Evaluat
     default_ns, ranked = _rank(finalists, evaluator)
     note = "no candidate beat cuBLAS's choice"
     default = evaluator.check(None) if ranked else None
-    # One source's flaw must not use up every try.
+    # Limit the tries of each source, whose candidates tend to fail alike.
     for candidate in first_of_each(_MAX_TRIES_PER_SOURCE, ranked, lambda one: one.source):
         assert default is not None
         accuracy = evaluator.check(candidate)

@@ -182,7 +182,7 @@ class Variants:
         return tuple(values)
 
     def _is_aligned_for(self, algo: object) -> bool:
-        """Spares asking about each of an algorithm's million variants, only to have all refused."""
+        """Rule out a whole algorithm by its alignment, which saves checking its million variants."""
         return all(
             self._capability(algo, _CAP_ALIGNMENT_A + place)
             <= math.gcd(x.alignment, x.ld * x.itemsize * (x.columns > 1))

@@ -59,7 +59,7 @@ def discover(ask: Ask, seeds: Sequence[int]) -> list[OpcodeInfo]:
 
 
 def _retry_words(opcodes: list[int], answers: dict[int, str]) -> list[int]:
-    """Retry opcodes that have no valid word, with more random bodies and those that a selective sibling accepts."""
+    """Retry opcodes with no valid word, with more random bodies and those that their family's others accept."""
     accepted = [word for word, text in answers.items() if text != REJECTED]
     counts = Counter(map(opcode_of, accepted))
     bodies: dict[int, list[int]] = {}

@@ -13,11 +13,11 @@ from kernelscope.isa.solver.oracle import Oracle, Probing, interleave
 from kernelscope.isa.spec import Case, Encoding, Field
 from kernelscope.isa.syntax import Line
 
-_MAX_MOVES = 3
+_MAX_MOVES = 3  # from a word to a more generic one
 _MAX_REFINEMENTS = 5
 _REPAIRS_PER_PASS = 6
 _MAX_CASES, _MAX_ENUMERATED_BITS = 512, 8
-_MIN_TEST_WORDS, _MAX_TEST_WORDS, _NOISY_TEST_WORDS = 48, 240, 24
+_MIN_TEST_WORDS, _MAX_TEST_WORDS, _NOISY_TEST_WORDS = 48, 240, 24  # noisy: with random ignored bits
 
 
 def solve_encoding(oracle: Oracle, word: int, line: Line, is_first: bool) -> Probing[Layout | None]:
@@ -163,9 +163,9 @@ class _Hypothesis:
                 self.sets = joined
                 return
         if cause:
-            yield from self._narrow(layout, word, groups, slots)
+            yield from self._exclude_cause(layout, word, groups, slots)
 
-    def _narrow(
+    def _exclude_cause(
         self, layout: Layout, word: int, groups: list[tables.BitGroup], slots: list[Slot]
     ) -> Probing[None]:
         special = [slot for slot in slots if word & slot.mask in samples.special_values(slot)]
@@ -191,7 +191,7 @@ class _Hypothesis:
         self._exclude(layout, cases)
 
     def _freeze(self, slot: Slot) -> None:
-        """Give up on a field that is not linear. Its other values become encodings of their own."""
+        """Hold a nonlinear field at its present value. Its other values become encodings of their own."""
         for at, field in enumerate(self.fields):
             if set(field.bits) & set(slot.field.bits):
                 self.fields[at] = Field(field.kind, fixed=self.probed.line.numbers[at])

@@ -25,7 +25,7 @@ class BitClasses:
     line: Line
     flips: Flips
     fields: list[Field]
-    # A flip changes nothing; changes only marks; or gives another shape or an invalid word.
+    # In this order, a flip changes nothing, changes only marks, or gives another shape or an invalid word.
     ignored: list[int]
     modifier: list[int]
     blocked: list[int]

@@ -25,9 +25,9 @@ class Use(NamedTuple):
     writes: set[tuple[str, int]]
 
 
-def list_uses(prober: Prober, words: Sequence[int], end: int) -> list[Use | None] | None:
-    """Lay words out as one kernel, with the EXIT word `end` last. Returns None if nvdisasm refuses it."""
-    listing = prober.list_life_ranges(_cubin(prober, to_bytes([*words, end])))
+def list_uses(prober: Prober, words: Sequence[int], exit_word: int) -> list[Use | None] | None:
+    """Lay words out as one kernel, which ends in `exit_word`. Returns None if nvdisasm refuses it."""
+    listing = prober.list_life_ranges(_cubin(prober, to_bytes([*words, exit_word])))
     if listing is None:
         return None
     columns = _columns(listing)

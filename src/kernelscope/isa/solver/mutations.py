@@ -11,8 +11,7 @@ from kernelscope.isa.solver.oracle import Oracle, is_valid
 
 _MAX_MUTANTS, _MAX_MUTANTS_THOROUGH = 512, 2048
 _MAX_ENUMERATED_BITS = 12
-# The first words of an opcode are random ones.
-_RANDOM_WORDS = 32
+_RANDOM_WORDS = 32  # an opcode's first probes, which are random (see opcode.py)
 
 
 def is_sparse(oracle: Oracle, layouts: Sequence[Layout]) -> bool:

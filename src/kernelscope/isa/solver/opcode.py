@@ -14,9 +14,8 @@ from kernelscope.isa.solver.prober import REJECTED
 from kernelscope.isa.syntax import Line, kinds_of
 
 _RANDOM_WORDS = 32
-# How many candidates of a shape are solved at once. Some will turn out to be one encoding, but words are
-# cheap, and each further round starts nvdisasm twice.
-_CANDIDATES_PER_WAVE = (1, 3, 5, 6, 6)
+# How many candidates of a shape each try solves at once. Duplicates cost less than another run of nvdisasm.
+_CANDIDATES_PER_TRY = (1, 3, 5, 6, 6)
 _MAX_NEAR_MISSES, _MAX_CLIMBS, _MAX_CLIMB_BITS = 3, 3, 9
 _MAX_MUTATIONS, _ROUNDS_PER_MUTATION = 4, 5
 _COVERING_SAMPLES = 90
@@ -33,7 +32,7 @@ class OpcodeSearch:
         self.oracle = oracle
         self.random = Random(oracle.opcode)
         self.solved: dict[str, list[Layout]] = {}
-        self._waves: dict[str, int] = {}
+        self._tries: dict[str, int] = {}
         self._round = 0
         # The round in which each mutation pass began, and how many encodings there were.
         self._mutations: list[tuple[int, int]] = []
@@ -45,7 +44,7 @@ class OpcodeSearch:
         while True:
             wanted: list[int] = []
             waiting = list(running)
-            while waiting or (waiting := self._start_waves(running) or self._mutate(running)):
+            while waiting or (waiting := self._start_tries(running) or self._mutate(running)):
                 shape = waiting.pop()
                 try:
                     wanted += next(running[shape])
@@ -63,7 +62,7 @@ class OpcodeSearch:
         return (yield from interleave([self._hill_climb(word) for word in self._near_misses(words)]))
 
     def _mutate(self, running: dict[str, LayoutSearch]) -> list[str]:
-        """Mutate again whenever there are new encodings, though not at every round while more are coming."""
+        """Mutate the solved words if there are new ones: at once when idle, and else every few rounds."""
         layouts = self._layouts()
         last_round, last_count = self._mutations[-1] if self._mutations else (0, 0)
         is_late = self._round >= last_round + _ROUNDS_PER_MUTATION
@@ -112,20 +111,20 @@ class OpcodeSearch:
             word = min(counts, key=counts.__getitem__)
         return None
 
-    def _start_waves(self, running: dict[str, LayoutSearch]) -> list[str]:
+    def _start_tries(self, running: dict[str, LayoutSearch]) -> list[str]:
         started = []
         for shape, candidates in self.oracle.candidates.items():
-            waves = self._waves.get(shape, 0)
-            if shape in running or waves == len(_CANDIDATES_PER_WAVE):
+            tries = self._tries.get(shape, 0)
+            if shape in running or tries == len(_CANDIDATES_PER_TRY):
                 continue
             for word in [word for word, line in candidates.items() if self._explains(word, line)]:
                 del candidates[word]
-            if chosen := self._choose(candidates, _CANDIDATES_PER_WAVE[waves]):
-                # The first wave may solve a more generic word in its candidate's place, so that one is kept.
-                lines = {word: candidates.pop(word) if waves else candidates[word] for word in chosen}
-                solvers = [solve_encoding(self.oracle, word, line, not waves) for word, line in lines.items()]
+            if chosen := self._choose(candidates, _CANDIDATES_PER_TRY[tries]):
+                # The first try may solve a more generic word in its candidate's place, so that one is kept.
+                lines = {word: candidates.pop(word) if tries else candidates[word] for word in chosen}
+                solvers = [solve_encoding(self.oracle, word, line, not tries) for word, line in lines.items()]
                 running[shape] = interleave(solvers)
-                self._waves[shape] = waves + 1
+                self._tries[shape] = tries + 1
                 started.append(shape)
         return started
 
@@ -149,7 +148,7 @@ class OpcodeSearch:
         )
 
     def _without_subsumed(self) -> list[Layout]:
-        """Drop each encoding whose words a later, wider one has too."""
+        """Drop each encoding whose words are all covered by a wider one."""
         kept = []
         for shape in sorted(self.solved):
             layouts = self.solved[shape]

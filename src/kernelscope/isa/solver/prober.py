@@ -93,10 +93,10 @@ class Prober:
         return "", failed, stderr[-300:].strip()
 
     def _ambiguous(self, words: Sequence[int]) -> set[int]:
-        """Give up on the first opcode for which nvdisasm has two readings, as it has for ALD on sm_75.
+        """Find the words of the first opcode that matches two of nvdisasm's patterns, as ALD does on sm_75.
 
-        That ends a run, with a false address. So an illegal word goes before each opcode, and the last error
-        tells how far the run came.
+        That aborts the run and reports a wrong address. So an illegal word goes before each opcode as a marker,
+        and the last marker reported tells how far the run came.
         """
         marked = [word for _, some in groupby(words, opcode_of) for word in (_ILLEGAL_WORD, *some)]
         output = self._call(to_bytes(marked), *self._raw_options)[2].partition(_AMBIGUOUS)[0]

@@ -15,7 +15,7 @@ from kernelscope.isa.solver.oracle import base_word
 from kernelscope.isa.solver.prober import Prober
 from kernelscope.isa.spec import Encoding, Role
 
-# The register numbers that probes use. Operands never touch, except 128-register ones, which come first or last.
+# The probes' register numbers, far enough apart to show each operand's width. A 128-register one is first or last.
 _NUMBERS = {"R": (8, 32, 56, 80, 104, 112), "UR": (4, 16, 28, 40, 52, 60), "P": range(7), "UP": range(7)}
 _LAST_REGISTER = 120
 # nvdisasm follows control flow, so these are predicated to keep the code after them reachable.

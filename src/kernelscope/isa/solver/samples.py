@@ -9,8 +9,7 @@ from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.spec import Encoding
 from kernelscope.isa.syntax import REGISTERS
 
-# An integer or barrier field of at most this width is tried at every value.
-_MAX_EXHAUSTIVE_BITS = 4
+_MAX_EXHAUSTIVE_BITS = 4  # an integer or barrier field up to this wide is tried at every value
 
 
 def default_values(slot: Slot) -> list[int]:

@@ -30,7 +30,7 @@ def _reuse_probes(word: int) -> list[int]:
 
 
 def add_scheduling(oracle: Oracle, encodings: Sequence[Encoding]) -> Probing[list[Encoding]]:
-    """Probe each control field of each encoding. Of those that answer alike, one is tried with every value."""
+    """Probe each encoding's control fields. Of encodings that accept the same probes, one is tried in full."""
     words = [from_hex(encoding.word) for encoding in encodings]
     yield from oracle.fetch(p for word in words for p in (word, word & ~GUARD_MASK, *_field_probes(word)))
     signatures = [tuple(is_valid(oracle.texts[probe]) for probe in _field_probes(word)) for word in words]

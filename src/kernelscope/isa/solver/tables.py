@@ -34,7 +34,7 @@ class BitGroup:
 
     @cached_property
     def mask(self) -> int:
-        """The bits."""
+        """The group's bits as a mask."""
         return mask_of(self.bits)
 
     @cached_property
@@ -50,7 +50,7 @@ class BitGroup:
         return spans
 
     def piece(self, marks: tuple[str, ...], at: int) -> str:
-        """Cut this group's text out of a mark."""
+        """Return the part of a mark that this group controls."""
         (start, end), whole = self.spans[at], _tokens(marks[at])
         return "".join(whole[start : len(whole) - len(_tokens(self.base[at])) + end])
 
@@ -64,7 +64,7 @@ class BitGroup:
         return any(ours[0] < theirs[1] and theirs[0] < ours[1] for ours, theirs in shared)
 
     def table(self) -> Table:
-        """Store the group."""
+        """Convert the group to a spec's Table."""
         rows = {
             gather(value, self.bits): tuple(self.piece(marks, at) for at in self.spans)
             for value, marks in self.marks.items()
@@ -191,7 +191,7 @@ def _group(oracle: Oracle, probed: BitClasses, bits: Bits, words: list[int]) -> 
 
 
 def order_probes(word: int, groups: list[BitGroup]) -> dict[tuple[int, int, int], tuple[int, str]]:
-    """For two groups that insert at one place of a mark: a word with both, and the text if they are in order."""
+    """For two groups that insert at one place of a mark: a word with both, and its text if the first comes first."""
     tests = {}
     for (i, a), (j, b) in combinations(enumerate(groups), 2):
         for at, span in a.spans.items():

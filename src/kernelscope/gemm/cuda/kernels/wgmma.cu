@@ -1,12 +1,11 @@
-// A warp-specialized GEMM of 16-bit matrices for Hopper. One producer thread fills a pipeline of STAGES buffers by
-// TMA, and each of WARPGROUPS consumers issues M_ITERS WGMMAs of 64 x TILE_N along m. Sizes are arguments.
+// A warp-specialized GEMM of 16-bit column-major matrices for Hopper: D = alpha A B + beta C + bias. One producer thread
+// fills a pipeline of STAGES buffers by TMA, and each of WARPGROUPS consumers issues M_ITERS WGMMAs of 64 x TILE_N along m.
+// sources/wgmma/ defines the upper-case constants (see config.py), and spells out WGMMA_INSTRUCTION for this TILE_N.
 //
 // A cluster has CLUSTER_M x CLUSTER_N CTAs that share operands by TMA multicast, times SPLIT_K that split k and reduce
-// through DSMEM in a fixed order. A persistent CTA loops over tiles, and stores each in EPILOGUE_SUBTILES parts from
-// a buffer of its own. Any other has one tile, and reuses the stages as that buffer. The consumers are cooperative
-// (they share a tile) or ping-pong (each has its own, and one's epilogue overlaps the other's mainloop).
-//
-// sources/wgmma/ defines the constants, and spells out WGMMA_INSTRUCTION for this TILE_N.
+// through DSMEM in a fixed order. A persistent CTA loops over tiles, and stores each in EPILOGUE_SUBTILES subtiles of
+// EPILOGUE_N columns from a staging buffer. A non-persistent CTA has one tile, and stages it in the pipeline's buffers.
+// The consumers are cooperative (they share a tile) or ping-pong (a tile each, so one's epilogue overlaps the other's mainloop).
 //
 // TMA needs a 16-byte-aligned base and stride. Where one operand's leading dimension breaks that, its columns fall
 // into CLASSES residue classes (index % CLASSES), and all of one class lie `shift` elements past a multiple of
@@ -23,13 +22,13 @@ constexpr int CONSUMER_THREADS = 128 * WARPGROUPS, TILE_THREADS = CONSUMER_THREA
 constexpr int TILE_M = TILE_THREADS / 128 * 64 * M_ITERS, TILE_K = 64, ACCUM_REGS = TILE_N / 2;
 constexpr int CLUSTER_MN = CLUSTER_M * CLUSTER_N, CLUSTER_SIZE = CLUSTER_MN * SPLIT_K;
 constexpr int N_CLASSES = MISALIGNED == MISALIGNED_B_T ? 1 : CLASSES, K_CLASSES = CLASSES / N_CLASSES;
-constexpr int STORED_N = TILE_N - (MISALIGNED == MISALIGNED_B_T ? ALIGNMENT : 0);
+constexpr int STORED_N = TILE_N - (MISALIGNED == MISALIGNED_B_T ? ALIGNMENT : 0);  // the shifts leave garbage in the rest
 constexpr int A_BYTES = TILE_M * SWIZZLE_BYTES, STAGE_BYTES = A_BYTES + TILE_N * SWIZZLE_BYTES;
 // Offsets in shared memory. The split-K buffer receives the other CTAs' partial sums of this CTA's columns.
 constexpr int FULL_BARRIERS = 0, EMPTY_BARRIERS = 256, SPLIT_K_BARRIER = 512, SPLIT_K_BUFFER = 1024;
 constexpr int STAGE_BUFFERS = SPLIT_K_BUFFER + (SPLIT_K - 1) * EPILOGUE_N * TILE_M * 4;
 constexpr int EPILOGUE_BUFFER = STAGE_BUFFERS + (PERSISTENT ? STAGES * STAGE_BYTES : 0);
-// Ids of named barriers. The last three are the first of a run, with one for each tile or warpgroup.
+// Ids of named barriers. The last three are base ids, to which the index of the tile or warpgroup is added.
 constexpr int INIT_BARRIER = 1, TILE_BARRIER = 2, WARPGROUP_BARRIER = 4, PING_PONG_BARRIER = 8;
 
 static_assert(TILE_N <= 256 && TILE_N % (B_K_MAJOR ? 8 * CLUSTER_M : 64) == 0, "B must split into whole swizzle atoms");
@@ -56,13 +55,13 @@ struct Epilogue {
     i64 ldc, ldd, stride_c, stride_d;
 };
 
-// The first row, which may be negative, and the first column, counted within its class.
+// An output tile. Its first row m0 can be negative, where the shift starts it early, and n0 counts within the residue class.
 struct Tile {
     int m0, n0, batch, n_class, shift;
     __device__ i64 column(int within) const { return i64(n0 + within) * N_CLASSES + n_class; }
 };
 
-// This CTA's tiles and k-blocks. Tiles are rasterized in groups of `group_m` along m, for reuse in the L2.
+// This CTA's tiles and k-blocks, by its `rank` in the cluster. Tiles are rasterized in groups of `group_m` along m, for L2 reuse.
 struct Scheduler {
     int clusters_m, clusters_n, count, group_m, rank, k_begin, k_end;
 
@@ -104,7 +103,7 @@ struct Pipeline {
     __device__ void skip(u32 count) { phase ^= (stage + count) / STAGES % 2, stage = (stage + count) % STAGES; }
 };
 
-// Loads one of `slices` slices of an operand's tile, and multicasts it to the CTAs that load the others.
+// The `slices` CTAs that share an operand's tile each load one slice of it, and multicast that to all in `mask`.
 template <bool k_major, int extent, int slices>
 __device__ inline void load_slice(u32 to, const TensorMap *map, int mn0, int k0, int batch, int slice, u32 full, u16 mask) {
     int offset = slice * ((k_major ? extent : TILE_K) / slices);
@@ -114,7 +113,7 @@ __device__ inline void load_slice(u32 to, const TensorMap *map, int mn0, int k0,
         tma_load<(slices > 1)>(to + SWIZZLE_BYTES * (mn + offset), map, mn0 + mn, k0 + offset, batch, full, mask);
 }
 
-// PDL lets the next kernel start `pdl_lead` k-blocks before the last load, so that its prefetches keep DRAM busy.
+// PDL lets the next kernel start `pdl_lead` k-blocks before the last load, so that its L2 prefetches keep DRAM busy.
 __device__ inline void produce(const TensorMaps &maps, const Scheduler &work, Tile tile, Pipeline pipe, int pdl_lead) {
     int rank0 = work.rank / CLUSTER_MN * CLUSTER_MN, cta_m = work.rank % CLUSTER_M, cta_n = work.rank % CLUSTER_MN / CLUSTER_M;
     u16 multicast_a = 0, multicast_b = ((1 << CLUSTER_M) - 1) << (work.rank - cta_m);
@@ -162,6 +161,7 @@ __device__ inline void release_stage(u32 empty, const Scheduler &work) {
     if (CLUSTER_MN > 1 && lane < CLUSTER_MN) mbarrier_arrive_remote(empty, work.rank / CLUSTER_MN * CLUSTER_MN + lane);
 }
 
+// The byte offset of an element under the 128-byte swizzle, where a column of 64 elements fills one swizzle span.
 __device__ inline int swizzled(int row, int column) { return SWIZZLE_BYTES * column + (2 * row ^ column % 8 * 16); }
 
 // The shifted TMA load also reads the end of B's previous column. Zero it: A is 0 there, but 0 x Inf is NaN.
@@ -178,7 +178,7 @@ __device__ inline void shift_accumulators(Accumulators &acc) {
 #pragma unroll
     for (int e = 0; e < M_ITERS * ACCUM_REGS; e += 2) {
         float *pair = &acc[e / ACCUM_REGS][e % ACCUM_REGS];
-        // A false dependency. Without it, the compiler issues all the shuffles at once, and runs out of registers.
+        // An artificial dependency. Without it, the compiler issues all the shuffles at once, and runs out of registers.
         if (e % 32 == 0) from = __shfl_xor_sync(~0u, from, 0);
         float sent = (from & 3) == 1 && e % ACCUM_REGS + 4 < ACCUM_REGS ? pair[4] : pair[0];
         // Adding 0 moves in place. Given an assignment, the compiler renames registers, and stalls WGMMA to copy them.
@@ -247,7 +247,7 @@ __device__ inline u16 *address_in_d(const Epilogue &out, int row, i64 column, in
 
 __device__ inline bool is_warpgroup_leader() { return __shfl_sync(~0u, threadIdx.x / 32, 0) % 4 == 0 && elect_one(); }
 
-// Stores 64 x `width` staged results. A TMA store cannot begin or end within 16 bytes, so such edges go by element.
+// Stores 64 x `width` staged results. A TMA store must begin and end on 16-byte boundaries, so other edges use scalar stores.
 __device__ inline void store_subtile(const TensorMaps &maps, const Epilogue &out, const Tile &tile, int m0, int n_offset,
                                      int width, const char *staged) {
 #if TMA_STORE
@@ -318,7 +318,7 @@ __device__ inline void reduce_split_k(Accumulators &acc, const Scheduler &work, 
                                   split * CLUSTER_MN + work.rank % CLUSTER_MN);
         }
     }
-    // Its own columns move to the first accumulators. Written in C++, this select would put them in local memory.
+    // This split's columns move to the first accumulators. Written in C++, this select would put them in local memory.
 #pragma unroll
     for (int e = EPILOGUE_N / 2 * M_ITERS; e < STORED_N / 2 * M_ITERS; e++)
         asm("{\n .reg .pred own;\n setp.eq.u32 own, %2, %3;\n selp.f32 %0, %1, %0, own;\n}"
@@ -411,7 +411,7 @@ void wgmma(const __grid_constant__ TensorMaps maps, int m, int n, int k, int bat
         if (CLUSTER_SIZE > 1) cluster_wait();
         pdl_wait();
         consume(maps, {c, d, bias, alpha, beta, m, n, ldc, ldd, stride_c, stride_d}, work, warp / 4, pipe, smem);
-    } else {  // the producer. As a whole warpgroup, it can give its registers to the consumers
+    } else {  // the producer. Where it is a whole warpgroup, setmaxnreg gives its registers to the consumers
         named_barrier_arrive(INIT_BARRIER, CONSUMER_THREADS + PRODUCER_THREADS);
         if (PRODUCER_THREADS == 128) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (CLUSTER_MN > 1) cluster_wait();

@@ -16,7 +16,7 @@ _MAX_CONFIGS = 24
 # Config's mma, rows and unroll.
 _FMA_SHAPES = ((False, 1, 4), (False, 1, 8), (False, 2, 2), (False, 2, 4), (False, 4, 2))
 _MMA_SHAPES = ((True, 16, 2), (True, 16, 4), (True, 32, 2), (True, 32, 4), (True, 48, 2), (True, 64, 2))
-# DRAM runs at full speed with about so many bytes of loads in flight on each SM.
+# DRAM runs at full speed with about this many bytes of loads in flight on each SM.
 _IDEAL_BYTES_IN_FLIGHT = 64 << 10
 _MAX_STATIC_SMEM_BYTES = 48 << 10
 # How much of A to prefetch into the L2 while, under PDL, the previous kernel still runs.
@@ -24,7 +24,7 @@ _PREFETCH_MIB = (4, 0, 2, 8, 16)
 
 
 class Config(NamedTuple):
-    """The kernel's constants of these names."""
+    """The compile-time constants of kernels/few_rows.cu, which has these names in upper case."""
 
     mma: bool
     rows: int
@@ -34,7 +34,7 @@ class Config(NamedTuple):
 
 
 class FewRows(Source):
-    """Serves a transposed, aligned A times at most 32 aligned columns."""
+    """Serves n <= 32, where A and B are both K-major and 16-byte aligned."""
 
     name = "few-rows"
 

@@ -63,7 +63,7 @@ def estimate_cycles(gemm: Gemm, tile: tuple[int, int], split: int, sm_count: int
 
 
 class Library(Source):
-    """The suggestions and hints, then tiles in the cost model's order, then one change at a time to the fastest."""
+    """Tries the heuristic's choices and nearby sizes' winners, tiles by the cost model, then local changes."""
 
     name = "cublaslt"
 
@@ -83,7 +83,7 @@ class Library(Source):
         return map(self._candidate, chain(self.suggestions, hinted))
 
     def further(self) -> Iterator[Candidate]:
-        # The families that the library suggests are those written for this GPU and alignment.
+        # The algorithm ids that the heuristic suggests are those written for this GPU and alignment.
         suggested = {accepted.variant.algo for accepted in self.suggestions}
         starts = [
             (self._estimate(tile, split) * penalty, family, tile, split)

@@ -12,11 +12,11 @@ from kernelscope.gemm.cuda.plan import Argument, KernelStep, literals
 
 # Sizes in elements that are multiples of this suit every fast kernel.
 _ALIGNED_MULTIPLE = 8
-_LENGTH_STEP = 256
+_LENGTH_STEP = 256  # a piece's length is a multiple of this, and so of the usual tiles
 
 
 class Cut(NamedTuple):
-    """`repack` keeps the sizes, `pad` rounds them up with zeros, and `split` leaves the remainder as it is."""
+    """`repack` keeps the sizes, `pad` rounds them up with zeros, and `split` gives the remainder its own call."""
 
     mode: str
     axis: str

@@ -77,7 +77,7 @@ class Tiled(Source):
                 grid=(ceil_div(gemm.m, config.m) * ceil_div(gemm.n, config.n), gemm.batch, 1),
                 threads=32 * config.warps,
                 shared_bytes=compiled.shared_bytes,
-                # Triton's hidden pointers to scratch get zeros. See check_launch.
+                # Triton's hidden pointers to scratch get zeros. See check_launch in kernels/tiled.py.
                 arguments=(*((b, a) if config.swapped else (a, b)), *rest, ("alpha", 0), ("beta", 0)),
             )
             name = (

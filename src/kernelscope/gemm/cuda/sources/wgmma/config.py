@@ -14,10 +14,10 @@ _MAX_ACCUM_REGS = {(1, 1): 200, (2, 1): 200, (3, 1): 96, (1, 2): 128, (2, 2): 56
 
 
 class Config(NamedTuple):
-    """The kernel's constants of these names. kernels/wgmma.cu explains them."""
+    """The compile-time constants of kernels/wgmma.cu, which has these names in upper case."""
 
-    warpgroups: int
-    m_iters: int
+    warpgroups: int  # of consumers
+    m_iters: int  # 64-row WGMMAs that each issues along m
     concurrent_tiles: int  # 1 is cooperative, and 2 ping-pong
     tile_n: int
     cluster_m: int = 1
@@ -37,7 +37,7 @@ class Config(NamedTuple):
 
     @property
     def stored_n(self) -> int:
-        """The columns of a tile that are stored. Shifting the accumulators spoils the others."""
+        """The columns of a tile that are stored. Shifting the accumulators leaves garbage in the rest."""
         return self.tile_n - self.access.alignment * (self.access.misaligned is Misaligned.B_T)
 
     @property
@@ -88,7 +88,7 @@ class Config(NamedTuple):
         return _BARRIER_BYTES + self.tile_m * self.epilogue_n * (staged_bytes + partial_sum_bytes)
 
     def __str__(self) -> str:
-        """Part of a candidate's name, by which stored journals resume, so its words must stay."""
+        """Part of a candidate's name, by which stored journals resume, so its wording must not change."""
         words = {
             f"{self.tile_m}x{self.tile_n}": True,
             f"{self.warpgroups} warpgroups{' in turns' * (self.concurrent_tiles > 1)}": self.warpgroups > 1,

@@ -67,7 +67,7 @@ class Wgmma(Source):
 
     def _first_candidates(self, chosen: list[Tiling]) -> Iterator[Candidate]:
         built = (tiling for tiling in chosen if self._context.built(self._build(tiling)))
-        return (self.candidate(self._first_launch(tiling)) for tiling in built)
+        return (self.candidate(self._default_launch(tiling)) for tiling in built)
 
     def candidate(self, launch: WgmmaLaunch) -> Candidate:
         """Make a launch's candidate, waiting for its cubin."""
@@ -111,19 +111,19 @@ class Wgmma(Source):
         return tilings(gemm, accesses, context.sm_count)
 
     def _configs(self) -> list[Tiling]:
-        """Take the best by the cost model, but few of one tile shape, which it can hardly tell apart."""
+        """Keep the cost model's order, but only a few of each tile shape, since it ranks those poorly."""
         shape = attrgetter("config.tile_m", "config.tile_n", "config.split_k", "config.concurrent_tiles")
         return list(first_of_each(_MAX_PER_TILE_SHAPE, self.tilings, shape))
 
-    def _first_launch(self, tiling: Tiling) -> WgmmaLaunch:
+    def _default_launch(self, tiling: Tiling) -> WgmmaLaunch:
         c = tiling.config
-        # A wave that covers a square of D reads least.
+        # A wave of CTAs loads the least of A and B where its tiles cover a square of D.
         square = round((tiling.wave * c.stored_n * c.cluster_n / c.tile_m / c.cluster_m) ** 0.5)
         group_m = min(max(square, 1), tiling.clusters_m) if c.persistent else 1
         return WgmmaLaunch(tiling, group_m, _PDL_LEADS[0], self._prefetch(tiling, _PREFETCH_MIB[0]))
 
     def _prefetch(self, tiling: Tiling, mib: int) -> int:
-        """Count the k-blocks that make up so much of A."""
+        """Convert a prefetch of `mib` MiB of A into k-blocks."""
         gemm, c = self._gemm, tiling.config
         rows = min(gemm.m * c.split_k, tiling.grid[0] * c.tile_m)
         k_blocks = min((mib << 20) // (rows * SWIZZLE_BYTES), ceil_div(tiling.k_blocks, c.split_k))

@@ -28,7 +28,7 @@ class TmaAccess(NamedTuple):
 
     @property
     def classes(self) -> int:
-        """After so many columns, the misalignment repeats."""
+        """The number of residue classes: the period, in columns, of the misalignment."""
         return self.alignment // math.gcd(self.ld_remainder, self.alignment)
 
     @property
@@ -41,7 +41,7 @@ class TmaAccess(NamedTuple):
 
 
 def tma_accesses(gemm: Gemm, *, dynamic_n: bool) -> list[TmaAccess]:
-    """List the ways that suit a Gemm."""
+    """List the ways in which TMA can reach this Gemm's operands."""
     a, b, d = (matrices(gemm)[name] for name in ("a", "b", "d"))
     found = [TmaAccess(tma_store=d.aligned)] if a.aligned and b.aligned else []
     if dynamic_n or gemm.batch > 1 or not a.aligned or min(b.alignment, d.alignment) < 16:
@@ -65,8 +65,8 @@ def tensor_maps(
     shifts = [residue * access.ld_remainder % access.alignment for residue in range(access.classes)]
     order = sorted(range(access.classes), key=lambda residue: -shifts[residue] * along_k)
 
-    def of(name: Literal["a", "b", "d"], x: Matrix, box: int, classes: int) -> list[TensorMap]:
-        # Only the misaligned operand is shifted, though another may miss an `alignment` above 16 bytes too.
+    def maps(name: Literal["a", "b", "d"], x: Matrix, box: int, classes: int) -> list[TensorMap]:
+        # Only the misaligned operand is shifted, even where `alignment` exceeds that of the others.
         alignment = access.alignment if access.misaligned.name[0].lower() == name else 1
         is_dynamic = dynamic_n and x.axes[1] == "n"
         return [
@@ -84,7 +84,7 @@ def tensor_maps(
         ]
 
     return (
-        *of("a", stored["a"], boxes[0], access.k_classes),
-        *of("b", stored["b"], boxes[1], access.classes),
-        *(of("d", stored["d"], boxes[2], access.n_classes) if access.tma_store else ()),
+        *maps("a", stored["a"], boxes[0], access.k_classes),
+        *maps("b", stored["b"], boxes[1], access.classes),
+        *(maps("d", stored["d"], boxes[2], access.n_classes) if access.tma_store else ()),
     )

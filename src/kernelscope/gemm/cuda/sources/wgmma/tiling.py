@@ -18,7 +18,7 @@ _SPLIT_KS = (1, 2, 3, 4, 5, 6, 8)
 # A cluster lies within one GPC, and clusters of more than two CTAs leave some of its SMs idle.
 _USABLE_SM_FRACTION = 0.91
 
-# The cost model's rates for one SM. The last four count elements of the output tile.
+# The cost model's rates for one SM. The last four count output elements; a shift is shift_accumulators'.
 _MACS_PER_CYCLE, _SMEM_BYTES_PER_CYCLE, _SM_L2_BYTES_PER_CYCLE, _SM_DRAM_BYTES_PER_CYCLE = 2048, 128, 64, 40
 _SHIFTS_PER_CYCLE, _TMA_STORES_PER_CYCLE, _SCALAR_STORES_PER_CYCLE, _DSMEM_SUMS_PER_CYCLE = 50, 32, 3, 8
 # Its rates for the whole GPU, and its latencies.
@@ -106,7 +106,7 @@ class Tiling:
         epilogue += area / _SCALAR_STORES_PER_CYCLE * (not access.tma_store)
         if c.split_k > 1:
             tile += area * (c.split_k - 1) / c.split_k / _DSMEM_SUMS_PER_CYCLE + _SPLIT_K_CYCLES
-        # Ping-pong or a second CTA hides most of an epilogue, but not the last stores.
+        # Ping-pong or a second resident CTA hides most of an epilogue, but not the last stores.
         overlapped = c.concurrent_tiles * c.ctas_per_sm > 1
         tile = max(tile, epilogue) + epilogue / 4 if overlapped else tile + epilogue
         compute = waves * tile + 2 * area / _TMA_STORES_PER_CYCLE / c.split_k
