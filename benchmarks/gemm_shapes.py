@@ -131,7 +131,7 @@ def report(results, card, seconds, searches):
         print(f"| {kind} | {name} | {' | '.join(cells)} |")
         classes.setdefault(kind, []).append([*(us[0] / x for x in us[1:]), apart, min(us[:-1]) / us[-1]])
     print(
-        f"\n| class | {' | '.join(RIVALS[1:])} | apply | apart | apply's least | its least against the best rival |"
+        f"\n| class | {' | '.join(RIVALS[1:])} | apply | apart | apply's worst | its worst against the best rival |"
     )
     print("|---|" + "---:|" * 7)
     for kind, rows in classes.items():
