@@ -127,6 +127,12 @@ def test_a_failed_recording_is_told_and_costs_no_timing(lab):
     assert stages(lab) == {"simple": 2, "bench": 4, "record": 4}
 
 
+def test_a_check_that_the_tuning_does_not_serve_is_recorded_and_ok(lab):
+    toml = TOML.partition("bench =")[0].replace('"gemm", "8"', '"gemm", "4"')
+    cells = lab.write(toml).run()["cells"]
+    assert [(cell["status"], bool(cell["recording"]["capture"])) for cell in cells] == [("ok", True)] * 2
+
+
 def test_each_reason_for_no_capture_is_named(lab, monkeypatch):
     monkeypatch.setattr("kernelscope.launch.vendor.nvidia_gpus", tuple)
     monkeypatch.setenv("ROCM_PATH", str(lab.folder))

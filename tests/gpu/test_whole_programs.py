@@ -119,6 +119,13 @@ def test_graphs_may_share_and_free_a_workspace(cli, tmp_path):
     assert "kernelscope rerouted" in applied.err
     assert [line.split()[0] for line in applied.out.splitlines()] == ["concurrent=0", "bystander=0"]
 
+    branches = cli("apply", tmp_path / "tuning", "--", sys.executable, PROGRAMS / "branches.py")
+    print(branches.out, branches.err)
+    assert "rerouted 120 of 120" in branches.err
+    assert branches.json["wrong"] == 0
+    # A block for each of the chain's calls would take 800 MiB.
+    assert branches.json["chain_mib"] < 100
+
 
 def test_batch_invariance_is_kept(cli, tmp_path):
     gemms, applied = tuned_output(cli, tmp_path, "batch_invariance.py")

@@ -40,7 +40,7 @@ def test_optimize_searches_proves_and_reports_it(run, tmp_path, open_page):
     words = ["optimize", "-o", "out", "--runs", "2", "--json", "--metric", "([0-9]+) ms"]
     outcome = run([*words, "--", "./job", "launch", "copy"])
     assert outcome.json["speedup"]["ratio"] == pytest.approx(3)
-    assert outcome.json["effects"] == {"turbo": "set turbo to <9>"}
+    assert outcome.json["took_effect"] == {"turbo": "set turbo to <9>"}
     assert "turbo looked at 1 dispatches" in outcome.json["notes"]
     assert "up to 11 times" in outcome.err
     page = open_page(tmp_path / "out/report.html")
@@ -49,9 +49,10 @@ def test_optimize_searches_proves_and_reports_it(run, tmp_path, open_page):
     assert run("apply out/tuning -- ./job launch copy").out == "2 ms\n"
 
 
-def test_apply_uses_it_beside_the_gemm_tuning(run, tuning):
+@pytest.mark.parametrize("name", ["tuning", "tuning/tuning.json"])
+def test_apply_uses_it_beside_the_gemm_tuning(run, tuning, name):
     library_tuning(tuning)
-    outcome = run("apply tuning -- ./job gemm 8")
+    outcome = run(f"apply {name} -- ./job gemm 8")
     assert outcome.out == "right\n2 ms\n"
     assert outcome.err == "kernelscope rerouted 1 of 1 GEMM calls.\nkernelscope set turbo to <9>.\n"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from kernelscope.cli.main import main
 from kernelscope.core.errors import InputError
 from kernelscope.core.outputs import Folder
-from kernelscope.speedups.speedup import Effect, Search, Use
+from kernelscope.speedups.speedup import RunSetup, SearchResult, SpeedupEffect
 from kernelscope.speedups.table import SPEEDUPS
 
 FILE = "turbo.speedup"
@@ -23,10 +23,10 @@ class TurboLevel:
     def applied(self, *, verify, check_machine):
         def effect(capture):
             summary = f"set turbo to <{self.level}>" if was_heeded else "the program ignored turbo"
-            return Effect("turbo", was_heeded, summary)
+            return SpeedupEffect("turbo", was_heeded, summary)
 
         with tempfile.NamedTemporaryFile() as receipt:
-            yield Use({"TURBO": self.level, "TURBO_RECEIPT": receipt.name}, effect)
+            yield RunSetup({"TURBO": self.level, "TURBO_RECEIPT": receipt.name}, effect)
             was_heeded = bool(Path(receipt.name).read_bytes())
 
 
@@ -42,7 +42,7 @@ class Turbo:
         (effect,) = job.verify(TurboLevel("9"))
         if effect.active:
             Folder(job.tuning).write(FILE, "level 9")
-        return Search(effect.active, [f"turbo looked at {len(capture.dispatches)} dispatches"])
+        return SearchResult(effect.active, [f"turbo looked at {len(capture.dispatches)} dispatches"])
 
     def find(self, tuning):
         return tuning / FILE if (tuning / FILE).is_file() else None

@@ -19,7 +19,7 @@ class Applied(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int
     routing: Routing
     # What each speed-up did, by its name.
-    effects: dict[str, str] = {}
+    took_effect: dict[str, str] = {}
 
 
 def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdout: Stream = None) -> Applied:
@@ -36,4 +36,4 @@ def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdo
     for warning in (warning for effect in effects for warning in effect.warnings):
         logging.getLogger(__name__).warning(warning)
     interrupt_caller(status)
-    return Applied(exit_code=status.shell_code, routing=routing_of(effects), effects=summaries(effects))
+    return Applied(exit_code=status.shell_code, routing=routing_of(effects), took_effect=summaries(effects))

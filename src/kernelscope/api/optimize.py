@@ -21,7 +21,7 @@ from kernelscope.recording.choice import choose_recorder
 from kernelscope.recording.recorder import Window
 from kernelscope.report.optimization import PAGE, write_report
 from kernelscope.report.page import PAGE_MARK
-from kernelscope.speedups.speedup import Job
+from kernelscope.speedups.speedup import SearchContext
 
 
 def optimize(
@@ -63,7 +63,7 @@ def optimize(
     trial = Trial(
         command, Folder(folder).inner("runs", trusted=is_capture(folder / "capture")), window, recorder
     )
-    job = Job(folder, budget, scratch_mib, rows, as_paths(library), progress, trial.verify)
+    job = SearchContext(folder, budget, scratch_mib, rows, as_paths(library), progress, trial.verify)
     result = run_job(job, trial, runs, figure, better)
     write_report(folder, folder / PAGE, codec=codec)
     return result

@@ -32,5 +32,5 @@ def _apply(args: Namespace) -> int:
     if args.json:
         print_json(applied)
     else:
-        print_effects(applied.effects)
+        print_effects(applied.took_effect)
     return applied.exit_code

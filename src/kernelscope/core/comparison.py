@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Literal
 
 import msgspec
-from scipy import special
 
 from kernelscope.core.errors import InputError
 
@@ -67,4 +66,6 @@ def judge(low: float, high: float, *, better: Better = "higher", margin: float =
 
 @lru_cache(1024)
 def _t_quantile(df: int, confidence: float) -> float:
+    from scipy import special  # It takes longer to load than all else that `apply` needs.
+
     return float(special.stdtrit(df, (1 + confidence) / 2))

@@ -14,7 +14,7 @@ from kernelscope.experiment.output import Log
 from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import equipped, launch, runtime_of
 from kernelscope.experiment.workloads.base import CellStep, Stage
-from kernelscope.speedups.speedup import Effect
+from kernelscope.speedups.speedup import SpeedupEffect
 from kernelscope.speedups.table import Applying, applying, open_tuned, routing_of
 
 # How often, and for how long, a quick failure whose output was lost is run again to learn its cause.
@@ -32,7 +32,7 @@ class Attempt:
     notes: Sequence[str] = ()
     use: Applying | None = None
 
-    def with_effects(self, effects: Sequence[Effect], stage: Stage) -> "Attempt":
+    def with_effects(self, effects: Sequence[SpeedupEffect], stage: Stage) -> "Attempt":
         """Take in what its tuning did. One that does nothing fails a bench, but a check may be too small."""
         if not effects:
             return self

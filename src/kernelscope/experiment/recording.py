@@ -48,7 +48,7 @@ def record_cell(starter: Starter, name: str) -> Attempt:
         return replace(last, outcome=RunOutcome("failed", Failure(_NOT_RECORDED, str(error))))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    effects = last.use.effects(capture) if last.use else []
+    effects = last.use.effects(capture) if last.use and cell.needs_recording else []
     return replace(last, outcome=RunOutcome("ok")).with_effects(effects, "record")
 
 

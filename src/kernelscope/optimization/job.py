@@ -9,11 +9,13 @@ from kernelscope.optimization.paired_runs import SECOND_FIGURE_PAIRS, compare_ru
 from kernelscope.optimization.result import FORMAT, MANIFEST, Optimization
 from kernelscope.optimization.trial import Trial
 from kernelscope.profile.capture import read_capture
-from kernelscope.speedups.speedup import Job
+from kernelscope.speedups.speedup import SearchContext
 from kernelscope.speedups.table import SPEEDUPS
 
 
-def run_job(job: Job, trial: Trial, runs: int, metric: Metric | None, better: Better | None) -> Optimization:
+def run_job(
+    job: SearchContext, trial: Trial, runs: int, metric: Metric | None, better: Better | None
+) -> Optimization:
     """Store and return the result."""
     speedups = [speedup for speedup in SPEEDUPS if speedup.vendor in (None, trial.recorder.vendor)]
     for speedup in speedups:

@@ -36,7 +36,7 @@ def compare_runs(
         wall_time=wall_time,
         metric=by_metric,
         routing=routing_of(effects),
-        effects=summaries(effects),
+        took_effect=summaries(effects),
         notes=(
             *(doubt for run in before + after for doubt in run.doubts),
             *(warning for effect in effects for warning in effect.warnings),

@@ -29,9 +29,9 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     gpu_time: Measure | None = None
     wall_time: Measure | None = None
     metric: Measure | None = None
-    # Of the last tuned run. `effects` says what each speed-up did, by its name.
+    # Of the last tuned run. `took_effect` says what each speed-up did, by its name.
     routing: Routing = Routing()
-    effects: dict[str, str] = {}
+    took_effect: dict[str, str] = {}
     notes: tuple[str, ...] = ()
     # False where no search could run, so that the lack of a winner says nothing.
     searched: bool = True

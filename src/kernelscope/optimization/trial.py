@@ -14,7 +14,7 @@ from kernelscope.launch.program import ExitStatus, run_program
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import write_capture
 from kernelscope.recording.recorder import Recorder, Window
-from kernelscope.speedups.speedup import Effect, Tuned
+from kernelscope.speedups.speedup import SpeedupEffect, Tuned
 from kernelscope.speedups.table import applying
 
 
@@ -25,7 +25,7 @@ class Run:
     log: Path
     wall_ns: int
     stopped: bool
-    effects: Sequence[Effect] = ()
+    effects: Sequence[SpeedupEffect] = ()
     gpu_ns: int = 0
     gemm_calls: int = 0
     doubts: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Trial:
         with applying(tuned) as use:
             return self._run(name, self.command, use.variables, lambda: time.monotonic() > deadline)[0]
 
-    def verify(self, tuned: Tuned) -> Sequence[Effect]:
+    def verify(self, tuned: Tuned) -> Sequence[SpeedupEffect]:
         """Run the program once with a speed-up that checks its results."""
         return self.record("verify", [tuned], verify=True).effects
 

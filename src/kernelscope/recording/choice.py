@@ -23,7 +23,7 @@ def choose_recorder(
     rocprofv3: Path | None = None,
 ) -> Recorder:
     """Give the recorder of `vendor`, by default this machine's. `rocprofv3` is that of the program's own ROCm."""
-    window, vendor = window or Window(), vendor or choose_vendor()
+    window, is_named, vendor = window or Window(), bool(vendor), vendor or choose_vendor()
     if vendor == "NVIDIA" and not counters:
         return Cupti(this_machine(), window)
     recorder: Recorder
@@ -31,7 +31,7 @@ def choose_recorder(
         recorder = Ncu(this_machine(), counters)
     elif tool := rocprofv3 or find_rocm_program("rocprofv3"):
         recorder = Rocprofv3(tool, counters, progress)
-    elif vendor:
+    elif is_named:
         raise KernelscopeError(_NO_ROCPROFV3)
     else:
         raise KernelscopeError(

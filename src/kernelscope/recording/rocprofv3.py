@@ -41,7 +41,9 @@ class Rocprofv3:
     ) -> Iterator[Capture]:
         tool, request, progress = self.tool, self.request, self.progress
         scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".kernelscope-rocprofv3-", dir=scratch.absolute()) as name:
+        with tempfile.TemporaryDirectory(
+            prefix=".kernelscope-rocprofv3-", dir=scratch.absolute(), ignore_cleanup_errors=True
+        ) as name:
             runs, logs = Path(name) / "runs", Path(name) / "logs"
             logs.mkdir()
 

@@ -8,6 +8,7 @@ from statistics import geometric_mean
 from kernelscope.advice.evidence import gather_evidence
 from kernelscope.core.outputs import Folder
 from kernelscope.gemm.call import KERNELS_FILE, KERNELS_FORMAT
+from kernelscope.gemm.tuning_folder import is_tuning
 from kernelscope.isa.codec import Codec
 from kernelscope.optimization.result import FORMAT, MANIFEST, Measure, Optimization
 from kernelscope.profile.findings import summarise
@@ -70,7 +71,7 @@ def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | N
     evidence = gather_evidence(
         study,
         summarise(study),
-        open_gemm_tuning(folder / "tuning") if result.searched else None,
+        open_gemm_tuning(folder / "tuning") if result.searched and is_tuning(folder / "tuning") else None,
         tuning_helps=result.speedup.verdict in ("better", "unclear"),
         calls=KERNELS_FORMAT.read(folder / KERNELS_FILE).calls if (folder / KERNELS_FILE).is_file() else [],
     )

@@ -7,7 +7,7 @@ import msgspec
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.tuning import range_label
 from kernelscope.gemm.cuda.wire import WinnerState
-from kernelscope.speedups.speedup import Effect
+from kernelscope.speedups.speedup import SpeedupEffect
 
 
 class WinnerUse(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,7 +84,7 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
             return "; ".join(self.warnings()) or "no call was rerouted"
         return f"no call was rerouted: none of the {self.calls:,} GEMM calls that were seen took a winner"
 
-    def effect(self, warnings: Sequence[str] = ()) -> Effect:
+    def effect(self, warnings: Sequence[str] = ()) -> SpeedupEffect:
         """Put this as any speed-up's effect."""
         active = bool(self.rerouted) or any(use.state == "verified" for use in self.winners)
-        return Effect("gemm", active, self.summary, warnings, self)
+        return SpeedupEffect("gemm", active, self.summary, warnings, self)

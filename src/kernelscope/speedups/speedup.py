@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Effect:
+class SpeedupEffect:
     """What a speed-up did in one run. `summary` says so in a clause, or why it did nothing."""
 
     name: str
@@ -27,22 +27,22 @@ class Effect:
     routing: "Routing | None" = None
 
 
-class Use(NamedTuple):
+class RunSetup(NamedTuple):
     """One run's variables. Afterwards, `effect` takes the run's capture, if any, and gives None if it cannot tell."""
 
     variables: Mapping[str, str]
-    effect: Callable[["Capture | None"], Effect | None]
+    effect: Callable[["Capture | None"], SpeedupEffect | None]
 
 
 class Tuned(Protocol):
     """What one speed-up's search stored, opened."""
 
-    def applied(self, *, verify: bool, check_machine: bool) -> AbstractContextManager[Use]:
+    def applied(self, *, verify: bool, check_machine: bool) -> AbstractContextManager[RunSetup]:
         """Prepare one run. With `check_machine`, it runs in our own environment, so our GPUs are its GPUs."""
 
 
 @dataclass(frozen=True)
-class Job:
+class SearchContext:
     """What a search draws on: the folder of `optimize`, the user's limits, and a way to run the program."""
 
     folder: Path
@@ -52,7 +52,7 @@ class Job:
     libraries: Sequence[Path]
     progress: Progress
     # Runs the program once more, verifying this on its own data.
-    verify: Callable[[Tuned], Sequence[Effect]]
+    verify: Callable[[Tuned], Sequence[SpeedupEffect]]
 
     @property
     def capture(self) -> Path:
@@ -65,7 +65,7 @@ class Job:
         return self.folder / "tuning"
 
 
-class Search(NamedTuple):
+class SearchResult(NamedTuple):
     """What one speed-up's search adds to the result. `searched` is False where it could not run."""
 
     has_winners: bool
@@ -84,10 +84,10 @@ class Speedup(Protocol):
     # Whether only a recorded run can tell its effect.
     needs_recording: bool
 
-    def check(self, job: Job) -> None:
+    def check(self, job: SearchContext) -> None:
         """Refuse, before the program first runs, what would make the search fail."""
 
-    def search(self, job: Job, capture: "Capture") -> Search:
+    def search(self, job: SearchContext, capture: "Capture") -> SearchResult:
         """Look for gains in the untuned run, and store them in the job's tuning."""
 
     def find(self, tuning: Path) -> Path | None:

@@ -11,7 +11,7 @@ from kernelscope.gemm.tuning_folder import tuning_folder
 from kernelscope.speedups.cublas.tuned import CublasSpeedup, CublasTuned
 from kernelscope.speedups.hipblaslt.tuned import HipblasltSpeedup, HipblasltTuned
 from kernelscope.speedups.routing import Routing
-from kernelscope.speedups.speedup import Effect, Speedup, Tuned, Use
+from kernelscope.speedups.speedup import RunSetup, Speedup, SpeedupEffect, Tuned
 
 if TYPE_CHECKING:
     from kernelscope.gemm.tuning_folder import GemmTuning
@@ -22,6 +22,8 @@ SPEEDUPS: list[Speedup] = [CublasSpeedup(), HipblasltSpeedup()]
 
 def find_speedups(tuning: Path) -> list[tuple[Speedup, Path]]:
     """List the speed-ups that a tuning holds, each with its file, without reading them."""
+    # A manifest stands for its folder. An override file does not, since the user may have edited it.
+    tuning = tuning_folder(tuning) if tuning.suffix == ".json" else tuning
     return [(speedup, file) for speedup in SPEEDUPS if (file := speedup.find(tuning))]
 
 
@@ -45,9 +47,9 @@ class Applying:
     """The variables of one tuned run, and afterwards what took effect in it."""
 
     variables: dict[str, str]
-    uses: Sequence[Use]
+    uses: Sequence[RunSetup]
 
-    def effects(self, capture: "Capture | None" = None) -> list[Effect]:
+    def effects(self, capture: "Capture | None" = None) -> list[SpeedupEffect]:
         """Ask each speed-up that can tell."""
         return [effect for use in self.uses if (effect := use.effect(capture))]
 
@@ -70,11 +72,11 @@ def applying(
         yield Applying(variables, uses)
 
 
-def routing_of(effects: Sequence[Effect]) -> Routing:
+def routing_of(effects: Sequence[SpeedupEffect]) -> Routing:
     """Give what became of a run's GEMM calls."""
     return next((effect.routing for effect in effects if effect.routing), Routing())
 
 
-def summaries(effects: Sequence[Effect]) -> dict[str, str]:
+def summaries(effects: Sequence[SpeedupEffect]) -> dict[str, str]:
     """Say what each speed-up that took effect did, by its name."""
     return {effect.name: effect.summary for effect in effects if effect.active}

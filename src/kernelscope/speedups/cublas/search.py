@@ -24,19 +24,19 @@ from kernelscope.launch.build import injectable
 from kernelscope.launch.vendor import require_nvidia_gpu
 from kernelscope.profile.capture import Capture
 from kernelscope.speedups.cublas.tuned import CublasTuned
-from kernelscope.speedups.speedup import Job, Search
+from kernelscope.speedups.speedup import SearchContext, SearchResult
 
 _log = logging.getLogger(__name__)
 _DROPPED = {"differed": "its winner differed from cuBLAS on live data", "failed": "its winner did not launch"}
 
 
-def search(job: Job, capture: Capture) -> Search:
+def search(job: SearchContext, capture: Capture) -> SearchResult:
     """Tune the GEMMs of the recorded run."""
     if not len(capture.gemm_calls):
         if not (job.tuning / MANIFEST).exists():
             write_tuning(Tuning(gpu=capture.info.environment.gpus[0], library_version=0), job.tuning)
         note = "no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one reached through dlsym, is hidden"
-        return Search(False, [note])
+        return SearchResult(False, [note])
     workload, notes = read_workload([job.capture]), []
     tuning = tune_workload(workload, job.tuning, job.budget, job.scratch_mib, job.rows, None, job.progress)
     if unsettled := sum(not tuned.settled for tuned in tuning.gemms):
@@ -54,7 +54,7 @@ def search(job: Job, capture: Capture) -> Search:
         )
         tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
         write_tuning(tuning, job.tuning)
-    return Search(bool(tuning.plans), notes)
+    return SearchResult(bool(tuning.plans), notes)
 
 
 def tune_workload(

@@ -17,7 +17,7 @@ from kernelscope.gemm.cuda.wire import decode_counts, encode_table
 from kernelscope.launch.build import preload_variables
 from kernelscope.launch.vendor import Vendor
 from kernelscope.speedups.routing import Routing, WinnerUse
-from kernelscope.speedups.speedup import Effect, Job, Search, Use
+from kernelscope.speedups.speedup import RunSetup, SearchContext, SearchResult, SpeedupEffect
 
 if TYPE_CHECKING:
     from kernelscope.profile.capture import Capture
@@ -33,10 +33,10 @@ class CublasTuned:
     folder: Path
 
     @contextmanager
-    def applied(self, *, verify: bool, check_machine: bool) -> Iterator[Use]:
+    def applied(self, *, verify: bool, check_machine: bool) -> Iterator[RunSetup]:
         """Write the table of winners, which all the program's processes map and count in."""
         if check_machine and not self._fits_machine():
-            yield Use({}, lambda _: Routing(mismatched=True).effect())
+            yield RunSetup({}, lambda _: Routing(mismatched=True).effect())
             return
         tuning, code = self.tuning, partial(stored_code, self.folder)
         with tempfile.NamedTemporaryFile(prefix="kernelscope-table-") as file:
@@ -45,7 +45,7 @@ class CublasTuned:
             # The mapping outlives the file, so the counts can be read after the run.
             table = mmap.mmap(file.fileno(), 0)
             variables = {**preload_variables(), "KERNELSCOPE_TABLE": file.name}
-            yield Use(variables, lambda _: self._effect(table[:], verify))
+            yield RunSetup(variables, lambda _: self._effect(table[:], verify))
 
     def _fits_machine(self) -> bool:
         gpus, wanted = nvidia_gpus(), self.tuning.gpu
@@ -59,7 +59,7 @@ class CublasTuned:
             _log.warning(f"{problem}. Until then, their calls go to cuBLAS")
         return True
 
-    def _effect(self, table: bytes, verify: bool) -> Effect:
+    def _effect(self, table: bytes, verify: bool) -> SpeedupEffect:
         counts = decode_counts(table)
         uses = tuple(
             WinnerUse(gemm=gemm, least_n=plan.least_n, **asdict(own))
@@ -82,19 +82,18 @@ class CublasSpeedup:
     search_runs = 1
     needs_recording = False
 
-    def check(self, job: Job) -> None:
+    def check(self, job: SearchContext) -> None:
         check_output(job.tuning)
         require_nvrtc("optimize")
 
-    def search(self, job: Job, capture: "Capture") -> Search:
+    def search(self, job: SearchContext, capture: "Capture") -> SearchResult:
         # `apply` must start quickly, so it does not load the tuner.
         from kernelscope.speedups.cublas.search import search
 
         return search(job, capture)
 
     def find(self, tuning: Path) -> Path | None:
-        file = tuning if tuning.name == MANIFEST else tuning / MANIFEST
-        return file if file.is_file() else None
+        return tuning / MANIFEST if (tuning / MANIFEST).is_file() else None
 
     def open(self, file: Path) -> CublasTuned:
         return CublasTuned(read_tuning(file.parent), file.parent)

@@ -20,10 +20,10 @@ from kernelscope.gemm.tensile.target import Version
 from kernelscope.gemm.which import distinct_calls
 from kernelscope.gemm.workload import Workload
 from kernelscope.profile.capture import Capture
-from kernelscope.speedups.speedup import Job, Search
+from kernelscope.speedups.speedup import SearchContext, SearchResult
 
 
-def check(job: Job) -> None:
+def check(job: SearchContext) -> None:
     """Refuse what would fail after the first run."""
     check_output(job.tuning)
     check_variables()
@@ -31,12 +31,14 @@ def check(job: Job) -> None:
         libraries_at(path)
 
 
-def search(job: Job, capture: Capture) -> Search:
+def search(job: SearchContext, capture: Capture) -> SearchResult:
     """Look up and tune the GEMMs of the recorded run. A part that cannot be done leaves a note."""
     notes = list(capture.info.notes)
     if not len(capture.gemm_calls):
         Folder(job.folder).remove(KERNELS_FILE, KERNELS_FORMAT.mark)
-        return Search(False, [*notes, "neither rocBLAS nor hipBLASLt logged a GEMM call"], searched=False)
+        return SearchResult(
+            False, [*notes, "neither rocBLAS nor hipBLASLt logged a GEMM call"], searched=False
+        )
     job.progress("Looking up the GEMMs' kernels")
     _name_kernels(job, capture, notes)
     configs = _write_configs(job, capture, notes)
@@ -49,12 +51,12 @@ def search(job: Job, capture: Capture) -> Search:
             "hipBLASLt's are tuned. ROCBLAS_USE_HIPBLASLT=1 asks a recent rocBLAS to hand them on"
         )
     if not rows or not (tuning := _tune(job, rows, notes)):
-        return Search(False, notes, searched=False, tensile_configs=configs)
+        return SearchResult(False, notes, searched=False, tensile_configs=configs)
     wanted = {row.gemm for row in rows}
     choices = [choice for choice in tuning.gemms if choice.gemm in wanted]
     if unsettled := sum(not choice.settled for choice in choices):
         notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to resume")
-    return Search(any(choice.wins for choice in choices), notes, tensile_configs=configs)
+    return SearchResult(any(choice.wins for choice in choices), notes, tensile_configs=configs)
 
 
 def tune_with_bench(
@@ -65,7 +67,7 @@ def tune_with_bench(
         return tune(rows, Bench(program, Path(scratch)), folder, budget, progress)
 
 
-def _tune(job: Job, rows: Sequence[RankedGemm], notes: list[str]) -> HipblasltTuning | None:
+def _tune(job: SearchContext, rows: Sequence[RankedGemm], notes: list[str]) -> HipblasltTuning | None:
     try:
         if program := find_bench():
             return tune_with_bench(program, rows, job.tuning, job.budget, job.progress)
@@ -78,7 +80,7 @@ def _tune(job: Job, rows: Sequence[RankedGemm], notes: list[str]) -> HipblasltTu
     return None
 
 
-def _name_kernels(job: Job, capture: Capture, notes: list[str]) -> None:
+def _name_kernels(job: SearchContext, capture: Capture, notes: list[str]) -> None:
     try:
         found = distinct_calls(capture, job.libraries)
     except KernelscopeError as error:
@@ -93,7 +95,7 @@ def _name_kernels(job: Job, capture: Capture, notes: list[str]) -> None:
         )
 
 
-def _write_configs(job: Job, capture: Capture, notes: list[str]) -> tuple[str, ...]:
+def _write_configs(job: SearchContext, capture: Capture, notes: list[str]) -> tuple[str, ...]:
     gpu = next(iter(capture.info.environment.gpus), None)
     try:
         output = Folder(job.folder).inner("tensile").path

@@ -12,7 +12,7 @@ from kernelscope.gemm.hipblaslt.override import fits_gpus, is_override, override
 from kernelscope.gemm.hipblaslt.tuning import MANIFEST, HipblasltTuning, read_tuning
 from kernelscope.launch.vendor import Vendor
 from kernelscope.speedups.routing import Routing
-from kernelscope.speedups.speedup import Effect, Job, Search, Use
+from kernelscope.speedups.speedup import RunSetup, SearchContext, SearchResult, SpeedupEffect
 
 if TYPE_CHECKING:
     from kernelscope.profile.capture import Capture
@@ -32,16 +32,18 @@ class HipblasltTuned:
     text: str
     tuning: HipblasltTuning | None = None
 
-    def applied(self, *, verify: bool, check_machine: bool) -> AbstractContextManager[Use]:
+    def applied(self, *, verify: bool, check_machine: bool) -> AbstractContextManager[RunSetup]:
         """Name the override file, unless its indices mean other kernels here."""
         if verify:
             logging.getLogger(__name__).warning(
                 "--verify does nothing on AMD, where every winner is one of hipBLASLt's own kernels"
             )
         fits = not self.tuning or fits_gpus(self.tuning)
-        return nullcontext(Use(override_variables(self.text) if fits else {}, partial(self._effect, fits)))
+        return nullcontext(
+            RunSetup(override_variables(self.text) if fits else {}, partial(self._effect, fits))
+        )
 
-    def _effect(self, fits: bool, capture: "Capture | None") -> Effect | None:
+    def _effect(self, fits: bool, capture: "Capture | None") -> SpeedupEffect | None:
         if not capture:
             return None if fits else Routing(mismatched=True).effect()
         from kernelscope.gemm.hipblaslt.served import bench_calls, count_overridden
@@ -63,13 +65,13 @@ class HipblasltSpeedup:
     search_runs = 0
     needs_recording = True
 
-    def check(self, job: Job) -> None:
+    def check(self, job: SearchContext) -> None:
         # `apply` must start quickly, so it does not load the tuner.
         from kernelscope.speedups.hipblaslt.search import check
 
         check(job)
 
-    def search(self, job: Job, capture: "Capture") -> Search:
+    def search(self, job: SearchContext, capture: "Capture") -> SearchResult:
         from kernelscope.speedups.hipblaslt.search import search
 
         return search(job, capture)
