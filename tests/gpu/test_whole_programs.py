@@ -41,13 +41,13 @@ def forced_winner(worker, gemm, uses):
     """Take a right candidate, whatever its speed, of the source with the fewest winners so far."""
     with ExitStack() as lifetime:
         context = worker.context(lifetime)
-        bench = worker.bench(gemm, context, lifetime)
+        harness = worker.harness(gemm, context, lifetime)
         for maker in sorted(SOURCES, key=lambda maker: uses[maker.name]):
             source = sampled(maker, random.Random(gemm.label))(gemm, context)
             candidates = islice(chain(source.essential(), source.further()), 40)
             for candidate in sorted(candidates, key=lambda one: not one.plan.scratch_bytes):
                 with suppress(Refused):
-                    accuracy = bench.check(candidate)
+                    accuracy = harness.check(candidate)
                     if not accuracy.flaw and accuracy.error <= error_bound(gemm):
                         uses[source.name] += 1
                         tuned = tuned_with(gemm, candidate.plan)
@@ -62,7 +62,7 @@ def forced(setup, worker, tmp_path_factory):
     survey = output_of(*KERNELSCOPE, "record", "-o", folder / "capture", "--", *DRAWN, "survey")
     gemms = sorted((row.gemm for row in list_gemms(folder / "capture").gemms), key=lambda gemm: gemm.label)
     winners = tuple(forced_winner(worker, gemm, uses) for gemm in gemms)
-    tuning = Tuning(gpu=setup.gpu, library_version=worker.rig.cublas.version, gemms=winners)
+    tuning = Tuning(gpu=setup.gpu, library_version=worker.gpu.cublas.version, gemms=winners)
     write_tuning(tuning, folder / "tuning", cached_code)
     return folder / "tuning", survey.strip()
 

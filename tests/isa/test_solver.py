@@ -8,14 +8,18 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from kernelscope import open_isa, solve_isa
 from kernelscope.isa.bits import describe, from_hex, to_hex
+from kernelscope.isa.solver.cache import open_cache
 from kernelscope.isa.solver.discovery import random_words
 from kernelscope.isa.solver.prober import DROPPED, REJECTED, open_prober
 from kernelscope.isa.store import read_spec
@@ -209,3 +213,18 @@ def test_an_opcode_that_ends_nvdisasm_costs_only_its_own_words():
     words = [word for opcode in (0x202, 0x321, 0x918) for word in random_words(opcode, 100)]
     answers = open_prober("sm_75").ask(words)
     assert (answers[0][:3], set(answers[100:200]), answers[200]) == ("MOV", {REJECTED}, "NOP")
+
+
+def test_first_runs_at_the_same_time_share_one_cache(tmp_path):
+    prober, barrier = SimpleNamespace(arch="sm_89", version="1"), threading.Barrier(6)
+
+    def add(word):
+        barrier.wait()
+        with open_cache(tmp_path / "cache", prober) as cache:
+            barrier.wait()
+            cache.add_seeds({word: 1})
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(add, range(6)))
+    with open_cache(tmp_path / "cache", prober) as cache:
+        assert list(cache.seeds()) == list(range(6))

@@ -43,7 +43,7 @@ NO_OUTPUTS = {
 # The most calls with which a module may write other than through a `Folder`, by the reason.
 WRITERS = {
     "a file that the user names, after check_outputs": "api/analyze 1, api/isa_kernels 2, api/kernels 1, "
-    "cli/asm 1, cli/which 1, isa/solver/cache 2, profile/export 8",
+    "cli/asm 1, cli/which 1, isa/solver/cache 3, profile/export 8",
     "the cache": "binary/cache 1, core/files 3, experiment/hashes 1, gemm/cuda/compiler 2, "
     "gemm/hipblaslt/override 1, launch/build 4, profile/readers/column_cache 3",
     "a temporary folder": "binary/disassembly/llvm 1, binary/disassembly/sass 1, gemm/hipblaslt/bench_client 1, "

@@ -14,7 +14,8 @@ outputs, handles, ends = [torch.empty_like(y) for y in wanted], [], []
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
     fork = torch.cuda.current_stream().record_event()
     for x, output in zip(xs, outputs, strict=True):
-        assert not driver.cuStreamCreate(ctypes.byref(handle := ctypes.c_void_p()), 1)
+        handle = ctypes.c_void_p()
+        assert not driver.cuStreamCreate(ctypes.byref(handle), 1)
         with torch.cuda.stream(stream := torch.cuda.ExternalStream(handle.value)):
             stream.wait_event(fork)
             for _ in range(4):

@@ -13,6 +13,7 @@ import zstandard
 
 from kernelscope.core.atomic import atomic_path
 from kernelscope.core.errors import InputError, KernelscopeError
+from kernelscope.core.locks import lock
 from kernelscope.isa.bits import from_bytes, to_bytes
 from kernelscope.isa.solver.prober import Prober
 
@@ -79,12 +80,15 @@ class Cache:
 def open_cache(path: Path, prober: Prober) -> Iterator[Cache]:
     """Open or make a cache. One of another target or nvdisasm is refused, and left as it is."""
     try:
-        if not path.exists() or not path.stat().st_size:
-            with atomic_path(path) as draft, _connect(draft) as database:
-                database.executescript(_SCHEMA)
-                with database:
-                    row = _VERSION, prober.arch, prober.version
-                    database.execute("INSERT INTO isa_cache VALUES (?, ?, ?)", row)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Of two first runs, the second would replace the file under the first.
+        with lock(path.parent):
+            if not path.exists() or not path.stat().st_size:
+                with atomic_path(path) as draft, _connect(draft) as database:
+                    database.executescript(_SCHEMA)
+                    with database:
+                        row = _VERSION, prober.arch, prober.version
+                        database.execute("INSERT INTO isa_cache VALUES (?, ?, ?)", row)
         with _connect(path) as database:
             _check(path, database, prober)
             yield Cache(path, database)
