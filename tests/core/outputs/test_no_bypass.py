@@ -47,7 +47,7 @@ WRITERS = {
     "the cache": "binary/cache 1, core/files 3, experiment/hashes 1, gemm/cuda/compiler 2, "
     "gemm/hipblaslt/override 1, launch/build 4, profile/readers/column_cache 3",
     "a temporary folder": "binary/disassembly/llvm 1, binary/disassembly/sass 1, gemm/hipblaslt/bench_client 1, "
-    "gemm/hipblaslt/tuner 1, gemm/tensile/merge 1, isa/solver/prober 3, recording/cupti 1, recording/rocprofv3 2, "
+    "gemm/hipblaslt/tuner 1, gemm/tensile/merge 1, isa/solver/prober 3, recording/cupti 1, recording/rocprofv3 3, "
     "profile/readers/ncu_report 2, profile/readers/sqlite 2",
     "a path that a Folder gave, or one that must be new": "gemm/tensile/generate 1, experiment/journal 2, "
     "experiment/recording 1, experiment/runner 1, profile/capture 2",
