@@ -4,25 +4,29 @@ COMMA := ,
 # The demo needs extras only where it has a GPU to tune on.
 DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[nvidia$(COMMA)triton])
 
-.PHONY: demo test test-first-part test-second-part test-packages test-stacks test-install test-beside-pytorch fuzz lint format interface lock
+.PHONY: demo test test-first-part test-second-part test-third-part test-packages test-stacks test-install test-beside-pytorch fuzz lint format interface lock
 
 demo: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.$(DEMO_EXTRAS)'
 	$(BIN)/kernelscope demo -o build/demo
 
-# Two parts of about equal length, side by side. Each keeps its costly fixtures to itself.
-FIRST_PART := tests/isa tests/binary tests/profile
+# Three parts side by side, since many tests wait. Each keeps its costly fixtures to itself.
+FIRST_PART := tests/isa tests/binary
+SECOND_PART := tests/experiment tests/gemm tests/profile
 
 # The tests start Python thousands of times, so the bytecode must exist even under PYTHONDONTWRITEBYTECODE.
 test: lint
 	$(BIN)/python -m compileall -q src
-	$(MAKE) --jobs 2 --keep-going --output-sync test-first-part test-second-part
+	$(MAKE) --jobs 3 --keep-going --output-sync test-first-part test-second-part test-third-part
 
 test-first-part: .venv/installed
 	$(BIN)/pytest $(FIRST_PART)
 
 test-second-part: .venv/installed
-	$(BIN)/pytest $(addprefix --ignore=,$(FIRST_PART))
+	$(BIN)/pytest $(SECOND_PART)
+
+test-third-part: .venv/installed
+	$(BIN)/pytest $(addprefix --ignore=,$(FIRST_PART) $(SECOND_PART))
 
 # Checks `which`, `kernels` and `asm` against every real package: 1.3 GB of downloads, 10 GB unpacked.
 test-packages: .venv/installed

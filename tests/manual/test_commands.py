@@ -57,13 +57,15 @@ def test_no_reason_is_stale():
 @pytest.mark.parametrize(
     ("page", "line"),
     [
+        ("first-run.md", "kernelscope demo"),
         ("analyze.md", "kernelscope analyze sweep.csv"),
         ("experiment.md", "kernelscope experiment report examples/blas-experiment"),
     ],
 )
 def test_the_output_is_as_shown(page, line, cli, samples, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    after = (ROOT / "docs" / page).read_text().partition(line)[2].partition("\n")[2]
+    text = (ROOT / "docs" / page).read_text()
+    after = text.partition(f"$ {line}" if f"$ {line}" in text else line)[2].partition("\n")[2]
     shown = re.match(r"(    .*\n|\n)+", after)[0].replace("─", "").split("\n")
     printed = " ".join(run(cli, line).split())
     assert len(shown) > 4

@@ -56,5 +56,5 @@ def test_unlike_tunings_say_why_they_do_not_merge(run, amd, monkeypatch):
 def test_the_help_states_the_default_budget(cli, capfd, command):
     with pytest.raises(SystemExit):
         cli(*command.split(), "--help")
-    stated = f"{tuner._DEFAULT_SECONDS_EACH}s a GEMM, at most {tuner._DEFAULT_SECONDS_AT_MOST // 60}m"
+    stated = f"{tuner._DEFAULT_SECONDS_EACH}s a GEMM, at most {tuner._DEFAULT_MAX_SECONDS // 60}m"
     assert stated in " ".join(capfd.readouterr().out.split())
