@@ -2,13 +2,13 @@
 
 import sys
 from contextlib import closing
+from importlib.util import find_spec
 
 import pytest
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.gemm.cuda.compiler import Compiler
-from kernelscope.gemm.cuda.kernels.tiled import check_launch
 from kernelscope.gemm.cuda.sources.context import Context
 from kernelscope.gemm.cuda.sources.tiled import Tiled
 
@@ -99,7 +99,11 @@ METADATA = {"num_warps": 4, "num_ctas": 1, "global_scratch_size": 0, "launch_pdl
         ({}, {"launch_cooperative_grid": True}, "special launch"),
     ],
 )
-def test_a_kernel_that_expects_another_launch_is_refused(code, metadata, said):
+def test_a_kernel_that_expects_another_launch_is_refused(code, metadata, said, missing):
+    if not find_spec("triton"):
+        missing("needs Triton")
+    from kernelscope.gemm.cuda.kernels.tiled import check_launch
+
     check_launch(cubin(), METADATA, 4)
     with pytest.raises(KernelscopeError, match=said):
         check_launch(cubin(**code), METADATA | metadata, 4)
