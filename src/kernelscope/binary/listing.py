@@ -51,11 +51,14 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def hot_loop(self) -> Loop | None:
-        """The loop that most likely takes the time: the innermost with most matrix work, else the deepest."""
-        # A loop that only polls a barrier can lie within the one that does the work.
-        working = [loop for loop in self.loops if MATRIX in loop.mix] or [
-            loop for loop in self.loops if loop.instructions > _POLLING_INSTRUCTIONS
-        ]
+        """The loop that most likely takes the time: the innermost with most matrix work, else with arithmetic."""
+        # A loop that only polls a barrier or prefetches can lie within the one that does the work.
+        longer = [loop for loop in self.loops if loop.instructions > _POLLING_INSTRUCTIONS]
+        working = (
+            [loop for loop in self.loops if MATRIX in loop.mix]
+            or [loop for loop in longer if "floating point" in loop.mix]
+            or longer
+        )
         innermost = (a for a, b in zip_longest(working, working[1:]) if not b or b.depth <= a.depth)
         return max(innermost, key=lambda x: (x.mix.get(MATRIX, 0), x.depth, x.instructions), default=None)
 

@@ -92,6 +92,8 @@ class Roof(msgspec.Struct, frozen=True, kw_only=True):
     title: str
     unit: str
     value: float
+    # By a microbenchmark of the profiler. Otherwise it is the theoretical peak.
+    measured: bool = False
 
 
 class KernelChange(msgspec.Struct, frozen=True, kw_only=True):

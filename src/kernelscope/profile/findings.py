@@ -1,5 +1,6 @@
 """Aggregates a study into an Analysis."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -64,10 +65,18 @@ def summarise(study: Study) -> Analysis:
         dispatches=listed,
         metrics=about,
         panels=study.panels,
-        roofs=[Roof(name=n, title=r[0], unit=r[1], value=value) for n, (r, value) in roofs.items() if value],
+        roofs=[
+            Roof(name=n, title=r[0], unit=r[1], value=value, measured=_is_measured(study, r[2]))
+            for n, (r, value) in roofs.items()
+            if value
+        ],
         memory_chart=evaluator.catalog.chart,
         specs=evaluator.specs,
     )
+
+
+def _is_measured(study: Study, formula: str) -> bool:
+    return any(map(study.evaluator.bind, re.findall(r"measured_\w+", formula)))
 
 
 def _roofs(study: Study) -> dict[str, tuple[str, str, str]]:

@@ -14,6 +14,7 @@ from kernelscope.isa.codec import Codec
 from kernelscope.profile.arrays import Array
 from kernelscope.report.assembly_page import view_of
 from kernelscope.report.encodings import encodings_of
+from kernelscope.report.kernel_labels import kernel_labels
 from kernelscope.report.page import render_page
 
 MAX_TABLE_ROWS = 2000
@@ -36,9 +37,11 @@ def analysis_page(
             gemms_of[rank].append(one)
     kernels = analysis.kernels[:MAX_TABLE_ROWS]
     columns = {**series.columns, "sample": series.sample}
+    names = [kernel.display_name for kernel in analysis.kernels]
+    labels = dict(zip((kernel.rank for kernel in analysis.kernels), kernel_labels(names), strict=True))
     data = {
         "analysis": msgspec.structs.replace(analysis, kernels=kernels, dispatches=[], comparison=None),
-        "names": {kernel.rank: kernel.display_name[:200] for kernel in analysis.kernels},
+        "names": {rank: label[:200] for rank, label in labels.items()},
         "lanes": series.lanes,
         "encodings": {
             rank: encodings_of(found, codec)
@@ -54,6 +57,7 @@ def analysis_page(
         template,
         analysis=analysis,
         kernels=kernels,
+        labels=labels,
         has_clock=series.has_clock,
         plotted=len(series.columns["id"]),
         data=_deflate(to_json(data)),

@@ -17,7 +17,8 @@ function table(headings, rows) {
 function activate(row, action) {
   row.tabIndex = 0;
   row.onclick = action;
-  row.onkeydown = (event) => event.key === "Enter" && action();
+  // A handler that returns false would cancel the key.
+  row.onkeydown = (event) => { if (event.key === "Enter") action(); };
 }
 
 async function inflate(text) {
@@ -67,12 +68,25 @@ function paintTimeline(plot) {
   const x = { low: start[0], high: Math.max(end, start[0] + 1), label: (ns) => time(ns, 9), title: "time" };
   const y = { low: lanes - 0.5, high: -0.5, ticks: pitch > 11 ? [...data.lanes.keys()] : [], label: (at) => data.lanes[at] };
   plot.frame(Math.ceil(54 + lanes * pitch), x, y, 124);
+  // A weighted majority vote (Boyer-Moore) gives each pixel to the kernel that takes most of its time.
+  const leader = new Int32Array(lanes * plot.width).fill(-1), lead = new Float64Array(leader.length);
   for (let row = 0; row < start.length && start[row] <= plot.x.high; row++) {
-    const from = plot.toX(start[row]), length = Math.max(plot.toX(start[row] + duration[row]) - from, 1), middle = plot.toY(lane[row]);
-    if (!plot.mark(row, from, middle, length)) continue;
-    const height = pitch * (rank[row] === kernel.rank ? 0.85 : 0.5), visible = Math.max(from, 0);
+    const from = Math.max(plot.toX(start[row]), plot.left), to = Math.min(plot.toX(start[row] + duration[row]), plot.right);
+    for (let pixel = from | 0; pixel <= to && from <= to; pixel++) {
+      const at = lane[row] * plot.width + pixel, share = Math.min(to, pixel + 1) - Math.max(from, pixel);
+      const agrees = leader[at] >= 0 && rank[leader[at]] === rank[row];
+      lead[at] += agrees ? share : -share;
+      if (lead[at] < 0 || leader[at] < 0) [leader[at], lead[at]] = [row, Math.abs(lead[at])];
+    }
+  }
+  for (let at = 0, length = 1; at < leader.length; at += length) {
+    const row = leader[at];
+    for (length = 1; leader[at + length] === row; length++);
+    if (row < 0) continue;
+    const from = at % plot.width, middle = plot.toY(lane[row]), height = pitch * (rank[row] === kernel.rank ? 0.85 : 0.5);
+    plot.mark(row, from, middle, length);
     plot.pen.fillStyle = colour(rank[row]);
-    plot.pen.fillRect(visible, middle - height / 2, Math.min(from + length, plot.width) - visible - (length > 3), height);
+    plot.pen.fillRect(from, middle - height / 2, length - (length > 3), height);
   }
 }
 
@@ -115,11 +129,21 @@ function paintRoofline(plot) {
   const y = { low: Math.min(20, ...dots.map((dot) => dot.y)) / 2, high: top * 2.5 };
   plot.frame(440, { ...x, log: true, label: number, title: "operations for each byte, against GFLOP/s" }, { ...y, log: true, label: number });
   const widest = Math.max(...levels.map((roof) => roof.value), 1);
-  for (const { title, value } of levels) {
-    const from = Math.max(x.low, y.low / value);
-    plot.line([[from, from * value], [top / value, top]], `${title} ${number(value)} GB/s`, { align: "left" });
+  let indent = 0, last = 0;
+  // A label that would cover the one before moves along its line.
+  const draw = ({ title, value, unit, measured }, points, align) => {
+    const text = `${title} ${number(value)} ${unit}, ${measured ? "measured" : "theoretical"}`;
+    if (Math.abs(plot.toY(value) - plot.toY(last)) > 16) indent = 0;
+    plot.line(points, text, { align, indent });
+    [indent, last] = [indent + plot.pen.measureText(text).width + 16, value];
+  };
+  const rising = (a, b) => a.value - b.value;
+  for (const roof of [...levels].sort(rising)) {
+    const from = Math.max(x.low, y.low / roof.value);
+    draw(roof, [[from, from * roof.value], [top / roof.value, top]], "left");
   }
-  for (const { title, value } of rates) plot.line([[value / widest, value], [x.high, value]], `${title} ${number(value)} GFLOP/s`);
+  last = 0;
+  for (const roof of rates.sort(rising)) draw(roof, [[roof.value / widest, roof.value], [x.high, roof.value]], "right");
   dots.forEach((dot, at) => {
     const left = plot.toX(dot.x), middle = plot.toY(dot.y), chosen = dot.owner === kernel;
     plot.mark(at, left, middle);
@@ -147,7 +171,11 @@ function showTrail() {
   const copy = (id) => byId(id)?.content.cloneNode(true);
   byId("calls").replaceChildren(copy(`calls-${kernel.rank}`) ?? "");
   byId("assembly").replaceChildren(copy(`assembly-${kernel.rank}`) ?? copy("assembly-other"));
-  byId("to-assembly").hidden = !byId("code");
+  // Each address names the kernel too, so that a reload finds the same line.
+  const prefix = `kernel-${kernel.rank}-`;
+  for (const line of document.querySelectorAll("#code > div[id]")) line.id = prefix + line.id;
+  for (const link of document.querySelectorAll('#assembly a[href^="#i"]')) link.hash = prefix + link.hash.slice(1);
+  Object.assign(byId("to-assembly"), { hidden: !byId("code"), hash: `${prefix}assembly` });
   if (data.encodings[kernel.rank]) {
     byId("code").before(make("p", { className: "faint" }, "Choose an instruction's address to see its encoding."));
   }
@@ -157,7 +185,7 @@ function showTrail() {
 
 function showEncoding(line) {
   const { refusal, words, forms } = data.encodings[kernel.rank];
-  const [hex, form] = words?.[line.id.slice(1)] ?? ["", refusal ?? "This line has no word."];
+  const [hex, form] = words?.[line.id.split("-i")[1]] ?? ["", refusal ?? "This line has no word."];
   const parts = [make("p", {}, hex && `0x${hex}  `, forms?.[form]?.syntax ?? form)];
   const bits = hex && BigInt(`0x${hex}`).toString(2).padStart(128, "0");
   for (const row of forms?.[form]?.rows ?? []) {
@@ -171,15 +199,42 @@ function showEncoding(line) {
   line.after(make("aside", { id: "encoding" }, ...parts));
 }
 
-// Links name a kernel, so the browser's Back and a shared address lead to it.
+// The address names a kernel, so reload, Back and a shared address lead to it.
 async function followLink() {
-  const line = /^#i[0-9a-f]+$/.test(location.hash) && byId(location.hash.slice(1));
-  if (line && data.encodings[kernel.rank]) showEncoding(line);
-  const rank = location.hash.match(/^#kernel-(\d+)$/)?.[1];
+  const [, rank, part] = location.hash.match(/^#kernel-(\d+)(?:-(\w+))?$/) ?? [];
+  const wanted = rank ? Number(rank) : analysis.kernels[0].rank, isNew = wanted !== kernel?.rank;
+  if (isNew) await showKernel(wanted);
   if (!rank) return;
-  await showKernel(Number(rank));
-  byId("kernel").focus({ preventScroll: true });
-  byId("kernel").scrollIntoView();
+  const line = byId(location.hash.slice(1)), section = byId(part === "assembly" ? part : "kernel");
+  if (!line) {
+    section.focus({ preventScroll: true });
+    section.scrollIntoView();
+    return;
+  }
+  // The line did not exist when the browser looked for it.
+  if (isNew) location.replace(location.hash);
+  if (data.encodings[kernel.rank]) showEncoding(line);
+}
+
+function chooseKernel(rank) {
+  if (location.hash !== `#kernel-${rank}`) history.pushState(null, "", `#kernel-${rank}`);
+  return showKernel(rank);
+}
+
+// A metric's share of its peak, in percent.
+function ofPeak(name) {
+  const { unit, peak } = analysis.metrics[name], pooled = kernel.metrics[name]?.pooled ?? null;
+  return peak && unit !== "%" && pooled !== null ? 100 * pooled / peak : null;
+}
+
+function rooflineNote() {
+  if (rooflineDots().some((dot) => dot.owner === kernel)) {
+    return "Red is this kernel against each level of memory. Grey is each other kernel against DRAM.";
+  }
+  const bandwidths = Object.keys(kernel.metrics).filter((name) => analysis.metrics[name].unit === "GB/s" && ofPeak(name));
+  const [busiest] = bandwidths.sort((a, b) => ofPeak(b) - ofPeak(a));
+  const limit = busiest ? ` Nearest to its theoretical peak is the ${analysis.metrics[busiest].title}, at ${number(ofPeak(busiest))}%.` : "";
+  return `This kernel has no point: it did no floating-point work, or the capture lacks the counters or the time.${limit}`;
 }
 
 function showChart() {
@@ -187,7 +242,8 @@ function showChart() {
   let filled = 0;
   for (const box of analysis.memory_chart) {
     const lines = box.metrics.filter((name) => kernel.metrics[name]).map((name) =>
-      make("p", {}, `${analysis.metrics[name].title} `, make("b", {}, withUnit(name, kernel.metrics[name]))));
+      make("p", {}, `${analysis.metrics[name].title} `, make("b", {}, withUnit(name, kernel.metrics[name])),
+        ofPeak(name) === null ? "" : ` (${number(ofPeak(name))}%)`));
     filled += lines.length;
     const part = make("div", { className: box.column % 2 ? "link" : "unit" }, ...lines);
     if (box.column % 2 === 0) part.prepend(make("h3", {}, box.title));
@@ -204,11 +260,11 @@ function panelTable(panel, rows) {
     return table(["channel", ...rows.map(([, name]) => `>${analysis.metrics[name].title} (${analysis.metrics[name].unit})`)], lines);
   }
   const result = table(["id", "metric", ">pooled", ">mean", ">std", ">min", ">max", "unit", ">of peak"], rows.map(([id, name]) => {
-    const figure = kernel.metrics[name], { title, unit, peak, mixed_replays: mixed } = analysis.metrics[name];
+    const figure = kernel.metrics[name], { title, unit, mixed_replays: mixed } = analysis.metrics[name];
     const pooled = figure.pooled !== null ? format(name, figure.pooled) : figure.count ? "cannot pool" : "idle";
-    const ofPeak = peak && unit !== "%" && figure.pooled !== null ? `${number(100 * figure.pooled / peak)}%` : "";
+    const share = ofPeak(name) === null ? "" : `${number(ofPeak(name))}%`;
     const others = ["mean", "std", "min", "max"].map((key) => format(name, figure[key]));
-    return [id, title + (mixed ? " *" : ""), pooled, ...others, unit === "ns" ? "" : unit, ofPeak];
+    return [id, title + (mixed ? " *" : ""), pooled, ...others, unit === "ns" ? "" : unit, share];
   }));
   [...result.tBodies[0].rows].forEach((row, at) => activate(row, () => {
     showMetric(rows[at][1]);
@@ -251,7 +307,7 @@ async function showMetric(name) {
 }
 
 async function showKernel(rank) {
-  kernel = analysis.kernels.find((one) => one.rank === rank) ?? kernel;
+  kernel = analysis.kernels.find((one) => one.rank === rank) ?? kernel ?? analysis.kernels[0];
   kernelRows.forEach((row) => row.classList.toggle("chosen", Number(row.dataset.rank) === kernel.rank));
   byId("rank").textContent = kernel.rank;
   byId("name").textContent = kernel.display_name;
@@ -261,9 +317,8 @@ async function showKernel(rank) {
   showChart();
   showPanels();
   byId("roofline-section").hidden = !analysis.roofs.length;
-  byId("roofline-note").textContent = rooflineDots().some((dot) => dot.owner === kernel)
-    ? "Red is this kernel against each level of memory. Grey is each other kernel against DRAM."
-    : "This kernel has no point: it did no floating-point work, or the capture lacks the counters or the time.";
+  byId("roofline-note").textContent = rooflineNote();
+  byId("roofline").style.display = rooflineDots().length ? "" : "none";
   timeline.draw();
   roofline.draw();
   scatter.range = null;
@@ -281,13 +336,14 @@ document.querySelectorAll("#kernels th").forEach((heading, column, all) => {
     byId("kernels").tBodies[0].append(...kernelRows);
   };
 });
-byId("filter").oninput = ({ target }) => kernelRows.forEach((row) => {
-  row.hidden = !row.lastElementChild.textContent.toLowerCase().includes(target.value.toLowerCase());
-});
+byId("filter").oninput = ({ target }) => {
+  for (const row of kernelRows) row.hidden = !row.lastElementChild.title.toLowerCase().includes(target.value.toLowerCase());
+  byId("no-match").hidden = kernelRows.some((row) => !row.hidden);
+};
 
 let timeline, scatter, roofline;
 if (kernelRows.length) {
-  timeline = new Plot(byId("timeline"), { paint: paintTimeline, describe: describeDispatch, pick: (row) => showKernel(columns.rank[row]) });
+  timeline = new Plot(byId("timeline"), { paint: paintTimeline, describe: describeDispatch, pick: (row) => chooseKernel(columns.rank[row]) });
   scatter = new Plot(byId("scatter"), {
     paint: paintScatter,
     describe: (at) => `${format(metric, points.values[at])}\n${describeDispatch(points.rows[at])}`,
@@ -295,7 +351,7 @@ if (kernelRows.length) {
   roofline = new Plot(byId("roofline"), {
     paint: paintRoofline,
     zoomable: false,
-    pick: (at) => showKernel(rooflineDots()[at].owner.rank),
+    pick: (at) => chooseKernel(rooflineDots()[at].owner.rank),
     describe: (at) => {
       const { owner, roof, x, y } = rooflineDots()[at];
       return `${number(y)} GFLOP/s at ${number(x)} operations a ${roof.title} byte\n${data.names[owner.rank]}`;
@@ -303,13 +359,12 @@ if (kernelRows.length) {
   });
   for (const row of kernelRows) {
     row.querySelector(".swatch").style.background = colour(Number(row.dataset.rank));
-    activate(row, () => showKernel(Number(row.dataset.rank)));
+    activate(row, () => chooseKernel(Number(row.dataset.rank)));
   }
   byId("metric").onchange = ({ target }) => showMetric(target.value);
-  await showKernel(analysis.kernels[0].rank);
   await followLink();
   addEventListener("hashchange", followLink);
-  // Choosing a row leaves the address as it was, and a link to that address would then do nothing.
+  // A link to the present address fires no event.
   addEventListener("click", ({ target }) => target.hash === location.hash && followLink());
 }
 document.body.dataset.ready = "true";

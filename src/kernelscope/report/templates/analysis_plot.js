@@ -28,41 +28,79 @@ function ticks({ low, high, log }, count) {
   return found;
 }
 
+const DOUBLE_CLICK_MS = 400;
+// The new range, in shares of the present one.
+const ZOOM_KEYS = {
+  "+": [0.25, 0.75], "=": [0.25, 0.75], "-": [-0.5, 1.5], 0: [-Infinity, Infinity], ArrowLeft: [-0.25, 0.75], ArrowRight: [0.25, 1.25],
+};
+
 // `paint(plot)` calls `frame`, then `mark` for each item. `describe(item)` gives the tip's text.
 class Plot {
   constructor(canvas, { paint, describe, pick, zoomable = true }) {
     Object.assign(this, { canvas, paint, range: null });
-    const tip = document.getElementById("tip");
-    let pressed = null;
-    canvas.onpointerdown = (event) => { pressed = event.offsetX; };
-    canvas.onpointerup = ({ offsetX, offsetY }) => {
-      const from = pressed;
-      pressed = null;
-      if (zoomable && from !== null && Math.abs(offsetX - from) > 5) {
-        const [low, high] = [from, offsetX].sort((a, b) => a - b).map((pixel) => this.valueAt(pixel));
-        if (high - low >= 2) this.range = { low, high };
-        this.draw();
-      } else if (this.itemAt(offsetX, offsetY) >= 0) pick?.(this.itemAt(offsetX, offsetY));
+    const [tip, band] = ["tip", "band"].map((id) => document.getElementById(id));
+    let pressed = null, picking;
+    const within = (pixel) => Math.min(Math.max(pixel, this.left), this.right);
+    const release = () => { pressed = null; tip.hidden = band.hidden = true; };
+    canvas.onpointerdown = ({ button, offsetX, pointerId }) => {
+      if (button) return;
+      pressed = offsetX;
+      canvas.setPointerCapture(pointerId);
     };
-    canvas.ondblclick = () => { this.range = null; this.draw(); };
-    canvas.onpointerleave = () => { tip.hidden = true; pressed = null; };
+    canvas.onpointerup = ({ offsetX, offsetY }) => {
+      const from = pressed, item = this.itemAt(offsetX, offsetY);
+      release();
+      clearTimeout(picking);
+      if (from === null) return;
+      if (zoomable && Math.abs(offsetX - from) > 5) {
+        this.zoom(...[from, offsetX].sort((a, b) => a - b).map((pixel) => this.valueAt(within(pixel))));
+      } else if (item >= 0 && pick) {
+        // Only a zoomed plot has a use for a double click, whose first half must not pick.
+        if (this.range) picking = setTimeout(() => pick(item), DOUBLE_CLICK_MS);
+        else pick(item);
+      }
+    };
+    canvas.ondblclick = () => { clearTimeout(picking); this.zoom(-Infinity, Infinity); };
+    canvas.onpointercancel = canvas.onpointerleave = release;
     canvas.onpointermove = (event) => {
-      const item = this.itemAt(event.offsetX, event.offsetY);
-      const dragging = zoomable && pressed !== null;
-      tip.hidden = item < 0 && !dragging;
+      const item = this.itemAt(event.offsetX, event.offsetY), dragging = zoomable && pressed !== null;
+      const ends = [pressed, event.offsetX].map(within), box = canvas.getBoundingClientRect();
+      [band.hidden, tip.hidden] = [!dragging, item < 0 && !dragging];
       if (tip.hidden) return;
-      tip.textContent = dragging ? [pressed, event.offsetX].map((x) => this.x.label(this.valueAt(x))).join(" to ") : describe(item);
+      band.style.cssText = `left: ${box.left + Math.min(...ends)}px; width: ${Math.abs(ends[1] - ends[0])}px; top: ${box.top}px; height: ${box.height}px`;
+      tip.textContent = dragging ? ends.map((x) => this.x.label(this.valueAt(x))).join(" to ") : describe(item);
       tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
       tip.style.top = `${event.clientY + 14}px`;
     };
+    if (zoomable) {
+      canvas.tabIndex = 0;
+      canvas.onkeydown = (event) => {
+        if (event.ctrlKey || event.metaKey || event.altKey || !ZOOM_KEYS[event.key]) return;
+        event.preventDefault();
+        const { low, high } = this.x, [from, to] = ZOOM_KEYS[event.key];
+        this.zoom(low + (high - low) * from, low + (high - low) * to);
+      };
+    }
     addEventListener("resize", () => this.draw());
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
+  }
+
+  // A range that passes an end of the axis slides back, so panning keeps its width.
+  zoom(low, high) {
+    const width = high - low;
+    if (width < 2) return;
+    low = Math.max(Math.min(low, this.whole.high - width), this.whole.low);
+    this.range = width < this.whole.high - this.whole.low ? { low, high: low + width } : null;
+    this.draw();
   }
 
   draw() { if (this.canvas.clientWidth) this.paint(this); }
 
   frame(height, x, y, left = 84) {
     const { canvas } = this, width = canvas.clientWidth, pen = canvas.getContext("2d");
+    this.whole = x;
     x = { ...x, ...this.range };
+    canvas.dataset.range = `${x.low} ${x.high}`;
     canvas.style.height = `${height}px`;
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     pen.scale(devicePixelRatio, devicePixelRatio);
@@ -112,7 +150,7 @@ class Plot {
 
   valueAt(pixel) { return this.x.low + (this.x.high - this.x.low) * (pixel - this.left) / (this.right - this.left); }
 
-  line(points, text, { dashed = false, align = "right" } = {}) {
+  line(points, text, { dashed = false, align = "right", indent = 0 } = {}) {
     const { pen } = this, places = points.map(([x, y]) => [this.toX(x), this.toY(y)]);
     pen.strokeStyle = pen.fillStyle = themed("--faint");
     pen.setLineDash(dashed ? [5, 4] : []);
@@ -124,7 +162,7 @@ class Plot {
     pen.translate(x, y);
     pen.rotate(Math.atan2(places[1][1] - places[0][1], places[1][0] - places[0][0]));
     pen.textAlign = align;
-    pen.fillText(text, align === "right" ? -4 : 16, y < 22 ? 9 : -8);
+    pen.fillText(text, align === "right" ? -4 - indent : 16 + indent, y < 22 ? 9 : -8);
     pen.restore();
   }
 }
