@@ -4,81 +4,48 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Analysis",
-    "Capture",
-    "Comparison",
-    "Gemm",
-    "InputError",
-    "Kernel",
-    "KernelscopeError",
-    "Progress",
-    "analyze",
-    "apply",
-    "asm",
-    "assemble",
-    "build_experiment",
-    "demo",
-    "diff_asm",
-    "diff_isa",
-    "disassemble",
-    "doctor",
-    "extract_code",
-    "import_logs",
-    "list_gemms",
-    "list_kernels",
-    "list_metrics",
-    "merge_logic",
-    "merge_tunings",
-    "new_experiment",
-    "open_capture",
-    "open_isa",
-    "open_tuning",
-    "optimize",
-    "plan_experiment",
-    "record",
-    "report_experiment",
-    "run_experiment",
-    "seed_isa",
-    "solve_isa",
-    "tune_gemms",
-    "tune_hipblaslt",
-    "tune_tensile",
-    "verify_isa",
-    "which",
-]
-
 if TYPE_CHECKING:
-    from kernelscope.api.analyze import analyze, list_metrics
-    from kernelscope.api.apply import apply
-    from kernelscope.api.asm import asm, diff_asm
-    from kernelscope.api.doctor import doctor
-    from kernelscope.api.experiment import (
-        build_experiment,
-        import_logs,
-        new_experiment,
-        plan_experiment,
-        report_experiment,
-        run_experiment,
-    )
-    from kernelscope.api.gemm_merge import merge_logic
-    from kernelscope.api.gemm_tensile import tune_tensile
-    from kernelscope.api.gemm_tune import tune_gemms, tune_hipblaslt
-    from kernelscope.api.isa import diff_isa, open_isa, seed_isa, solve_isa, verify_isa
-    from kernelscope.api.isa_kernels import assemble, disassemble
-    from kernelscope.api.kernels import extract_code, list_kernels
-    from kernelscope.api.optimize import demo, optimize
-    from kernelscope.api.record import record
-    from kernelscope.api.tuning import merge_tunings, open_tuning
-    from kernelscope.api.which import which
-    from kernelscope.core.comparison import Comparison
-    from kernelscope.core.errors import InputError, KernelscopeError, Progress
-    from kernelscope.core.gemm import Gemm
-    from kernelscope.core.kernel import Kernel
-    from kernelscope.gemm.inputs import list_gemms
-    from kernelscope.profile.analysis import Analysis
-    from kernelscope.profile.capture import Capture
-    from kernelscope.profile.readers import open_capture
+    from kernelscope.api.analyze import analyze as analyze
+    from kernelscope.api.analyze import list_metrics as list_metrics
+    from kernelscope.api.apply import apply as apply
+    from kernelscope.api.asm import asm as asm
+    from kernelscope.api.asm import diff_asm as diff_asm
+    from kernelscope.api.doctor import doctor as doctor
+    from kernelscope.api.experiment import build_experiment as build_experiment
+    from kernelscope.api.experiment import import_logs as import_logs
+    from kernelscope.api.experiment import new_experiment as new_experiment
+    from kernelscope.api.experiment import plan_experiment as plan_experiment
+    from kernelscope.api.experiment import report_experiment as report_experiment
+    from kernelscope.api.experiment import run_experiment as run_experiment
+    from kernelscope.api.gemm_merge import merge_logic as merge_logic
+    from kernelscope.api.gemm_tensile import tune_tensile as tune_tensile
+    from kernelscope.api.gemm_tune import tune_gemms as tune_gemms
+    from kernelscope.api.gemm_tune import tune_hipblaslt as tune_hipblaslt
+    from kernelscope.api.isa import diff_isa as diff_isa
+    from kernelscope.api.isa import open_isa as open_isa
+    from kernelscope.api.isa import seed_isa as seed_isa
+    from kernelscope.api.isa import solve_isa as solve_isa
+    from kernelscope.api.isa import verify_isa as verify_isa
+    from kernelscope.api.isa_kernels import assemble as assemble
+    from kernelscope.api.isa_kernels import disassemble as disassemble
+    from kernelscope.api.kernels import extract_code as extract_code
+    from kernelscope.api.kernels import list_kernels as list_kernels
+    from kernelscope.api.optimize import demo as demo
+    from kernelscope.api.optimize import optimize as optimize
+    from kernelscope.api.record import record as record
+    from kernelscope.api.tuning import merge_tunings as merge_tunings
+    from kernelscope.api.tuning import open_tuning as open_tuning
+    from kernelscope.api.which import which as which
+    from kernelscope.core.comparison import Comparison as Comparison
+    from kernelscope.core.errors import InputError as InputError
+    from kernelscope.core.errors import KernelscopeError as KernelscopeError
+    from kernelscope.core.errors import Progress as Progress
+    from kernelscope.core.gemm import Gemm as Gemm
+    from kernelscope.core.kernel import Kernel as Kernel
+    from kernelscope.gemm.inputs import list_gemms as list_gemms
+    from kernelscope.profile.analysis import Analysis as Analysis
+    from kernelscope.profile.capture import Capture as Capture
+    from kernelscope.profile.readers import open_capture as open_capture
 else:
     # Names load on first use, so that `kernelscope --help` does not wait for pyarrow and scipy.
     _NAMES = {
@@ -108,6 +75,7 @@ else:
         "profile.readers": "open_capture",
     }
     _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
         from importlib import import_module
