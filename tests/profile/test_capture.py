@@ -43,7 +43,7 @@ def test_round_trip(tmp_path, capture):
 
 
 NEW_TABLE = """
-    copies: pa.Table | None = field(default=None, metadata={"schema": pa.schema({"id": pa.int64()})})
+    samples: pa.Table | None = field(default=None, metadata={"schema": pa.schema({"id": pa.int64()})})
 """
 USES_IT = """
 from dataclasses import replace
@@ -55,11 +55,11 @@ from kernelscope.gemm.captured_calls import one_of_each
 from kernelscope.gemm.hipblaslt.logged_calls import add_logged_calls
 from kernelscope.profile.capture import write_capture
 
-old, copies = open_capture("c"), pa.table({"id": [3, 4]})
-assert old.copies is None
-write_capture(add_logged_calls(one_of_each(replace(old, copies=copies))[0], []), Path("c"))
-assert open_capture("c").copies == copies
-assert Path("c/copies.parquet") in profile_files("c")
+old, samples = open_capture("c"), pa.table({"id": [3, 4]})
+assert old.samples is None
+write_capture(add_logged_calls(one_of_each(replace(old, samples=samples))[0], []), Path("c"))
+assert open_capture("c").samples == samples
+assert Path("c/samples.parquet") in profile_files("c")
 write_capture(old, Path("c"))
 assert open_capture("c") == old
 """

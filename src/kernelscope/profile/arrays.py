@@ -1,5 +1,7 @@
 """Moving between Arrow columns and numpy, and numbering equal rows."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,27 @@ def text_codes(column: pa.ChunkedArray) -> tuple[Array, list[str]]:
     texts = [text or "" for text in whole.dictionary.to_pylist()]
     codes = whole.indices.fill_null(len(texts)).to_numpy()
     return codes.astype(np.int64), [*texts, ""] if whole.null_count else texts
+
+
+def matching(column: pa.ChunkedArray, pattern: str) -> Array:
+    """Mark the rows of a dictionary column in which a regex is found."""
+    codes, texts = text_codes(column)
+    search = re.compile(pattern).search
+    found: Array = np.array([bool(search(text)) for text in texts], bool)[codes]
+    return found
+
+
+def map_texts(column: pa.ChunkedArray, convert: Callable[[str], str | None]) -> pa.ChunkedArray:
+    """Convert each distinct text of a dictionary column."""
+    codes, texts = text_codes(column)
+    return pa.chunked_array([pa.array(map(convert, texts), pa.string()).dictionary_encode().take(codes)])
+
+
+def pick(values: Array, rows: Array, missing: float = -1) -> Array:
+    """Index an array, with `missing` for a row that it lacks, such as -1."""
+    if not len(values):
+        return np.full(len(rows), missing)
+    return np.where((rows >= 0) & (rows < len(values)), values.take(rows, mode="clip"), missing)
 
 
 def row_codes(*columns: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The Capture: a table of dispatches, with the GEMM calls behind them and the code that ran."""
+"""The Capture: a table of dispatches, with the rest of the run around them and the code that ran."""
 
 import re
 import shutil
@@ -19,6 +19,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.outputs import Folder
 from kernelscope.core.stored import StoredFormat
+from kernelscope.profile import events
 from kernelscope.profile.arrays import Array, floats, integers
 from kernelscope.profile.counters import Counters, read_counters, write_counters
 
@@ -27,13 +28,11 @@ _COUNTERS = "counters.parquet"
 # A recorder names code by its hash.
 _OUR_CODE = re.compile(r"[0-9a-f]{16}\.\w+")
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
-
 # Whatever a source does not know is null.
 DISPATCHES = pa.schema(
     {
         "id": pa.int64(),
-        "kernel": _TEXT,  # as in the symbol table, where the source gives that
+        "kernel": events.TEXT,  # as in the symbol table, where the source gives that
         "start_ns": pa.int64(),
         "end_ns": pa.int64(),
         "device": pa.int64(),
@@ -49,7 +48,7 @@ DISPATCHES = pa.schema(
         "shared_bytes": pa.int32(),
         "graph_node": pa.int64(),
         "gemm_call": pa.int64(),  # an id in GEMM_CALLS
-        "code": _TEXT,  # the name of a file in the capture's code folder
+        "code": events.TEXT,  # the name of a file in the capture's code folder
         # Only where it is not end less start: an average over replays, or a source with no clock.
         "duration_ns": pa.float64(),
         "work_items": pa.int64(),  # threads, where the source counts them: AMD's last block may be partial
@@ -59,6 +58,8 @@ DISPATCHES = pa.schema(
         # The profiler's id of the host call that launched it. Unique within a process, and shared by the
         # kernels of one graph launch.
         "correlation": pa.int64(),
+        # A row of the operators, where the launch call does not lead to it: none was traced, or a graph replays it.
+        "operator": pa.int64(),
     }
 )
 
@@ -68,7 +69,7 @@ GEMM_CALLS = pa.schema(
         "id": pa.int64(),
         "gemm": pa.int32(),  # an index into CaptureInfo.gemms
         "process": pa.int64(),
-        "bench_line": _TEXT,  # the call as rocBLAS or hipBLASLt logged it
+        "bench_line": events.TEXT,  # the call as rocBLAS or hipBLASLt logged it
     }
 )
 
@@ -103,6 +104,16 @@ class Capture:
     # Code objects by the name that the `code` column gives them.
     code: Mapping[str, Path] = field(default_factory=dict)
     counters: Counters = field(default_factory=Counters)
+    copies: pa.Table | None = field(default=None, metadata={"schema": events.COPIES})
+    api_calls: pa.Table | None = field(default=None, metadata={"schema": events.API_CALLS})
+    ranges: pa.Table | None = field(default=None, metadata={"schema": events.RANGES})
+    operators: pa.Table | None = field(default=None, metadata={"schema": events.OPERATORS})
+    modules: pa.Table | None = field(default=None, metadata={"schema": events.MODULES})
+    frames: pa.Table | None = field(default=None, metadata={"schema": events.FRAMES})
+    collectives: pa.Table | None = field(default=None, metadata={"schema": events.COLLECTIVES})
+    ranks: pa.Table | None = field(default=None, metadata={"schema": events.RANKS})
+    overhead: pa.Table | None = field(default=None, metadata={"schema": events.OVERHEAD})
+    whole_graphs: pa.Table | None = field(default=None, metadata={"schema": events.WHOLE_GRAPHS})
 
     @cached_property
     def call_rows(self) -> Array:
@@ -137,7 +148,7 @@ def durations(dispatches: pa.Table) -> Array:
 
 def make_table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
     """Build a table of `schema` from the columns that a source has."""
-    rows = len(columns["id"])
+    rows = len(next(iter(columns.values()), ()))
     return pa.table(
         [
             _as_arrow(columns[column.name]).cast(column.type)
@@ -147,6 +158,11 @@ def make_table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
         ],
         schema=schema,
     )
+
+
+def recorded(table: pa.Table) -> pa.Table | None:
+    """Give None for an empty table, where a source cannot tell "none happened" from "not recorded"."""
+    return table if len(table) else None
 
 
 def _as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:

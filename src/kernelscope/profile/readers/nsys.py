@@ -7,12 +7,12 @@ import pyarrow as pa
 from kernelscope.core.environment import Environment, Gpu
 from kernelscope.profile.arrays import integers
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table
+from kernelscope.profile.readers.nsys_events import GRAPHS, process_ids, with_events
 from kernelscope.profile.readers.sqlite import Database
 
 TABLES = {"StringIds"}
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
-_GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 _GPUS = """
 SELECT ifnull(name, '') AS name, ifnull('sm_' || computeMajor || computeMinor, '') AS arch, smCount AS compute_units
 FROM TARGET_INFO_GPU
@@ -34,7 +34,7 @@ _COLUMNS = {
 
 
 def read_database(database: Database) -> Capture:
-    """Read the kernels. The file has no ids for them, so they are numbered by their start."""
+    """Read the run. The file has no ids for its kernels, so they are numbered by their start."""
     environment = Environment(gpus=_gpus(database))
     info = CaptureInfo(source="Nsight Systems", environment=environment, notes=_graph_notes(database))
     if _KERNELS not in database.tables:
@@ -48,10 +48,10 @@ def read_database(database: Database) -> Capture:
     columns["kernel"] = names.dictionary_encode().take(codes)
     columns["id"] = np.arange(len(codes))
     if "process" in columns:
-        columns["process"] = integers(columns["process"], 0) >> 24 & 0xFFFFFF
+        columns["process"] = process_ids(columns["process"])
     if "static" in columns and "dynamic" in columns:
         columns["shared_bytes"] = integers(columns["static"], 0) + integers(columns["dynamic"], 0)
-    return Capture(info, make_table(DISPATCHES, columns))
+    return with_events(Capture(info, make_table(DISPATCHES, columns)), database)
 
 
 def _gpus(database: Database) -> tuple[Gpu, ...]:
@@ -61,9 +61,9 @@ def _gpus(database: Database) -> tuple[Gpu, ...]:
 
 
 def _graph_notes(database: Database) -> tuple[str, ...]:
-    if _GRAPHS not in database.tables:
+    if GRAPHS not in database.tables:
         return ()
-    [graphs] = database.records(f'SELECT count(*) AS count, total("end" - start) AS ns FROM {_GRAPHS}')
+    [graphs] = database.records(f'SELECT count(*) AS count, total("end" - start) AS ns FROM {GRAPHS}')
     if not graphs["count"]:
         return ()
     return (

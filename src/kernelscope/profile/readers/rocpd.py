@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
-from kernelscope.profile.capture import DISPATCHES, Capture
+from kernelscope.profile import events
+from kernelscope.profile.capture import DISPATCHES, Capture, make_table
 from kernelscope.profile.readers.amd_specs import Hardware, describe_gpu
 from kernelscope.profile.readers.passes import Pass, join_passes
+from kernelscope.profile.readers.rocm_events import Events, copy_table, with_events
 from kernelscope.profile.readers.rocprof_tables import amd_dispatches, long_passes
 from kernelscope.profile.readers.sqlite import Database, open_database
 
@@ -42,19 +44,57 @@ _COUNTERS = {
     "counter": "counter_name",
     "value": "value",
 }
+_SPAN = {"start_ns": "start", "end_ns": "end", "process": "pid", "correlation": "stack_id"}
+_COPIES = {
+    **_SPAN,
+    "kind": "name",
+    "stream": "stream_id",
+    "bytes": "size",
+    "source": "src_agent_abs_index",
+    "destination": "dst_agent_abs_index",
+}
+# A ROCTx range is named after the function that opened it, and has its text in `extdata`.
+_RANGES = """
+SELECT CAST(coalesce(CASE WHEN json_valid(extdata) THEN json_extract(extdata, '$.message') END, name) AS TEXT) AS name,
+       start AS start_ns, "end" AS end_ns, pid AS process, tid AS thread
+FROM regions WHERE category LIKE 'MARKER_CORE%'
+"""
 
 
 def read_database(database: Database) -> Capture:
     """Read the dispatches and whatever counters were collected."""
     passes = _passes(database, SOURCE)
     traced = passes[0] if len(passes[0].dispatches) else None
-    return _hardware(database).capture(SOURCE, *join_passes(passes if traced else passes[-1:], traced))
+    capture = _hardware(database).capture(SOURCE, *join_passes(passes if traced else passes[-1:], traced))
+    return with_events(capture, [_events(database)])
 
 
-def read_file(path: Path) -> tuple[list[Pass], Hardware]:
+def read_file(path: Path) -> tuple[list[Pass], Hardware, Events]:
     """Read one of the files of a run with several passes or processes."""
     with open_database(path) as database:
-        return _passes(database, path.name), _hardware(database)
+        return _passes(database, path.name), _hardware(database), _events(database)
+
+
+def _events(database: Database) -> Events:
+    found = {}
+    if database.columns("memory_copies") >= {
+        "start",
+        "end",
+        "name",
+        "src_agent_abs_index",
+        "dst_agent_abs_index",
+    }:
+        copies = database.select("memory_copies", _COPIES)
+        if len(copies["kind"]):
+            found["copies"] = copy_table(copies | {"kind": copies["kind"].cast(events.TEXT)})
+    if (present := database.columns("regions")) >= {"start", "end", "name", "category", "pid", "tid"}:
+        calls = database.select(
+            "regions", {**_SPAN, "name": "name", "thread": "tid"}, "WHERE category LIKE 'HIP_RUNTIME%'"
+        )
+        found["api_calls"] = make_table(events.API_CALLS, calls)
+        if "extdata" in present:
+            found["ranges"] = make_table(events.RANGES, database.query(_RANGES))
+    return found
 
 
 def _passes(database: Database, label: str) -> list[Pass]:

@@ -16,6 +16,7 @@ from kernelscope.profile.arrays import integers, text_codes
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.readers.amd_specs import Hardware, read_agents
 from kernelscope.profile.readers.passes import Pass, concatenate, join_passes
+from kernelscope.profile.readers.rocm_events import csv_events, with_events
 from kernelscope.profile.readers.rocprof_tables import find_table, read_table
 from kernelscope.profile.readers.source import Source, table_name
 
@@ -42,7 +43,10 @@ def read(source: Source) -> Capture | None:
     hardware = read_agents(agents, used) if agents else Hardware()
     if agents and not hardware.arch:
         notes.append(f"{agents} has no row with a Name and the Agent_Type GPU, so the GPU is unknown.")
-    return hardware.capture("rocprof CSV", joined, notes)
+    capture = hardware.capture("rocprof CSV", joined, notes)
+    traces = [file for file in tables if table_name(file).endswith("kernel_trace.csv")]
+    # Passes with counters are other runs, each on its own stretch of the clock.
+    return capture if joined.counters.replay else with_events(capture, map(csv_events, traces))
 
 
 def _files_in(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
@@ -70,8 +74,9 @@ def _read_databases(source: Source) -> Capture | None:
     if not files:
         return None
     found = {file: rocpd.read_file(file) for file in files}
-    joined, notes = _join({file: passes for file, (passes, _) in found.items()}, source.one_run)
-    return found[files[0]][1].capture(rocpd.SOURCE, joined, notes)
+    joined, notes = _join({file: passes for file, (passes, _, _) in found.items()}, source.one_run)
+    capture = found[files[0]][1].capture(rocpd.SOURCE, joined, notes)
+    return capture if joined.counters.replay else with_events(capture, (own for _, _, own in found.values()))
 
 
 def _join(tables: dict[Path, list[Pass]], one_run: bool) -> tuple[Pass, list[str]]:

@@ -83,7 +83,7 @@ def read_table(header: Header, prefetch: Callable[[Collection[str]], Collection[
     if not kept.all():
         columns = {name: column.filter(kept) for name, column in columns.items()}
     if "device" in columns:
-        columns["device"] = _device_numbers(columns["device"])
+        columns["device"] = device_numbers(columns["device"])
 
     def read(names: Sequence[str]) -> dict[str, Array]:
         values = {name: floats(column) for name, column in cache.read(dict.fromkeys(names, "float")).items()}
@@ -110,7 +110,7 @@ def _wide_counters(header: Header) -> dict[str, int]:
     return replay
 
 
-def _device_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def device_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Read `2`, `2.0` and `Agent 2` alike."""
     codes, texts = text_codes(column)
     numbers = [re.search(r"\d{1,18}", text.replace(",", "")) for text in texts]

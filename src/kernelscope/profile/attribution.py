@@ -1,0 +1,97 @@
+"""Which operator, module and line of the program stand behind a kernel or a call."""
+
+import re
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelscope.profile.arrays import Array, first_rows, integers, pick, row_codes, text_codes
+from kernelscope.profile.capture import Capture
+from kernelscope.profile.nesting import Moments, enclosing, launch_calls, middles
+
+# A module is named by its class and those of the two around it, which tell one Linear from another.
+_MODULE_DEPTH = 3
+_FRAMEWORK = re.compile(
+    r"(.*/(site|dist)-packages/)?(torch|triton)/|<(?!stdin|ipython)|.*/lib/python[\d.]+/(?!site-|dist-)"
+)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A text for each of some things: an index into `texts`, or -1."""
+
+    codes: Array
+    texts: list[str]
+
+    def text(self, row: int) -> str | None:
+        """Give one thing's text."""
+        return self.texts[self.codes[row]] if self.codes[row] >= 0 else None
+
+
+def operator_rows(capture: Capture) -> Array:
+    """Give each dispatch its operator's row, or -1: the one that it names, else the innermost around its launch."""
+    if capture.operators is None:
+        return np.full(len(capture.dispatches), -1)
+    named = integers(capture.dispatches["operator"])
+    launched = middles(capture.api_calls, launch_calls(capture.dispatches, capture.api_calls))
+    return np.where(
+        (named >= 0) & (named < len(capture.operators)), named, enclosing(capture.operators, launched)[0]
+    )
+
+
+def origins(capture: Capture) -> Moments:
+    """Give the moment at which the program asked for each dispatch. A backward one has its forward operator's."""
+    moments = middles(capture.api_calls, launch_calls(capture.dispatches, capture.api_calls))
+    if (operators := capture.operators) is None:
+        return moments
+    named = integers(capture.dispatches["operator"])
+    moments = moments.replaced(named >= 0, middles(operators, named))
+    forward = integers(operators["forward"])
+    linked = np.flatnonzero(forward >= 0)
+    rows = pick(forward[linked], enclosing(operators.take(linked), moments)[0])
+    return moments.replaced(rows >= 0, middles(operators, rows))
+
+
+def operator_names(capture: Capture, rows: Array) -> Labels | None:
+    """Name some rows of the operators."""
+    if capture.operators is None:
+        return None
+    codes, texts = text_codes(capture.operators["name"])
+    return Labels(pick(codes, rows), texts)
+
+
+def modules_at(capture: Capture, moments: Moments) -> Labels | None:
+    """Name the innermost module at each moment, as `BertLayer/BertOutput/Linear`."""
+    if capture.modules is None:
+        return None
+    classes, texts = text_codes(capture.modules["name"])
+    levels = [pick(classes, rows) for rows in enclosing(capture.modules, moments, _MODULE_DEPTH)[::-1]]
+    codes = row_codes(*levels)
+    paths = ["/".join(texts[level[row]] for level in levels if level[row] >= 0) for row in first_rows(codes)]
+    return Labels(np.where(levels[-1] < 0, -1, codes), paths)
+
+
+def lines_at(capture: Capture, moments: Moments) -> Labels | None:
+    """Name the innermost frame at each moment that is not PyTorch's, Triton's or Python's own."""
+    if capture.frames is None:
+        return None
+    files, paths = text_codes(capture.frames["file"])
+    frames = capture.frames.filter(np.array([_is_the_programs(path) for path in paths], bool)[files])
+    rows = enclosing(frames, moments)[0]
+    (files, paths), (functions, names) = text_codes(frames["file"]), text_codes(frames["name"])
+    file, line, function = (pick(column, rows) for column in (files, integers(frames["line"]), functions))
+    codes = row_codes(file, line, function)
+    texts = [
+        f"{paths[file[row]]}:{line[row]} in {names[function[row]]}" if rows[row] >= 0 else ""
+        for row in first_rows(codes)
+    ]
+    return Labels(np.where(rows < 0, -1, codes), texts)
+
+
+def _is_the_programs(path: str) -> bool:
+    # PyTorch strips the folders of sys.path, so the standard library is known only by its modules' names.
+    return (
+        not _FRAMEWORK.match(path)
+        and path.partition("/")[0].removesuffix(".py") not in sys.stdlib_module_names
+    )

@@ -1,0 +1,164 @@
+"""What each reader takes from its format besides the kernels."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelscope import open_capture
+from kernelscope.profile import events
+from kernelscope.profile.capture import DISPATCHES, make_table, read_capture, write_capture
+from kernelscope.profile.nesting import Moments, enclosing, launch_calls
+
+from support.profiles import launch, write_rows
+from support.traces import call, copy, event, flow, frame, kernel, operator, write_trace
+
+
+def rows(table, *columns):
+    return [tuple(row.values()) for row in table.select(columns).to_pylist()]
+
+
+@pytest.fixture
+def whole_run(tmp_path):
+    sizes = {"Collective name": "allgather", "In msg nelems": 5, "Out msg nelems": 20, "Group size": 4}
+    trace = [
+        event("user_annotation", "ProfilerStep#3", 1, 99),
+        frame("a (1)/train.py(12): main", 2, 90),
+        frame("<built-in function mm>", 3, 30),
+        frame("nn.Module: Linear_7", 4, 20),
+        operator("aten::relu", 5, 10, **{"Input Dims": [[2, 3]], "Input type": ["float"]}),
+        operator("ReluBackward0", 50, 10, tid=2),
+        *flow(1, 5, 50, 2),
+        call(6, 1),
+        call(70, 2, "hipMemcpyWithStream", size="2560"),
+        kernel("ncclDevKernel", 30, 5, dtype="BFloat16", **sizes),
+        kernel("relu", 12, 3, 1),
+        copy("Memcpy HtoD (Host -> Device)", 75, 2, 2),
+        copy("Memcpy DtoH (Device -> Pageable)", 80, 2, bytes=4),
+        copy("Memset (Device)", 90, 1, bytes=8),
+        event("overhead", "Activity Buffer Request", 40, 2),
+        event("overhead", "Lazy Function Loading", 44, 2),
+    ]
+    return open_capture(write_trace(tmp_path / "t", trace, distributedInfo={"rank": 2, "world_size": 4}))
+
+
+def test_a_pytorch_trace(whole_run):
+    assert rows(whole_run.dispatches, "id", "kernel") == [(0, "relu"), (1, "ncclDevKernel")]
+    assert rows(whole_run.copies, "kind", "bytes", "pageable") == [
+        ("HtoD", 2560, None),
+        ("DtoH", 4, True),
+        ("memset", 8, False),
+    ]
+    assert rows(whole_run.api_calls, *events.API_CALLS.names)[0] == ("cudaLaunchKernel", 6000, 10000, 9, 1, 1)
+    assert rows(whole_run.ranges, "name") == [("ProfilerStep#3",)]
+    assert rows(whole_run.operators, "shapes", "types", "forward") == [
+        ("[[2,3]]", '["float"]', None),
+        (None, None, 0),
+    ]
+    assert rows(whole_run.modules, "name") == [("Linear",)]
+    assert rows(whole_run.frames, "file", "line", "name") == [("a (1)/train.py", 12, "main")]
+    assert rows(whole_run.collectives, *events.COLLECTIVES.names) == [(1, "allgather", 40, 4)]
+    assert rows(whole_run.ranks, *events.RANKS.names) == [(2, 4, 9)]
+    assert rows(whole_run.overhead, "name") == [("Activity Buffer Request",)]
+
+
+def test_the_tables_are_stored(whole_run, tmp_path):
+    write_capture(whole_run, tmp_path / "c")
+    stored = read_capture(tmp_path / "c")
+    for name in ("copies", "api_calls", "ranges", "operators", "modules", "frames", "collectives", "ranks"):
+        assert getattr(stored, name).to_pylist() == getattr(whole_run, name).to_pylist()
+    assert stored.whole_graphs is None
+
+
+def test_none_happened_differs_from_not_recorded(tmp_path):
+    capture = open_capture(write_trace(tmp_path / "t", [kernel("k", 1, 1)]))
+    assert (len(capture.copies), capture.api_calls, capture.operators, capture.frames) == (
+        0,
+        None,
+        None,
+        None,
+    )
+    assert open_capture(write_rows(tmp_path / "1_kernel_trace.csv", [launch(1)])).copies is None
+
+
+@pytest.mark.parametrize(("grids", "blocks"), [([8192, 512], [32, 2]), ([256, 3], [256, 3])])
+def test_rocm_counts_the_grid_of_an_ext_launch_in_work_items(tmp_path, grids, blocks):
+    calls = [
+        call(at, at, "hipExtModuleLaunchKernel", grid=[x, 1, 1], block=[256, 1, 1])
+        for at, x in enumerate(grids)
+    ]
+    capture = open_capture(write_trace(tmp_path / "t", [*calls, kernel("k", 9, 1, 0), kernel("k", 11, 1, 1)]))
+    assert capture.dispatches["grid_x"].to_pylist() == blocks
+
+
+def test_nsight_systems(shared_data):
+    capture = open_capture(shared_data / "profiles/nsys/h100_2gpu.sqlite.gz")
+    copies = rows(capture.copies, "device", "kind", "pageable", "bytes")
+    assert sum(row[3] for row in copies if row[:3] == (0, "HtoD", False)) == 25_475_252_224
+    assert (len(copies), len(capture.api_calls), capture.overhead) == (904 + 22, 5796, None)
+    assert "cudaStreamSynchronize" in capture.api_calls["name"].to_pylist()
+    assert capture.operators["name"].to_pylist().count("aten::copy_") == 1184
+
+
+def test_rpd(shared_data):
+    capture = open_capture(shared_data / "profiles/rpd/matmul.rpd")
+    assert rows(capture.copies, "kind", "bytes")[0] == ("HtoD", 2_000_000_000)
+    assert (len(capture.copies), len(capture.api_calls), len(capture.overhead)) == (56, 120, 4)
+
+
+def test_rocprofv3_csv(tmp_path):
+    times = {"Correlation_Id": 3, "Start_Timestamp": 10, "End_Timestamp": 20}
+    host = {"Domain": "any", "Process_Id": 7, "Thread_Id": 8, **times}
+    agents = {"Source_Agent_Id": "Agent 2", "Destination_Agent_Id": "Agent 0"}
+    write_rows(tmp_path / "7_kernel_trace.csv", [launch(1)])
+    write_rows(
+        tmp_path / "7_memory_copy_trace.csv", [{"Direction": "MEMORY_COPY_DEVICE_TO_HOST", **agents, **times}]
+    )
+    write_rows(tmp_path / "7_hip_api_trace.csv", [{"Function": "hipMemcpy", **host}])
+    write_rows(tmp_path / "7_marker_api_trace.csv", [{"Function": "step 1", **host}])
+    for path in (tmp_path, tmp_path / "7_kernel_trace.csv"):
+        capture = open_capture(path)
+        assert rows(capture.copies, "kind", "device", "bytes", "correlation") == [("DtoH", 2, None, 3)]
+        assert rows(capture.api_calls, "name", "process", "thread") == [("hipMemcpy", 7, 8)]
+        assert rows(capture.ranges, "name", "start_ns") == [("step 1", 10)]
+
+
+def test_rocpd(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "1_results.db")) as database:
+        database.executescript("""
+            CREATE VIEW kernels AS SELECT 1 dispatch_id, 'k' name, 30 start, 40 "end", 9 pid, 2 agent_abs_index;
+            CREATE VIEW memory_copies AS SELECT 'MEMORY_COPY_HOST_TO_DEVICE' name, 10 start, 20 "end", 9 pid,
+                64 size, 0 src_agent_abs_index, 2 dst_agent_abs_index, 5 stack_id;
+            CREATE TABLE regions (category, name, start, "end", pid, tid, stack_id, extdata);
+            INSERT INTO regions VALUES ('HIP_RUNTIME_API_EXT', 'hipMemcpy', 5, 25, 9, 9, 5, '{}'),
+                ('MARKER_CORE_RANGE_API', 'roctxThreadRangeA', 1, 50, 9, 9, 4, '{"message": "step"}');
+        """)
+    for path in (tmp_path, tmp_path / "1_results.db"):
+        capture = open_capture(path)
+        assert rows(capture.copies, "kind", "device", "bytes", "correlation") == [("HtoD", 2, 64, 5)]
+        assert rows(capture.api_calls, "name", "correlation") == [("hipMemcpy", 5)]
+        assert rows(capture.ranges, "name") == [("step",)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 30), st.integers(0, 30)), max_size=25))
+def test_the_innermost_event_is_the_last_to_start(spans):
+    threads, starts, lengths = np.array(spans, np.int64).reshape(-1, 3).T
+    table = make_table(events.RANGES, {"thread": threads, "start_ns": starts, "end_ns": starts + lengths})
+    times = np.arange(62)
+    found = enclosing(table, Moments(np.full(62, -1), np.ones(62, np.int64), times))[0]
+    for time, row in zip(times, found, strict=True):
+        around = [
+            (start, -length) for thread, start, length in spans if thread and start <= time < start + length
+        ]
+        assert ((starts[row], -lengths[row]) if row >= 0 else None) == max(around, default=None)
+
+
+def test_a_correlation_id_belongs_to_its_process():
+    calls = make_table(events.API_CALLS, {"correlation": [5, 5, 6, None], "process": [1, 2, 2, 2]})
+    work = {"correlation": [5, 6, None], "process": [2, 1, 2]}
+    assert launch_calls(make_table(DISPATCHES, work), calls).tolist() == [1, -1, -1]
+    del work["process"]
+    assert launch_calls(make_table(DISPATCHES, work), calls).tolist() == [-1, 2, -1]
