@@ -65,7 +65,7 @@ def test_slow_launches_count_unless_they_do_more_work(tmp_path, grids, saving):
     folder = trace(tmp_path, ([20_000] * 5 + [100_000]) * 30, grid_x=grids * 30)
     found = steps(folder)
     assert found.get("Find out why some launches of kernel 0 are slow") == saving
-    assert found["Make kernel 0 faster"] == 30 * 200_000
+    assert found["Make kernel 0 faster"] == 30 * 100_000
 
 
 def test_a_tuning_is_advised_only_where_it_may_help():

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelscope.advice.steps import Step, best_steps
+from kernelscope.advice.step import Step
+from kernelscope.advice.steps import best_steps
 from kernelscope.advice.trail import Trail, follow
 from kernelscope.gemm.call import Call
 from kernelscope.gemm.tuning_folder import GemmTuning

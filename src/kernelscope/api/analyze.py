@@ -1,4 +1,4 @@
-"""The kernels and dispatches of any profile, and why they differ."""
+"""Where the time of any profile goes, and why its dispatches differ."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from kernelscope.advice.steps import advise
 from kernelscope.api.inputs import code_files, profile_files, spec_files, tuning_files
 from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import InputError
@@ -97,6 +98,7 @@ def analyze(
             spec_files(spec) if spec else (),
         ),
     )
+    winners = codec = None
     if html:
         from kernelscope.api.isa import open_isa
         from kernelscope.api.tuning import open_tuning
@@ -109,6 +111,7 @@ def analyze(
         from kernelscope.profile.changes import compare_profiles
 
         study, analysis = compare_profiles(inputs[1], inputs[0], filters)
+    analysis = msgspec.structs.replace(analysis, advice=advise(study, analysis, winners))
     if csv or parquet or perfetto or tables or database:
         from kernelscope.profile import export
 

@@ -13,7 +13,7 @@ def register(commands: Subcommands) -> None:
     parser = add_command(
         commands,
         "analyze",
-        "show the kernels of any profile, and why their launches differ",
+        "show where the time of any profile goes, and why a kernel's launches differ",
         run,
         writes=["html", "csv", "parquet", "perfetto"],
     )

@@ -3,6 +3,7 @@
 import msgspec
 
 from kernelscope.core.environment import Gpu
+from kernelscope.profile.budget.results import Collective, OperatorShare, Share, TimeBudget
 from kernelscope.profile.groups.factors import Cause
 from kernelscope.profile.metrics.aggregate import Figure
 from kernelscope.profile.metrics.catalog import Aggregation, ChartBox, Panel
@@ -118,10 +119,22 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     only_in_b: list[str]
 
 
+class Advice(msgspec.Struct, frozen=True, kw_only=True):
+    """Something to do. `saves_ns` is the most that it could take off the steady state, summed over the GPUs."""
+
+    kind: str
+    saves_ns: int
+    title: str
+    evidence: str
+    rank: int | None
+    line: str | None
+
+
 class Analysis(msgspec.Struct, frozen=True, kw_only=True):
     """The chosen dispatches of a capture, by kernel, costliest first.
 
     `busy_ns` counts time in which dispatches overlap once. `dispatches` lists the first thousand.
+    `time_budget` is of the whole capture, whatever was chosen. A table that was not recorded is None.
     """
 
     path: str
@@ -144,3 +157,12 @@ class Analysis(msgspec.Struct, frozen=True, kw_only=True):
     roofs: list[Roof]
     memory_chart: list[ChartBox]
     specs: dict[str, float]
+    time_budget: list[TimeBudget] = []
+    advice: list[Advice] = []
+    operators: list[OperatorShare] | None = None
+    unattributed_ns: int | None = None
+    modules: list[Share] | None = None
+    outside_modules_ns: int | None = None
+    lines: list[Share] | None = None
+    outside_lines_ns: int | None = None
+    collectives: list[Collective] | None = None

@@ -41,12 +41,16 @@ def operator_rows(capture: Capture) -> Array:
 
 
 def origins(capture: Capture) -> Moments:
-    """Give the moment at which the program asked for each dispatch. A backward one has its forward operator's."""
+    """Give the moment at which the program asked for each dispatch."""
     moments = middles(capture.api_calls, launch_calls(capture.dispatches, capture.api_calls))
+    named = integers(capture.dispatches["operator"])
+    return as_in_forward(capture, moments.replaced(named >= 0, middles(capture.operators, named)))
+
+
+def as_in_forward(capture: Capture, moments: Moments) -> Moments:
+    """Move the moments within backward operators, whose thread has no frames or modules, to the forward ones."""
     if (operators := capture.operators) is None:
         return moments
-    named = integers(capture.dispatches["operator"])
-    moments = moments.replaced(named >= 0, middles(operators, named))
     forward = integers(operators["forward"])
     linked = np.flatnonzero(forward >= 0)
     rows = pick(forward[linked], enclosing(operators.take(linked), moments)[0])

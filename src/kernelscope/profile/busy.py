@@ -18,15 +18,9 @@ def busy_time(dispatches: pa.Table) -> int:
     return int(_uncovered(dispatches, ("device",)).sum())
 
 
-def idle_gaps(dispatches: pa.Table) -> NDArray[np.int64]:
-    """Give each dispatch the nanoseconds for which its GPU had run no kernel when it started."""
-    start, _, reached = _covered(dispatches, ("device",))
-    return (start - reached).clip(0)
-
-
 def _uncovered(dispatches: pa.Table, lane: tuple[str, ...]) -> NDArray[np.int64]:
     start, end, reached = _covered(dispatches, lane)
-    return np.maximum(end - np.maximum(start, reached), 0)
+    return np.where(dispatches["start_ns"].is_valid(), np.maximum(end - np.maximum(start, reached), 0), 0)
 
 
 def _covered(dispatches: pa.Table, lane: tuple[str, ...]) -> tuple[NDArray[np.int64], ...]:

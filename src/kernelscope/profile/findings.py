@@ -16,6 +16,9 @@ from kernelscope.profile.analysis import (
     Standing,
 )
 from kernelscope.profile.arrays import Array, integers
+from kernelscope.profile.attribution import lines_at, modules_at, origins
+from kernelscope.profile.budget.gpus import has_clock
+from kernelscope.profile.budget.shares import collective_shares, operator_shares, shares, unattributed
 from kernelscope.profile.busy import added_time, busy_time
 from kernelscope.profile.caveats import caveats
 from kernelscope.profile.explanation import causes_of, describe_part, explain_dispatch, explain_kernel
@@ -34,23 +37,24 @@ def summarise(study: Study) -> Analysis:
     capture, evaluator = study.capture, study.evaluator
     names = dict.fromkeys([*study.metrics, *(name for panel in study.panels for name in panel.rows.values())])
     about = {name: _describe(study, metric) for name in names if (metric := evaluator.metric(name))}
-    # Only a trace has a clock: the times of a run with counters are put together from its replays.
     table = capture.dispatches
-    timed = not table["start_ns"].null_count and table["duration_ns"].null_count == len(table)
     lanes = table.select(["start_ns", "end_ns", "process", "device", "stream"])
     times = np.nan_to_num(evaluator.durations)
-    traced = timed and not capture.counters.replay
+    traced = has_clock(capture) and table["start_ns"].null_count < max(len(table), 1)
     kernels = _kernels(study, about, times, added_time(lanes) if traced else times)
     first_rows = np.sort(study.rows)
     listed = _dispatches(study, first_rows[:MAX_LISTED_DISPATCHES])
     asked = first_rows[:MAX_STANDINGS] if study.filters.dispatches else first_rows[:0]
     roofs = {name: (roof, evaluator.number(evaluator.bind(roof[2]))) for name, roof in _roofs(study).items()}
+    total, operators = times[study.rows].sum(), operator_shares(capture, study.rows, times)
+    moments = origins(capture)
+    modules, lines = (shares(find(capture, moments), study.rows, times) for find in (modules_at, lines_at))
     return Analysis(
         path=str(study.path),
         source=capture.info.source,
         gpus=list(capture.info.environment.gpus),
         dispatch_count=len(study.rows),
-        total_ns=_int_if_whole(times[study.rows].sum()),
+        total_ns=_int_if_whole(total),
         busy_ns=busy_time(lanes if len(study.rows) == len(table) else lanes.take(first_rows))
         if traced
         else None,
@@ -67,6 +71,14 @@ def summarise(study: Study) -> Analysis:
         roofs=[Roof(name=n, title=r[0], unit=r[1], value=value) for n, (r, value) in roofs.items() if value],
         memory_chart=evaluator.catalog.chart,
         specs=evaluator.specs,
+        time_budget=study.run.budgets,
+        operators=operators,
+        unattributed_ns=unattributed(operators, total),
+        modules=modules,
+        outside_modules_ns=unattributed(modules, total),
+        lines=lines,
+        outside_lines_ns=unattributed(lines, total),
+        collectives=collective_shares(capture, study.rows, times),
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelscope.core.errors import InputError
 from kernelscope.profile.arrays import Array, integers, stable_order
+from kernelscope.profile.budget.gpus import Run, study_run
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.groups.factors import LaunchFacts
 from kernelscope.profile.groups.signals import SIGNAL_METRICS, read_signals
@@ -60,6 +61,11 @@ class Study:
     ranks: Array
     groups: Array
     launches: Array
+
+    @cached_property
+    def run(self) -> Run:
+        """The time budgets, which no filter changes."""
+        return study_run(self.capture)
 
     @property
     def metrics(self) -> list[str]:

@@ -9,6 +9,7 @@ from kernelscope.profile.analysis import Analysis, Changes, KernelAnalysis, Metr
 from kernelscope.profile.caveats import exceeds_peak
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
 from kernelscope.profile.metrics.aggregate import Figure
+from kernelscope.report.budget_text import ROWS_LISTED, print_advice, print_budgets, print_shares
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import UNKNOWN, duration, share, times
 
@@ -57,13 +58,18 @@ class View:
 
 
 def print_analysis(analysis: Analysis, view: View) -> None:
-    """Print the kernels, then the groups and panels of the chosen ones."""
+    """Print the whole run and its kernels, then the groups and panels of the chosen ones."""
     if analysis.comparison:
         _print_changes(analysis, analysis.comparison, view)
         return
     _print_heading(analysis, view)
     if not analysis.kernels:
         return
+    if not view.list_only and not view.blocks:
+        if not view.filtered:
+            print_budgets(analysis, view.time)
+            print_advice(analysis, view.time)
+        print_shares(analysis, view.limit or ROWS_LISTED, view.time)
     listed = analysis.kernels[: view.limit or (None if view.list_only else _KERNELS_LISTED)]
     _print_kernels(analysis, listed, view)
     if view.list_only or view.filtered:
@@ -90,7 +96,7 @@ def _print_heading(analysis: Analysis, view: View) -> None:
     say(f"{analysis.path}: {analysis.source}{', on ' if gpus else ''}{gpus}", "bold")
     kernels = plural(len(analysis.kernels), "kernel")
     facts = f"{plural(analysis.dispatch_count, 'dispatch', 'es')} of {kernels}"
-    facts += f", {view.time(analysis.total_ns)} in all"
+    facts += f", {view.time(analysis.total_ns)} in kernels"
     if analysis.busy_ns is not None and analysis.busy_ns < 0.995 * analysis.total_ns:
         facts += f", {view.time(analysis.busy_ns)} with overlaps counted once"
     say(facts)

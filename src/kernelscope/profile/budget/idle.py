@@ -1,0 +1,141 @@
+"""Why a GPU was idle: each gap in its work is divided among causes, by what the host did meanwhile."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from kernelscope.profile import events
+from kernelscope.profile.arrays import Array, integers, matching, pick
+from kernelscope.profile.budget.intervals import NOTHING, union
+from kernelscope.profile.budget.results import IdleKind
+from kernelscope.profile.budget.work import COPY, Work
+from kernelscope.profile.capture import Capture
+from kernelscope.profile.nesting import NO_TIME, Moments, launch_calls, middles, spans
+
+# Calls that return only when the GPU has finished what was queued.
+_BLOCKING = r"Synchronize|Memcpy(?!.*Async)|^(cuda|hip|cuMem)Free(_v2)?$"
+_LOADING = r"DataLoader|(?i:^data[ _]?load)"
+_MEETING = r"^gloo:|^(c10d::|nccl:)(monitored_)?barrier"
+# A wait this long, or this far beyond the usual one, is the program's other work and not the cost of launching.
+_HOST_WORK_NS = 10_000_000
+_UNUSUAL_NS, _UNUSUAL_FACTOR = 1_000_000, 20
+
+
+@dataclass(frozen=True)
+class Blame:
+    """One cause's nanoseconds of each gap, with the API call and the moment that are responsible."""
+
+    cause: IdleKind
+    time: Array
+    call: Array
+    moments: Moments
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """A GPU's idle stretches. `next` is the row of its work that ends each."""
+
+    start: Array
+    end: Array
+    next: Array
+    blames: list[Blame]
+
+
+def find_gaps(capture: Capture, work: Work) -> Gaps:
+    """Find the gaps, and divide each wholly among its causes."""
+    reached = np.maximum.accumulate(work.end)
+    following = np.flatnonzero(work.start[1:] > reached[:-1]) + 1
+    start, end = reached[following - 1], work.start[following]
+    return Gaps(start, end, following, list(_blames(capture, work, following, start, end)))
+
+
+def _blames(capture: Capture, work: Work, following: Array, start: Array, end: Array) -> Iterator[Blame]:
+    calls = events.API_CALLS.empty_table() if capture.api_calls is None else capture.api_calls
+    call_start, call_end = spans(calls)
+    call = work.call[following]
+    launched, returned = pick(call_start, call, NO_TIME), pick(call_end, call, NO_TIME)
+    left, nobody = end - start, np.full(len(call), -1)
+
+    def blame(cause: IdleKind, most: Array, rows: Array = nobody, moments: Moments | None = None) -> Blame:
+        time = np.minimum(most, left)
+        np.subtract(left, time, out=left)
+        return Blame(cause, time, rows, moments or middles(calls, rows))
+
+    if (graphs := capture.whole_graphs) is not None:
+        own = graphs.filter(integers(graphs["device"]) == work.device)
+        yield blame("graphs", union(*spans(own)).overlap(start, end))
+    blocking = _blocking_calls(capture, calls)
+    staged = (work.kind[following] == COPY) & pick(blocking | _pageable_calls(capture, calls), call, False)
+    # The kernels of one graph launch share its call, which may return after they start.
+    queued = (returned <= start) | np.isin(following, np.unique(work.call, return_index=True)[1], invert=True)
+    yield blame("queued", np.where(queued & (returned != NO_TIME), left, 0))
+
+    processes = np.unique(integers(calls["process"])[work.call[work.call >= 0]])
+    taken = NOTHING
+    for cause, table in _host_activities(capture):
+        if len(processes) and cause != "profiler":
+            table = table.filter(np.isin(integers(table["process"]), processes))
+        begun, ended = spans(table)
+        before, taken = taken, taken.joined(begun, ended)
+        order = np.argsort(begun, kind="stable")
+        latest = pick(order, np.searchsorted(begun[order], end) - 1)
+        moments = middles(None if cause == "profiler" else table, latest)
+        yield blame(cause, taken.overlap(start, end) - before.overlap(start, end), moments=moments)
+
+    yield blame("unknown", np.where(returned == NO_TIME, left, 0))
+    yield blame("copies", np.where(staged, end - np.maximum(start, launched), 0).clip(0), call)
+    launchers = np.unique(integers(calls["thread"])[work.call[work.call >= 0]])
+    blocking &= np.isin(integers(calls["thread"]), launchers) & np.isin(integers(calls["process"]), processes)
+    yield blame("synchronization", *_lost_lead(np.flatnonzero(blocking), call_start, call_end, end, left))
+    usual = np.median(left[left > 0]) if left.any() else 0
+    long = left > min(_HOST_WORK_NS, max(_UNUSUAL_NS, _UNUSUAL_FACTOR * usual))
+    middle = replace(middles(calls, call), time=start + (end - start) // 2)
+    yield blame("host", np.where(long, left, 0), np.where(launched < middle.time, call, -1), middle)
+    yield blame("launches", left, call)
+
+
+def _host_activities(capture: Capture) -> Iterator[tuple[IdleKind, pa.Table]]:
+    if capture.overhead is not None:
+        yield "profiler", capture.overhead
+    patterns: dict[IdleKind, str] = {"data": _LOADING, "communication": _MEETING}
+    for cause, pattern in patterns.items():
+        for table in (capture.ranges, capture.operators):
+            if table is not None and (chosen := matching(table["name"], pattern)).any():
+                yield cause, table.filter(chosen)
+
+
+def _pageable_calls(capture: Capture, calls: pa.Table, kind: str = "") -> Array:
+    marked = np.zeros(len(calls), bool)
+    if (copies := capture.copies) is not None:
+        rows = launch_calls(copies, calls)[
+            (integers(copies["pageable"]) > 0) & matching(copies["kind"], kind)
+        ]
+        marked[rows[rows >= 0]] = True
+    return marked
+
+
+def _blocking_calls(capture: Capture, calls: pa.Table) -> Array:
+    # Even an asynchronous copy to pageable memory returns only when it is done.
+    blocking: Array = matching(calls["name"], _BLOCKING) | _pageable_calls(capture, calls, "DtoH")
+    return blocking
+
+
+def _lost_lead(
+    rows: Array, call_start: Array, call_end: Array, gap_end: Array, left: Array
+) -> tuple[Array, Array]:
+    """Give each gap the part that the last blocking calls before it caused, and the longest of those calls.
+
+    Without a call that waited for 1 ms, the host would have been 1 ms ahead. So it answers for that much
+    of the idle time after it, and no more: in a program that is short of launches anyway, next to none.
+    """
+    waited = call_end[rows] - call_start[rows]
+    gap = np.searchsorted(gap_end, call_end[rows])
+    lead, culprit = np.zeros(len(left) + 1, np.int64), np.full(len(left) + 1, -1)
+    np.add.at(lead, gap, waited)
+    order = np.argsort(waited, kind="stable")
+    culprit[gap[order]] = rows[order]
+    latest = np.maximum.accumulate(np.where(culprit[:-1] >= 0, np.arange(len(left)), 0))
+    earlier = np.cumsum(left) - left
+    return (lead[latest] - (earlier - earlier[latest])).clip(0), culprit[latest]

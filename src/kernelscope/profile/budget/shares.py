@@ -1,0 +1,100 @@
+"""The kernels' time by operator, module, source line and collective."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+
+from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, text_codes
+from kernelscope.profile.attribution import Labels, operator_names, operator_rows
+from kernelscope.profile.budget.results import Collective, OperatorShare, Shape, Share
+from kernelscope.profile.capture import Capture
+
+MAX_SHAPES = 100
+
+
+def shares(labels: Labels | None, rows: Array, times: Array) -> list[Share] | None:
+    """Total the chosen `rows` of the dispatches by label, costliest first."""
+    if labels is None:
+        return None
+    rows = rows[labels.codes[rows] >= 0]
+    counts, totals = (np.bincount(labels.codes[rows], weights) for weights in (None, times[rows]))
+    found = (
+        Share(name=labels.texts[code], total_ns=round(totals[code]), dispatch_count=int(counts[code]))
+        for code in np.flatnonzero(counts)
+    )
+    return sorted(found, key=lambda share: (-share.total_ns, share.name))
+
+
+def unattributed(found: list[Share] | list[OperatorShare] | None, total_ns: float) -> int | None:
+    """Give the time that a table has no row for."""
+    return None if found is None else round(total_ns) - sum(share.total_ns for share in found)
+
+
+def operator_shares(capture: Capture, rows: Array, times: Array) -> list[OperatorShare] | None:
+    """Total the chosen `rows` of the dispatches by operator, and within it by shape."""
+    if (table := capture.operators) is None:
+        return None
+    operators = operator_rows(capture)
+    totals = shares(operator_names(capture, operators), rows, times) or []
+    rows = rows[operators[rows] >= 0]
+    calls, call_of_row = np.unique(operators[rows], return_inverse=True)
+    (names, name_texts), (shapes, shape_texts) = text_codes(table["name"]), text_codes(table["shapes"])
+    kinds = row_codes(names[calls], shapes[calls])
+    by_name = defaultdict(list)
+    columns = (calls[first_rows(kinds)], np.bincount(kinds[call_of_row], times[rows]), np.bincount(kinds))
+    for call, total, count in zip(*(column.tolist() for column in columns), strict=True):
+        by_name[name_texts[names[call]]].append(
+            Shape(shapes=shape_texts[shapes[call]], total_ns=round(total), calls=count)
+        )
+    return [
+        OperatorShare(
+            name=share.name,
+            total_ns=share.total_ns,
+            dispatch_count=share.dispatch_count,
+            calls=sum(shape.calls for shape in by_name[share.name]),
+            shapes=sorted((s for s in by_name[share.name] if s.shapes), key=lambda s: -s.total_ns)[
+                :MAX_SHAPES
+            ],
+        )
+        for share in totals
+    ]
+
+
+def collective_shares(capture: Capture, rows: Array, times: Array) -> list[Collective] | None:
+    """Total the chosen `rows` of the dispatches by collective and size."""
+    import pyarrow.compute as pc
+
+    if (table := capture.collectives) is None:
+        return None
+    dispatches = integers(pc.index_in(table["dispatch"], capture.dispatches["id"].combine_chunks()))
+    chosen = np.isin(dispatches, rows[times[rows] > 0])
+    table = table.filter(chosen)
+    kinds = row_codes(text_codes(table["name"])[0], integers(table["bytes"]), integers(table["group_size"]))
+    found = []
+    columns = (np.bincount(kinds, times[dispatches[chosen]]).tolist(), np.bincount(kinds).tolist())
+    for row, total, count in zip(table.take(first_rows(kinds)).to_pylist(), *columns, strict=True):
+        rate = None if row["bytes"] is None else row["bytes"] * count / total
+        factor = _bus_factor(row["name"] or "", row["group_size"])
+        found.append(
+            Collective(
+                name=row["name"] or "",
+                bytes=row["bytes"],
+                group_size=row["group_size"],
+                dispatch_count=count,
+                total_ns=round(total),
+                algorithm_gb_per_s=rate,
+                bus_gb_per_s=None if rate is None or factor is None else rate * factor,
+            )
+        )
+    return sorted(found, key=lambda one: -one.total_ns)
+
+
+def _bus_factor(name: str, ranks: int | None) -> float | None:
+    """The bytes on a link for each byte of the message, as nccl-tests counts them."""
+    plain = name.replace("_", "").lower()
+    if plain in ("broadcast", "reduce", "send", "recv"):
+        return 1
+    if not ranks or not re.search("allreduce|allgather|reducescatter|alltoall", plain):
+        return None
+    return (2 if "allreduce" in plain else 1) * (ranks - 1) / ranks

@@ -1,0 +1,124 @@
+"""The whole run on a terminal: time budgets, advice, and the tables by operator, module and line."""
+
+from collections.abc import Callable, Sequence
+
+from kernelscope.core.words import plural, shorten
+from kernelscope.profile.analysis import Analysis
+from kernelscope.profile.budget.results import Budget, IdleKind, Share, TimeBudget
+from kernelscope.report.terminal import print_table, say
+from kernelscope.report.units import UNKNOWN, share, size
+
+Time = Callable[[float | None], str]
+
+ROWS_LISTED = 8
+_ADVICE_SHOWN = 3
+_LEAST_SHARE = 0.005
+_CAUSES: dict[IdleKind, str] = {
+    "launches": "the host fell behind",
+    "host": "the host paused for long",
+    "synchronization": "a synchronising call drained the queue",
+    "data": "waiting for data",
+    "communication": "waiting for another rank",
+    "copies": "the host staged a copy",
+    "queued": "the next work was already queued",
+    "graphs": "not idle: graphs traced without their kernels",
+    "profiler": "the profiler's own work",
+    "unknown": "no launch call was recorded",
+}
+
+
+def print_budgets(analysis: Analysis, time: Time) -> None:
+    """Print each GPU's budget, and why it was idle."""
+    if not analysis.time_budget:
+        return
+    rows = []
+    for budget in analysis.time_budget:
+        rows.append([_gpu(budget), "all", *_parts(budget, time)])
+        if (steps := budget.steps) and steps.steady.span_ns != budget.span_ns:
+            rows.append(["", "steady", *_parts(steps.steady, time)])
+    print_table(["GPU", "time", ">span", ">compute", ">exposed communication", ">copies", ">idle"], rows)
+    for budget in analysis.time_budget:
+        if steps := budget.steps:
+            warm_up = f", {steps.warm_up_count:,} of them warm-up" if steps.warm_up_count else ""
+            found = f"{plural(steps.count, 'step')} by {steps.found_by}{warm_up}"
+            say(f"GPU {_gpu(budget)}: {found}. A steady step takes {time(steps.median_ns)}.")
+    causes = [
+        [
+            _gpu(budget),
+            time(cause.total_ns),
+            share(cause.total_ns, steady.span_ns),
+            _CAUSES[cause.cause],
+            shorten(cause.places[0].label, 110) if cause.places else "",
+        ]
+        for budget in analysis.time_budget
+        for steady in [budget.steady]
+        for cause in steady.idle_causes
+        if cause.total_ns >= _LEAST_SHARE * steady.span_ns
+    ]
+    if causes:
+        say("")
+        print_table(["GPU", f">idle{_scope(analysis)}", ">of span", "cause", "costliest place"], causes)
+    say("")
+
+
+def _gpu(budget: TimeBudget) -> str:
+    return UNKNOWN if budget.device is None else str(budget.device)
+
+
+def _scope(analysis: Analysis) -> str:
+    return " in the steady state" if any(budget.steps for budget in analysis.time_budget) else ""
+
+
+def _parts(budget: Budget, time: Time) -> list[str]:
+    parts = (budget.compute_ns, budget.communication_ns, budget.copy_ns, budget.idle_ns)
+    cells = ("not recorded" if ns is None else f"{time(ns)} {share(ns, budget.span_ns):>6}" for ns in parts)
+    return [time(budget.span_ns), *cells]
+
+
+def print_advice(analysis: Analysis, time: Time) -> None:
+    """Print what is most worth doing."""
+    if not analysis.time_budget or not analysis.advice:
+        return
+    span = sum(budget.steady.span_ns for budget in analysis.time_budget)
+    for number, one in enumerate(analysis.advice[:_ADVICE_SHOWN], 1):
+        say(
+            f"{number}. {one.title}: saves at most {time(one.saves_ns)} of {time(span)}{_scope(analysis)}",
+            "bold",
+        )
+        say(f"   {one.evidence}")
+    say("")
+
+
+def print_shares(analysis: Analysis, limit: int, time: Time) -> None:
+    """Print the chosen kernels' time by operator, module, source line and collective."""
+    tables: list[tuple[str, Sequence[Share] | None, int | None]] = [
+        ("operator", analysis.operators, analysis.unattributed_ns),
+        ("module", analysis.modules, analysis.outside_modules_ns),
+        ("source line", analysis.lines, analysis.outside_lines_ns),
+    ]
+    for title, shares, rest in tables:
+        if not shares:
+            continue
+        rows = [(one.total_ns, f"{one.dispatch_count:,}", shorten(one.name, 110)) for one in shares[:limit]]
+        if more := shares[limit:]:
+            count = sum(one.dispatch_count for one in more)
+            rows.append((sum(one.total_ns for one in more), f"{count:,}", f"({len(more):,} more)"))
+        if count := analysis.dispatch_count - sum(one.dispatch_count for one in shares):
+            rows.append((rest or 0, f"{count:,}", "(unattributed)"))
+        cells = ([time(ns), share(ns, analysis.capture_total_ns), *others] for ns, *others in rows)
+        print_table([">time", ">share", ">dispatches", title], cells)
+        say("")
+    if analysis.collectives:
+        collectives = (
+            [
+                time(one.total_ns),
+                f"{one.dispatch_count:,}",
+                size(one.bytes),
+                one.group_size or UNKNOWN,
+                UNKNOWN if one.bus_gb_per_s is None else f"{one.bus_gb_per_s:,.2f}",
+                one.name,
+            ]
+            for one in analysis.collectives[:limit]
+        )
+        print_table([">time", ">dispatches", ">size", ">ranks", ">bus GB/s", "collective"], collectives)
+        say("")
