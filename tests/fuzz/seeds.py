@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import kernelscope
 
 from fuzz.inputs import NEXT_FILE
-from support import gpu_code, tunings
+from support import gpu_code, traces, tunings
 
 _ROOT = Path(__file__).resolve().parents[2]
 SHARED = _ROOT.parent / "shared" / "data"
@@ -102,13 +102,35 @@ def kineto(scratch):
         yield joined(trace | {"traceEvents": list(kinds.values())})
 
 
+def jax(scratch):
+    return [joined({"traceEvents": traces.JAX})]
+
+
+def ranks(scratch):
+    return [joined(traces.rank_trace(0, 100), traces.rank_trace(1, 30))]
+
+
+def rocprof_json(scratch):
+    return [joined(traces.ROCPROF_JSON)]
+
+
+def rocprof_events(scratch):
+    times = b"Correlation_Id,Start_Timestamp,End_Timestamp\n"
+    kernels = b"Kernel_Name,Agent_Id," + times + b"k,2,1,10,20\nk,2,3,80,90\n"
+    copies = b"Direction,Source_Agent_Id,Destination_Agent_Id," + times + b"DEVICE_TO_HOST,2,0,2,30,40\n"
+    calls = b"Function,Process_Id,Thread_Id," + times + b"hipLaunchKernel,1,1,1,5,8\nhipMemcpy,1,1,2,9,45\n"
+    return [joined(kernels, copies, calls)]
+
+
 def databases(scratch):
     for path in (*SHARED.glob("profiles/nsys/*"), *SHARED.glob("profiles/rpd/*")):
         (scratch / "seed.db").write_bytes(_read(path))
         tables = {}
         with closing(sqlite3.connect(scratch / "seed.db")) as database:
             for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-                if re.search("KERNEL$|StringIds|INFO_GPU|CUDA_DEVICE|rocpd_", name):
+                if re.search(
+                    "KERNEL$|MEMCPY|RUNTIME|NVTX_EVENTS|StringIds|INFO_GPU|CUDA_DEVICE|rocpd_", name
+                ):
                     cursor = database.execute(f'SELECT * FROM "{name}" LIMIT 3')
                     tables[name] = [[column[0] for column in cursor.description], *cursor]
         yield json.dumps(tables, default=repr).encode()

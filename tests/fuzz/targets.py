@@ -12,6 +12,7 @@ import kernelscope
 from fuzz import seeds
 from fuzz.inputs import write_files
 from fuzz.seeds import samples
+from support.traces import NSYS_CSV
 
 _LIBRARY = ("TensileLibrary.dat",)
 
@@ -289,6 +290,15 @@ TARGETS = {
     ),
     "ncu": Target(profile, seeds.ncu),
     "kineto": Target(profile, seeds.kineto),
+    "jax": Target(profile, seeds.jax),
+    "ranks": Target(profile_folder, seeds.ranks, ("0.json", "1.json")),
+    "rocprof-json": Target(profile, seeds.rocprof_json),
+    "rocprof-events": Target(
+        profile_folder,
+        seeds.rocprof_events,
+        ("1_kernel_trace.csv", "1_memory_copy_trace.csv", "1_hip_api_trace.csv"),
+    ),
+    "nsys-csv": Target(profile, lambda _: [NSYS_CSV.encode()]),
     "databases": Target(profile, seeds.databases, ("input.db",)),
     "capture": Target(
         capture,

@@ -245,6 +245,12 @@ def test_the_terminal_opens_with_the_budget(tmp_path, cli):
     assert sorted(marks, key=out.index) == marks
 
 
+def test_idle_time_outside_the_steps_is_named(tmp_path, cli):
+    steps = [kernel(name, 50_000 + 10 * at, 10) for at, name in enumerate("ab" * 5)]
+    out = cli("analyze", write_trace(tmp_path / "t", [kernel("load", 1, 10), *steps])).out
+    assert "A steady step takes 20.0 us. Outside those, it is idle for 50.0 ms" in out
+
+
 def test_a_collectives_bandwidth(analyzed):
     facts = {"Collective name": "allreduce", "In msg nelems": 1_000_000, "dtype": "Float", "Group size": 8}
     [one] = analyzed([kernel("nccl", 1, 100, **facts), kernel("nccl", 500, 300, **facts)]).collectives

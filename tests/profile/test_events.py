@@ -1,5 +1,6 @@
 """What each reader takes from its format besides the kernels."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -8,13 +9,33 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelscope import open_capture
+from kernelscope import InputError, analyze, open_capture
+from kernelscope.core.gemm import dense_gemm
 from kernelscope.profile import events
-from kernelscope.profile.capture import DISPATCHES, make_table, read_capture, write_capture
+from kernelscope.profile.capture import (
+    DISPATCHES,
+    gemm_of_dispatches,
+    make_table,
+    read_capture,
+    write_capture,
+)
 from kernelscope.profile.nesting import Moments, enclosing, launch_calls
 
 from support.profiles import launch, write_rows
-from support.traces import call, copy, event, flow, frame, kernel, operator, write_trace
+from support.traces import (
+    JAX,
+    NSYS_CSV,
+    ROCPROF_JSON,
+    call,
+    copy,
+    event,
+    flow,
+    frame,
+    kernel,
+    operator,
+    rank_trace,
+    write_trace,
+)
 
 
 def rows(table, *columns):
@@ -162,3 +183,101 @@ def test_a_correlation_id_belongs_to_its_process():
     assert launch_calls(make_table(DISPATCHES, work), calls).tolist() == [1, -1, -1]
     del work["process"]
     assert launch_calls(make_table(DISPATCHES, work), calls).tolist() == [-1, 2, -1]
+
+
+def test_rocprofv3_json(tmp_path):
+    (tmp_path / "f").write_text(json.dumps(ROCPROF_JSON))
+    capture = open_capture(tmp_path / "f")
+    assert rows(capture.dispatches, "kernel", "device", "grid_x", "registers", "end_ns") == [
+        ("k.kd", 2, 16, 8, 80)
+    ]
+    assert rows(capture.copies, "kind", "device", "bytes") == [("HtoD", 2, 64)]
+    assert rows(capture.api_calls, "name", "process", "thread", "correlation") == [("hipMemcpy", 7, 8, 2)]
+    assert (rows(capture.ranges, "name"), capture.info.environment.gpus[0].arch) == ([("step",)], "gfx950")
+
+
+def test_jax(tmp_path):
+    capture = open_capture(write_trace(tmp_path / "t", JAX))
+    columns = ("kernel", "device", "stream", "correlation", "grid_x", "registers", "shared_bytes")
+    assert rows(capture.dispatches, *columns) == [("fusion", 3, 13, 4, 64, 16, 5)]
+    assert rows(capture.copies, "kind", "device", "bytes", "pageable") == [("HtoD", 3, 8, True)]
+
+
+@pytest.mark.parametrize(("unit", "scale"), [("ns", 1), ("us", 1000)])
+def test_nsys_stats(tmp_path, unit, scale):
+    (tmp_path / "f").write_text(NSYS_CSV.replace("(ns)", f"({unit})"))
+    capture = open_capture(tmp_path / "f")
+    assert rows(capture.dispatches, "id", "kernel", "device", "grid_x", "end_ns") == [
+        (0, "scale(float *, int)", 1, 128, 12_000 * scale)
+    ]
+    assert rows(capture.copies, "kind", "bytes", "pageable") == [
+        ("HtoD", 4_000_000, True),
+        ("memset", 4000, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [NSYS_CSV, json.dumps(ROCPROF_JSON), json.dumps(JAX), json.dumps(rank_trace(0, 9))],
+    ids=["nsys", "rocprofv3", "jax", "pytorch"],
+)
+@given(data=st.data())
+def test_damage_gets_a_message_or_a_result(tmp_path, text, data):
+    place = data.draw(st.integers(0, len(text)))
+    noise = data.draw(st.text('-0123456789",[]{}e.', max_size=3) | st.just("9" * 20))
+    (tmp_path / "f").write_text(text[:place] + noise + text[place + data.draw(st.integers(0, 2)) :])
+    try:
+        outcome = analyze(tmp_path / "f").dispatch_count > 0
+    except InputError as error:
+        outcome = str(tmp_path) in str(error)
+    assert outcome
+
+
+def test_a_folder_of_ranks(tmp_path, cli):
+    for name, rank, waits in (("b", 0, 100), ("a", 1, 30)):
+        (tmp_path / f"{name}.json").write_text(json.dumps(rank_trace(rank, waits)))
+    capture, analysis = open_capture(tmp_path), analyze(tmp_path)
+    assert rows(capture.dispatches, "id", "device", "start_ns")[::2] == [(0, 0, 10_000), (2, 1, 15_000)]
+    assert [capture.info.gemms[index].m for index in gemm_of_dispatches(capture)[::2]] == [16, 17]
+    assert [(one.device, one.communication_ns) for one in analysis.time_budget] == [(0, 100_000), (1, 30_000)]
+    assert [(one.rank, one.last_count, one.waited_ns) for one in analysis.ranks] == [
+        (0, 0, 70_000),
+        (1, 1, 0),
+    ]
+    assert [(one.name, one.total_ns, one.calls) for one in analysis.operators] == [("aten::mm", 270_000, 2)]
+    assert "waited for the last" in cli("analyze", tmp_path).out
+    (tmp_path / "c.json").write_text(json.dumps(rank_trace(1, 30)))
+    with pytest.raises(InputError, match="both of rank 1"):
+        open_capture(tmp_path)
+
+
+def gemms_of(tmp_path, name, dims, types):
+    product = operator(name, 1, 9, **{"Input Dims": dims, "Input type": types})
+    return open_capture(write_trace(tmp_path / "t", [product, call(2, 1), kernel("k", 9, 1, 1)])).info.gemms
+
+
+def test_gemms_with_a_bias_an_addend_or_scales(tmp_path):
+    plain, factors = dense_gemm(16, 8, 4, "f32"), [[8, 4], [4, 16]]
+    [biased], [added] = (
+        gemms_of(tmp_path, "aten::addmm", [c, *factors], ["float"] * 3) for c in ([16], [8, 16])
+    )
+    assert (biased.label, added.label) == (f"{plain.label} +bias", f"{plain.label} +beta")
+    types = ["c10::Float8_e5m2", "c10::Float8_e4m3fn", "float", "float", ""]
+    [fp8] = gemms_of(tmp_path, "aten::_scaled_mm", [*factors, [8, 1], [], []], types)
+    assert (fp8.a_type, fp8.b_type, fp8.scale_a, fp8.scale_b) == ("f8e4m3", "f8e5m2", "scalar", "vector")
+
+
+def test_a_gemm_follows_the_launch_call_and_not_an_old_external_id(tmp_path):
+    def named(id, **more):
+        return {"External id": id, **more}
+
+    shapes = {"Input Dims": [[8, 4], [4, 16]], "Input type": ["float"] * 2}
+    trace = [operator("aten::mm", 1, 9, **named(5, **shapes)), operator("aten::relu", 20, 9, **named(6))]
+    trace += [
+        call(2, 4),
+        kernel("mm", 9, 1, 4, **named(4)),
+        call(22, 5),
+        kernel("relu", 30, 1, 5, **named(5)),
+    ]
+    trace += [kernel("no call", 40, 1, **named(5))]
+    assert gemm_of_dispatches(open_capture(write_trace(tmp_path / "t", trace))).tolist() == [0, -1, -1]

@@ -172,7 +172,7 @@ def test_zero_durations_give_no_rates(profiles, cli):
 @pytest.mark.parametrize("gpu", ["h100", "mi300"])
 def test_a_trace_gives_the_gemm_shapes(profiles, gpu):
     capture = open_capture(profiles / f"kineto/{gpu}_bert.json.gz")
-    assert "TN 512x141x2048 bf16" in [gemm.label for gemm in capture.info.gemms]
+    assert "TN 512x141x2048 bf16 +bias" in [gemm.label for gemm in capture.info.gemms]
     assert set(capture.dispatches["gemm_call"].drop_null().to_pylist()) == set(
         capture.gemm_calls["id"].to_pylist()
     )

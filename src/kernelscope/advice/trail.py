@@ -61,7 +61,7 @@ def follow(
     """Follow the chosen kernels. `libraries` hold the code that the capture lacks, or `calls` say where it is."""
     capture, workload = study.capture, Workload()
     add_capture(capture, workload)
-    ranking = rank(workload)
+    ranking = rank(workload, study.filters.device)
     ranks = _ranks_by_gemm(study) if ranking.gemms else {}
     logged = capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls)
     of_rocblas = only_of_rocblas(capture) if logged else set()

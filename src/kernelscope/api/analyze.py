@@ -13,7 +13,7 @@ from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.outputs import check_outputs
-from kernelscope.core.targets import parse_arch
+from kernelscope.core.targets import find_device, parse_arch
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.metrics.catalog import Aggregation, catalog_for
@@ -79,6 +79,7 @@ def analyze(
         blocks=[str(one) for one in _several(block)],
         normal_unit=normal_unit,
         arch=parse_arch(arch) if arch else "",
+        device=find_device(arch) if arch else None,
         specs=dict(specs_correction or {}),
     )
     if (tuning or library or spec) and not html:

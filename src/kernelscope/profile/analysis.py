@@ -3,7 +3,7 @@
 import msgspec
 
 from kernelscope.core.environment import Gpu
-from kernelscope.profile.budget.results import Collective, OperatorShare, Share, TimeBudget
+from kernelscope.profile.budget.results import Collective, OperatorShare, Rank, Share, TimeBudget
 from kernelscope.profile.groups.factors import Cause
 from kernelscope.profile.metrics.aggregate import Figure
 from kernelscope.profile.metrics.catalog import Aggregation, ChartBox, Panel
@@ -107,8 +107,24 @@ class KernelChange(msgspec.Struct, frozen=True, kw_only=True):
     verdict: str
 
 
+class ShapeChange(msgspec.Struct, frozen=True, kw_only=True):
+    """The kernels' time of one shape in both captures."""
+
+    name: str
+    a_total_ns: int
+    b_total_ns: int
+    a_calls: int
+    b_calls: int
+
+
+class OperatorChange(ShapeChange, frozen=True, kw_only=True):
+    """The same for an operator, whatever its kernels are called."""
+
+    shapes: list[ShapeChange]
+
+
 class Changes(msgspec.Struct, frozen=True, kw_only=True):
-    """How capture b differs from the baseline a."""
+    """How capture b differs from the baseline a. Operators are ranked by the time gained or lost."""
 
     a: str
     b: str
@@ -117,6 +133,8 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     kernels: list[KernelChange]
     only_in_a: list[str]
     only_in_b: list[str]
+    a_time_budget: list[TimeBudget] = []
+    operators: list[OperatorChange] | None = None
 
 
 class Advice(msgspec.Struct, frozen=True, kw_only=True):
@@ -166,3 +184,4 @@ class Analysis(msgspec.Struct, frozen=True, kw_only=True):
     lines: list[Share] | None = None
     outside_lines_ns: int | None = None
     collectives: list[Collective] | None = None
+    ranks: list[Rank] | None = None

@@ -18,6 +18,7 @@ from kernelscope.profile.analysis import (
 from kernelscope.profile.arrays import Array, integers
 from kernelscope.profile.attribution import lines_at, modules_at, origins
 from kernelscope.profile.budget.gpus import has_clock
+from kernelscope.profile.budget.ranks import rank_waits
 from kernelscope.profile.budget.shares import collective_shares, operator_shares, shares, unattributed
 from kernelscope.profile.busy import added_time, busy_time
 from kernelscope.profile.caveats import caveats
@@ -79,6 +80,7 @@ def summarise(study: Study) -> Analysis:
         lines=lines,
         outside_lines_ns=unattributed(lines, total),
         collectives=collective_shares(capture, study.rows, times),
+        ranks=rank_waits(capture, times),
     )
 
 

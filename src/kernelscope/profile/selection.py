@@ -13,6 +13,7 @@ import pyarrow as pa
 from kernelscope.binary.demangle import display_name
 from kernelscope.core.errors import InputError
 from kernelscope.core.kernel import bare_name
+from kernelscope.core.targets import Device
 from kernelscope.profile.arrays import Array, integers
 from kernelscope.profile.metrics.catalog import Catalog, Panel
 
@@ -27,6 +28,8 @@ class Filters:
     blocks: Sequence[str] = ()
     normal_unit: str = "per_kernel"
     arch: str = ""
+    # Where `--arch` named a GPU, and not only its target.
+    device: Device | None = None
     specs: dict[str, float] = field(default_factory=dict)
 
 

@@ -9,7 +9,14 @@ from kernelscope.profile.analysis import Analysis, Changes, KernelAnalysis, Metr
 from kernelscope.profile.caveats import exceeds_peak
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
 from kernelscope.profile.metrics.aggregate import Figure
-from kernelscope.report.budget_text import ROWS_LISTED, print_advice, print_budgets, print_shares
+from kernelscope.report.budget_text import (
+    ROWS_LISTED,
+    print_advice,
+    print_budgets,
+    print_run_changes,
+    print_shares,
+)
+from kernelscope.report.kernel_names import short_names
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import UNKNOWN, duration, share, times
 
@@ -111,7 +118,7 @@ def _print_kernels(analysis: Analysis, kernels: Sequence[KernelAnalysis], view: 
     rate = analysis.metrics.get("l2_hit_rate")
     headings = [">rank", ">time", ">share", *[">exclusive"] * overlap, ">dispatches", ">mean", ">groups"]
     rows = []
-    for kernel in kernels:
+    for kernel, name in zip(kernels, short_names([k.display_name for k in kernels], 90), strict=True):
         time, hits = kernel.metrics.get("duration"), kernel.metrics.get("l2_hit_rate")
         row = [kernel.rank, view.time(kernel.total_ns), share(kernel.total_ns, analysis.capture_total_ns)]
         row += [view.time(kernel.exclusive_ns)] * overlap
@@ -120,7 +127,7 @@ def _print_kernels(analysis: Analysis, kernels: Sequence[KernelAnalysis], view: 
             row += [
                 view.number(value, rate) for value in ((hits.pooled, hits.mean) if hits else (None, None))
             ]
-        rows.append([*row, shorten(kernel.display_name, 90)])
+        rows.append([*row, name])
     print_table([*headings, *([">L2 hit % pooled", ">mean"] if rate else []), "kernel"], rows)
     if len(kernels) < len(analysis.kernels):
         say(
@@ -271,6 +278,7 @@ def _print_changes(analysis: Analysis, changes: Changes, view: View) -> None:
         f"a: {changes.a}, {view.time(changes.a_total_ns)}\nb: {changes.b}, {view.time(changes.b_total_ns)}\n",
         "bold",
     )
+    print_run_changes(analysis, changes, view.limit or ROWS_LISTED, view.time)
     listed = changes.kernels[: view.limit or _KERNELS_LISTED]
     rows = (
         [
@@ -280,9 +288,9 @@ def _print_changes(analysis: Analysis, changes: Changes, view: View) -> None:
             times(one.ratio),
             UNKNOWN if one.low is None else f"{one.low:.3f} to {one.high:.3f}",
             one.verdict,
-            shorten(one.name, 90),
+            name,
         ]
-        for one in listed
+        for one, name in zip(listed, short_names([one.name for one in listed], 90), strict=True)
     )
     headings = [
         ">rank in a",

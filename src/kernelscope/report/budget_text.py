@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from kernelscope.core.words import plural, shorten
-from kernelscope.profile.analysis import Analysis
+from kernelscope.profile.analysis import Analysis, Changes
 from kernelscope.profile.budget.results import Budget, IdleKind, Share, TimeBudget
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import UNKNOWN, share, size
@@ -13,15 +13,16 @@ Time = Callable[[float | None], str]
 ROWS_LISTED = 8
 _ADVICE_SHOWN = 3
 _LEAST_SHARE = 0.005
+_PARTS = (">span", ">compute", ">exposed communication", ">copies", ">idle")
 _CAUSES: dict[IdleKind, str] = {
     "launches": "the host fell behind",
     "host": "the host paused for long",
     "synchronization": "a synchronising call drained the queue",
-    "data": "waiting for data",
-    "communication": "waiting for another rank",
+    "data": "it waited for data",
+    "communication": "it waited for another rank",
     "copies": "the host staged a copy",
     "queued": "the next work was already queued",
-    "graphs": "not idle: graphs traced without their kernels",
+    "graphs": "graphs ran, traced without their kernels",
     "profiler": "the profiler's own work",
     "unknown": "no launch call was recorded",
 }
@@ -36,12 +37,14 @@ def print_budgets(analysis: Analysis, time: Time) -> None:
         rows.append([_gpu(budget), "all", *_parts(budget, time)])
         if (steps := budget.steps) and steps.steady.span_ns != budget.span_ns:
             rows.append(["", "steady", *_parts(steps.steady, time)])
-    print_table(["GPU", "time", ">span", ">compute", ">exposed communication", ">copies", ">idle"], rows)
+    print_table(["GPU", "time", *_PARTS], rows)
     for budget in analysis.time_budget:
         if steps := budget.steps:
             warm_up = f", {steps.warm_up_count:,} of them warm-up" if steps.warm_up_count else ""
             found = f"{plural(steps.count, 'step')} by {steps.found_by}{warm_up}"
-            say(f"GPU {_gpu(budget)}: {found}. A steady step takes {time(steps.median_ns)}.")
+            say(
+                f"GPU {_gpu(budget)}: {found}. A steady step takes {time(steps.median_ns)}.{_rest(budget, time)}"
+            )
     causes = [
         [
             _gpu(budget),
@@ -58,7 +61,59 @@ def print_budgets(analysis: Analysis, time: Time) -> None:
     if causes:
         say("")
         print_table(["GPU", f">idle{_scope(analysis)}", ">of span", "cause", "costliest place"], causes)
+    if ranks := [one for one in analysis.ranks or () if one.collectives]:
+        say("")
+        waits = (
+            [one.rank, f"{one.last_count:,} of {one.collectives:,}", time(one.waited_ns)] for one in ranks
+        )
+        print_table([">rank", ">last to reach a collective", ">waited for the last"], waits)
     say("")
+
+
+def print_run_changes(analysis: Analysis, changes: Changes, limit: int, time: Time) -> None:
+    """Print both captures' budgets, and the operators that changed most."""
+    if changes.a_time_budget and analysis.time_budget:
+        sides = (("a", changes.a_time_budget), ("b", analysis.time_budget))
+        rows = (
+            [side, _gpu(one), *_parts(one, time), time(one.steps.median_ns if one.steps else None)]
+            for side, budgets in sides
+            for one in budgets
+        )
+        print_table(["", "GPU", *_PARTS, ">steady step"], rows)
+        say("")
+    if changes.operators:
+        operators = (
+            [
+                ("+" if one.b_total_ns > one.a_total_ns else "") + time(one.b_total_ns - one.a_total_ns),
+                f"{one.a_calls:,}",
+                f"{one.b_calls:,}",
+                time(one.a_total_ns / one.a_calls if one.a_calls else None),
+                time(one.b_total_ns / one.b_calls if one.b_calls else None),
+                shorten(one.name, 60),
+                shorten(one.shapes[0].name, 60) if one.shapes else "",
+            ]
+            for one in changes.operators[:limit]
+        )
+        headings = [
+            ">change",
+            ">calls a",
+            ">b",
+            ">a call in a",
+            ">in b",
+            "operator",
+            "shape that changed most",
+        ]
+        print_table(headings, operators)
+        say("")
+
+
+def _rest(budget: TimeBudget, time: Time) -> str:
+    """Name the main cause of idle time outside the steady state, where that is much of the capture."""
+    steady = {cause.cause: cause.total_ns for cause in budget.steady.idle_causes}
+    rest = {cause.cause: cause.total_ns - steady.get(cause.cause, 0) for cause in budget.idle_causes}
+    if sum(rest.values()) <= budget.span_ns / 4:
+        return ""
+    return f" Outside those, it is idle for {time(sum(rest.values()))}: mostly, {_CAUSES[max(rest, key=rest.__getitem__)]}."
 
 
 def _gpu(budget: TimeBudget) -> str:

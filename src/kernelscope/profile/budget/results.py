@@ -121,3 +121,12 @@ class Collective(msgspec.Struct, frozen=True, kw_only=True):
     total_ns: int
     algorithm_gb_per_s: float | None
     bus_gb_per_s: float | None
+
+
+class Rank(msgspec.Struct, frozen=True, kw_only=True):
+    """Of the `collectives` that all ranks share: how often this one came last, and how long it waited for the last."""
+
+    rank: int
+    collectives: int | None = None
+    last_count: int | None = None
+    waited_ns: int | None = None

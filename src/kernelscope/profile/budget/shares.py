@@ -10,8 +10,6 @@ from kernelscope.profile.attribution import Labels, operator_names, operator_row
 from kernelscope.profile.budget.results import Collective, OperatorShare, Shape, Share
 from kernelscope.profile.capture import Capture
 
-MAX_SHAPES = 100
-
 
 def shares(labels: Labels | None, rows: Array, times: Array) -> list[Share] | None:
     """Total the chosen `rows` of the dispatches by label, costliest first."""
@@ -53,21 +51,25 @@ def operator_shares(capture: Capture, rows: Array, times: Array) -> list[Operato
             total_ns=share.total_ns,
             dispatch_count=share.dispatch_count,
             calls=sum(shape.calls for shape in by_name[share.name]),
-            shapes=sorted((s for s in by_name[share.name] if s.shapes), key=lambda s: -s.total_ns)[
-                :MAX_SHAPES
-            ],
+            shapes=sorted((s for s in by_name[share.name] if s.shapes), key=lambda s: -s.total_ns),
         )
         for share in totals
     ]
 
 
-def collective_shares(capture: Capture, rows: Array, times: Array) -> list[Collective] | None:
-    """Total the chosen `rows` of the dispatches by collective and size."""
+def collective_rows(capture: Capture) -> Array:
+    """Give each collective the row of its dispatch, or -1."""
     import pyarrow.compute as pc
 
+    assert capture.collectives is not None
+    return integers(pc.index_in(capture.collectives["dispatch"], capture.dispatches["id"].combine_chunks()))
+
+
+def collective_shares(capture: Capture, rows: Array, times: Array) -> list[Collective] | None:
+    """Total the chosen `rows` of the dispatches by collective and size."""
     if (table := capture.collectives) is None:
         return None
-    dispatches = integers(pc.index_in(table["dispatch"], capture.dispatches["id"].combine_chunks()))
+    dispatches = collective_rows(capture)
     chosen = np.isin(dispatches, rows[times[rows] > 0])
     table = table.filter(chosen)
     kinds = row_codes(text_codes(table["name"])[0], integers(table["bytes"]), integers(table["group_size"]))

@@ -89,8 +89,13 @@ class LaunchFacts:
     def _grid(self, row: int) -> str:
         def sizes(part: str) -> str:
             known = [column[row] for axis in "xyz" if len(column := self._column(f"{part}_{axis}"))]
-            return "x".join(map(str, known)).removesuffix("x1").removesuffix("x1") or "?"
+            return (
+                "x".join(str(size) for size in known if size >= 0).removesuffix("x1").removesuffix("x1")
+                or "?"
+            )
 
+        if not len(grid := self._column("grid_x")) or grid[row] < 0:
+            return "no grid was recorded"
         return f"grid of {sizes('grid')} blocks of {sizes('block')}"
 
 

@@ -11,8 +11,17 @@ from kernelscope.profile.capture import MANIFEST, Capture, is_capture, read_capt
 from kernelscope.profile.readers.source import Prefetch, Source, prefetch_nothing
 
 # Modules of this package, tried in turn. Each has `read(source)`, which gives None for another format.
-_FOLDER_READERS = ("omniperf", "rocprof")
-_FILE_READERS = ("databases", "ncu_report", "kineto", "omniperf", "rocprof", "ncu_csv")
+_FOLDER_READERS = ("omniperf", "rocprof", "rank_folder")
+_FILE_READERS = (
+    "databases",
+    "ncu_report",
+    "rocprof_json",
+    "kineto",
+    "omniperf",
+    "rocprof",
+    "nsys_csv",
+    "ncu_csv",
+)
 
 # Files that people bring and that we cannot read, by their first bytes.
 _ADVICE = {
@@ -24,8 +33,8 @@ _ADVICE = {
 # The totals that rocprof, Omniperf and `nsys stats` write beside a profile.
 _SUMMARY = re.compile(rb'TotalDurationNs|Count"?,"?Sum\(|Total Time \(ns\)')
 _FORMATS = (
-    "a kernelscope capture, an Omniperf workload, rocprof CSV, rocpd or RPD, Nsight Compute CSV or .ncu-rep, "
-    "Nsight Systems SQLite, or a PyTorch trace"
+    "a kernelscope capture, an Omniperf workload, rocprof CSV or JSON, rocpd or RPD, Nsight Compute CSV or "
+    ".ncu-rep, Nsight Systems SQLite or cuda_gpu_trace CSV, or a trace of PyTorch or JAX"
 )
 
 

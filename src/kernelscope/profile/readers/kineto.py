@@ -1,4 +1,4 @@
-"""PyTorch profiler traces, from CUDA and from ROCm."""
+"""PyTorch profiler traces, from CUDA and from ROCm, and JAX's trace.json."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from kernelscope.profile import events
 from kernelscope.profile.arrays import Array, integers, matching, pick
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table, recorded
 from kernelscope.profile.nesting import enclosing, launch_calls, middles
+from kernelscope.profile.readers.jax_events import JaxEvents
 from kernelscope.profile.readers.kineto_events import Rows, SortedEvents, whole
 from kernelscope.profile.readers.operator_gemms import with_gemms
 from kernelscope.profile.readers.source import Source
@@ -38,16 +39,27 @@ def read(source: Source) -> Capture | None:
     """Read a trace. It has no ids for its kernels, so they are numbered by their start."""
     if not _JSON.match(source.start.decode(sniff_encoding(source.start[:4]), "replace")):
         return None
-    file, found = TraceFile(source), SortedEvents()
+    return read_trace(source)[0]
+
+
+def read_trace(source: Source) -> tuple[Capture, int]:
+    """Give a trace, and the time from which its clock counts."""
+    file, found, jax = TraceFile(source), SortedEvents(), JaxEvents()
     try:
         for piece in file.pieces():
+            jax.rewrite(piece)
             found.add(piece)
-        return _capture(found, file)
+        for kind in ("kernel", "copy") if jax.devices else ():
+            devices = found.rows[kind].numbers("device")
+            devices[:] = [jax.devices.get(pid, pid) for pid in devices.tolist()]
+        base = file.value("baseTimeNanoseconds")
+        capture = _capture(found, file, "JAX trace" if jax.devices else "PyTorch trace")
+        return capture, base if isinstance(base, int) and 0 <= base < 1 << 62 else 0
     except (*UNREADABLE, OverflowError, pa.ArrowException) as error:
         raise InputError(f"{source.path} is a truncated or damaged trace: {error}") from None
 
 
-def _capture(found: SortedEvents, file: TraceFile) -> Capture:
+def _capture(found: SortedEvents, file: TraceFile, source: str) -> Capture:
     rows = found.rows
     kernels, calls = rows["kernel"], _calls(rows["call"])
     frames, modules = _python(rows.pop("frame", Rows()))
@@ -61,7 +73,7 @@ def _capture(found: SortedEvents, file: TraceFile) -> Capture:
         columns["operator"] = pa.array(named[order], mask=named[order] < 0)
     devices = msgspec.convert(file.value("deviceProperties") or [], list[dict[str, Any]])
     info = CaptureInfo(
-        source="PyTorch trace",
+        source=source,
         environment=Environment(gpus=tuple(map(_gpu, devices))),
         notes=tuple(_notes(len(kernels), file.malformed + found.malformed)),
     )

@@ -85,7 +85,10 @@ def _details(header: Header, lines: Lines) -> list[NcuLaunch]:
         raise InputError(f"{header.path} is truncated: its header has no Metric Value")
     width = 1 + max(map(names.index, ("id", "kernel name", "metric name", "metric value")))
     rows = [dict(zip(names, row, strict=False)) for row in _rows(header, lines, width)]
-    comma = uses_decimal_comma(row["metric value"] for row in rows)
+    grouped = any(
+        _is_grouped(row["metric value"], row["metric name"], row.get("metric unit", "")) for row in rows
+    )
+    comma = uses_decimal_comma((row["metric value"] for row in rows), grouped)
     launches: dict[tuple[str, str], NcuLaunch] = {}
     for row in rows:
         if row["id"] and row["metric name"]:
@@ -126,7 +129,13 @@ def _raw(header: Header, lines: Lines) -> list[NcuLaunch]:
     ]
     if rows and not metrics:
         raise InputError(f"{header.path} has no column named like a metric, such as gpu__time_duration.sum")
-    comma = uses_decimal_comma(row[index] for row in rows for index, _, _ in metrics)
+    grouped = any(
+        _is_grouped(row[index], name, units[index])
+        for units in above
+        for row in rows
+        for index, name, _ in metrics
+    )
+    comma = uses_decimal_comma((row[index] for row in rows for index, _, _ in metrics), grouped)
     names = [name.lower() for name in header.names]
     launches = []
     for row in rows:
@@ -149,6 +158,14 @@ def _launch(row: Row) -> NcuLaunch:
     version = parse_number(row.get("cc", "").replace(",", "."))
     arch = f"sm_{version * 10:.0f}" if version > 0 else ""
     return NcuLaunch(columns, gpu_name=row.get("device__attribute_display_name", ""), arch=arch)
+
+
+def _is_grouped(text: str, metric: str, unit: str) -> bool:
+    """A sum of nanoseconds or of events is whole, so the dot in its 12.512 groups thousands."""
+    whole = unit in ("ns", "nsecond", "sector", "inst", "request", "byte") and metric.endswith(
+        (".sum", "Duration")
+    )
+    return whole and bool(re.fullmatch(r"[1-9]\d{0,2}\.(?!000)\d{3}", text))
 
 
 def _value(text: str, comma: bool) -> float:

@@ -91,18 +91,16 @@ class TraceFile:
             msgspec.json.decode(content, type=msgspec.Raw)
         except UNREADABLE as error:
             return f"{self._source.path} is a truncated or damaged trace: {error}"
-        return (
-            f"{self._source.path} is JSON, but not a PyTorch trace: it has no traceEvents. "
-            "From rocprofv3, ask for --output-format csv or rocpd"
-        )
+        return f"{self._source.path} is JSON, but not a PyTorch trace: it has no traceEvents"
 
     def _events(self, text: bytes) -> list[Event]:
         if (events := _parsed(text)) is not None:
             return events
         text = _DECIMAL_COMMA.sub(rb"\1.", text.decode(errors="replace").encode())
-        parts = [_parsed(part) for part in _BETWEEN_EVENTS.split(text)]
+        texts = _BETWEEN_EVENTS.split(text)
+        parts = [*map(_parsed, texts)]
         self.malformed += parts.count(None)
-        return [event for part in parts for event in part or ()]
+        return [event for part, own in zip(texts, parts, strict=True) for event in own or _salvaged(part)]
 
     def _last_events(self, text: bytes) -> list[Event]:
         ends = list(islice(_EVENTS_END.finditer(text), 100))
@@ -118,6 +116,11 @@ def _parsed(text: bytes) -> list[Event] | None:
         return _decode(b"[%b]" % text)
     except UNREADABLE:
         return None
+
+
+def _salvaged(text: bytes) -> list[Event]:
+    """Give the sound events beside a malformed one whose keys are in an unusual order."""
+    return [event for part in re.split(rb"(?<=\})\s*,\s*(?=\{)", text) for event in _parsed(part) or ()]
 
 
 def _last_boundary(text: bytes) -> re.Match[bytes] | None:

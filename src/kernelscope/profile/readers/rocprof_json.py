@@ -1,0 +1,216 @@
+"""rocprofv3's JSON output: its kernels, copies, HIP calls and ROCTx ranges."""
+
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from kernelscope.core.errors import InputError
+from kernelscope.core.files import read_text, sniff_encoding
+from kernelscope.profile import events
+from kernelscope.profile.capture import Capture, make_table
+from kernelscope.profile.readers.amd_specs import Hardware, describe_gpu
+from kernelscope.profile.readers.passes import Pass
+from kernelscope.profile.readers.rocm_events import Events, copy_table, with_events
+from kernelscope.profile.readers.rocprof_tables import amd_dispatches
+from kernelscope.profile.readers.source import Source
+
+_LIMIT_MIB = 2048
+_GPU = 2  # an agent's type
+
+
+class _Handle(msgspec.Struct, frozen=True, gc=False):
+    handle: int | None = None
+
+
+class _Correlation(msgspec.Struct, frozen=True, gc=False):
+    internal: int | None = None
+
+
+class _Sizes(msgspec.Struct, gc=False):
+    x: int
+    y: int
+    z: int
+
+
+class _Record(msgspec.Struct, gc=False, kw_only=True):
+    start_timestamp: int
+    end_timestamp: int
+    kind: int = 0
+    operation: int = 0
+    thread_id: int | None = None
+    correlation_id: _Correlation = _Correlation()
+    stream_id: _Handle = _Handle()
+
+
+class _DispatchInfo(msgspec.Struct, gc=False):
+    agent_id: _Handle
+    kernel_id: int
+    dispatch_id: int
+    workgroup_size: _Sizes
+    grid_size: _Sizes
+    queue_id: _Handle = _Handle()
+    private_segment_size: int | None = None
+    group_segment_size: int | None = None
+
+
+class _Dispatch(_Record, gc=False, kw_only=True):
+    dispatch_info: _DispatchInfo
+
+
+class _Copy(_Record, gc=False, kw_only=True):
+    src_agent_id: _Handle
+    dst_agent_id: _Handle
+    bytes: int | None = None
+
+
+class _Records(msgspec.Struct):
+    kernel_dispatch: list[_Dispatch] = []
+    memory_copy: list[_Copy] = []
+    hip_api: list[_Record] = []
+    marker_api: list[_Record] = []
+
+
+class _Symbol(msgspec.Struct):
+    kernel_id: int
+    kernel_name: str = ""
+    arch_vgpr_count: int | None = None
+    accum_vgpr_count: int | None = None
+    sgpr_count: int | None = None
+
+
+class _Kind(msgspec.Struct):
+    operations: list[str] = []
+
+
+class _Message(msgspec.Struct):
+    key: int
+    value: str
+
+
+class _Strings(msgspec.Struct):
+    buffer_records: list[_Kind] = []
+    marker_api: list[_Message] = []
+
+
+class _Metadata(msgspec.Struct):
+    pid: int | None = None
+
+
+class _Callbacks(msgspec.Struct):
+    counter_collection: list[msgspec.Raw] = []
+
+
+class _Process(msgspec.Struct):
+    buffer_records: _Records
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    agents: list[dict[str, Any]] = []
+    kernel_symbols: list[_Symbol] = []
+    strings: _Strings = msgspec.field(default_factory=_Strings)
+    callback_records: _Callbacks = msgspec.field(default_factory=_Callbacks)
+
+    def devices(self) -> dict[int | None, int]:
+        """Number the agents by their handles, as the CSV files do."""
+        return {a["id"]["handle"]: a.get("logical_node_id", at) for at, a in enumerate(self.agents)}
+
+
+class _File(msgspec.Struct):
+    processes: list[_Process] = msgspec.field(name="rocprofiler-sdk-tool")
+
+
+def read(source: Source) -> Capture | None:
+    """Read the file whole."""
+    if '"rocprofiler-sdk-tool"' not in source.start.decode(sniff_encoding(source.start[:4]), "replace")[:100]:
+        return None
+    try:
+        text = read_text(source.path, _LIMIT_MIB, "rocprofv3's JSON. Ask for --output-format csv or rocpd")
+        processes = msgspec.json.decode(text, type=_File).processes
+        dispatches = pa.concat_tables(map(_dispatches, processes)).unify_dictionaries()
+        counted = any(one.callback_records.counter_collection for one in processes)
+        notes = ["Counters are not read from JSON. Ask for --output-format csv or rocpd."] * counted
+        capture = _hardware(processes[0]).capture("rocprofv3 JSON", Pass(source.path.name, dispatches), notes)
+        return with_events(capture, map(_events, processes))
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+        msgspec.DecodeError,
+        pa.ArrowException,
+    ) as error:
+        raise InputError(f"{source.path} is truncated or damaged: {error}") from None
+
+
+def _common(process: _Process, records: list[Any]) -> dict[str, list[Any]]:
+    return {
+        "start_ns": [one.start_timestamp for one in records],
+        "end_ns": [one.end_timestamp for one in records],
+        "process": [process.metadata.pid] * len(records),
+        "thread": [one.thread_id for one in records],
+        "correlation": [one.correlation_id.internal for one in records],
+        "stream": [one.stream_id.handle for one in records],
+    }
+
+
+def _integers(columns: dict[str, list[Any]]) -> dict[str, pa.ChunkedArray]:
+    return {name: pa.chunked_array([values], pa.int64()) for name, values in columns.items()}
+
+
+def _texts(values: list[str]) -> pa.ChunkedArray:
+    return pa.chunked_array([values], pa.string()).dictionary_encode()
+
+
+def _dispatches(process: _Process) -> pa.Table:
+    records = sorted(process.buffer_records.kernel_dispatch, key=lambda one: one.dispatch_info.dispatch_id)
+    known, devices = {one.kernel_id: one for one in process.kernel_symbols}, process.devices()
+    infos = [one.dispatch_info for one in records]
+    symbols = [known.get(one.kernel_id) or _Symbol(0, f"unnamed kernel {one.kernel_id}") for one in infos]
+    columns = _common(process, records)
+    columns |= {
+        "id": [one.dispatch_id for one in infos],
+        "device": [devices.get(one.agent_id.handle) for one in infos],
+        "shared_bytes": [one.group_segment_size for one in infos],
+        "scratch_bytes": [one.private_segment_size for one in infos],
+        "registers": [one.arch_vgpr_count for one in symbols],
+        "accumulator_registers": [one.accum_vgpr_count for one in symbols],
+        "scalar_registers": [one.sgpr_count for one in symbols],
+    }
+    if all(stream is None for stream in columns["stream"]):
+        columns["stream"] = [one.queue_id.handle for one in infos]
+    for axis in "xyz":
+        columns[f"items_{axis}"] = [getattr(one.grid_size, axis) for one in infos]
+        columns[f"block_{axis}"] = [getattr(one.workgroup_size, axis) for one in infos]
+    return amd_dispatches({"kernel": _texts([one.kernel_name for one in symbols]), **_integers(columns)})
+
+
+def _events(process: _Process) -> Events:
+    records, strings, devices = process.buffer_records, process.strings, process.devices()
+
+    def operations(records: list[Any]) -> pa.ChunkedArray:
+        return _texts([strings.buffer_records[one.kind].operations[one.operation] for one in records])
+
+    messages = {one.key: one.value for one in strings.marker_api}
+    ranges = [one for one in records.marker_api if one.correlation_id.internal in messages]
+    names = _texts([messages[one.correlation_id.internal or 0] for one in ranges])
+    calls = {"name": operations(records.hip_api), **_integers(_common(process, records.hip_api))}
+    found = {
+        "api_calls": make_table(events.API_CALLS, calls),
+        "ranges": make_table(events.RANGES, {"name": names, **_integers(_common(process, ranges))}),
+    }
+    if copies := records.memory_copy:
+        columns = _common(process, copies) | {
+            "bytes": [one.bytes for one in copies],
+            "source": [devices.get(one.src_agent_id.handle) for one in copies],
+            "destination": [devices.get(one.dst_agent_id.handle) for one in copies],
+        }
+        found["copies"] = copy_table({"kind": operations(copies), **_integers(columns)})
+    return found
+
+
+def _hardware(process: _Process) -> Hardware:
+    used = {one.dispatch_info.agent_id.handle for one in process.buffer_records.kernel_dispatch}
+    gpus = [agent for agent in process.agents if agent.get("type") == _GPU]
+    return (
+        describe_gpu(min(gpus, key=lambda agent: agent["id"]["handle"] not in used)) if gpus else Hardware()
+    )
