@@ -203,9 +203,10 @@ def test_jax(tmp_path):
     assert rows(capture.copies, "kind", "device", "bytes", "pageable") == [("HtoD", 3, 8, True)]
 
 
-@pytest.mark.parametrize(("unit", "scale"), [("ns", 1), ("us", 1000)])
-def test_nsys_stats(tmp_path, unit, scale):
-    (tmp_path / "f").write_text(NSYS_CSV.replace("(ns)", f"({unit})"))
+@pytest.mark.parametrize(("unit", "scale", "separator"), [("ns", 1, ","), ("us", 1000, ","), ("ns", 1, ";")])
+def test_nsys_stats(tmp_path, unit, scale, separator):
+    text = NSYS_CSV.replace("(ns)", f"({unit})").replace(",", separator)
+    (tmp_path / "f").write_text(text.replace("*; int", "*, int"))
     capture = open_capture(tmp_path / "f")
     assert rows(capture.dispatches, "id", "kernel", "device", "grid_x", "end_ns") == [
         (0, "scale(float *, int)", 1, 128, 12_000 * scale)

@@ -19,7 +19,8 @@ def floats(column: pa.ChunkedArray) -> Array:
 
 def integers(column: pa.ChunkedArray, missing: int = -1) -> Array:
     """Give a column as integers."""
-    values: Array = column.cast(pa.int64()).fill_null(missing).to_numpy()
+    column = column.cast(pa.int64())
+    values: Array = (column.fill_null(missing) if column.null_count else column).to_numpy()
     return values
 
 
@@ -33,9 +34,13 @@ def text_codes(column: pa.ChunkedArray) -> tuple[Array, list[str]]:
 
 def matching(column: pa.ChunkedArray, pattern: str) -> Array:
     """Mark the rows of a dictionary column in which a regex is found."""
+    return passing(column, re.compile(pattern).search)
+
+
+def passing(column: pa.ChunkedArray, test: Callable[[str], object]) -> Array:
+    """Mark the rows of a dictionary column whose text passes a test."""
     codes, texts = text_codes(column)
-    search = re.compile(pattern).search
-    found: Array = np.array([bool(search(text)) for text in texts], bool)[codes]
+    found: Array = np.array([bool(test(text)) for text in texts], bool)[codes]
     return found
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelscope.profile.arrays import Array, first_rows, integers, pick, row_codes, text_codes
+from kernelscope.profile.arrays import Array, first_rows, integers, passing, pick, row_codes, text_codes
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.nesting import Moments, enclosing, launch_calls, middles
 
@@ -80,9 +80,10 @@ def lines_at(capture: Capture, moments: Moments) -> Labels | None:
     """Name the innermost frame at each moment that is not PyTorch's, Triton's or Python's own."""
     if capture.frames is None:
         return None
-    files, paths = text_codes(capture.frames["file"])
-    frames = capture.frames.filter(np.array([_is_the_programs(path) for path in paths], bool)[files])
+    frames = capture.frames.filter(passing(capture.frames["file"], _is_the_programs))
     rows = enclosing(frames, moments)[0]
+    used, rows = np.unique(rows, return_inverse=True)
+    frames, rows = frames.take(used[used >= 0]), rows - np.sum(used < 0)
     (files, paths), (functions, names) = text_codes(frames["file"]), text_codes(frames["name"])
     file, line, function = (pick(column, rows) for column in (files, integers(frames["line"]), functions))
     codes = row_codes(file, line, function)

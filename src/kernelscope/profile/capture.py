@@ -142,7 +142,7 @@ def durations(dispatches: pa.Table) -> Array:
     if dispatches["duration_ns"].null_count < len(dispatches):
         given = floats(dispatches["duration_ns"])
         result = np.where(np.isnan(given), result, given)
-    result[(result < 0) | (result > 2.0**63)] = np.nan
+    result[(result < 0) | (result >= 2.0**63)] = np.nan
     return result
 
 

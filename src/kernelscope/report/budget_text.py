@@ -113,7 +113,8 @@ def _rest(budget: TimeBudget, time: Time) -> str:
     rest = {cause.cause: cause.total_ns - steady.get(cause.cause, 0) for cause in budget.idle_causes}
     if sum(rest.values()) <= budget.span_ns / 4:
         return ""
-    return f" Outside those, it is idle for {time(sum(rest.values()))}: mostly, {_CAUSES[max(rest, key=rest.__getitem__)]}."
+    main = _CAUSES[max(rest, key=rest.__getitem__)]
+    return f" Outside those, it is idle for {time(sum(rest.values()))}: mostly, {main}."
 
 
 def _gpu(budget: TimeBudget) -> str:

@@ -185,7 +185,7 @@ def _named_operators(kernels: Rows, operators: Rows) -> Array:
 
 
 def _python(rows: Rows) -> tuple[pa.Table | None, pa.Table | None]:
-    """Split Python's calls into frames and modules. Built-in functions have no line, and are left out."""
+    """Split Python's calls into frames and modules."""
 
     def part(number: int, name: object) -> str | None:
         found = _FRAME.fullmatch(str(name))

@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
+from itertools import groupby
+from operator import attrgetter
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -19,9 +21,9 @@ _KINDS = {
     **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), "call"),
     **dict.fromkeys(("cpu_op", "Operator"), "operator"),
     "user_annotation": "range",
-    "python_function": "frame",
     "overhead": "overhead",
 }
+_CATEGORY = attrgetter("cat")
 _MAX_MICROSECONDS = 2.0**62 / 1000
 _ABSENT = msgspec.Raw(b"null")
 
@@ -73,35 +75,40 @@ class Rows:
     """Events of one kind. Numbers are floats, with NaN for none, and other values are kept once each."""
 
     def __init__(self) -> None:
-        self._chunks: dict[str, list[Array]] = defaultdict(list)
+        # One growing buffer a column: freed, it goes back to the system, as many small arrays would not.
+        self._columns: dict[str, bytearray] = defaultdict(bytearray)
         self._codes: dict[str, _Codes] = defaultdict(_Codes)
 
     def __len__(self) -> int:
-        return sum(map(len, self._chunks["name"]))
+        return len(self.numbers("ts"))
 
     def add_numbers(self, column: str, values: list[Any]) -> None:
         """Append to a column of numbers."""
-        self._chunks[column].append(np.array(values, np.float64))
+        self._columns[column] += np.array(values, np.float64).data
 
-    def add_values(self, column: str, values: Iterable[Hashable]) -> None:
+    def add_values(self, column: str, values: list[Any]) -> None:
         """Append to a column of values that repeat."""
-        self._chunks[column].append(np.fromiter(map(self._codes[column].__getitem__, values), np.int32))
+        codes = self._codes[column]
+        if values and values[0] == values[-1] and values.count(values[0]) == len(values):
+            self._columns[column] += np.full(len(values), codes[values[0]], np.int32).data
+        else:
+            self._columns[column] += np.fromiter(map(codes.__getitem__, values), np.int32, len(values)).data
 
     def numbers(self, column: str) -> Array:
-        """Give a column of numbers, or the codes of a column of values."""
-        chunks = self._chunks[column]
-        if len(chunks) != 1:
-            chunks[:] = [np.concatenate(chunks) if chunks else np.empty(0, np.int32)]
-        return chunks[0]
+        """Give a column of numbers."""
+        return np.frombuffer(self._columns[column], np.float64)
+
+    def _indices(self, column: str) -> Array:
+        return np.frombuffer(self._columns[column], np.int32)
 
     def texts(self, column: str, convert: Callable[[Any], str | None] = str) -> pa.Array:
         """Give a column of values as texts. Each distinct value is converted once."""
         distinct = pa.array(map(convert, self._codes[column]), pa.string())
-        return distinct.dictionary_encode().take(self.numbers(column))
+        return distinct.dictionary_encode().take(self._indices(column))
 
     def mapped(self, column: str, convert: Callable[[Any], float | None]) -> Array:
         """Give a column of values as numbers."""
-        numbers: Array = np.array([*map(convert, self._codes[column])], np.float64)[self.numbers(column)]
+        numbers: Array = np.array([*map(convert, self._codes[column])], np.float64)[self._indices(column)]
         return numbers
 
     def times(self) -> dict[str, pa.Array]:
@@ -118,8 +125,8 @@ class Rows:
         return {
             "name": self.texts("name"),
             **self.times(),
-            "process": whole(self.mapped("thread", lambda pair: _number(pair[0]))),
-            "thread": whole(self.mapped("thread", lambda pair: _number(pair[1]))),
+            "process": whole(self.mapped("process", _number)),
+            "thread": whole(self.mapped("thread", _number)),
         }
 
 
@@ -142,7 +149,7 @@ def _number(id: int | str | None) -> int | None:
 
 
 class SortedEvents:
-    """`rows` has the kinds of `_KINDS`, and "s" and "f" for the ends of forward-backward flows."""
+    """`rows` has the kinds of `_KINDS`, "frame", and "s" and "f" for the ends of forward-backward flows."""
 
     def __init__(self) -> None:
         self.rows: dict[str, Rows] = defaultdict(Rows)
@@ -150,16 +157,23 @@ class SortedEvents:
 
     def add(self, events: list[Event]) -> None:
         """Take a piece of the trace."""
-        by_category: dict[str | None, list[Event]] = defaultdict(list)
-        for event in events:
-            if event.ph == "X":
-                by_category[_KINDS.get(event.cat or "")].append(event)
-            elif event.cat == "fwdbwd" and event.ph in ("s", "f"):
-                event.name, event.dur = event.id, 0
-                by_category[event.ph].append(event)
-        by_category.pop(None, None)
-        for kind, own in by_category.items():
-            rows = self.rows[kind or ""]
+        by_kind: dict[str, list[Event]] = defaultdict(list)
+        # Events of one category mostly come in long runs.
+        for category, run in groupby(events, _CATEGORY):
+            if category == "python_function":
+                # Built-in functions have no line, and are nearly half of the calls.
+                by_kind["frame"] += [
+                    e for e in run if e.ph == "X" and not str(e.name).startswith("<built-in")
+                ]
+            elif category in _KINDS:
+                by_kind[_KINDS[category]] += [event for event in run if event.ph == "X"]
+            elif category == "fwdbwd":
+                for event in run:
+                    if event.ph in ("s", "f"):
+                        event.name, event.dur = event.id, 0
+                        by_kind[event.ph].append(event)
+        for kind, own in by_kind.items():
+            rows = self.rows[kind]
             if kind in ("kernel", "copy"):
                 own = self._add_work(rows, own)
             elif kind == "call":
@@ -167,7 +181,8 @@ class SortedEvents:
             elif kind == "operator":
                 own = self._add_operators(rows, own)
             rows.add_values("name", [event.name for event in own])
-            rows.add_values("thread", [(event.pid, event.tid) for event in own])
+            rows.add_values("process", [event.pid for event in own])
+            rows.add_values("thread", [event.tid for event in own])
             rows.add_numbers("ts", [event.ts for event in own])
             rows.add_numbers("dur", [event.dur for event in own])
 

@@ -10,9 +10,10 @@ from kernelscope.core.environment import Environment, Gpu
 from kernelscope.core.errors import InputError
 from kernelscope.core.targets import find_device
 from kernelscope.profile import events
-from kernelscope.profile.arrays import floats, integers, map_texts, matching, text_codes
+from kernelscope.profile.arrays import integers, map_texts, matching, text_codes
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table
 from kernelscope.profile.readers.delimited import Header, Kind, find_header, read_columns
+from kernelscope.profile.readers.numbers import parse_number
 from kernelscope.profile.readers.source import Source
 
 _WHOLE = {
@@ -55,12 +56,14 @@ def read(source: Source) -> Capture | None:
     own = {ours: name for ours, theirs in (_WHOLE | _TEXTS).items() if (name := header.find(theirs))}
     own |= {ours: found[0] for ours, found in scaled.items() if found}
     kinds: dict[str, Kind] = {name: "text" if ours in _TEXTS else "exact" for ours, name in own.items()}
+    kinds |= {found[0]: "text" for found in scaled.values() if found and found[1] != 1}
     table = read_columns(header, kinds)
-    table = table.filter(table[start[0]].is_valid())
     columns: dict[str, Any] = {ours: table[name] for ours, name in own.items()}
     try:
         columns |= {ours: _scaled(columns[ours], found[1]) for ours, found in scaled.items() if found}
-        return _capture(columns)
+        return _capture(
+            {name: column.filter(columns["start"].is_valid()) for name, column in columns.items()}
+        )
     except pa.ArrowException as error:
         raise InputError(f"{source.path} is damaged: {error}") from None
 
@@ -71,9 +74,16 @@ def _with_unit(header: Header, title: str, units: dict[str, Any]) -> tuple[str, 
 
 
 def _scaled(column: pa.ChunkedArray, scale: float) -> pa.ChunkedArray:
-    if scale == 1 and column.type == pa.int64():
-        return column
-    return pa.chunked_array([pa.array(np.rint(floats(column) * scale), from_pandas=True)]).cast(pa.int64())
+    if scale == 1:
+        return column.cast(pa.int64())
+    # nsys prints every larger unit with decimals, so the last mark is the decimal one in any locale.
+    codes, texts = text_codes(column)
+    values = np.array([parse_number(re.sub(r"[.,](?=.*[.,])", "", text).replace(",", ".")) for text in texts])
+    return (
+        pa.chunked_array([pa.array(np.rint(values.clip(-1e30, 1e30) * scale), from_pandas=True)])
+        .cast(pa.int64())
+        .take(codes)
+    )
 
 
 def _capture(columns: dict[str, Any]) -> Capture:
@@ -88,8 +98,8 @@ def _capture(columns: dict[str, Any]) -> Capture:
     is_copy = matching(columns["kernel"], r"(?i)^\[CUDA .*mem(cpy|set)")
     columns["kind"] = map_texts(columns["kernel"], _copy_kind)
     if "source" in columns and "destination" in columns:
-        columns["pageable"] = matching(columns["source"], "Pageable") | matching(
-            columns["destination"], "Pageable"
+        columns["pageable"] = matching(columns["source"], "(?i)pageable") | matching(
+            columns["destination"], "(?i)pageable"
         )
     dispatches = make_table(DISPATCHES, columns).filter(~is_copy).sort_by("start_ns")
     gpus = tuple(Gpu(name=name, arch=device.arch if (device := find_device(name)) else "") for name in names)
