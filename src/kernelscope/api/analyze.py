@@ -1,4 +1,4 @@
-"""The kernels and dispatches of any profile, and why they differ."""
+"""Where the time of any profile goes, and why its dispatches differ."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import msgspec
 
+from kernelscope.advice.steps import advise
 from kernelscope.api.inputs import code_files, profile_files, spec_files, tuning_files
 from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, as_paths
 from kernelscope.core.outputs import check_outputs
-from kernelscope.core.targets import parse_arch
+from kernelscope.core.targets import find_device, parse_arch
 from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.metrics.catalog import Aggregation, catalog_for
@@ -78,6 +79,7 @@ def analyze(
         blocks=[str(one) for one in _several(block)],
         normal_unit=normal_unit,
         arch=parse_arch(arch) if arch else "",
+        device=find_device(arch) if arch else None,
         specs=dict(specs_correction or {}),
     )
     if (tuning or library or spec) and not html:
@@ -97,6 +99,7 @@ def analyze(
             spec_files(spec) if spec else (),
         ),
     )
+    winners = codec = None
     if html:
         from kernelscope.api.isa import open_isa
         from kernelscope.api.tuning import open_tuning
@@ -109,6 +112,7 @@ def analyze(
         from kernelscope.profile.changes import compare_profiles
 
         study, analysis = compare_profiles(inputs[1], inputs[0], filters)
+    analysis = msgspec.structs.replace(analysis, advice=advise(study, analysis, winners))
     if csv or parquet or perfetto or tables or database:
         from kernelscope.profile import export
 

@@ -1,5 +1,7 @@
 """Moving between Arrow columns and numpy, and numbering equal rows."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,8 @@ def floats(column: pa.ChunkedArray) -> Array:
 
 def integers(column: pa.ChunkedArray, missing: int = -1) -> Array:
     """Give a column as integers."""
-    values: Array = column.cast(pa.int64()).fill_null(missing).to_numpy()
+    column = column.cast(pa.int64())
+    values: Array = (column.fill_null(missing) if column.null_count else column).to_numpy()
     return values
 
 
@@ -27,6 +30,31 @@ def text_codes(column: pa.ChunkedArray) -> tuple[Array, list[str]]:
     texts = [text or "" for text in whole.dictionary.to_pylist()]
     codes = whole.indices.fill_null(len(texts)).to_numpy()
     return codes.astype(np.int64), [*texts, ""] if whole.null_count else texts
+
+
+def matching(column: pa.ChunkedArray, pattern: str) -> Array:
+    """Mark the rows of a dictionary column in which a regex is found."""
+    return passing(column, re.compile(pattern).search)
+
+
+def passing(column: pa.ChunkedArray, test: Callable[[str], object]) -> Array:
+    """Mark the rows of a dictionary column whose text passes a test."""
+    codes, texts = text_codes(column)
+    found: Array = np.array([bool(test(text)) for text in texts], bool)[codes]
+    return found
+
+
+def map_texts(column: pa.ChunkedArray, convert: Callable[[str], str | None]) -> pa.ChunkedArray:
+    """Convert each distinct text of a dictionary column."""
+    codes, texts = text_codes(column)
+    return pa.chunked_array([pa.array(map(convert, texts), pa.string()).dictionary_encode().take(codes)])
+
+
+def pick(values: Array, rows: Array, missing: float = -1) -> Array:
+    """Index an array, with `missing` for a row that it lacks, such as -1."""
+    if not len(values):
+        return np.full(len(rows), missing)
+    return np.where((rows >= 0) & (rows < len(values)), values.take(rows, mode="clip"), missing)
 
 
 def row_codes(*columns: Array) -> Array:
