@@ -35,6 +35,15 @@ def test_amd_trace_counters_and_gemms(tmp_path, install, cli):
     assert cli("gemm", "list", tmp_path / "c", "--json").json["gemms"][0]["n"] == 16
 
 
+@pytest.mark.parametrize(("pattern", "counted"), [(r"^f\(\)", True), ("_Z1f", True), ("at::native", False)])
+def test_amd_filters_by_the_name_in_the_source_or_the_symbol(tmp_path, install, cli, pattern, counted):
+    install("rocprofv3", ROCPROFV3)
+    assert (
+        cli("record", "-o", tmp_path / "c", "--counters", "SQ_WAVES", "-k", pattern, "--", "true").code == 0
+    )
+    assert bool(open_capture(tmp_path / "c").counters.replay) == counted
+
+
 def test_amd_keeps_the_trace_when_a_replay_fails(tmp_path, install, cli):
     install("rocprofv3", ROCPROFV3)
     assert (

@@ -3,17 +3,20 @@
 import json
 
 ROCPROFV3 = """
-import argparse, os, pathlib, subprocess, sys
+import argparse, os, pathlib, re, subprocess, sys
 if "--list-avail" in sys.argv:
     sys.exit(print("SQ_WAVES TCC_HIT_sum TCC_MISS_sum TCC_REQ_sum TCC_READ_sum TCC_WRITE_sum"))
 parser, end = argparse.ArgumentParser(), sys.argv.index("--")
 parser.add_argument("--pmc", nargs="*")
 for flag in ("--kernel-trace", "--mangled-kernels", "--output-format", "--output-directory", "--output-file"):
     parser.add_argument(flag, nargs="?")
+parser.add_argument("--kernel-include-regex", default="")
 args = parser.parse_args(sys.argv[1:end])
 folder = pathlib.Path(args.output_directory)
 code = subprocess.call(sys.argv[end + 1 :], env={**os.environ, "STANDIN_TRACES": str(folder)})
 if folder.exists():  # the program has written its own launches
+    sys.exit(code)
+if not re.search(args.kernel_include_regex, "_Z1fv.kd"):
     sys.exit(code)
 from support.profiles import launch, long_rows, write_rows
 values = {name: 3 if "HIT" in name else 1 for name in args.pmc or ()}

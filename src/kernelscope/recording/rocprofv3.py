@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from kernelscope.binary.demangle import demangle
 from kernelscope.core import programs
 from kernelscope.core.environment import this_machine
 from kernelscope.core.errors import InputError, KernelscopeError, Progress
@@ -24,6 +25,9 @@ from kernelscope.profile.counters import Counters
 from kernelscope.profile.readers import read_profile
 from kernelscope.recording.counter_passes import plan_passes, wanted_counters
 from kernelscope.recording.recorder import CounterRequest, Start
+
+# std::regex takes at most 100,000 states, about one a character.
+_MAX_PATTERN = 60_000
 
 
 @dataclass(frozen=True)
@@ -73,11 +77,11 @@ class Rocprofv3:
             if request and len(capture.dispatches) and (status.code or partial):
                 notes.append("The program failed or was stopped, so it was not run again for the counters.")
             elif request and len(capture.dispatches):
-                passes = _plan(tool, capture, request)
+                passes, filters = _plan(tool, capture, request), _filters(request, capture, notes)
                 for number, counters in enumerate(passes, 1):
                     progress(f"collecting counters: pass {number} of {len(passes)}")
                     folder = f"pass{number:03}"
-                    again = start(under(["--pmc", *counters, *_filters(request)], folder), {}, None)
+                    again = start(under(["--pmc", *counters, *filters], folder), {}, None)
                     if again.code or again.interrupted:
                         for file in (runs / folder).glob("**/*.csv"):
                             file.unlink()
@@ -145,11 +149,26 @@ def _plan(tool: Path, trace: Capture, request: CounterRequest) -> list[list[str]
     return passes
 
 
-def _filters(request: CounterRequest) -> list[str]:
-    options = [f"--kernel-include-regex={request.kernel}"] if request.kernel else []
+def _filters(request: CounterRequest, trace: Capture, notes: list[str]) -> list[str]:
+    pattern = request.kernel and _for_mangled_names(request.kernel, trace)
+    if pattern and len(pattern) > _MAX_PATTERN:
+        notes.append("-k matches more kernels than rocprofv3's filter can name, so all have counters.")
+        pattern = None
+    options = [f"--kernel-include-regex={pattern}"] if pattern else []
     return options + (
         ["--kernel-iteration-range", f"[1-{request.launch_count}]"] if request.launch_count else []
     )
+
+
+def _for_mangled_names(pattern: str, trace: Capture) -> str:
+    """Add the symbols whose C++ names match: under --mangled-kernels, rocprofv3 filters by symbol."""
+    try:
+        search = re.compile(pattern).search
+    except re.error:  # it may still be valid as rocprofv3 reads it
+        return pattern
+    symbols = dict.fromkeys(map(bare_name, text_codes(trace.dispatches["kernel"])[1]))
+    hidden = (name for name in symbols if search(demangle(name)) and not search(name))
+    return "|".join([pattern, *(f"^{re.escape(name)}" for name in hidden)])
 
 
 def _with_symbol_names(dispatches: pa.Table) -> pa.Table:
