@@ -96,7 +96,7 @@ def test_an_axis_that_changes_nothing_is_named(lab):
         ("podman", "none", "podman run", "--device"),
         ("docker", "rocm", "--device=/dev/kfd --device=/dev/dri", "--gpus"),
         ("docker", "cuda", "--gpus=all", "--device"),
-        ("apptainer", "rocm", "--rocm", "--nv"),
+        ("apptainer", "rocm", "apptainer exec", "--rocm"),
         ("apptainer", "cuda", "--nv", "--rocm"),
     ],
 )

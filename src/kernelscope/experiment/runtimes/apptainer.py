@@ -7,11 +7,12 @@ from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.runtimes.base import HostCommand, build_arguments, mounts, uses_folder, variables
 from kernelscope.experiment.workloads.base import CellStep, locate
 
-_DEVICES: dict[str | None, list[str]] = {"rocm": ["--rocm"], "cuda": ["--nv"]}
+# Until late 2024, --rocm bound the host's rocBLAS and HSA runtime over the image's.
+_DEVICES: dict[str | None, list[str]] = {"cuda": ["--nv"]}
 
 
 class Apptainer:
-    """/dev is the host's, so Vulkan needs no flag."""
+    """/dev is the host's, so ROCm and Vulkan need no flag."""
 
     program = "apptainer"
 
