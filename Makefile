@@ -24,7 +24,7 @@ test-first-part: .venv/installed
 test-second-part: .venv/installed
 	$(BIN)/pytest $(addprefix --ignore=,$(FIRST_PART))
 
-# Checks `which`, `kernels` and `asm` against every real package: 1.3 GB of downloads, 10 GB unpacked.
+# Checks `which`, `kernels` and `asm` against every real package: 1.9 GB of downloads, 12 GB unpacked.
 test-packages: .venv/installed
 	KERNELSCOPE_ALL_PACKAGES=1 $(BIN)/pytest tests/binary/test_real_packages.py tests/gemm/tensile/selection
 

@@ -61,11 +61,18 @@ def samples(*patterns, most=6000, root=SHARED):
 
 
 def tensile_library(scratch):
+    from gemm.tensile.selection import test_current_logic as current
     from gemm.tensile.selection.test_which import LOGIC, SOLUTIONS, table
 
     rows = [([8, 8, 8], 1), ([64, 8, 512], 0), ([512, 512, 4096], 2)]
     for logic in (LOGIC, *(table(distance, rows) for distance in ("GridBased", "Ratio", "Manhattan"))):
         yield joined({"solutions": SOLUTIONS, "library": logic})
+    for logic in (
+        current.PREDICTION,
+        current.ranges([-1] * 8),
+        table("GridBased", rows) | {"useKdTree": True},
+    ):
+        yield joined({**current.indexed(current.TILES), "library": logic})
 
 
 def rocprof(scratch):

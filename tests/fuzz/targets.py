@@ -273,8 +273,8 @@ def machine(data):
 
 
 TARGETS = {
-    "gemm-logs": Target(gemm_log, samples("gemm/logs/*", "gemm/*.csv", most=3000)),
-    "which-logs": Target(which_log, samples("binaries/logs/*", most=3000)),
+    "gemm-logs": Target(gemm_log, samples("gemm/logs/*", "gemm/*.csv", "faults/gemm/*.log", most=3000)),
+    "which-logs": Target(which_log, samples("binaries/logs/*", "faults/gemm/*bench*.log", most=3000)),
     "tensile-library": Target(tensile_library, seeds.tensile_library, _LIBRARY),
     "logic": Target(logic_file, samples("gemm/logic/*_SB_*", "gemm/logic/gfx950*", most=None)),
     "template": Target(template, samples("gemm/peer_generator/*fast*/*.yaml")),

@@ -19,6 +19,11 @@ JAX = "pypi jax-rocm7-plugin==0.10.2 (cp311)"
 OLD_ROCBLAS = "debian trixie librocblas0=5.5.1+dfsg-7"
 ROCBLAS = "debian sid librocblas4=6.4.4-4"
 HIPBLASLT = "debian sid libhipblaslt1=7.1.1+dfsg-4"
+NEW_ROCBLAS = "debian experimental librocblas5=7.2.4-1~exp1"
+NEW_HIPBLASLT = "debian experimental libhipblaslt1=7.2.4+dfsg-1~exp1"
+HIP_HEADERS = "debian experimental libamdhip64-dev"
+# What those two libraries need, in place of this machine's older ones.
+NEW_SYSTEM = tuple(f"debian sid {name}" for name in ("libc6", "libstdc++6", "libgcc-s1"))
 CUBLAS = "pypi nvidia-cublas==13.11.0.59"
 # What every run checks. The rest is for `make test-packages`.
 SMALL = (ROCRAND, JAX, OLD_ROCBLAS)
@@ -32,11 +37,11 @@ def marked(package, *values, name):
 
 @pytest.fixture(scope="session")
 def real_package(missing):
-    """Download and unpack a package. Debian's sid replaces its versions, so one from there may be gone."""
+    """Download and unpack a package. Debian's sid and experimental replace their versions, so one may be gone."""
 
     @cache
     def get(name):
-        stop = pytest.skip if " sid " in name else missing
+        stop = pytest.skip if name.split()[1] in ("sid", "experimental") else missing
         return unpacked(name) or stop(f"{name} is not served")
 
     return get

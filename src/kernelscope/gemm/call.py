@@ -19,7 +19,7 @@ class Helper(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Alternative(msgspec.Struct, frozen=True):
-    """A solution that the library is just as likely to take."""
+    """Another solution that the library may take."""
 
     kernel: str
     solution_index: int

@@ -56,7 +56,7 @@ def _likely_device(workload: Workload) -> Device:
 def rank(workload: Workload, device: Device | None = None) -> Ranking:
     """Rank a workload against `device`, else the GPU that it ran on, else its vendor's usual one."""
     gpus = workload.environment.gpus
-    known = device or (find_device(gpus[0].name) if gpus else None)
+    known = device or find_device(gpus[0].name if gpus else workload.device)
     device = known or _likely_device(workload)
     rows = []
     for gemm, usage in workload.gemms.items():

@@ -12,7 +12,7 @@ from kernelscope.core.files import open_text
 from kernelscope.core.kernel import bare_name
 from kernelscope.core.targets import devices, find_device, parse_arch
 from kernelscope.gemm.call import Call, Calls
-from kernelscope.gemm.tensile.selection import installed
+from kernelscope.gemm.tensile.selection import chips, installed
 from kernelscope.gemm.tensile.selection.answers import Answerer
 from kernelscope.gemm.tensile.selection.library import Library
 from kernelscope.gemm.tensile.selection.problem import Machine
@@ -55,6 +55,7 @@ def explain_calls(
         )
         symbols = dict.fromkeys(map(bare_name, names))
         trace = Trace([Sighting(kernel=name) for name in symbols if is_gemm_kernel(name)])
+        trace.device = gpu.name if gpu else None
         if captured and not trace.calls:
             return Calls(arch=arch, compute_units=cus, libraries=[], calls=captured)
         if not trace.calls:
@@ -104,6 +105,7 @@ def _logged_calls(
 
     ran = set(kernel_names(capture))
     trace = Trace([Sighting(kernel=name) for name in ran if is_gemm_kernel(name)])
+    trace.device = next((gpu.name for gpu in capture.info.environment.gpus), None)
     answerer, machine = _answerer(trace, library, arch, cus, workspace)
 
     @cache
@@ -188,7 +190,8 @@ def _machine(spelled: str | None, cus: int | None, trace: Trace, libraries: list
     """Take the GPU from the user, else the log, else this machine, else the library."""
     here = installed.local_gpu()
     targets = sorted({target for library in libraries for target in library.targets()})
-    arch = parse_arch(spelled) if spelled else trace.arch() or (here.arch if here else None)
+    logged = trace.arch() or next((one.arch for one in [find_device(trace.device or "")] if one), None)
+    arch = parse_arch(spelled) if spelled else logged or (here.arch if here else None)
     if not arch and len(targets) != 1:
         if all(call.kernel for call in trace.calls):
             return Machine("", None)
@@ -204,12 +207,13 @@ def _machine(spelled: str | None, cus: int | None, trace: Trace, libraries: list
         raise InputError(
             "NVIDIA's libraries choose at run time. Give a capture: kernelscope record -o CAPTURE -- PROGRAM"
         )
-    device = find_device(spelled or "") or find_device(trace.device or "")
-    known = (
-        cus
-        or (device.compute_units if device and device.arch == machine.processor else None)
-        or trace.compute_units()
-        or (here.compute_units if here and here.processor == machine.processor else None)
+    if here and here.processor != machine.processor:
+        here = None
+    named = ((text, find_device(text)) for text in (spelled or "", trace.device or ""))
+    name, device = next(
+        ((text, one) for text, one in named if one and one.arch == machine.processor), ("", None)
     )
+    known = cus or (device and device.compute_units) or trace.compute_units() or (here and here.compute_units)
+    chip = chips.chip_named(name) or (here.chip_id if here else None)
     usual = next((device.compute_units for device in devices() if device.arch == machine.processor), None)
-    return Machine(machine.arch, known or usual, units_assumed=not known)
+    return Machine(machine.arch, known or usual, units_assumed=not known, chip_id=chip)

@@ -25,8 +25,9 @@ class Workload:
     environment: Environment = field(default_factory=Environment)
     unread_count: int = 0
     unread: list[str] = field(default_factory=list)
-    # The AMD target that a log names, such as gfx942.
+    # The AMD target that a log names, such as gfx942, and the GPU, such as AMD Instinct MI300X.
     arch: str = ""
+    device: str = ""
 
     def add(self, gemm: Gemm, calls: int = 1, total_ns: float | None = None) -> None:
         """Count calls of a Gemm, which took `total_ns` together if that is known."""
@@ -37,6 +38,13 @@ class Workload:
         if total_ns is not None:
             usage.timed_calls += calls
             usage.timed_ns += total_ns
+
+    def take_back(self, gemm: Gemm, calls: int) -> None:
+        """Uncount calls that have no time."""
+        if usage := self.gemms.get(gemm):
+            usage.calls = max(usage.calls - calls, usage.timed_calls)
+            if not usage.calls:
+                del self.gemms[gemm]
 
     @property
     def wants_unread(self) -> bool:
@@ -59,7 +67,7 @@ class Workload:
                 ours.timed_ns += theirs.timed_ns
         self.unread_count += other.unread_count
         self.unread = [*self.unread, *other.unread][:_UNREAD_SHOWN]
-        self.arch = self.arch or other.arch
+        self.arch, self.device = self.arch or other.arch, self.device or other.device
 
     def describe_unread(self) -> str:
         """Say which lines were not understood."""

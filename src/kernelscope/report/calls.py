@@ -12,7 +12,8 @@ from kernelscope.gemm.tensile.selection.launches import Tiling
 from kernelscope.gemm.tensile.selection.walk import TunedSize
 from kernelscope.report.lines import Line, print_lines
 
-_SOURCES = {"index": "the index that was asked for", "log": "the log names this kernel"}
+_SOURCES = {"index": "the index that was asked for", "log": "the log names this kernel, or its logic index"}
+_ALTERNATIVES_SHOWN = 12
 
 
 def calls_json(calls: Calls) -> dict[str, Any]:
@@ -55,7 +56,9 @@ def _facts(call: Call) -> Iterator[tuple[str, str]]:
         logic = "" if call.logic_index is None else f", logic index {call.logic_index}"
         yield "solution", f"index {call.solution_index}{logic}"
     if call.alternatives:
-        yield "or", "index " + ", ".join(str(other.solution_index) for other in call.alternatives)
+        shown, more = call.alternatives[:_ALTERNATIVES_SHOWN], len(call.alternatives) - _ALTERNATIVES_SHOWN
+        rest = f" and {more:,} more, which --json lists" if more > 0 else ""
+        yield "or", "index " + ", ".join(str(other.solution_index) for other in shown) + rest
     if call.path:
         yield "logic", " > ".join(call.path)
     if call.row:
@@ -77,8 +80,14 @@ def _why(row: TunedSize) -> str:
     size = " ".join(f"{axis}={value}" for axis, value in row.key.items())
     if row.table == "Equality":
         return f"this very size was tuned: {size}"
-    if row.table == "Euclidean":
-        distance = f"squared distance {row.distance:,.0f}"
+    if row.table == "Range":
+        bounds = " ".join(f"{axis}={value}" for axis, value in row.key.items() if value != -1)
+        return f"it lies in a tuned range: {bounds or 'any size'}"
+    if row.table != "GridBased":
+        squared = row.table == "Euclidean"
+        distance = (
+            f"squared distance {row.distance:,.0f}" if squared else f"{row.table} distance {row.distance:g}"
+        )
         return f"the nearest usable of {row.rows:,} tuned sizes is {size}, at {distance}"
     return f"on a grid of {row.rows:,} tuned sizes it falls to {size}, {row.distance:,.0f} away in k"
 

@@ -8,26 +8,27 @@ from kernelscope.core.files import open_text
 from kernelscope.gemm.logs.amd_profile import ProfileLog
 from kernelscope.gemm.logs.amd_trace import TraceLog
 from kernelscope.gemm.logs.bench_lines import BenchLog
-from kernelscope.gemm.logs.bench_results import ResultsLog
+from kernelscope.gemm.logs.bench_runs import RunsLog
 from kernelscope.gemm.logs.cublas import CublasLog
 from kernelscope.gemm.logs.cublaslt import CublasLtLog
 from kernelscope.gemm.logs.format import Chunk, LogFormat
 from kernelscope.gemm.logs.tunableop import TunableOpLog
 from kernelscope.gemm.workload import Workload
 
-# A line goes to the first format that takes it. The last two finish by looking at what the others found.
+# A line goes to the first format that takes it. The last three finish by looking at what the others found.
 FORMATS: tuple[Callable[[], LogFormat], ...] = (
     BenchLog,
     CublasLtLog,
     CublasLog,
     TunableOpLog,
-    ResultsLog,
+    RunsLog,
     ProfileLog,
     TraceLog,
 )
 
 CHUNK_CHARACTERS = 1 << 20
 _MAX_LINE = 1 << 24
+_MAX_CONTINUED_LINES = 200
 
 
 def read_log(path: Path, workload: Workload) -> None:
@@ -50,6 +51,10 @@ def _chunks(path: Path) -> Iterator[Chunk]:
             if len(rest) == _MAX_LINE:
                 line = number + text.count("\n")
                 raise InputError(f"{path}:{line} is over {_MAX_LINE:,} characters long. Is this a log?")
+            for _ in range(_MAX_CONTINUED_LINES):
+                if not (text[-2:] + rest[-2:]).endswith("\\\n"):
+                    break
+                rest += stream.readline(_MAX_LINE // _MAX_CONTINUED_LINES)
             # A log copied from a web page has no-break spaces.
             text = (text + rest).replace("\xa0", " ")
             yield Chunk(path, number, text)

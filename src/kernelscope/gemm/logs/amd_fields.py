@@ -42,6 +42,7 @@ _SHORT_TYPE_NAMES = {
     "x": "tf32",
     "i": "i32",
     "i8": "i8",
+    "i_r32": "i32",  # as rocBLAS 7.2 logs it
     "f32_fast_f16_r": "f32_f16",
     "f32_fast_bf16_r": "f32_bf16",
 }
@@ -83,7 +84,7 @@ def whole_number(name: str, text: str, *, signed: bool = False) -> int:
 def scalar(fields: Fields, name: str, default: float) -> complex:
     """Read alpha or beta, with its imaginary part."""
     try:
-        real, _, imaginary = last(fields, name, str(default)).strip("()").partition(",")
+        real, _, imaginary = last(fields, name, str(default)).strip("'()").replace(":", ",").partition(",")
         return complex(float(real), float(imaginary or last(fields, f"{name}i", "0")))
     except ValueError:
         raise UnreadLine(f"{name} is {last(fields, name)[:40]!r}, which is not a number") from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.logs.amd_fields import Library, gemms_from, last, scalar, whole_number
+from kernelscope.gemm.logs.amd_fields import Fields, Library, gemms_from, last, scalar, whole_number
 
 PROGRAM = re.compile(r"(hipblaslt|rocblas)-bench(?:\.exe)?[\"',]*(?=\s|$)")
 ROCBLAS_GEMM = re.compile(r"gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?")
@@ -64,13 +64,18 @@ def parse_bench(line: str | Sequence[str]) -> BenchCall | None:
     function = last(fields, "function", "" if library == "rocblas" else "matmul")
     if not (ROCBLAS_GEMM.fullmatch(function) if library == "rocblas" else function == "matmul"):
         return None
+    return bench_call(fields, library, function, uniq_count(text[: program.start()]))
+
+
+def bench_call(fields: Fields, library: Library, function: str, count: int = 1) -> BenchCall:
+    """Make the call that some flags, or the cells of a result row, describe."""
     unset = 0 if library == "rocblas" else -1
     index = whole_number("solution_index", last(fields, "solution_index", str(unset)), signed=True)
     return BenchCall(
         library=library,
         function=function,
         gemms=gemms_from(fields, library, function),
-        count=uniq_count(text[: program.start()]),
+        count=count,
         alpha=scalar(fields, "alpha", 1),
         beta=scalar(fields, "beta", 0),
         solution_index=None if index == unset else index,

@@ -12,7 +12,6 @@ _MARK = "-bench"
 _NEXT_CALL = re.compile(r"(?:\./)?(?=(?:hipblaslt|rocblas)-bench)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MAX_CACHED_COMMANDS = 1 << 18
-_MAX_CONTINUED = 1 << 16
 
 
 class BenchLog:
@@ -21,11 +20,8 @@ class BenchLog:
     def __init__(self) -> None:
         # By the command's hash, since its text would take four times the room of its Gemm.
         self._parsed: dict[int, tuple[Gemm, ...] | str] = {}
-        self._continued: Chunk | None = None
 
     def read(self, chunk: Chunk, workload: Workload) -> None:
-        if self._continued or "\\" in chunk.text:
-            self._join_continued(chunk)
         calls: dict[str, int] = {}
         for line, repeats in chunk.take(_MARK).items():
             start = line.find("hipblaslt-bench")
@@ -42,18 +38,7 @@ class BenchLog:
                     workload.add(gemm, count)
 
     def finish(self, workload: Workload) -> None:
-        if last := self._continued:
-            self._continued = None
-            self.read(last, workload)
-
-    def _join_continued(self, chunk: Chunk) -> None:
-        """Join the lines that end in a backslash, and hold back a command that the next chunk ends."""
-        unfinished = chunk.text.endswith("\\\n")
-        chunk.text = (self._continued.text if self._continued else "") + chunk.text.replace("\\\n", " ")
-        self._continued = None
-        if unfinished:
-            chunk.text, _, rest = chunk.text.rpartition("\n")
-            self._continued = Chunk(chunk.path, chunk.first_line, rest[:_MAX_CONTINUED])
+        pass
 
     def gemms_of(self, command: str) -> tuple[Gemm, ...] | str:
         """Give a command's GEMMs, or the reason why it cannot be read."""

@@ -1,21 +1,19 @@
-"""The CSV rows that hipblaslt-bench prints, and that it writes to a tuning (override) file."""
+"""The CSV rows that hipblaslt-bench and rocblas-bench print, and those of a tuning (override) file."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.logs.amd_fields import gemms_from, nanoseconds
-from kernelscope.gemm.logs.format import Chunk, UnreadLine
-from kernelscope.gemm.workload import Workload
+from kernelscope.gemm.logs.format import UnreadLine
 
 _HEADER = re.compile(r'transA"? ?([,;\t]) ?"?transB.*')
 # In a tuning file without a header: the compute type, then two scale modes.
 _BARE_ROW = re.compile(r"_r,\d,\d,\d,")
 _ROW = re.compile(r'\b[NTC]"? ?[,;\t] ?"?[NTC]"? ?[,;\t] ?"?\d.*')
 _LATER_CANDIDATE = re.compile(r"\[[1-9]\d*\]:\w*,?$")
+# What rocblas-bench puts first under --log_function_name and --log_datatype.
+_LEADING = re.compile(r"\b(?:function|[abcd]_type|compute_type)\b")
 _SYNONYMS = {
     "M": "m",
     "N": "n",
@@ -41,6 +39,18 @@ class Header(NamedTuple):
     separator: str = ","
     # It began with `[1]:` or higher: its row times a kernel that the library would not choose.
     later_candidate: bool = False
+    # The columns before transA.
+    leading: tuple[str, ...] = ()
+
+    @property
+    def of_rocblas(self) -> bool:
+        """Whether rocblas-bench printed it."""
+        return "rocblas-Gflops" in self.columns
+
+
+def may_hold_rows(text: str) -> bool:
+    """Tell quickly whether a text has a header, or a row that needs none."""
+    return bool(_HEADER.search(text) or _BARE_ROW.search(text))
 
 
 @lru_cache(maxsize=256)
@@ -49,20 +59,25 @@ def parse_header(line: str) -> Header | None:
     if not (header := _HEADER.search(line)):
         return None
     columns = tuple(_SYNONYMS.get(name, name) for name in _cells(header[0], header[1]))
-    return Header(columns, header[1], bool(_LATER_CANDIDATE.search(line[: header.start()])))
+    before = line[: header.start()]
+    return Header(columns, header[1], bool(_LATER_CANDIDATE.search(before)), tuple(_LEADING.findall(before)))
 
 
 def parse_row(line: str, header: Header) -> dict[str, str] | None:
     """Give a line's cells by column name, if it is a row."""
-    row = _ROW.search(line) if line.count(header.separator) > 5 and "rocblas_" not in line else None
+    traced = "rocblas_" in line and not header.leading
+    row = _ROW.search(line) if line.count(header.separator) > 5 and not traced else None
     if not row:
         return None
     cells = _cells(row[0], header.separator)
-    for columns in (header.columns, _TUNING_COLUMNS):
-        if len(cells) == len(columns):
-            return dict(zip(columns, cells, strict=True))
+    if len(cells) == len(header.columns):
+        before = re.findall(r"\w+", line[: row.start()]) if header.leading else []
+        leading = dict(zip(header.leading[::-1], before[::-1], strict=False))
+        return leading | dict(zip(header.columns, cells, strict=True))
+    if len(cells) == len(_TUNING_COLUMNS):
+        return dict(zip(_TUNING_COLUMNS, cells, strict=True))
     # Only the figures at its end are in doubt. Cells out of place would show as types that are none.
-    problem = _problem_columns(header.columns)
+    problem = problem_columns(header.columns)
     if "d_type" in problem and len(problem) < min(len(cells), len(header.columns)):
         return dict(zip(problem, cells, strict=False))
     expected = f"its header has {len(header.columns)}" if header.columns else "no header stands above it"
@@ -76,50 +91,7 @@ def _cells(text: str, separator: str) -> list[str]:
     return text.rstrip(f"{separator} ").split(separator)
 
 
-class ResultsLog:
-    """Counts each row as one call, with its time."""
-
-    def __init__(self) -> None:
-        self._header = Header()
-
-    def read(self, chunk: Chunk, workload: Workload) -> None:
-        if not (self._header.columns or _HEADER.search(chunk.text) or _BARE_ROW.search(chunk.text)):
-            return
-        rows: Counter[tuple[str, Header]] = Counter()
-        for line in chunk.text.split("\n"):
-            if "transA" in line:
-                self._header = parse_header(line) or self._header
-            elif self._header.separator in line:
-                rows[line, self._header] += 1
-        for (line, header), count in rows.items():
-            try:
-                if row := parse_row(line, header):
-                    ns = None if header.later_candidate else nanoseconds(row.get("us", ""), 1e3)
-                    workload.add(row_gemm(row), count, ns and ns * count)
-                    workload.arch = workload.arch or row.get("gcnArchName", "").partition(":")[0]
-            except UnreadLine as why:
-                chunk.unread(workload, line, why, count)
-
-    def finish(self, workload: Workload) -> None:
-        pass
-
-
-def row_gemm(row: dict[str, str]) -> Gemm:
-    """Give the problem that a row timed."""
-    names = _problem_columns(tuple(row))
-    return _gemm(names, tuple(row.values())[: len(names)])
-
-
 @lru_cache(maxsize=64)
-def _problem_columns(names: tuple[str, ...]) -> tuple[str, ...]:
+def problem_columns(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Leave out the figures at a row's end."""
     return tuple(takewhile(lambda name: not _FIGURE.search(name), names))
-
-
-@lru_cache(maxsize=1 << 13)
-def _gemm(names: tuple[str, ...], cells: tuple[str, ...]) -> Gemm:
-    fields = {name: [cell] for name, cell in zip(names, cells, strict=True)}
-    # The first versions print one type for all four matrices.
-    fields["precision"] = fields.get("d_type") or fields.get("a_type", [])
-    if not all(fields.get(name) for name in ("m", "n", "k", "precision")):
-        raise UnreadLine("a row of bench results without its sizes or types")
-    return gemms_from(fields, "hipblaslt")[0]

@@ -70,6 +70,14 @@ def _default_bias_type(a_type: str, c_type: str, d_type: str) -> str:
     return "f32" if d_type == "i8" else d_type
 
 
+def _scale(operation: dict[str, str], operand: str) -> str | None:
+    """Name a cublasLtMatmulMatrixScale_t. All but two are block scales: VEC32_UE8M0, BLK128x128_32F..."""
+    if f"{operand}ScalePointer" not in operation:
+        return None
+    mode = operation.get(f"{operand}ScaleMode", "SCALAR_32F")
+    return "scalar" if "SCALAR" in mode else "vector" if "OUTER_VEC" in mode else "block"
+
+
 @lru_cache(maxsize=4096)
 def _parse(text: str, *, direct: bool) -> Gemm:
     call = _fields(text)
@@ -108,8 +116,8 @@ def _parse(text: str, *, direct: bool) -> Gemm:
         beta_zero=call["beta"] == "0",
         bias_type=bias_type,
         activation="_".join(word for word in epilogue if word not in ("bias", "default")) or None,
-        scale_a="scalar" if "aScalePointer" in operation else None,
-        scale_b="scalar" if "bScalePointer" in operation else None,
+        scale_a=_scale(operation, "a"),
+        scale_b=_scale(operation, "b"),
         cublas=CublasCall(
             api="cublaslt" if direct else "cublas",
             alignment=(

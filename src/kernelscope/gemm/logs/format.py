@@ -16,8 +16,10 @@ class Chunk:
 
     def __init__(self, path: Path, first_line: int, text: str) -> None:
         self.path, self.first_line, self._whole = path, first_line, text
+        # A line that ends in a backslash is joined with the next.
+        self.joined = text.replace("\\\n", " ") if "\\" in text else text
         # The lines that no format has taken yet. Each search of a gigabyte costs half a second.
-        self.text = text
+        self.text = self.joined
 
     def take(self, mark: str) -> Counter[str]:
         """Remove the lines that hold `mark`, and count how often each occurs."""

@@ -40,7 +40,7 @@ def table(distance, rows):
     return {
         "type": "Matching",
         "distance": distance,
-        "properties": [{"type": a} for a in axes],
+        "properties": [{"type": a, "index": 0} for a in axes],
         "table": listed,
     }
 
@@ -159,8 +159,8 @@ def test_compute_units_decide_and_a_guess_is_flagged(library):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"logic": {"type": "Prediction"}}, "node of type Prediction"),
-        ({"logic": table("Manhattan", [([8, 8, 8], 0)])}, "Manhattan table"),
+        ({"logic": {"type": "DecisionTree"}}, "node of type DecisionTree"),
+        ({"logic": table("Random", [([8, 8, 8], 0)])}, "Random table"),
         ({"first": [(holds("MoonPhase"), {"type": "Single"})]}, "predicate MoonPhase"),
         ({"solutions": [SOLUTIONS[0], solution(1, holds("Fresh"))]}, "predicate Fresh"),
         ({"solutions": [SOLUTIONS[0], solution(1, holds("SizeEqual", 1, index=9))]}, "form of the predicate"),

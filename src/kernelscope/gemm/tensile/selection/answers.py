@@ -1,6 +1,7 @@
 """Turns what a log says of a call into the kernel and file behind it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from kernelscope.gemm.logs.bench_command import BenchCall
 from kernelscope.gemm.tensile.selection import launches
 from kernelscope.gemm.tensile.selection.code import CodeFinder
 from kernelscope.gemm.tensile.selection.library import Library
-from kernelscope.gemm.tensile.selection.predicates import Unknown
+from kernelscope.gemm.tensile.selection.predicates.context import Unknown
 from kernelscope.gemm.tensile.selection.problem import DEFAULT_WORKSPACE, Machine, Problem, problem_of
 from kernelscope.gemm.tensile.selection.trace import Sighting
 from kernelscope.gemm.tensile.selection.walk import Choice, Selector
 
 _NAMES = {"rocblas": "rocBLAS", "hipblaslt": "hipBLASLt"}
 _LARGE_WORKSPACE = 128 << 20
+_FIRST_NEGATIVE_INDEX = -11
 _FIRST_WITH_GEMV = 5  # the rocBLAS of ROCm 7
 
 
@@ -50,9 +52,9 @@ class Answerer:
     def answer(self, seen: Sighting) -> Call:
         """Explain one call. A library that is missing or damaged raises InputError."""
         bench = seen.bench
-        problem = problem_of(bench, self._workspace) if bench else None
+        problem = problem_of(bench, self._workspace, self._machine.processor) if bench else None
         asked = _asked_index(bench) if bench else None
-        index = seen.index if asked is None else asked
+        index = asked if seen.index is None else seen.index
         key = (problem, index, seen.kernel, seen.logic_index, seen.unread, *seen.before, *seen.after)
         if key not in self._answers:
             self._answers[key] = self._work_out(seen, problem, index)
@@ -65,9 +67,11 @@ class Answerer:
         try:
             if index is not None:
                 choice = self._by_index(index, problem)
+            elif problem and seen.logic_index is not None and not seen.kernel:
+                source, choice = "log", self._by_logic_index(seen.logic_index, problem)
             elif problem:
                 choice = self._by_logic(problem)
-                if not problem.hipblaslt and not seen.kernel:
+                if not seen.kernel:
                     choice.doubts += self._detours(problem)
         except (_NoAnswer, InputError) as error:
             # What ran is known from the log even without the library.
@@ -120,7 +124,7 @@ class Answerer:
             logic_index=solution.library_logic_index,
             path=tuple(choice.path),
             row=choice.row,
-            tiling=launches.tiling(solution, problem) if problem else None,
+            tiling=launches.tiling(solution, problem, self._machine) if problem else None,
             helpers=tuple(self._helpers(seen, choice, problem)),
             alternatives=tuple(Alternative(rival.kernel, rival.index) for rival in choice.rivals),
             code=code,
@@ -144,7 +148,7 @@ class Answerer:
             if not choice:
                 raise _NoAnswer(
                     f"{selector.library.folder} has no solution for these types and features "
-                    f"on {self._machine.processor}"
+                    f"on {self._machine.processor}{''.join(f'. {way[:-1]}' for way in self._detours(problem))}"
                 )
             if problem.hipblaslt and self._workspace is None and problem.workspace == DEFAULT_WORKSPACE:
                 roomier = selector.select(replace(problem, workspace=_LARGE_WORKSPACE))
@@ -159,12 +163,39 @@ class Answerer:
             choice.doubts.append("Only the first member of this grouped call was considered.")
         return choice
 
+    def _by_logic_index(self, logic_index: int, problem: Problem) -> Choice:
+        selector = self._selectors_for(problem)[0]
+        with suppress(_NoAnswer):
+            ours = self._by_logic(problem)
+            if ours.solution.library_logic_index == logic_index and not ours.rivals:
+                return ours
+        try:
+            found = selector.by_logic_index(logic_index, problem)
+        except Unknown as what:
+            raise _NoAnswer(f"Logic index {logic_index} may lie below {what}") from None
+        if not found:
+            raise _NoAnswer(
+                f"The log names logic index {logic_index}, which {selector.library.folder} lacks for this "
+                "call. Name the library that ran with --library"
+            )
+        choice = found[0]
+        choice.rivals = [one.solution for one in found if one.solution.kernel != choice.solution.kernel]
+        if choice.rivals:
+            choice.doubts.append(
+                "Several solutions have this logic index. TENSILE_DB=0x8000 shows which ran."
+            )
+        return choice
+
     def _detours(self, problem: Problem) -> Iterator[str]:
-        """Name the ways in which rocBLAS may serve a call without asking Tensile."""
+        """Name the ways in which a library may serve a call without asking Tensile."""
         m, n, _, k = problem.sizes
-        if self._machine.processor.startswith(("gfx12", "gfx94", "gfx95")):
+        processor = self._machine.processor
+        if problem.hipblaslt:
+            if "block" in (problem.gemm.scale_a, problem.gemm.scale_b):
+                yield "For block scales, hipBLASLt may instead generate a kernel at run time, with rocRoller."
+        elif processor.startswith(("gfx12", "gfx95")):
             yield "On this GPU, recent rocBLAS hands many calls to hipBLASLt, unless ROCBLAS_USE_HIPBLASLT=0."
-        elif k and 1 in (m, n):
+        elif k and 1 in (m, n) and not processor.startswith("gfx94"):
             release = self._selectors_for(problem)[0].library.rocblas_release()
             if release is None or release >= _FIRST_WITH_GEMV:
                 yield (
@@ -234,9 +265,13 @@ class Answerer:
 
 
 def _asked_index(bench: BenchCall) -> int | None:
-    """Give the index that a bench line forces. rocBLAS counts from 1, and heeds it only with `--algo 1`."""
-    if bench.solution_index is None:
+    """Give the index that a bench line forces. rocBLAS heeds it only with `--algo 1`."""
+    index = bench.solution_index
+    if index is None:
         return None
     if bench.library == "hipblaslt":
-        return bench.solution_index if bench.flags.get("algo_method", "index") in ("index", "2") else None
-    return bench.solution_index - 1 if bench.flags.get("algo") == "1" else None
+        return index if bench.flags.get("algo_method", "index") in ("index", "2") else None
+    if bench.flags.get("algo") != "1" or index == -1:
+        return None
+    # Older releases count Tensile's solutions up from 1, and newer ones down from -11.
+    return _FIRST_NEGATIVE_INDEX - index if index <= _FIRST_NEGATIVE_INDEX else index - 1

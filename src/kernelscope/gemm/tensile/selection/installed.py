@@ -69,7 +69,9 @@ def local_gpu(topology: Path = TOPOLOGY) -> Machine | None:
             continue
         arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
         if version and units:
-            found.append(Machine(arch, units // 2 if is_rdna(arch) else units))
+            found.append(
+                Machine(arch, units // 2 if is_rdna(arch) else units, chip_id=facts.get("device_id"))
+            )
     return max(found, key=lambda gpu: gpu.compute_units or 0, default=None)
 
 

@@ -8,6 +8,8 @@ import msgspec
 from kernelscope.gemm.tensile.selection.problem import TYPES, Machine, Problem
 from kernelscope.gemm.tensile.selection.schema import Solution
 
+# The signals by which a kernel's own workgroups sum split-K's parts.
+SYNCHRONIZER_SIZE = 409_600 * 16
 _MATRIX_STEP = re.compile(r"_MI\d+x\d+x([1-9]\d{0,3})x\d+")
 
 
@@ -24,24 +26,38 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
     wasted: float
 
 
-def splits(solution: Solution) -> int | None:
-    """The split-K factor: Tensile's GlobalSplitU."""
-    stated = solution.size_mapping.global_split_u
-    return None if stated < 0 else max(stated, 1)
+def tile_count(solution: Solution, problem: Problem) -> int:
+    """How many macro tiles cover the result."""
+    (m, n, batch, _), tile = problem.sizes, solution.size_mapping.macro_tile
+    return -(-m // tile[0]) * -(-n // tile[1]) * batch
 
 
-def workspace_bytes(solution: Solution, problem: Problem) -> int:
-    """How much workspace split-K's partial sums need."""
+def splits(solution: Solution, problem: Problem, machine: Machine) -> int | None:
+    """The split-K factor: Tensile's GlobalSplitU. For -1, hipBLASLt splits until the GPU is full."""
+    mapping = solution.size_mapping
+    if mapping.global_split_u >= 0:
+        return max(mapping.global_split_u, 1)
+    if not machine.compute_units or mapping.depth_u < 1:
+        return None
+    tiles = max(tile_count(solution, problem), 1)
+    signals = mapping.synchronizer_size_per_wg * tiles * problem.gemm.batch
+    if mapping.global_accumulation == 3 and signals > SYNCHRONIZER_SIZE:
+        return 1
+    return max(1, min(machine.compute_units // tiles, problem.gemm.k // mapping.depth_u // 3))
+
+
+def workspace_bytes(solution: Solution, problem: Problem, machine: Machine) -> int:
+    """How much workspace split-K's partial sums need. Stream-K makes do with what there is."""
     m, n, batch, _ = problem.sizes
     once = m * n * batch * solution.size_mapping.workspace_size_per_elem_c
-    if solution.size_mapping.stream_k:
+    if solution.size_mapping.is_stream_k:
         return 0
-    parts = splits(solution) or 1
+    parts = splits(solution, problem, machine) or 1
     # rocBLAS's figure has the number of parts in it already.
     return once * parts * (parts > 1) if problem.hipblaslt else once
 
 
-def tiling(solution: Solution, problem: Problem) -> Tiling:
+def tiling(solution: Solution, problem: Problem, machine: Machine) -> Tiling:
     """Round the problem up to whole tiles, and k to whole matrix instructions."""
     mapping, (m, n, batch, k) = solution.size_mapping, problem.sizes
     named = _MATRIX_STEP.search(solution.kernel)
@@ -55,8 +71,8 @@ def tiling(solution: Solution, problem: Problem) -> Tiling:
     steps = (*mapping.macro_tile[:2], max(k_step, 1))
     counts = [-(-size // step) for size, step in zip((m, n, k), steps, strict=True)]
     padded = (counts[0] * steps[0], counts[1] * steps[1], counts[2] * steps[2])
-    parts = splits(solution)
-    fixed_grid = parts and not mapping.stream_k and not mapping.persistent_kernel
+    parts = splits(solution, problem, machine)
+    fixed_grid = parts and not mapping.is_stream_k and not mapping.persistent_kernel
     return Tiling(
         tile=mapping.macro_tile[:2],
         splits_of_k=parts,
@@ -70,8 +86,8 @@ def tiling(solution: Solution, problem: Problem) -> Tiling:
 
 def helpers(solution: Solution, problem: Problem, machine: Machine) -> dict[str, list[str]]:
     """Name the kernels that run `before` and `after`. Each has a list of spellings, the newest first."""
-    mapping, parts = solution.size_mapping, splits(solution) or 1
-    if mapping.stream_k or (problem.hipblaslt and (parts == 1 or mapping.global_accumulation == 3)):
+    mapping, parts = solution.size_mapping, splits(solution, problem, machine) or 1
+    if mapping.is_stream_k or (problem.hipblaslt and (parts == 1 or mapping.global_accumulation == 3)):
         return {}
     output = f"Cijk_{_letters(problem.gemm.d_type)}" + "_GB" * (not solution.problem_type.strided_batched)
     found = {}

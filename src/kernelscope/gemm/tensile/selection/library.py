@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -49,7 +49,15 @@ class LogicFile:
     @cached_property
     def contents(self) -> Contents:
         """The solutions and the root of the logic."""
-        return self.decode(self.data, Contents)
+        contents = self.decode(self.data, Contents)
+        if contents.format_version not in (1, 2):
+            raise InputError(f"{self.path} has format version {contents.format_version}. We read 1 and 2")
+        return contents
+
+    @property
+    def has_solutions(self) -> bool:
+        """False for a master that leaves them all to other files."""
+        return bool(self.contents.solutions or self.contents.solutions_index)
 
     def node(self, raw: msgspec.Raw) -> Node:
         """Decode a node. Its parent keeps `raw` alive, so its id is a safe key."""
@@ -60,20 +68,31 @@ class LogicFile:
     def solution(self, index: int) -> Solution | None:
         """Return a solution of this file."""
         if index not in self._solutions and index in self._by_index:
-            self._solutions[index] = self.decode(self._by_index[index][1], Solution)
+            self._solutions[index] = self.decode(self._by_index[index], Solution)
         return self._solutions.get(index)
 
     def solutions_of(self, kernel: str) -> list[Solution]:
         """List the solutions that run a kernel."""
         if not re.search(re.escape(kernel.encode()), self.data):
             return []
-        fitting = (head for head, _ in self._by_index.values() if (head.kernel_name or head.name) == kernel)
+        fitting = (head for head in self._headings if (head.kernel_name or head.name) == kernel)
         return [solution for head in fitting if (solution := self.solution(head.index))]
 
     @cached_property
-    def _by_index(self) -> dict[int, tuple[Heading, msgspec.Raw]]:
-        headed = ((self.decode(raw, Heading), raw) for raw in self.contents.solutions)
-        return {head.index: (head, raw) for head, raw in headed}
+    def _headings(self) -> list[Heading]:
+        parts = self.contents.solutions or self._by_index.values()
+        return [self.decode(raw, Heading) for raw in parts]
+
+    @cached_property
+    def _by_index(self) -> Mapping[int, msgspec.Raw | memoryview]:
+        contents = self.contents
+        if contents.solutions:
+            return {head.index: raw for head, raw in zip(self._headings, contents.solutions, strict=True)}
+        numbers, blob = contents.solutions_index, contents.solutions_blob
+        if len(numbers) % 3:
+            raise InputError(f"{self.path} is damaged: its index of solutions is cut short")
+        places = zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
+        return {index: blob[offset : offset + length] for index, offset, length in places}
 
 
 class Library:
@@ -99,6 +118,10 @@ class Library:
 
     def targets(self) -> list[str]:
         """List the processors that the library has kernels for."""
+        return self._targets
+
+    @cached_property
+    def _targets(self) -> list[str]:
         names = (path.name for path in self.folder.iterdir())
         in_names = {found[0] for name in names if (found := re.search(r"gfx[0-9a-f]+", name))}
         return sorted(in_names if None in self._masters else filter(None, self._masters))

@@ -27,6 +27,17 @@ TYPES = {
     "f6e3m2": ("BFloat6", "B6"),
     "f4e2m1": ("Float4", "F4"),
 }
+# The elements that share a scale, and the scale's type, by hipblaslt-bench's --scaleA and --scaleB.
+BLOCK_SCALES = {
+    "": (32, "E8"),
+    "3": (32, "E8"),
+    "4": (16, "E8"),
+    "5": (32, "Float8"),
+    "6": (16, "Float8"),
+    "7": (32, "E5M3"),
+    "8": (16, "E5M3"),
+    "1001": (32, "E8"),
+}
 # Bits of rocblas_gemm_flags.
 CU_EFFICIENCY, FP16_ALTERNATE, FP16_ALTERNATE_ROUNDING, STOCHASTIC_ROUNDING = 0x2, 0x4, 0x10, 0x20
 
@@ -38,6 +49,8 @@ class Machine:
     arch: str
     compute_units: int | None
     units_assumed: bool = False
+    # The PCI device id, where the GPU's name or the driver tells it.
+    chip_id: int | None = None
 
     @property
     def processor(self) -> str:
@@ -59,6 +72,8 @@ class Problem:
     deterministic: bool = False
     flags: int = 0
     workspace: int = DEFAULT_WORKSPACE
+    # For A and B, the hipblaslt-bench number of a block scale's format. Unstated, a block scale is MX's.
+    scale_formats: tuple[str, str] = ("", "")
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -82,16 +97,17 @@ class Problem:
         """The type that sums are kept in."""
         return "f32" if self.gemm.compute_type in ("tf32", "f32_f16", "f32_bf16") else self.gemm.compute_type
 
-    @property
-    def type_names(self) -> list[str]:
-        """The types of A, B, C and D, then that of the products' inputs."""
+    def type_names(self, count: int) -> list[str]:
+        """The types of A, B, C and D. A fifth is that of both inputs to the products, or two name one each."""
         gemm = self.gemm
         a, b, c, d = (type_name(kind) for kind in (gemm.a_type, gemm.b_type, gemm.c_type, gemm.d_type))
         if gemm.compute_type in ("f16", "f32_f16", "f32_bf16"):
-            return [a, b, c, d, type_name(gemm.compute_type.removeprefix("f32_"))]
-        if a != b and self.bytes_of("a") == self.bytes_of("b") == 1:
-            return [a, b, c, d, a.removesuffix("_fnuz") + b]
-        return [a, b, c, d, a if self.bytes_of("a") <= self.bytes_of("b") else b]
+            inputs = [type_name(gemm.compute_type.removeprefix("f32_"))] * 2
+        elif a != b and max(self.bytes_of("a"), self.bytes_of("b")) <= 1:
+            inputs = [a, b] if count == 6 else [a.removesuffix("_fnuz") + b]
+        else:
+            inputs = [a if self.bytes_of("a") <= self.bytes_of("b") else b] * 2
+        return [a, b, c, d, *inputs][:count]
 
     @property
     def high_precision(self) -> bool:
@@ -101,6 +117,12 @@ class Problem:
     def bytes_of(self, matrix: str) -> float:
         """The size of one element of a matrix: `a`, `b`, `c` or `d`."""
         return TYPE_BITS.get(getattr(self.gemm, f"{matrix}_type"), 8) / 8
+
+    def columns(self, matrix: str) -> int:
+        """How many columns a matrix has in memory."""
+        m, n, _, k = self.sizes
+        stored = {"a": k if self.gemm.trans_a == "N" else m, "b": n if self.gemm.trans_b == "N" else k}
+        return stored.get(matrix, n)
 
     def strides(self, matrix: str) -> tuple[int, int, int]:
         """A matrix's steps between rows, columns and batch members."""
@@ -116,7 +138,12 @@ def type_name(kind: str) -> str:
     return TYPES.get(kind, (kind,))[0]
 
 
-def problem_of(call: BenchCall, workspace: int | None = None) -> Problem:
+def default_workspace(hipblaslt: bool, processor: str) -> int:
+    """Give what rocBLAS allocates for itself. hipBLASLt gets its own from the caller, so there we assume."""
+    return 128 << 20 if processor.startswith("gfx94") and not hipblaslt else DEFAULT_WORKSPACE
+
+
+def problem_of(call: BenchCall, workspace: int | None = None, processor: str = "") -> Problem:
     """Describe a bench line's call. Of a grouped call, the first member counts."""
     gemm, flags = call.gemms[0], call.flags
     hipblaslt, is_complex = call.library == "hipblaslt", gemm.a_type in ("c32", "c64")
@@ -139,7 +166,8 @@ def problem_of(call: BenchCall, workspace: int | None = None) -> Problem:
         if workspace is not None
         else int(stated)
         if _is_count(stated) and (hipblaslt or int(stated))
-        else DEFAULT_WORKSPACE,
+        else default_workspace(hipblaslt, processor),
+        scale_formats=(flags.get("scaleA", ""), flags.get("scaleB", "")),
     )
 
 

@@ -33,6 +33,12 @@ class TableRow(msgspec.Struct, gc=False):
     value: Predicate | None = None
 
 
+class Listed(msgspec.Struct, gc=False):
+    """An entry of a FreeSize node."""
+
+    index: int
+
+
 class Node(msgspec.Struct):
     """A node of the selection logic. Its type says which fields count."""
 
@@ -43,6 +49,8 @@ class Node(msgspec.Struct):
     properties: list[Predicate] = []
     distance: Any = None
     table: Raw = Raw()
+    # In place of `table`: five int32 a row, the key and the solution's index.
+    table_bin: bytes | None = None
     use_kd_tree: bool = msgspec.field(default=False, name="useKdTree")
     value: Any = None
     index: int = -1
@@ -54,6 +62,7 @@ class SizeMapping(msgspec.Struct, rename="camel"):
     work_group: _Triple
     macro_tile: _Triple
     matrix_instruction: list[int] = []
+    depth_u: int = 0
     # The split-K factor. -1 leaves it to run time.
     global_split_u: int = 1
     global_split_u_pgr: int = msgspec.field(default=16, name="globalSplitUPGR")
@@ -61,8 +70,20 @@ class SizeMapping(msgspec.Struct, rename="camel"):
     global_accumulation: int = 0
     workspace_size_per_elem_c: int = 0
     stream_k: int = 0
+    # The newest files say StreamK or DataParallel here, in place of `stream_k`.
+    tile_processing_strategy: str = "None"
     persistent_kernel: int = 0
     source_kernel: bool = False
+    work_group_mapping: int = 1
+    occupancy: int = msgspec.field(default=1, name="CUOccupancy")
+    non_temporal_a: int = 0
+    non_temporal_b: int = 0
+    synchronizer_size_per_wg: int = msgspec.field(default=0, name="synchronizerSizePerWG")
+
+    @property
+    def is_stream_k(self) -> bool:
+        """Whether a grid of about the GPU's size shares out the tiles."""
+        return bool(self.stream_k) or self.tile_processing_strategy != "None"
 
 
 class ProblemType(msgspec.Struct, rename="camel"):
@@ -107,7 +128,11 @@ class Heading(msgspec.Struct, rename="camel", gc=False):
 
 
 class Contents(msgspec.Struct):
-    """A whole file."""
+    """A whole file. An indexed one, of version 2, has its solutions end to end in `solutions_blob`."""
 
-    solutions: list[Raw]
     library: Raw
+    format_version: int = 1
+    solutions: list[Raw] = []
+    # For each solution its index, offset and length.
+    solutions_index: list[Annotated[int, msgspec.Meta(ge=0)]] = []
+    solutions_blob: memoryview = memoryview(b"")

@@ -16,6 +16,23 @@ Accepts = Callable[[int], bool]
 # A row, and its distance from the problem.
 Match = tuple[TableRow, float] | None
 
+# Each gives the distances of all rows from a key.
+Metric = Callable[[np.ndarray, Key], np.ndarray]
+
+
+def _euclidean(rows: np.ndarray, key: Key) -> np.ndarray:
+    return np.asarray(((rows - key) ** 2).sum(axis=1))
+
+
+def manhattan(rows: np.ndarray, key: Key) -> np.ndarray:
+    """Add up the differences."""
+    return np.asarray(abs(rows - key).sum(axis=1))
+
+
+def ratio(rows: np.ndarray, key: Key) -> np.ndarray:
+    """Add up the logarithms of the ratios."""
+    return np.asarray(1 + abs(np.log(key / rows)).sum(axis=1))
+
 
 class Table:
     """Rows in the order that the libraries give them on loading: by key, then the faster first."""
@@ -39,10 +56,19 @@ class Table:
         found = at < len(self.keys) and self.keys[at] == key and accepts(self.rows[at].index)
         return (self.rows[at], 0) if found else None
 
-    def nearest(self, key: Key, accepts: Accepts) -> Match:
-        """Take the usable row at the least squared distance. Of equals, the faster, then the first met."""
+    def within(self, key: Key, accepts: Accepts) -> Match:
+        """Take the first row whose ranges hold the size. A row has each least and most, or -1 for no bound."""
+        for row in self.rows:
+            ranges = zip(row.key[::2], key[::2], row.key[1::2], strict=False)
+            if all(least <= size and (size <= most or most == -1) for least, size, most in ranges):
+                return (row, 0) if accepts(row.index) else None
+        return None
+
+    def nearest(self, key: Key, accepts: Accepts, metric: Metric = _euclidean) -> Match:
+        """Take the usable row at the least distance. Of equals, the faster, then the first met."""
         keys, solutions = self._arrays
-        distances = ((keys - key) ** 2).sum(axis=1)
+        with np.errstate(all="ignore"):  # a size of 0 is at no finite ratio
+            distances = np.nan_to_num(metric(keys, key), nan=np.inf, posinf=np.inf)
         start = bisect_left(self.keys, key)
         while (least := distances.min()) < np.inf:
             # The search goes up from the key's own place, then down.
@@ -52,7 +78,9 @@ class Table:
             best = None
             for row in (self.rows[at] for at in tied):
                 # With a match in hand, it stops short of rows whose m alone is that far off.
-                unreached = row.key != key and (row.key[0] - key[0]) ** 2 >= least
+                off = abs(row.key[0] - key[0])
+                bound = off**2 if metric is _euclidean else off if metric is manhattan else -1
+                unreached = row.key != key and bound >= least
                 if (best is None or (row.speed > best.speed and not unreached)) and accepts(row.index):
                     best = row
             if best:
@@ -92,6 +120,19 @@ class Table:
             if match:
                 return match
         return self._backwards(key, start, accepts)
+
+    def kd_tree(self, key: Key, accepts: Accepts) -> Match:
+        """Take the nearest m and n that are no smaller, then the nearest k. Else search as a plain grid."""
+        if len(key) == 3 or key[2] == 1:
+            points = self._arrays[0][:, :2]
+            covers = (points >= key[:2]) | (points.max(axis=0) < key[:2])
+            usable = covers.all(axis=1) if covers.all(axis=1).any() else covers[:, 0]
+            point = self.keys[int(np.where(usable, _euclidean(points, key[:2]), np.inf).argmin())][:2]
+            cell = self.rows[bisect_left(self.keys, point) : bisect_left(self.keys, (point[0], point[1] + 1))]
+            row = min(cell, key=lambda row: (row.key[2:-1], abs(row.key[-1] - key[-1])))
+            if accepts(row.index):
+                return row, abs(row.key[-1] - key[-1])
+        return self.hipblaslt_grid(key, accepts)
 
     def _cells(self, key: Key, depth: int) -> Iterator[range]:
         """Yield the rows whose first sizes are the key's rounded up, then those of each later m and n."""

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
+from kernelscope.gemm.logs import bench_devices
 from kernelscope.gemm.logs.bench_command import BenchCall, parse_bench
+from kernelscope.gemm.logs.bench_results import may_hold_rows
+from kernelscope.gemm.logs.bench_runs import Result, Runs
 from kernelscope.gemm.logs.format import UnreadLine
 
 _EVENT = re.compile(
@@ -16,7 +19,6 @@ _EVENT = re.compile(
     r"|loaded code object (?P<file>\S.*\S)"
     r"|--Solution index:\s*(?P<index>\d{1,18})"
     r"|index of winning solution: (?P<logic_index>\d{1,18})"
-    r"|Device ID \d+ : (?P<device>.*)"
 )
 _MAIN_KERNEL = re.compile(r"^(?:Custom_)?Cijk_A[a-z]{3}C?_B|_MT\d+x\d+x\d+")
 _BUILT_FOR = re.compile(r"_ISA(\d[0-9a-f]{2,3})_")
@@ -68,7 +70,9 @@ def is_gemm_kernel(name: str) -> bool:
 
 def read_trace(lines: Iterable[str]) -> Trace:
     """Read a log. Lines of other kinds are passed over."""
-    trace, waiting = Trace(), Sighting()
+    trace, runs = Trace(), Runs()
+    # Helpers that ran before their kernel was named.
+    waiting: list[str] = []
     parse = lru_cache(maxsize=1 << 16)(parse_bench)
     for number, line in enumerate((line.replace("\xa0", " ") for line in lines), 1):
         if "-bench" in line:
@@ -76,42 +80,57 @@ def read_trace(lines: Iterable[str]) -> Trace:
                 trace.calls += [Sighting(bench)] if (bench := parse(line)) else []
             except UnreadLine as why:
                 trace.calls.append(Sighting(unread=f"line {number}: {why}"))
+            runs.note_command(line)
+        elif bench_devices.MARK in line:
+            runs.devices.read(line)
         elif not (event := _EVENT.search(line)):
-            continue
+            if not (runs.header.columns or (("transA" in line or "_r," in line) and may_hold_rows(line))):
+                continue
+            try:
+                if result := runs.read(line.rstrip()):
+                    _add_result(trace.calls, result)
+            except UnreadLine as why:
+                trace.calls.append(Sighting(unread=f"line {number}: {why}"))
         elif event["kernel"]:
-            waiting = _add_kernel(
-                trace.calls, waiting, event["kernel"].removesuffix(".kd"), event["source"][-6:]
-            )
+            _add_kernel(trace.calls, waiting, event["kernel"].removesuffix(".kd"), event["source"][-6:])
         elif event["file"]:
             trace.loaded[Path(event["file"].replace("\0", ""))] = None
         elif event["index"]:
             trace.calls.append(Sighting(index=int(event["index"])))
-        elif event["logic_index"]:
-            waiting.logic_index = int(event["logic_index"])
         else:
-            trace.device = event["device"].strip()
-    trace.calls = _paired(trace.calls)
+            trace.calls.append(Sighting(logic_index=int(event["logic_index"])))
+    trace.calls, trace.device = _paired(trace.calls), runs.devices.name
     return trace
 
 
-def _add_kernel(calls: list[Sighting], waiting: Sighting, name: str, source: str) -> Sighting:
-    """Note a launch. `waiting` holds what came before its kernel was named, and the next such is returned."""
+def _add_result(calls: list[Sighting], result: Result) -> None:
+    """Note a bench program's result row. With its command above it, the two are one call."""
+    asked = next((call for call in reversed(calls) if call.bench), None) if result.command else None
+    if asked and asked.bench:
+        asked.bench = replace(result.call, count=asked.bench.count)
+    else:
+        calls.append(asked := Sighting(result.call))
+    index = result.row.get("solution_index", "")
+    if index.isascii() and index.isdecimal() and len(index) < 19:
+        asked.index = int(index)
+
+
+def _add_kernel(calls: list[Sighting], waiting: list[str], name: str, source: str) -> None:
+    """Note a launch, which may be one that another kind of line has named already."""
     last = calls[-1] if calls and not calls[-1].bench and not calls[-1].unread else None
     if not is_gemm_kernel(name):
         if "_PostGSU" in name and last:
             last.after += [name] if name not in last.after else []
         elif name.startswith("Cijk_"):
-            announced = last and last.sources and source not in last.sources
-            home = last if last and announced else waiting
-            home.before += [name] if name not in home.before else []
-        return waiting
-    if last and last.kernel in (None, name) and source not in last.sources:
-        last.kernel = name
-        last.sources.add(source)
-        return waiting
-    waiting.kernel, waiting.sources = name, {source}
-    calls.append(waiting)
-    return Sighting()
+            before = last.before if last and last.sources and source not in last.sources else waiting
+            before += [name] if name not in before else []
+        return
+    if not (last and last.kernel in (None, name) and source not in last.sources):
+        calls.append(last := Sighting())
+    if not last.kernel:
+        last.kernel, last.before = name, waiting.copy()
+        waiting.clear()
+    last.sources.add(source)
 
 
 def _paired(calls: list[Sighting]) -> list[Sighting]:
@@ -123,9 +142,14 @@ def _paired(calls: list[Sighting]) -> list[Sighting]:
         if is_question:
             asked = group
             continue
+        if any(answer.kernel for answer in group):  # a query of the workspace's size prints a logic index too
+            group = [answer for answer in group if answer.kernel or answer.index is not None]
         answered = asked if len(asked) == len(group) else asked[-1:]
         for question, answer in zip(answered, group, strict=False):
             answer.bench = question.bench
+            answer.index = question.index if answer.index is None else answer.index
+        # A logic index means nothing without its problem.
+        group = [answer for answer in group if answer.bench or answer.kernel or answer.index is not None]
         joined += asked[: len(asked) - len(answered)] + group
         asked = []
     return joined + asked
