@@ -100,16 +100,19 @@ def answers(served, folder, gpu):
 
 
 @pytest.mark.parametrize("gpu", ["MI300X", "MI300A"])
-def test_rocblas(cli, real, tmp_path, gpu):
+@pytest.mark.parametrize("flags", [[], ["--asm"]], ids=["kernels", "assembly"])
+def test_rocblas(cli, real, tmp_path, gpu, flags):
     oracle, folder = real(packages.NEW_ROCBLAS, "rocblas")
     served = rocblas_serves(oracle, gpu, list(rocblas_calls(1000)), folder)
     (tmp_path / "log").write_text("\n".join(one.line for one in served))
-    found = cli("which", tmp_path / "log", "--library", folder, "--arch", gpu, "--asm", "--json").json
-    listed = {one["name"] for one in found["listings"] if one["instructions"]}
-    for one, call in zip(served, msgspec.convert(found["calls"], list[Call]), strict=True):
+    found = cli("which", tmp_path / "log", "--library", folder, "--arch", gpu, *flags, "--json").json
+    calls = msgspec.convert(found["calls"], list[Call])
+    for one, call in zip(served, calls, strict=True):
         assert launches_of(call) == [name for name, *_ in one.launches], one.line
         assert (call.kernel, call.tiling.workgroups, call.tiling.workgroup_size) in one.launches, one.line
-        assert (call.kernel in listed, call.doubts) == (True, ())
+        assert not call.doubts
+    listed = {one["name"] for one in found["listings"] if one["instructions"]}
+    assert listed == {call.kernel for call in calls if flags}
 
 
 def test_rocblas_counts_indices_down(real):
