@@ -10,6 +10,7 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
+import msgspec
 import pyarrow.parquet as pq
 
 import kernelscope
@@ -72,7 +73,8 @@ def tensile_library(scratch):
         current.ranges([-1] * 8),
         table("GridBased", rows) | {"useKdTree": True},
     ):
-        yield joined({**current.indexed(current.TILES), "library": logic})
+        yield joined({"solutions": current.TILES, "library": logic})
+    yield msgspec.msgpack.encode({**current.indexed(SOLUTIONS), "library": LOGIC})
 
 
 def rocprof(scratch):
