@@ -117,3 +117,15 @@ def test_the_bench_is_given_the_gemm_that_was_logged(gemm):
 def test_the_scales_of_c_and_d_get_the_value_that_the_bench_asks_for():
     gemm = replace(dense_gemm(8, 8, 8, "f16"), hipblaslt=HipblasltExtras(scale_cd=True))
     assert "--scaleC 1 --scaleD 1" in " ".join(bench_arguments(gemm))
+
+
+def test_the_bench_gets_pytorchs_workspace_and_another_one_means_a_new_search(tune, tmp_path):
+    def lent():
+        calls = map(json.loads, (tmp_path / "calls").read_text().splitlines())
+        return {int(call[call.index("--workspace") + 1]) >> 20 for call in calls}
+
+    tune(1024)
+    tune(1024)
+    assert (lent(), searched(tmp_path)) == ({76}, [1024])
+    (choice,) = tune(1024, flags=("--json", "--workspace", 32)).json["gemms"]
+    assert (lent(), searched(tmp_path), choice["workspace_bytes"]) == ({76, 32}, [1024, 1024], 32 << 20)

@@ -54,7 +54,9 @@ def solution(instruction=(16, 16, 16, 1, 1, 2, 2, 2, 2), depth=64, **more):
     }
 
 
-def write_logic(path, table, *, arch="gfx942", cus=None, mapping=False, kind="Equality", **problem_type):
+def write_logic(
+    path, table, *, arch="gfx942", cus=None, mapping=False, kind="Equality", device="0049", **problem_type
+):
     """`table` lists (size, solution, efficiency)."""
     problem_type = {"OperationType": "GEMM", "DataType": 4, "DestDataType": 4, **problem_type}
     solutions = [{**each, "SolutionIndex": index} for index, (_, each, _) in enumerate(table)]
@@ -75,7 +77,7 @@ def write_logic(path, table, *, arch="gfx942", cus=None, mapping=False, kind="Eq
         }
     else:
         named = {"Architecture": arch, "CUCount": cus} if cus else arch
-        head = [{"MinimumRequiredVersion": "4.33.0"}, "x", named, ["Device 0049"], problem_type]
+        head = [{"MinimumRequiredVersion": "4.33.0"}, "x", named, [f"Device {device}"], problem_type]
         document = [*head, solutions, [2, 3, 0, 1], rows, None, None, "DeviceEfficiency", kind]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(yaml.dump(document, Dumper=yaml.CSafeDumper, default_flow_style=None, sort_keys=False))

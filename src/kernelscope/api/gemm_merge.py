@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from kernelscope.core.files import StrPath
-from kernelscope.gemm.tensile.merge import MergeResult, incremental_files, merge_folder
+from kernelscope.gemm.hipblaslt.workspace import workspace_in_bytes
+from kernelscope.gemm.tensile.merge import Checks, MergeResult, incremental_files, merge_folder
 from kernelscope.gemm.tensile.merge_tables import Policy
 
 
@@ -17,8 +18,15 @@ def merge_logic(
     trim: bool = True,
     add_solution_tags: bool = False,
     dry_run: bool = False,
+    strict: bool = False,
+    workspace_mib: int | None = None,
 ) -> MergeResult:
-    """Write to `output` the folder `base` with the sizes of `incremental` merged in. It may be `base`."""
+    """Write to `output` the folder `base` with the sizes of `incremental` merged in. It may be `base`.
+
+    The result lists the calls whose kernel changes, in a program that lends hipBLASLt `workspace_mib`.
+    `strict` leaves out winners that would never be reached, and files that capture sizes that were not tuned.
+    """
+    checks = Checks(strict, workspace_in_bytes(workspace_mib))
     policy = Policy(no_efficiency=no_eff, trim=trim, solution_tags=add_solution_tags)
     files = incremental_files(Path(incremental))
-    return merge_folder(Path(base), files, Path(output), policy, force=force_merge, dry_run=dry_run)
+    return merge_folder(Path(base), files, Path(output), policy, checks, force=force_merge, dry_run=dry_run)

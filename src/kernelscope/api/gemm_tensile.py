@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath
+from kernelscope.gemm.hipblaslt.workspace import workspace_in_bytes
 from kernelscope.gemm.tensile.generate import Request, generate_configs
 from kernelscope.gemm.tensile.results import TensilePlan
 from kernelscope.gemm.tensile.target import Version
@@ -29,9 +30,13 @@ def tune_tensile(
     num_stages: int = 8,
     logic: StrPath | None = None,
     run: StrPath | None = None,
+    workspace_mib: int | None = None,
     progress: Progress = silent,
 ) -> TensilePlan:
-    """Write a config for each GPU. With `run`, a hipBLASLt checkout, also tune them and merge the winners."""
+    """Write a config for each GPU. With `run`, a hipBLASLt checkout, also tune them and merge the winners.
+
+    `workspace_mib` is the workspace that the program lends hipBLASLt, by default PyTorch's.
+    """
     if bool(logs) == bool(grid):
         raise InputError(
             "give either --hipblaslt-log, for Equality tuning, or --gridbase-config, for GridBased"
@@ -44,5 +49,6 @@ def tune_tensile(
         logs=logs, grid=grid, template=template, output=Path(output), arch=arch, cus=cus, version=tensile_version,
         gpus=gpus, topk=topk, iters=iters, budget=budget, fast=fast, exhaustive=exhaustive, groups=groups,
         full_mfma=full_mfma, full_stage=full_stage, num_stages=num_stages, logic=logic, run=run,
+        workspace=workspace_in_bytes(workspace_mib),
     )  # fmt: skip
     return generate_configs(request, progress)

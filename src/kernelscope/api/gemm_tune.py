@@ -8,6 +8,7 @@ from kernelscope.gemm.cuda import tuning as cuda
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.gemm.hipblaslt import tuning as amd
 from kernelscope.gemm.hipblaslt.bench_client import find_bench
+from kernelscope.gemm.hipblaslt.workspace import workspace_in_bytes
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.tuning_folder import tuning_folder
@@ -40,12 +41,15 @@ def tune_hipblaslt(
     output: StrPath,
     budget: float | None = None,
     bench: StrPath | None = None,
+    workspace_mib: int | None = None,
     progress: Progress = silent,
 ) -> amd.HipblasltTuning:
     """Tune the GEMMs of logs into the folder `output`, or resume the tuning that is there.
 
     No further GEMM is begun after `budget` seconds. `bench` is hipblaslt-bench, by default ROCm's.
+    `workspace_mib` is the workspace that the program lends hipBLASLt, by default PyTorch's.
     """
+    workspace = workspace_in_bytes(workspace_mib)
     workload = read_workload([Path(path) for path in paths])
     amd.check_output(folder := tuning_folder(output))
     program = Path(bench).absolute() if bench else find_bench()
@@ -54,4 +58,4 @@ def tune_hipblaslt(
             "gemm tune on AMD needs hipblaslt-bench, which is neither on the PATH nor in ROCm's folder. "
             "Install hipBLASLt's clients, or name it with --bench"
         )
-    return tune_with_bench(program, rank(workload).gemms, folder, budget, progress)
+    return tune_with_bench(program, rank(workload).gemms, folder, budget, progress, workspace)

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from kernelscope.cli.parsing import Subcommands, add_command, print_json, truth
+from kernelscope.cli.parsing import Subcommands, add_command, add_workspace, print_json, truth
 
 
 def register(commands: Subcommands) -> None:
@@ -16,6 +16,8 @@ def register(commands: Subcommands) -> None:
     )
     add("output", metavar="OUT", help="where to write the result; may be BASE")
     add("--dry-run", action="store_true", help="show what would change, and write nothing")
+    add("--strict", action="store_true", help="leave out what is never reached, or captures untuned sizes")
+    add_workspace(parser)
     add(
         "--force-merge",
         type=lambda text: None if text.lower() == "none" else truth(text),
@@ -60,6 +62,8 @@ def _merge_logic(args: Namespace) -> None:
         trim=not args.notrim,
         add_solution_tags=args.add_solution_tags,
         dry_run=args.dry_run,
+        strict=args.strict,
+        workspace_mib=args.workspace,
     )
     if args.json:
         print_json(result)

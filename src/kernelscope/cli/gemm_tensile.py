@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, truth
+from kernelscope.cli.parsing import Subcommands, add_command, add_workspace, positive_int, print_json, truth
 
 _SWITCHES = {
     "--fast": "8 instructions and 64 candidates a shape",
@@ -27,7 +27,7 @@ def register(commands: Subcommands) -> None:
     add("--gridbase-config", metavar="GRID", help="or tune a grid of sizes")
     add("--tensile-config", metavar="TEMPLATE", help="take other settings from this config (default: ours)")
     add("-o", "--output", default=".", metavar="DIR", help="where to write TEMPLATE.0.yaml and so on")
-    add("--arch", help="gfx90a, gfx942, gfx950 or a GPU's name (default: GPU_TARGET, else this machine's)")
+    add("--arch", help="a target such as gfx942, or a GPU's name (default: GPU_TARGET, else this machine's)")
     add("--cus", type=positive_int, metavar="N", help="its compute units (default: CU, else as detected)")
     add("--tensile-version", choices=("6.4", "current"), help="default: that of --run, else current")
     add("--gpus", type=positive_int, default=1, metavar="N", help="share the work among N GPUs")
@@ -39,6 +39,7 @@ def register(commands: Subcommands) -> None:
     add("--num-stages", type=positive_int, default=8, metavar="N", help="the most halvings, plus one")
     add("--logic", metavar="DIR", help="also learn from the winners in this checkout or logic folder")
     add("--run", dest="checkout", metavar="HIPBLASLT_DIR", help="run Tensile, and merge into this checkout")
+    add_workspace(parser)
 
 
 def run(args: Namespace) -> int:
@@ -54,6 +55,7 @@ def run(args: Namespace) -> int:
             grid=args.gridbase_config,
             template=args.tensile_config,
             run=args.checkout,
+            workspace_mib=args.workspace,
             progress=progress,
             **{name: getattr(args, name) for name in names},
         )

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
 
-from kernelscope.cli.parsing import Subcommands, add_command, print_json, seconds, whole_number
+from kernelscope.cli.parsing import Subcommands, add_command, add_workspace, print_json, seconds, whole_number
 
 
 def register(commands: Subcommands) -> None:
@@ -17,6 +17,7 @@ def register(commands: Subcommands) -> None:
         "--library", help="the libcublasLt to tune against (default: the one that was recorded)"
     )
     parser.add_argument("--bench", help="on AMD, the hipblaslt-bench to drive (default: ROCm's)")
+    add_workspace(parser)
 
 
 def add_limits(parser: ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def run(args: Namespace) -> None:
     from kernelscope.report.tuning import print_tuning
 
     tune = (
-        partial(tune_hipblaslt, bench=args.bench)
+        partial(tune_hipblaslt, bench=args.bench, workspace_mib=args.workspace)
         if args.bench or choose_vendor() == "AMD"
         else partial(tune_gemms, scratch_mib=args.scratch, rows=args.rows, library=args.library)
     )

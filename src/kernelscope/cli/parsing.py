@@ -112,6 +112,16 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def add_workspace(parser: argparse.ArgumentParser) -> None:
+    """Add the flag by which the commands that tune hipBLASLt learn of the program's workspace."""
+    parser.add_argument(
+        "--workspace",
+        type=whole_number,
+        metavar="MIB",
+        help="the workspace that the program lends hipBLASLt (default: PyTorch's 76)",
+    )
+
+
 def truth(text: str) -> bool:
     """Parse the value of a switch, such as `True` or `0`."""
     if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):

@@ -7,7 +7,7 @@ from kernelscope.gemm.tensile.merge import MergeResult
 from kernelscope.gemm.tensile.results import TensilePlan, TensileRun
 from kernelscope.report.terminal import print_table, say
 
-_SHAPES_SHOWN = 20
+_SHAPES_SHOWN = _CALLS_SHOWN = 20
 
 
 def _rough(seconds: float) -> str:
@@ -65,7 +65,26 @@ def _print_run(run: TensileRun) -> None:
         say("The same command tries only those again.")
     if run.merge:
         print_merge(run.merge, 0)
+    if run.build_commands:
         say("Build and install the tuned library with:\n  " + "\n  ".join(run.build_commands))
+
+
+def _print_calls(result: MergeResult, verbosity: int) -> None:
+    if not result.calls:
+        if any(file.action != "unchanged" for file in result.files):
+            say("None of the calls that were tried gets another kernel.")
+        return
+    untuned = sum(not call.tuned for call in result.calls)
+    say(f"Calls that get another kernel: {len(result.calls):,}, of which {untuned:,} were not tuned.", "bold")
+    shown = result.calls if verbosity > 1 else result.calls[:_CALLS_SHOWN]
+    for call in shown:
+        old = f"{call.old_kernel} in {call.old_file}" if call.old_file else "no kernel"
+        home = f" in {call.new_file}" if call.new_file not in (None, call.old_file) else ""
+        say(
+            f"  {call.label}{'' if call.tuned else ' (not tuned)'}: {old} -> {call.new_kernel or 'no kernel'}{home}"
+        )
+    if len(shown) < len(result.calls):
+        say(f"  ... and {len(result.calls) - len(shown):,} more, which --json lists.", "dim")
 
 
 def print_merge(result: MergeResult, verbosity: int = 1) -> None:
@@ -87,6 +106,7 @@ def print_merge(result: MergeResult, verbosity: int = 1) -> None:
             say(
                 f"  {size.action:8} {list(size.size)}: {size.kernel}, efficiency {old}{size.new_efficiency:g}"
             )
+    _print_calls(result, verbosity)
     if result.dry_run:
         say("This was a dry run: nothing was written.")
     elif all(file.action == "unchanged" for file in result.files):

@@ -233,8 +233,8 @@ def test_gfx950_gets_its_own_instructions_and_stream_k(tensile):
 def test_the_gpu_comes_from_flags_then_variables_then_rocminfo(tensile, monkeypatch, tmp_path):
     def chosen(*flags):
         outcome = tensile(ONE, *flags)
-        named = load(outcome.paths[0])["LibraryLogic"]["ArchitectureName"]
-        return (*named.values(), *outcome.groups[0].forks["WorkGroupMappingXCC"])
+        named, forks = load(outcome.paths[0])["LibraryLogic"]["ArchitectureName"], outcome.groups[0].forks
+        return (named, *forks["WorkGroupMappingXCCGroup"], *forks["WorkGroupMappingXCC"])
 
     assert "--arch" in tensile(ONE).err
     (tmp_path / "rocminfo").write_text(f"#!/bin/sh\necho '{ROCMINFO}'")

@@ -99,10 +99,11 @@ def bench_arguments(gemm: Gemm) -> list[str]:
 
 @dataclass(frozen=True)
 class Bench:
-    """The program, and a folder for its files."""
+    """The program, a folder for its files, and the bytes of workspace that a kernel may use."""
 
     program: Path
     scratch: Path
+    workspace: int
 
     def __post_init__(self) -> None:
         check_variables()
@@ -134,6 +135,7 @@ class Bench:
     def _run(self, gemm: Gemm, repeats: int, flags: list[str], variables: dict[str, str]) -> str:
         timing = ["--iters", str(repeats), "--cold_iters", str(repeats), "--rotating", "512", "--flush"]
         command = [str(self.program), *bench_arguments(gemm), *timing, *flags]
+        command += ["--workspace", str(self.workspace)]
         variables = benchmark_variables(0) | {"HIPBLASLT_LOG_MASK": "0"} | variables
         try:
             done = programs.run(command, env=variables, timeout=_TIMEOUT_SECONDS, check=False)

@@ -36,7 +36,9 @@ def _tune(
     choices = {row.gemm: Choice(gemm=row.gemm, note="the budget ran out", settled=False) for row in rows}
     choices |= {choice.gemm: choice for choice in tuning.gemms if choice.settled}
     began, failures = time.monotonic(), []
-    for done, row in enumerate(row for row in rows if not choices[row.gemm].settled):
+    # A result for another workspace stays until a new one takes its place.
+    known = {gemm for gemm, old in choices.items() if old.settled and old.workspace_bytes == bench.workspace}
+    for done, row in enumerate(row for row in rows if row.gemm not in known):
         if done and budget is not None and time.monotonic() - began > budget:
             break
         progress(f"tuning {row.gemm.label}", done, len(rows))
@@ -44,9 +46,11 @@ def _tune(
         try:
             found = bench.search(row.gemm, repeats)
             tuning = _for_this_library(tuning, found, folder)
-            choices[row.gemm] = _confirm(row.gemm, found, bench, 4 * repeats)
+            choice = _confirm(row.gemm, found, bench, 4 * repeats)
+            choices[row.gemm] = replace(choice, workspace_bytes=bench.workspace)
         except BenchFailed as why:
-            choices[row.gemm] = Choice(gemm=row.gemm, note=str(why), settled=False)
+            if not choices[row.gemm].settled:
+                choices[row.gemm] = Choice(gemm=row.gemm, note=str(why), settled=False)
             failures.append(f"{row.gemm.label}: {why}")
         if tuning.library_version:
             write_tuning(replace(tuning, gemms=tuple(choices.values())), folder)

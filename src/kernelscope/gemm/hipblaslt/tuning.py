@@ -8,6 +8,7 @@ from kernelscope.core.comparison import Comparison
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.outputs import Folder
 from kernelscope.core.stored import StoredFormat
+from kernelscope.gemm.hipblaslt.workspace import BENCH_WORKSPACE
 
 MANIFEST = "hipblaslt.json"
 OVERRIDE_FILE = "override.txt"
@@ -27,6 +28,8 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     note: str = ""
     # False where the search failed or has yet to run, so that the next run resumes it.
     settled: bool = True
+    # The workspace that it was searched with. Older tunings do not say, and had the bench's own.
+    workspace_bytes: int = BENCH_WORKSPACE
 
     @property
     def wins(self) -> bool:

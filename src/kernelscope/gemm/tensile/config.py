@@ -14,13 +14,15 @@ from kernelscope.gemm.tensile.template import Template
 
 LibraryType = Literal["Equality", "GridBased"]
 # One item of `Groups`: the parameters that go together.
-Entry = dict[str, int | list[int]]
+Entry = dict[str, Any]
 
 FIRST_WORDS = "# Written by kernelscope gemm tensile"
 # A config as we write it has no other comment.
 MARK = rb"%b[^#]*\Z" % FIRST_WORDS.encode()
 # These reach a kernel as arguments, so their values share one build.
 _ARGUMENTS = ("GlobalSplitU", "StaggerU", "StaggerUStride", "StaggerUMapping", "WorkGroupMapping")
+# The kernels read their scales swizzled. Random scales let validation notice a wrong one.
+_MX_SETTINGS = {"MXScaleFormat": 1, "DataInitTypeMXSA": 3, "DataInitTypeMXSB": 3}
 
 
 @dataclass(frozen=True)
@@ -59,17 +61,23 @@ def config_text(
     by_type = defaultdict(list)
     for group in groups:
         by_type[yaml_files.one_line(group.problem.config(target))].append(group)
+    # The current Tensile takes only a name, and adds the count itself.
+    counted = target.version == "6.4" and target.logic_cus
+    chips = [target.chip] if target.chip else target.facts.device_names
     logic = {
         "ScheduleName": target.facts.schedule,
-        "ArchitectureName": {"Architecture": target.arch, "CUCount": target.cus},
-        "DeviceNames": [f"Device {name}" for name in target.facts.device_names],
+        "ArchitectureName": {"Architecture": target.arch, "CUCount": target.cus} if counted else target.arch,
+        "DeviceNames": [f"Device {name}" for name in chips],
         "LibraryType": library_type,
     }
     version = (
         "the current Tensile" if target.version == "current" else f"the Tensile of ROCm {target.version}"
     )
     lines = [f"{FIRST_WORDS} for {version}, on {target.arch} with {target.cus} CUs.", "GlobalParameters:"]
-    lines += [f"  {_pair(name, value)}" for name, value in template.global_parameters.items()]
+    settings = template.global_parameters
+    if any(group.problem.scale_ab == "block" for group in groups):
+        settings = _MX_SETTINGS | settings
+    lines += [f"  {_pair(name, value)}" for name, value in settings.items()]
     lines += ["LibraryLogic:", *(f"  {_pair(name, value)}" for name, value in logic.items())]
     lines.append("BenchmarkProblems:")
     for problem_type, its_groups in by_type.items():

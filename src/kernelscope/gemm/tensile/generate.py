@@ -11,25 +11,27 @@ from kernelscope.core.errors import InputError, Progress
 from kernelscope.core.files import StrPath
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.outputs import Folder, check_outputs
+from kernelscope.gemm.hipblaslt.workspace import PYTORCH_WORKSPACE
 from kernelscope.gemm.inputs import read_workload
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.tensile.checkout import Checkout
 from kernelscope.gemm.tensile.config import MARK, LibraryType, config_text
+from kernelscope.gemm.tensile.families import MFMA, family_of
 from kernelscope.gemm.tensile.grid import read_grid
 from kernelscope.gemm.tensile.groups import GroupMaker, Search
-from kernelscope.gemm.tensile.merge import merge_folder
-from kernelscope.gemm.tensile.merge_tables import Policy
+from kernelscope.gemm.tensile.install import fit_to_library, tune_and_merge
 from kernelscope.gemm.tensile.model.learn import winners_in
 from kernelscope.gemm.tensile.model.predict import Model, built_in_model
 from kernelscope.gemm.tensile.model.winners import WinnerTable
 from kernelscope.gemm.tensile.plan import Job, Planner, Wanted, wanted_shapes
-from kernelscope.gemm.tensile.results import ConfigFile, Skipped, TensilePlan, TensileRun
+from kernelscope.gemm.tensile.results import ConfigFile, Skipped, TensilePlan
 from kernelscope.gemm.tensile.run import Runner
 from kernelscope.gemm.tensile.target import Target, Version, choose_target, count_from_environment
-from kernelscope.gemm.tensile.template import OUR_TEMPLATE, Template, read_template
+from kernelscope.gemm.tensile.template import OUR_TEMPLATE, read_template
 from kernelscope.gemm.workload import Workload
 
 _log = logging.getLogger(__name__)
+_NOT_EXHAUSTIVE = "--exhaustive has no space for RDNA, swizzled operands or block scales: use --budget"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,7 @@ class Request:
     num_stages: int = 8
     logic: StrPath | None = None
     run: StrPath | None = None
+    workspace: int = PYTORCH_WORKSPACE
 
 
 def generate_configs(request: Request, progress: Progress) -> TensilePlan:
@@ -73,11 +76,20 @@ def generate_configs(request: Request, progress: Progress) -> TensilePlan:
     )
     version = request.version or (checkout.version if checkout else "current")
     target = choose_target(request.arch, request.cus, version, workload.arch)
+    chip = target.chip if not checkout or checkout.chip_folder(target) else None
+    target = target._replace(chip=chip, workspace=request.workspace)
     settings = read_template(template_path, target, request.iters)
     shapes, skipped = wanted_shapes(rank(workload, target.device).gemms, target)
+    if request.exhaustive:
+        special = {shape.gemm for shape in shapes if family_of(shape.problem, target.arch) is not MFMA}
+        skipped |= {shape.gemm: _NOT_EXHAUSTIVE for shape in shapes if shape.gemm in special}
+        shapes = [shape for shape in shapes if shape.gemm not in special]
     if request.grid and request.topk:
         _log.warning("a grid is tuned whole: --topk is for logs")
     shapes = sorted(shapes, key=lambda shape: shape.size) if request.grid else shapes[: request.topk]
+    library_type: LibraryType = "GridBased" if request.grid else "Equality"
+    if checkout:
+        fit_to_library(shapes, checkout, target, library_type)
     candidates = request.budget or (64 if request.fast else 400)
     search = Search(
         instructions=8 if request.fast else max(8, candidates * 32 // 400),
@@ -106,7 +118,6 @@ def generate_configs(request: Request, progress: Progress) -> TensilePlan:
     )
     jobs = [job for partition in partitions for job in partition]
     _report_skipped(shapes, jobs, skipped)
-    library_type: LibraryType = "GridBased" if request.grid else "Equality"
     texts = [
         config_text([job.group for job in partition], settings, target, library_type)
         for partition in partitions
@@ -114,17 +125,9 @@ def generate_configs(request: Request, progress: Progress) -> TensilePlan:
     paths = configs.write(texts)
     ran = None
     if checkout and work:
-        ran = _run(
-            checkout,
-            work,
-            jobs,
-            target,
-            settings,
-            library_type,
-            repr((search, request.logic)),
-            request.gpus,
-            progress,
-        )
+        searched = repr((search, request.logic))
+        runner = Runner(checkout, work, target, settings, library_type, searched, request.gpus)
+        ran = tune_and_merge(runner, jobs, progress)
     return TensilePlan.of(
         target,
         library_type,
@@ -192,34 +195,3 @@ class _Configs:
         numbered = re.compile(rf"{re.escape(self._stem)}\.\d+{re.escape(self._extension)}")
         names = [path.name for path in self._folder.path.iterdir()] if self._folder.path.is_dir() else []
         return set(filter(numbered.fullmatch, names))
-
-
-def _run(
-    checkout: Checkout,
-    work: Path,
-    jobs: Sequence[Job],
-    target: Target,
-    template: Template,
-    library_type: LibraryType,
-    settings: str,
-    gpus: int,
-    progress: Progress,
-) -> TensileRun:
-
-    library = checkout.logic_folder(target, library_type)
-    outcome = Runner(checkout, work, target, template, library_type, settings, gpus).run(jobs, progress)
-    merged = None
-    if outcome.logic_files:
-        progress(f"merging into {library}")
-        library.mkdir(parents=True, exist_ok=True)
-        # The library's efficiencies are in other units than a new run's, so AMD stores none.
-        policy = Policy(no_efficiency=True)
-        merged = merge_folder(library, outcome.logic_files, library, policy, force=True, dry_run=False)
-    return TensileRun(
-        folder=work,
-        group_count=len(jobs),
-        resumed=outcome.resumed,
-        failures=outcome.failures,
-        merge=merged,
-        build_commands=checkout.build_commands(target) if merged else [],
-    )

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.gemm import Gemm, dense_gemm
+from kernelscope.core.gemm import Gemm, HipblasltExtras, dense_gemm
 from kernelscope.gemm.logs.amd_fields import type_name, whole_number
 from kernelscope.gemm.logs.format import UnreadLine
 from kernelscope.gemm.tensile import yaml_files
@@ -51,7 +51,7 @@ class _Entry(msgspec.Struct, rename="pascal"):
 
 
 def read_grid(path: Path) -> list[Gemm]:
-    """List a grid's GEMMs. Each has a bias, since a grid's kernels must serve calls with and without one."""
+    """List a grid's GEMMs. Each has an epilogue, since a grid's kernels must serve calls with and without."""
     try:
         document = yaml_files.parse(yaml_files.read_text(path), path, as_strings=True)
         entries = msgspec.convert(document, list[_Entry], strict=False)
@@ -73,5 +73,6 @@ def _gemm(entry: _Entry, m: int, n: int, k: int, batch: int) -> Gemm:
         c_type=result,
         d_type=result,
         compute_type=type_name(entry.compute_data_type.strip()),
-        bias_type="f64" if result == "f64" else "f32",
+        bias_type={"f64": "f64", "i8": None, "i32": None}.get(result, "f32"),
+        hipblaslt=HipblasltExtras(scale_alpha_vector=True),
     )

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kernelscope.gemm.tensile import gfx950
 from kernelscope.gemm.tensile.config import Entry, Group
 from kernelscope.gemm.tensile.exhaustive import USUAL_MAX_EDGE, enumerate_space, halvings
+from kernelscope.gemm.tensile.families import LOAD_WIDTHS, MFMA, family_of
 from kernelscope.gemm.tensile.model.predict import Model
 from kernelscope.gemm.tensile.problem import Problem, Size
-from kernelscope.gemm.tensile.rules import WAVE, Instruction, stagger_fits
+from kernelscope.gemm.tensile.rules import Instruction, loads_for, stagger_fits
 from kernelscope.gemm.tensile.space import STREAM_K, Candidate, Limits, SpaceMaker, SpaceOptions
 from kernelscope.gemm.tensile.target import Target
 from kernelscope.gemm.tensile.template import Template
@@ -49,18 +51,21 @@ class GroupMaker:
     def ranked(self, problem: Problem, sizes: Sequence[Size]) -> Group | None:
         """Give sizes their likeliest winners. None if no kernel can be built."""
         most = max(1, self._search.candidates // self._template.variants)
-        # Sizes that are tuned together are much alike: two of them speak for all.
-        typical = sorted({sorted(sizes)[(len(sizes) - 1) // 3], max(sizes)})
-        candidates = self._candidates(problem, typical, Limits(min(self._search.instructions, most), most))
+        candidates = self._candidates(problem, sizes, Limits(min(self._search.instructions, most), most))
         entries = [self._entry(problem, candidate) for candidate in candidates]
-        if self._search.cache_policies:
-            variants = [
-                entry | policy
-                for entry, candidate in zip(entries, candidates, strict=True)
-                for policy in self._policies(candidate.design.instruction)[1:]
-            ][: most // 3]
-            entries = entries[: most - len(variants)] + variants
+        variants = [
+            entry | change
+            for entry, candidate in zip(entries, candidates, strict=True)
+            for change in self._refinements(problem, sizes, candidate)
+        ][: most // 3]
+        entries = entries[: most - len(variants)] + variants
         return Group(problem, list(sizes), self._useful_forks(problem, sizes), entries) if entries else None
+
+    def _refinements(self, problem: Problem, sizes: Sequence[Size], candidate: Candidate) -> list[Entry]:
+        changes = self._policies(candidate.design.instruction)[1:] if self._search.cache_policies else []
+        if self._target.arch == "gfx950" and family_of(problem, self._target.arch) is MFMA:
+            changes += gfx950.refinements(problem, sizes, self._target, candidate)
+        return changes
 
     def exhaustive(self, problem: Problem, sizes: Sequence[Size]) -> Group:
         """Cross all that AMD's generator would try on any of the sizes, and our own instructions."""
@@ -86,6 +91,9 @@ class GroupMaker:
             "DepthU": [16] * (problem.element_bytes >= 4) + [32, 64, 128, 256],
             "GlobalSplitU": sorted(splits),
         }
+        for name, limit in zip(LOAD_WIDTHS, loads_for(problem, sizes), strict=True):
+            if limit * problem.element_bytes < 16:
+                forks[name] = list(dict.fromkeys([*forks.get(name, [-1]), limit]))
         if not search.cache_policies:
             return Group(
                 problem, list(sizes), {"MatrixInstruction": list(map(list, sorted(instructions)))} | forks, []
@@ -99,10 +107,10 @@ class GroupMaker:
 
     def _candidates(self, problem: Problem, sizes: Sequence[Size], limits: Limits) -> list[Candidate]:
         stages = self._search.stages if self._search.all_stages else 1
-        staged = [(part, 0.5**stage) for size in sizes for stage, part in enumerate(halvings(size, stages))]
-        return self._space.candidates(
-            problem, [size for size, _ in staged], limits, [share for _, share in staged]
-        )
+        # Sizes that are tuned together are much alike: two of them speak for all.
+        typical = sorted({sorted(sizes)[(len(sizes) - 1) // 3], max(sizes)})
+        guides = {part: 0.5**stage for size in typical for stage, part in enumerate(halvings(size, stages))}
+        return self._space.candidates(problem, sizes, limits, guides)
 
     def _policies(self, instruction: Instruction) -> list[Entry]:
         short, long = sorted(instruction.macro_tile)
@@ -121,12 +129,7 @@ class GroupMaker:
         strides = [stride for stride in forks.get("StaggerUStride", [256]) if isinstance(stride, int)]
         if not all(stagger_fits(problem, design.depth, stride) for stride in strides):
             entry["StaggerUStride"] = -1
-        if not design.padded:
-            entry |= {"LdsPadA": 0, "LdsPadB": 0}
-        if not design.clustered:
-            inputs = instruction.m * instruction.k * instruction.blocks // WAVE
-            entry |= {"ClusterLocalRead": 0, "LocalReadVectorWidth": inputs}
-        return entry
+        return entry | family_of(problem, self._target.arch).parameters(problem, self._target.arch, design)
 
     def _useful_forks(self, problem: Problem, sizes: Sequence[Size]) -> dict[str, list[Any]]:
         """Keep one value of a parameter that can make no difference at these sizes."""
@@ -134,6 +137,5 @@ class GroupMaker:
             "WorkGroupMapping": all(min(size.m, size.n) <= 16 for size in sizes),
             "StaggerU": all(size.k * problem.element_bytes < 1024 for size in sizes),
         }
-        return {
-            name: values[:1] if idle.get(name) else values for name, values in self._template.forks.items()
-        }
+        forks = self._template.forks | family_of(problem, self._target.arch).settings
+        return {name: values[:1] if idle.get(name) else values for name, values in forks.items()}

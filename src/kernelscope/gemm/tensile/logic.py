@@ -1,7 +1,8 @@
 """Tensile's logic files: solutions, and a table of the size that each won. They are a list or a mapping."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ _ITEMS = (
     "TileSelectionIndices",
     "PerfMetric",
     "LibraryType",
+    "DefaultSolution",
 )
 _BULK = ("Solutions", "ExactLogic", "DefaultSolution")
 _ITEM_START = re.compile(r"\n(?=- )")
@@ -39,6 +41,14 @@ class Header(NamedTuple):
     problem_type: dict[str, Any]
     library_type: str
     version: str
+    # The PCI ids that it names, where the library tells chips apart by them.
+    chips: frozenset[str]
+    metric: str
+
+    @property
+    def is_pool(self) -> bool:
+        """Whether the library chooses among all of its solutions, with no table of sizes."""
+        return self.library_type in ("Prediction", "FreeSize")
 
 
 class Row(NamedTuple):
@@ -70,6 +80,24 @@ class Logic:
         items = _named(self.document)
         return bool(items.get("RangeLogic") or items.get("TileSelectionIndices"))
 
+    def copy(self) -> "Logic":
+        """Give a Logic whose solutions and rows can be changed apart."""
+        return replace(self, solutions=list(self.solutions), rows=list(self.rows))
+
+    def without(self, sizes: Collection[tuple[int, ...]]) -> "Logic":
+        """Leave out the rows of these sizes."""
+        return replace(self, rows=[row for row in self.rows if row.size[:4] not in sizes])
+
+    def for_cus(self, cus: int | None) -> "Logic":
+        """Name a CU count, or none. Versions of Tensile differ in whether they write it."""
+        arch = self.header.arch
+        if self.is_mapping:
+            document = self.document | {"ArchitectureName": arch, "CUCount": cus}
+        else:
+            named = {"Architecture": arch, "CUCount": cus} if cus else arch
+            document = [*self.document[:2], named, *self.document[3:]]
+        return replace(self, header=self.header._replace(cus=cus), document=document)
+
     def text(self) -> str:
         """Write the file in its own layout."""
         items = _named(self.document)
@@ -82,6 +110,8 @@ class Logic:
             ],
             "ExactLogic": [[list(row.size), [row.position, row.efficiency]] for row in self.rows],
         }
+        if self.header.is_pool and not self.rows:
+            del changed["ExactLogic"]
         if self.is_mapping:
             return yaml_files.dump(items | changed)
         return yaml_files.dump([*(items | changed).values(), *self.document[len(_ITEMS) :]], sort_keys=True)
@@ -140,6 +170,12 @@ def _header(path: Path, document: Any) -> Header | None:
         items["ProblemType"],
         str(items.get("LibraryType") or "Equality"),
         version[0] if version else "",
+        frozenset(
+            re.findall(r"\b75[0-9a-f]{2}\b", str(items.get("DeviceNames")).lower())
+            if arch[0] == "gfx950"
+            else ()
+        ),
+        str(items.get("PerfMetric") or "DeviceEfficiency"),
     )
 
 
@@ -149,13 +185,14 @@ def read_logic(path: Path, text: str | None = None) -> Logic:
     header, items = _header(path, document), _named(document)
     if not header:
         raise InputError(f"{path} is not a Tensile logic file")
-    if "ExactLogic" not in items:
+    if "ExactLogic" not in items and not header.is_pool:
         raise InputError(f"{path} is a damaged logic file: it ends before its table of sizes")
     try:
         defaults = items.get("DefaultSolution") or {}
         solutions = [{**solution, **(defaults | solution)} for solution in items["Solutions"] or ()]
         rows = [
-            Row(tuple(size), position, float(speed)) for size, (position, speed) in items["ExactLogic"] or ()
+            Row(tuple(size), position, float(speed))
+            for size, (position, speed) in items.get("ExactLogic") or ()
         ]
     except (TypeError, ValueError, KeyError, OverflowError):
         raise InputError(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,22 +17,21 @@ from kernelscope.core.files import open_bytes
 from kernelscope.core.locks import lock
 from kernelscope.core.outputs import Folder
 from kernelscope.gemm.tensile import yaml_files
-from kernelscope.gemm.tensile.logic import Header, Logic, logic_files, read_header, read_logic
-from kernelscope.gemm.tensile.merge_tables import Policy, SizeChange, merge_tables
-from kernelscope.gemm.tensile.pairing import check_belongs, partner, plain_name
+from kernelscope.gemm.tensile.effect import CallChange, Concern
+from kernelscope.gemm.tensile.logic import Logic, logic_files, read_logic
+from kernelscope.gemm.tensile.logic_tree import LogicTree
+from kernelscope.gemm.tensile.merge_tables import Policy
+from kernelscope.gemm.tensile.merged_library import FileChange, MergedLibrary, headers_in
 
 RESULTS_FOLDER = "3_LibraryLogic"
+_CONCERNS_SHOWN = 20
 
 
-class FileChange(msgspec.Struct, frozen=True, kw_only=True):
-    """What an incremental file did to the library's file `name`, which now has the counts given."""
+class Checks(NamedTuple):
+    """Whether to leave out what gives concern, and the bytes of workspace that calls are followed with."""
 
-    incremental: Path
-    name: str
-    action: Literal["merged", "copied", "unchanged"]
-    sizes: list[SizeChange]
-    size_count: int
-    solution_count: int
+    strict: bool
+    workspace: int
 
 
 class MergeResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +40,8 @@ class MergeResult(msgspec.Struct, frozen=True, kw_only=True):
     output: Path
     dry_run: bool
     files: list[FileChange]
+    calls: list[CallChange] = []
+    concerns: list[Concern] = []
 
 
 def incremental_files(path: Path) -> list[Path]:
@@ -65,6 +66,7 @@ def merge_folder(
     incrementals: Sequence[Path],
     output: Path,
     policy: Policy,
+    checks: Checks,
     *,
     force: bool | None,
     dry_run: bool,
@@ -83,74 +85,82 @@ def merge_folder(
         )
     if not dry_run:
         Folder(output).check_writable()
+    files = [_read(path) for path in incrementals]
+    # As in AMD's tool, only the files of gfx908 are not forced unless the user says so.
+    policies = [
+        replace(policy, force="arcturus" not in path.name if force is None else force)
+        for path in incrementals
+    ]
     with nullcontext() if dry_run else _sole_writer(real(output)):
-        library = _Library(base)
-        changes = [
-            # As in AMD's tool, only the files of gfx908 are not forced unless the user says so.
-            library.add(path, replace(policy, force="arcturus" not in path.name if force is None else force))
-            for path in incrementals
-        ]
+        inputs = [_Input(logic, its, as_stored=True) for logic, its in zip(files, policies, strict=True)]
+        library, result = _merge(base, inputs, LogicTree(base), checks)
         if not dry_run:
             _write(output, library.contents(all_files=not in_place), base)
-    return MergeResult(output=output, dry_run=dry_run, files=changes)
+    return _announced(msgspec.structs.replace(result, output=output, dry_run=dry_run))
 
 
-class _Library:
-    """A folder's logic files, and what has been merged into them so far."""
+def merge_results(
+    folder: Path, files: Sequence[Logic], tree: LogicTree, checks: Checks, losses: Sequence[Concern]
+) -> MergeResult:
+    """Merge a run's winners in place. `losses` are those that were left out before."""
+    Folder(folder).check_writable()
+    # The library's efficiencies are in other units than a new run's, so AMD stores none.
+    inputs = [_Input(logic, Policy(no_efficiency=True), as_stored=False) for logic in files]
+    with _sole_writer(real(folder)):
+        tree.forget_changed()
+        library, result = _merge(folder, inputs, tree, checks)
+        _write(folder, library.contents(all_files=False), folder)
+    return _announced(msgspec.structs.replace(result, concerns=[*losses, *result.concerns]))
 
-    def __init__(self, folder: Path) -> None:
-        paths = logic_files(folder)
-        if not paths and (inner := next(folder.rglob("*.yaml"), None)):
-            raise InputError(f"{folder} has no logic files of its own. Name a folder such as {inner.parent}")
-        self._headers = [header for path in paths if (header := read_header(path))]
-        self._sources = {path.name.removesuffix(".gz"): path for path in paths}
-        self._loaded: dict[Path, Logic] = {}
-        self._changed: dict[str, Logic] = {}
-        self._copied: set[str] = set()
 
-    def add(self, path: Path, policy: Policy) -> FileChange:
-        text = yaml_files.read_text(path)
-        yaml_files.warn_of_quoted_numbers(text, path)
-        incremental = read_logic(path, text)
-        check_belongs(incremental.header, self._headers)
-        found = partner(incremental.header, self._headers)
-        action: Literal["merged", "copied", "unchanged"]
-        if found:
-            logic, name = self._load(found), plain_name(found)
-            if not incremental.rows and incremental.solutions and incremental.solutions != logic.solutions:
-                raise InputError(
-                    f"{path} has solutions but no table of sizes, so it cannot be merged by size"
-                )
-            sizes = merge_tables(logic, incremental, policy)
-            action = "merged" if any(size.action in ("added", "replaced") for size in sizes) else "unchanged"
-            if action == "merged":
-                self._changed[name] = logic
-        else:
-            logic, name, action = incremental, plain_name(incremental.header), "copied"
-            if name in self._sources:
-                raise InputError(f"{self._sources[name]} is in the way of {path}, and is not a logic file")
-            sizes = merge_tables(Logic(logic.header, logic.document, [], []), read_logic(path, text), policy)
-            self._headers.append(logic.header)
-            self._sources[name], self._loaded[path] = path, logic
-            self._copied.add(name)
-        return FileChange(
-            incremental=path,
-            name=name,
-            action=action,
-            sizes=sizes,
-            size_count=len(logic.rows),
-            solution_count=len(logic.solutions),
+def _read(path: Path) -> Logic:
+    text = yaml_files.read_text(path)
+    yaml_files.warn_of_quoted_numbers(text, path)
+    return read_logic(path, text)
+
+
+class _Input(NamedTuple):
+    logic: Logic
+    policy: Policy
+    as_stored: bool
+
+
+def _merge(
+    base: Path, inputs: Sequence[_Input], tree: LogicTree, checks: Checks
+) -> tuple[MergedLibrary, MergeResult]:
+    """Where it is strict, merge again without what gave concern: that may change the choices for the rest."""
+    shipped, left_out = headers_in(base), list[Concern]()
+    while True:
+        library = MergedLibrary(base, shipped, tree)
+        files = [library.add(each.logic, each.policy, as_stored=each.as_stored) for each in inputs]
+        calls, concerns = library.effect(checks.workspace)
+        if not (checks.strict and concerns):
+            return library, MergeResult(
+                output=base, dry_run=False, files=files, calls=calls, concerns=left_out + concerns
+            )
+        left_out += [msgspec.structs.replace(concern, left_out=True) for concern in concerns]
+        rest = (
+            _without(each, [c for c in concerns if c.name == file.name])
+            for each, file in zip(inputs, files, strict=True)
         )
+        inputs = [each for each in rest if each]
 
-    def _load(self, header: Header) -> Logic:
-        if header.path not in self._loaded:
-            self._loaded[header.path] = read_logic(header.path)
-        return self._loaded[header.path]
 
-    def contents(self, *, all_files: bool) -> dict[str, str | Path]:
-        """Give each file to write: its new text, or the file to copy."""
-        copies = {name: path for name, path in self._sources.items() if all_files or name in self._copied}
-        return copies | {name: logic.text() for name, logic in self._changed.items()}
+def _without(given: _Input, concerns: Sequence[Concern]) -> _Input | None:
+    if not concerns:
+        return given
+    logic = given.logic.without({size for concern in concerns for size in concern.sizes})
+    whole_file = any(concern.kind != "unreached" for concern in concerns)
+    return None if whole_file or not logic.rows else _Input(logic, given.policy, as_stored=False)
+
+
+def _announced(result: MergeResult) -> MergeResult:
+    for concern in result.concerns[:_CONCERNS_SHOWN]:
+        outcome = "Left out of" if concern.left_out else "Merged all the same, unless --strict is given, into"
+        logging.getLogger(__name__).warning(f"{concern.why}. {outcome} {concern.name}")
+    if len(result.concerns) > _CONCERNS_SHOWN:
+        logging.getLogger(__name__).warning(f"--json lists all {len(result.concerns):,} such concerns")
+    return result
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelscope.core.errors import InputError
 from kernelscope.gemm.tensile.logic import Header
@@ -11,14 +11,43 @@ from kernelscope.gemm.tensile.target import architectures
 # What sets problem types apart, with the value that holds in a version that lacks the key.
 _TRAITS: dict[str, Any] = {
     **dict.fromkeys(("OperationType", "DataType", "DestDataType", "ComputeDataType")),
-    **dict.fromkeys(("UseBeta", "StridedBatched", "SupportUserArgs"), True),
+    **dict.fromkeys(("UseBeta", "StridedBatched"), True),
     **dict.fromkeys(("TransposeA", "TransposeB", "ComplexConjugateA", "ComplexConjugateB"), 0),
     **dict.fromkeys(("Batched", "GroupedGemm", "Sparse", "HighPrecisionAccumulate", "F32XdlMathOp"), 0),
     **dict.fromkeys(("UseBias", "UseE", "Gradient", "UseScaleCD", "UseScaleAlphaVec", "OutputAmaxD"), 0),
     **dict.fromkeys(("SwizzleTensorA", "SwizzleTensorB", "MXBlockA", "MXBlockB", "StochasticRounding"), 0),
     **dict.fromkeys(("UseGateResidual", "FusedGemmA2A", "UseInitialStridesAB", "UseInitialStridesCD"), 0),
-    "ActivationType": "none",
+    "ActivationNoGuard": 0,
 }
+_INT8 = 8
+# The chip whose logic serves every gfx950.
+_USUAL_CHIP = "75a0"
+
+
+class Gpu(NamedTuple):
+    """What decides which logic files a library uses."""
+
+    arch: str
+    cus: int | None
+    chip: str | None
+
+    @classmethod
+    def of(cls, incremental: Header, library: Sequence[Header]) -> "Gpu":
+        """Tell the GPU that a file was tuned on. Tensile does not always write its CU count."""
+        facts, counts = architectures().get(incremental.arch), {header.cus for header in library}
+        usual = min(counts, key=bool, default=None) or (facts.full_cus if facts else None)
+        return cls(incremental.arch, incremental.cus or usual, min(_own_chips(incremental), default=None))
+
+    def runs(self, header: Header) -> bool:
+        """Tell whether a file serves this GPU."""
+        chips = _own_chips(header)
+        return (
+            header.arch == self.arch and header.cus in (None, self.cus) and (not chips or self.chip in chips)
+        )
+
+
+def _own_chips(header: Header) -> frozenset[str]:
+    return frozenset() if _USUAL_CHIP in header.chips else header.chips
 
 
 def traits(header: Header) -> dict[str, Any]:
@@ -33,7 +62,18 @@ def traits(header: Header) -> dict[str, Any]:
     scale = given.get("UseScaleAB") or ""
     found["UseScaleAB"] = "Scalar" if scale is True else scale
     found["BiasSrc"] = found["UseBias"] and given.get("BiasSrc", "D")
-    found["BiasDataTypeList"] = found["UseBias"] and sorted(map(str, given.get("BiasDataTypeList") or ()))
+    usual = (found[name] for name in ("DataType", "ComputeDataType", "DestDataType") if found[name] != _INT8)
+    listed = given.get("BiasDataTypeList")
+    found["BiasDataTypeList"] = found["UseBias"] and sorted(
+        {*map(str, listed if isinstance(listed, list) else usual)}
+    )
+    found["ActivationType"] = given.get("ActivationType", "none") != "none" and given["ActivationType"]
+    activation_type = given.get("ActivationComputeDataType", found["ComputeDataType"])
+    found["ActivationComputeDataType"] = activation_type if found["ActivationType"] else None
+    # Only grouped calls need it. Elsewhere it changes no more than the order of the files.
+    found["SupportUserArgs"] = bool(found["GroupedGemm"] and given.get("SupportUserArgs"))
+    for side in "AB":
+        found[f"DataTypeMXS{side}"] = found[f"MXBlock{side}"] and given.get(f"DataTypeMXS{side}")
     found["DataTypeE"] = found["UseE"] and given.get("DataTypeE", found["DestDataType"])
     return found
 
@@ -50,6 +90,16 @@ def check_belongs(incremental: Header, library: Sequence[Header]) -> None:
         raise InputError(
             f"{incremental.path} is for {_gpu(incremental)}, and {other.path} is for {_gpu(other)}. "
             "Architectures cannot be mixed: merge into the logic folder of the GPU that was tuned"
+        )
+    if (
+        incremental.chips
+        and same_gpu
+        and all(_own_chips(header) for header in same_gpu)
+        and not any(header.chips & _own_chips(incremental) for header in same_gpu)
+    ):
+        raise InputError(
+            f"{incremental.path} is for {_chips(incremental)}, and {same_gpu[0].path} is for {_chips(same_gpu[0])}. "
+            "Merge into the logic folder of the chip that was tuned"
         )
     if same_gpu and all(header.library_type != incremental.library_type for header in same_gpu):
         raise InputError(
@@ -72,17 +122,19 @@ def partner(incremental: Header, library: Sequence[Header]) -> Header | None:
         if header.arch == incremental.arch
         and _same_cus(header, incremental)
         and header.library_type == incremental.library_type
+        and (not _own_chips(header) or not incremental.chips or header.chips & incremental.chips)
+        and header.metric == incremental.metric
         and traits(header) == wanted
     ]
     name = plain_name(incremental)
     if alike:
-        found = min(alike, key=lambda header: (plain_name(header) != name, header.cus != incremental.cus))
+        found = min(alike, key=lambda header: (plain_name(header) != name, _remoteness(header, incremental)))
         _warn_of_differences(found, incremental)
         return found
     for header in library:
         if plain_name(header) == name:
-            theirs = traits(header) | {"the GPU": _gpu(header), "LibraryType": header.library_type}
-            ours = wanted | {"the GPU": _gpu(incremental), "LibraryType": incremental.library_type}
+            theirs = traits(header) | _place(header)
+            ours = wanted | _place(incremental)
             differences = [f"{key} ({theirs[key]}, {ours[key]})" for key in ours if theirs[key] != ours[key]]
             raise InputError(
                 f"{header.path} and {incremental.path} share a name but differ in {', '.join(differences)}. "
@@ -91,9 +143,25 @@ def partner(incremental: Header, library: Sequence[Header]) -> Header | None:
     return None
 
 
+def _remoteness(header: Header, incremental: Header) -> tuple[bool, ...]:
+    """Of two files that are otherwise alike, hipBLASLt looks first in the one without user arguments."""
+    user_args = bool(header.problem_type.get("SupportUserArgs"))
+    return header.chips != incremental.chips, header.cus != incremental.cus, user_args
+
+
 def plain_name(header: Header) -> str:
     """Give the name that a file has in a library, where nothing is gzipped."""
     return header.path.name.removesuffix(".gz")
+
+
+def _place(header: Header) -> dict[str, object]:
+    chips = sorted(header.chips)
+    return {
+        "the GPU": _gpu(header),
+        "DeviceNames": chips,
+        "LibraryType": header.library_type,
+        "PerfMetric": header.metric,
+    }
 
 
 def _same_cus(first: Header, second: Header) -> bool:
@@ -102,6 +170,10 @@ def _same_cus(first: Header, second: Header) -> bool:
 
 def _gpu(header: Header) -> str:
     return f"{header.arch} with {header.cus} CUs" if header.cus else header.arch
+
+
+def _chips(header: Header) -> str:
+    return f"Device {', '.join(sorted(header.chips))}"
 
 
 def _warn_of_differences(base: Header, incremental: Header) -> None:

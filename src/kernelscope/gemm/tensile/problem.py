@@ -12,6 +12,7 @@ _LETTERS = {
     "bf16": "B",
     "f8e4m3": "F8",
     "f8e5m2": "B8",
+    "f4e2m1": "F4",
     "i8": "I8",
     "i32": "I",
 }
@@ -24,6 +25,11 @@ _RESULTS = {
     "f8": ("f32", "f16", "bf16", "f8e4m3", "f8e5m2"),
     "i8": ("i32", "i8", "f16", "bf16"),
 }
+_INTEGERS = ("i8", "i32")
+# The elements along k that share a block scale.
+MX_BLOCK = 32
+# With a swizzled B, n and k must be multiples of the tile. Such tiles divide this.
+SWIZZLED_B_MULTIPLE = 256
 
 
 class Size(NamedTuple):
@@ -53,6 +59,8 @@ class Problem(NamedTuple):
     activation: bool = False
     scale_ab: str | None = None
     extras: HipblasltExtras = HipblasltExtras()
+    # Tensile's default. Only grouped calls need it.
+    user_args: bool = True
 
     @property
     def unit(self) -> str:
@@ -67,7 +75,7 @@ class Problem(NamedTuple):
     @property
     def compute_type(self) -> str:
         """The type of alpha and beta, in which the bias is added."""
-        if self.math == "i8" and self.d_type in ("i8", "i32") and self.bias_type in (None, "i32"):
+        if self.math == "i8" and self.d_type in _INTEGERS:
             return "i32"
         return "f64" if self.math == "f64" else "f32"
 
@@ -94,6 +102,8 @@ class Problem(NamedTuple):
         }
         if self.math != "f8" and not a == b == inputs:
             config |= {"DataTypeA": _spelled(a, target), "DataTypeB": _spelled(b, target)}
+        if not self.user_args:
+            config["SupportUserArgs"] = False
         extras = self.extras
         features = {
             "F32XdlMathOp": self.math == "tf32" and "x",
@@ -102,7 +112,10 @@ class Problem(NamedTuple):
             "BiasDataTypeList": self.bias_type and [_LETTERS[name] for name in self.bias_types],
             "Activation": self.activation,
             "ActivationType": self.activation and "hipblaslt_all",
-            "UseScaleAB": self.scale_ab and self.scale_ab.capitalize(),
+            "UseScaleAB": self.scale_ab != "block" and (self.scale_ab or "").capitalize(),
+            **dict.fromkeys(("MXBlockA", "MXBlockB"), self.scale_ab == "block" and MX_BLOCK),
+            "SwizzleTensorA": extras.swizzle_a,
+            "SwizzleTensorB": extras.swizzle_b,
             "UseScaleCD": extras.scale_cd,
             "UseScaleAlphaVec": int(extras.scale_alpha_vector),
             "OutputAmaxD": extras.amax_d,
@@ -132,24 +145,36 @@ def problem_of(gemm: Gemm, target: Target) -> Problem:
     math = _math(a, b, gemm.compute_type, target)
     scales = {gemm.scale_a, gemm.scale_b}
     types = {a, b, d, gemm.bias_type or d, aux_type or d}
+    # Nothing checks the type of alpha: a kernel that takes it as a float reads an int32's 1 as 1.4e-45.
+    integral = math == "i8" and (d in _INTEGERS or gemm.compute_type == "i32")
     refusals = {
         "it is empty": not gemm.flops,
         "it is part of a grouped call, which hipBLASLt does not look up by size": extras.grouped,
-        "swizzled operands are not supported": extras.swizzle_a or extras.swizzle_b,
-        "block scales are not supported": "block" in scales,
+        **(_swizzle_refusals(gemm, extras, math, target) if extras.swizzle_a or extras.swizzle_b else {}),
+        **(_mx_refusals(gemm, target) if "block" in scales or "f4e2m1" in types else {}),
         f"{', '.join(sorted(types - set(_LETTERS)))} is not supported": types - set(_LETTERS),
         f"{target.arch} has no fnuz types": target.arch != "gfx942" and "fnuz" in gemm.a_type + gemm.b_type,
-        f"{target.arch} has no 8-bit floats": target.arch == "gfx90a" and any("f8" in name for name in types),
+        f"{target.arch} has no 8-bit floats": "f8" not in target.facts.instructions
+        and any("f8" in name for name in types),
         "Tensile 6.4 cannot convert to bf16": target.version == "6.4"
         and math == "bf16"
         and not a == b == math,
         f"Tensile cannot make {d} from {a} and {b}": d not in _RESULTS.get(math.replace("tf", "f"), ()),
+        f"{target.arch} has no matrix instruction for {math}": math.replace("bf", "f")
+        not in target.facts.instructions,
+        f"Tensile does not convert inputs on {target.arch}": target.facts.wmma_inputs
+        and math != "f8"
+        and not a == b == math,
+        f"a kernel that computes in i32 cannot write {d}": integral and d not in _INTEGERS,
+        f"a kernel that computes in i32 cannot add a bias of {gemm.bias_type}": integral
+        and gemm.bias_type not in (None, "i32"),
     }
     for why, applies in refusals.items():
         if applies:
             raise Untunable(why)
     # hipBLASLt ships bias, activation and the alpha vector together: so the winners join its own files.
     epilogue = bool(gemm.bias_type or gemm.activation or extras.scale_alpha_vector or aux_type)
+    with_bias = epilogue and math != "f64" and not integral and not extras.gradient
     return Problem(
         a,
         b,
@@ -157,9 +182,9 @@ def problem_of(gemm: Gemm, target: Target) -> Problem:
         math,
         gemm.trans_a == "T",
         gemm.trans_b == "T",
-        bias_type=gemm.bias_type or ("f32" if epilogue and math != "f64" and not extras.gradient else None),
+        bias_type=gemm.bias_type or ("f32" if with_bias else None),
         activation=bool(gemm.activation) if extras.gradient else epilogue,
-        scale_ab="vector" if "vector" in scales else "scalar" if "scalar" in scales else None,
+        scale_ab=next((kind for kind in ("block", "vector", "scalar") if kind in scales), None),
         extras=HipblasltExtras(
             scale_cd=extras.scale_cd,
             scale_alpha_vector=epilogue,
@@ -167,14 +192,44 @@ def problem_of(gemm: Gemm, target: Target) -> Problem:
             gradient=extras.gradient,
             aux_type=aux_type,
             bias_source=extras.bias_source,
+            swizzle_a=extras.swizzle_a,
+            swizzle_b=extras.swizzle_b,
         ),
     )
+
+
+def _swizzle_refusals(gemm: Gemm, extras: HipblasltExtras, math: str, target: Target) -> dict[str, bool]:
+    converts = math != "f8" and not gemm.a_type == gemm.b_type == math
+    return {
+        "swizzled operands are tuned only on gfx942": target.arch != "gfx942",
+        "Tensile swizzles only one operand, and only in the layout TN": (
+            extras.swizzle_a and extras.swizzle_b
+        )
+        or gemm.trans_a + gemm.trans_b != "TN",
+        "only 16-bit and 8-bit floats are swizzled, and never converted": converts
+        or math not in ("f16", "bf16", "f8"),
+        f"a swizzled B needs n and k to be multiples of {SWIZZLED_B_MULTIPLE}": extras.swizzle_b
+        and bool(gemm.n % SWIZZLED_B_MULTIPLE or gemm.k % SWIZZLED_B_MULTIPLE),
+    }
+
+
+def _mx_refusals(gemm: Gemm, target: Target) -> dict[str, bool]:
+    return {
+        "block scales and 4-bit floats need gfx950": target.arch != "gfx950",
+        "MX kernels need block scales on both operands": {gemm.scale_a, gemm.scale_b} != {"block"},
+        "only MXFP8 and MXFP4 are tuned, with both operands of one type": gemm.a_type != gemm.b_type
+        or gemm.a_type not in ("f8e4m3", "f4e2m1")
+        or gemm.compute_type != "f32",
+        "MX kernels write f32 or bf16": gemm.d_type not in ("f32", "bf16"),
+        f"MX kernels need the layout TN, and k a multiple of {MX_BLOCK}": gemm.trans_a + gemm.trans_b != "TN"
+        or bool(gemm.k % MX_BLOCK),
+    }
 
 
 def _math(a: str, b: str, compute_type: str, target: Target) -> str:
     if compute_type in ("f32_f16", "f32_bf16"):
         return compute_type.removeprefix("f32_")
-    wide = {name for name in (a, b) if not name.startswith("f8")}
+    wide = {name for name in (a, b) if not name.startswith(("f8", "f4"))}
     if not wide:
         return "f8"
     if wide == {"f32"} and compute_type == "tf32" and "tf32" in target.facts.instructions:

@@ -4,19 +4,25 @@ The figures assume the settings of our template and of AMD's: automatic vector w
 global prefetch, and one address register for each load.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from kernelscope.core.gemm import TYPE_BITS
-from kernelscope.gemm.tensile.problem import Problem
+from kernelscope.gemm.tensile.problem import Problem, Size
 from kernelscope.gemm.tensile.target import architectures
 
 WAVE = 64
 MAX_WAVE_TILE = 32
 WAVE_GROUPS = (1, 2, 4)
+# A kernel refuses a k that leaves less than this to each part of split-K.
+LEAST_K_PER_SPLIT = 32
 _REGISTERS = 256
 # Addresses and temporaries.
 _FIXED_REGISTERS = 8
+# The most elements in one global load of A and of B.
+Loads = tuple[int, int]
+WIDEST_LOADS = (16, 16)
 
 
 class Instruction(NamedTuple):
@@ -57,15 +63,31 @@ class Design(NamedTuple):
     # ClusterLocalRead holds all of a loop's operands in registers at once, which allows wide reads.
     clustered: bool = True
     lds_buffers: int = 1
+    loads: Loads = WIDEST_LOADS
+
+
+def loads_for(problem: Problem, sizes: Sequence[Size]) -> Loads:
+    """Limit the loads to the sizes: a kernel refuses a side that is shorter than one load along it."""
+    m, n = min(size.m for size in sizes), min(size.n for size in sizes)
+    sides = (16 if problem.trans_a else m, n if problem.trans_b else 16)
+    a, b = (1 << min(side, 16).bit_length() - 1 for side in sides)
+    return a, b
 
 
 @lru_cache(maxsize=1 << 16)
-def fit(problem: Problem, arch: str, instruction: Instruction, depth: int, buffers: int = 1) -> Design | None:
+def fit(
+    problem: Problem,
+    arch: str,
+    instruction: Instruction,
+    depth: int,
+    buffers: int = 1,
+    loads: Loads = WIDEST_LOADS,
+) -> Design | None:
     """Find the design that builds, giving up padding or clustered reads only where it must."""
     if sum(instruction.macro_tile) * depth * problem.element_bytes > architectures()[arch].lds_bytes:
         return None
     for padded, clustered in ((True, True), (True, False), (False, True), (False, False)):
-        design = Design(instruction, depth, padded, clustered, buffers)
+        design = Design(instruction, depth, padded, clustered, buffers, loads)
         if not derivation_fault(problem, arch, design) and not register_fault(problem, arch, design):
             return design
     return None
@@ -88,7 +110,7 @@ def derivation_fault(problem: Problem, arch: str, design: Design) -> str | None:
     read_width = _read_width(problem, arch, design)
     if design.depth == instruction.k and read_width > _inputs_per_thread(instruction):
         return "one iteration is too few for wide reads from LDS"
-    _, b = _operands(problem, instruction)
+    _, b = _operands(problem, design)
     if not b.along_k and instruction.n % _load_width(b, design, read_width):
         return "a load of B is wider than the instruction"
     if lds_bytes(problem, arch, design) > facts.lds_bytes:
@@ -117,13 +139,15 @@ class _Operand(NamedTuple):
     # In LDS as in memory, its elements lie next to each other along k.
     along_k: bool
     stored_bytes: int
+    widest_load: int
 
 
-def _operands(problem: Problem, instruction: Instruction) -> tuple[_Operand, _Operand]:
+def _operands(problem: Problem, design: Design) -> tuple[_Operand, _Operand]:
+    instruction, (a, b) = design.instruction, design.loads
     rows, columns = instruction.macro_tile
     return (
-        _Operand(rows, instruction.tile_m, problem.trans_a, TYPE_BITS[problem.a_type] // 8),
-        _Operand(columns, instruction.tile_n, not problem.trans_b, TYPE_BITS[problem.b_type] // 8),
+        _Operand(rows, instruction.tile_m, problem.trans_a, TYPE_BITS[problem.a_type] // 8, a),
+        _Operand(columns, instruction.tile_n, not problem.trans_b, TYPE_BITS[problem.b_type] // 8, b),
     )
 
 
@@ -137,9 +161,15 @@ def _vector_width(operand: _Operand, element_bytes: int) -> int:
 
 def _load_width(operand: _Operand, design: Design, read_width: int) -> int:
     """The elements in one global load."""
-    widest = min(16 // operand.stored_bytes, read_width if operand.along_k else 16)
+    widest = min(16 // operand.stored_bytes, read_width if operand.along_k else 16, operand.widest_load)
     per_thread = operand.edge * design.depth // design.instruction.threads
     return max(1, min(widest, per_thread & -per_thread))
+
+
+def load_widths(problem: Problem, arch: str, design: Design) -> list[int]:
+    """Give GlobalReadVectorWidthA and B."""
+    read_width = _read_width(problem, arch, design)
+    return [_load_width(operand, design, read_width) for operand in _operands(problem, design)]
 
 
 def _read_width(problem: Problem, arch: str, design: Design) -> int:
@@ -165,7 +195,7 @@ def lds_bytes(problem: Problem, arch: str, design: Design) -> int:
 def _lds_at(problem: Problem, design: Design, read_width: int) -> int:
     size, total = problem.element_bytes, 0
     square_16 = design.instruction.m == 16 and design.instruction.blocks == 1
-    for operand in _operands(problem, design.instruction):
+    for operand in _operands(problem, design):
         vector = _vector_width(operand, size)
         if operand.along_k:
             doubled = square_16 and read_width * size in (4, 16)
@@ -186,7 +216,7 @@ def registers(problem: Problem, arch: str, design: Design) -> tuple[int, int]:
     iterations = design.depth // instruction.k
     buffers = iterations if design.clustered else min(iterations, 2)
     vector = _FIXED_REGISTERS
-    for operand in _operands(problem, instruction):
+    for operand in _operands(problem, design):
         loaded = operand.edge * design.depth // instruction.threads
         width = _load_width(operand, design, read_width)
         vector += loaded // width * (1 + -(-width * max(size, operand.stored_bytes) // 4))

@@ -1,23 +1,23 @@
 """Picks the candidates for a shape: the likeliest winners that Tensile can build."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelscope.core.gemm import TYPE_BITS
+from kernelscope.gemm.tensile.families import family_of
 from kernelscope.gemm.tensile.model import features
 from kernelscope.gemm.tensile.model.features import DEPTHS, SPLITS, Pool
 from kernelscope.gemm.tensile.model.predict import Model
 from kernelscope.gemm.tensile.model.winners import Shape
 from kernelscope.gemm.tensile.problem import Problem, Size
-from kernelscope.gemm.tensile.rules import Design, Instruction, fit
+from kernelscope.gemm.tensile.rules import LEAST_K_PER_SPLIT, Design, Instruction, Loads, loads_for
 from kernelscope.gemm.tensile.target import Target
 
 STREAM_K = 0
-# Tensile's client has this much room for the partial sums of split-K.
-_WORKSPACE_BYTES = 128 << 20
 # Candidates with a smaller chance than this, over the number that may be chosen, are not worth their build.
 _NEGLIGIBLE = 0.01
 # On gfx950, most of the kernels that AMD ships use Stream-K.
@@ -53,13 +53,18 @@ class SpaceMaker:
     def __init__(self, model: Model, target: Target, options: SpaceOptions) -> None:
         self._model, self._target, self._options = model, target, options
         self._pools: dict[str, Pool] = {}
-        self._designs: dict[tuple[Problem, Instruction], list[Design | None]] = {}
+        self._designs: dict[tuple[Problem, Loads, Instruction], list[Design | None]] = {}
 
     def candidates(
-        self, problem: Problem, sizes: Sequence[Size], limits: Limits, shares: Sequence[float] | None = None
+        self,
+        problem: Problem,
+        sizes: Sequence[Size],
+        limits: Limits,
+        guides: Mapping[Size, float] | None = None,
     ) -> list[Candidate]:
-        """Choose for sizes that are tuned together, the likeliest first. `shares` weights the sizes."""
-        shapes = [Shape(self._target.arch, self._target.cus, problem, size) for size in sizes]
+        """Choose kernels that can run all the sizes, the likeliest first. `guides` are weighted sizes to rank by."""
+        guides, loads = guides or dict.fromkeys(sizes, 1), loads_for(problem, sizes)
+        shapes = [Shape(self._target.arch, self._target.cus, problem, size) for size in guides]
         pool, weights = self._pool(shapes[0]), self._model.weights
         nears = [self._model.winners.near(shape) for shape in shapes]
         trusts = [features.closeness(near) for near in nears]
@@ -69,14 +74,15 @@ class SpaceMaker:
                 for shape, near, trust in zip(shapes, nears, trusts, strict=True)
             ]
         )
-        by_size *= np.array(shares or [1] * len(sizes))[:, None]
-        chosen = self._instructions(problem, pool, by_size.sum(axis=0), limits.instructions)
+        by_size *= np.array(list(guides.values()))[:, None]
+        chosen = self._instructions(problem, loads, pool, by_size.sum(axis=0), limits.instructions)
         if not chosen:
             return []
-        designs = [self._designs[problem, pool.instructions[index]] for index in chosen]
+        designs = [self._designs[problem, loads, pool.instructions[index]] for index in chosen]
         builds = np.array([[design is not None for design in row] for row in designs])
         tiles = np.stack([pool.rows[chosen], pool.columns[chosen]], axis=1)
         splits = [STREAM_K, 1] if self._target.facts.stream_k else SPLITS.tolist()
+        usable = _usable_splits(problem, sizes, self._target.workspace)
         joint = np.zeros((len(chosen), len(DEPTHS), len(splits)))
         for shape, near, trust, chances in zip(shapes, nears, trusts, by_size[:, chosen], strict=True):
             by_depth = weights.depth.chances(features.depth_features(shape, tiles, near), trust, builds)
@@ -84,7 +90,7 @@ class SpaceMaker:
                 by_split = _STREAM_K_CHANCES[None]
             else:
                 described = features.split_features(shape, tiles, near)
-                by_split = weights.split.chances(described, trust, _usable_splits(shape.size))
+                by_split = weights.split.chances(described, trust, usable)
             joint += chances[:, None, None] * by_depth[:, :, None] * by_split[:, None, :]
         return [
             Candidate(design, splits[split])
@@ -103,7 +109,7 @@ class SpaceMaker:
         return self._pools[problem.math]
 
     def _instructions(
-        self, problem: Problem, pool: Pool, chances: NDArray[np.float64], most: int
+        self, problem: Problem, loads: Loads, pool: Pool, chances: NDArray[np.float64], most: int
     ) -> list[int]:
         order = np.argsort(-chances, kind="stable")
         order = order[np.maximum(pool.rows, pool.columns)[order] <= (self._options.max_edge or np.inf)]
@@ -119,21 +125,27 @@ class SpaceMaker:
             for index in queue.tolist():
                 if len(chosen) >= goal:
                     break
-                if self._builds(problem, pool.instructions[index]):
+                if self._builds(problem, loads, pool.instructions[index]):
                     chosen[index] = None
         return list(chosen)
 
-    def _builds(self, problem: Problem, instruction: Instruction) -> bool:
-        if (problem, instruction) not in self._designs:
+    def _builds(self, problem: Problem, loads: Loads, instruction: Instruction) -> bool:
+        key = problem, loads, instruction
+        if key not in self._designs:
             arch, buffers = self._target.arch, self._options.lds_buffers
-            self._designs[problem, instruction] = [
-                fit(problem, arch, instruction, depth, buffers) for depth in DEPTHS.tolist()
+            fit = family_of(problem, arch).fit
+            self._designs[key] = [
+                fit(problem, arch, Design(instruction, depth, lds_buffers=buffers, loads=loads))
+                for depth in DEPTHS.tolist()
             ]
-        return any(self._designs[problem, instruction])
+        return any(self._designs[key])
 
 
-def _usable_splits(size: Size) -> NDArray[np.bool_]:
-    most = min(size.k // 32, _WORKSPACE_BYTES // (4 * size.m * size.n * size.batch))
+def _usable_splits(problem: Problem, sizes: Sequence[Size], workspace: int) -> NDArray[np.bool_]:
+    sum_bytes = TYPE_BITS[problem.compute_type] // 8
+    most = min(
+        min(k // LEAST_K_PER_SPLIT, workspace // (sum_bytes * m * n * batch)) for m, n, batch, k in sizes
+    )
     return np.asarray(np.less_equal(SPLITS, max(1, most)))
 
 

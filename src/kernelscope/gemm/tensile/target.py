@@ -11,6 +11,7 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.stored import load_table
 from kernelscope.core.targets import Device, device_for, devices, find_device, parse_arch
 from kernelscope.gemm.amd_gpus import amd_gpus
+from kernelscope.gemm.hipblaslt.workspace import PYTORCH_WORKSPACE
 
 Mfma = tuple[int, int, int, int]
 # The Tensile of ROCm 6.4, or that of ROCm 7 and later.
@@ -29,9 +30,12 @@ class Architecture(msgspec.Struct, frozen=True):
     lds_bytes: int
     full_cus: int
     instructions: dict[str, list[Mfma]]
-    rare_instructions: dict[str, list[Mfma]]
+    rare_instructions: dict[str, list[Mfma]] = {}
     cus_per_xcc: tuple[int, ...] = ()
     stream_k: bool = False
+    chips: dict[str, str] = {}
+    wmma_inputs: int = 0
+    nominal: Device | None = None
 
 
 @cache
@@ -47,6 +51,14 @@ class Target(NamedTuple):
     cus: int
     xccs: int = 1
     version: Version = "current"
+    # The PCI id of a chip that has logic of its own.
+    chip: str | None = None
+    workspace: int = PYTORCH_WORKSPACE
+
+    @property
+    def logic_cus(self) -> int | None:
+        """The CUCount of its logic files. The full GPU has none: a file with one would outrank all of AMD's."""
+        return None if self.cus == self.facts.full_cus or self.facts.wmma_inputs else self.cus
 
     @property
     def facts(self) -> Architecture:
@@ -57,7 +69,7 @@ class Target(NamedTuple):
     def device(self) -> Device:
         """The known device that is most like this one."""
         alike = [device for device in devices() if device.arch == self.arch]
-        return min(alike, key=lambda device: abs(device.compute_units - self.cus))
+        return self.facts.nominal or min(alike, key=lambda device: abs(device.compute_units - self.cus))
 
 
 def choose_target(arch: str | None, cus: int | None, version: Version, logged_arch: str = "") -> Target:
@@ -65,10 +77,10 @@ def choose_target(arch: str | None, cus: int | None, version: Version, logged_ar
     named = arch or os.environ.get("GPU_TARGET")
     device = find_device(named) if named else None
     cus = cus or (device.compute_units if arch and device else count_from_environment("CU"))
-    present = [] if named and (cus or device) else amd_gpus()
+    present = [] if device else amd_gpus()
     named = named or (present[0].arch if present else logged_arch)
     if not named:
-        raise InputError("rocminfo shows no AMD GPU here. Name the target: --arch gfx90a, gfx942 or gfx950")
+        raise InputError("rocminfo shows no AMD GPU here. Name the target: --arch gfx942, for example")
     gfx = parse_arch(named).partition(":")[0]
     if gfx not in architectures():
         raise InputError(f"{gfx} cannot be tuned for. The targets are {', '.join(architectures())}")
@@ -77,12 +89,14 @@ def choose_target(arch: str | None, cus: int | None, version: Version, logged_ar
     found = (gpu.compute_units for gpu in present if gpu.arch == gfx)
     cus = cus or (device.compute_units if device else next(found, None))
     if not cus:
-        usual = device_for(gfx)
+        usual = architectures()[gfx].nominal or device_for(gfx)
         cus = usual.compute_units
         logging.getLogger(__name__).warning(f"assuming the {usual.name}'s {cus} CUs. Name yours with --cus")
     if not 0 < cus <= _MAX_CUS:
         raise InputError(f"no GPU has {cus} CUs. Give the count that rocminfo shows")
-    return Target(gfx, cus, _xccs(architectures()[gfx], cus), version)
+    facts = architectures()[gfx]
+    device = device or next((find_device(gpu.name) for gpu in present if gpu.arch == gfx), None)
+    return Target(gfx, cus, _xccs(facts, cus), version, facts.chips.get(device.name) if device else None)
 
 
 def count_from_environment(name: str) -> int | None:

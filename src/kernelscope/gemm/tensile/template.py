@@ -89,6 +89,9 @@ def read_template(path: Path, target: Target, iterations: int) -> Template:
         "EnqueuesPerSync": min(20, iterations),
         "MaxEnqueuesPerSync": iterations,
         "MinFlopsPerSync": FLOPS_PER_TIMING,
+        "MaxWorkspaceSize": target.workspace,
+        # Speeds are then in GFLOPS. Otherwise Tensile 6.4 asks on stdin when it cannot read the clock.
+        "UseEffLike": False,
     }
     if target.version == "current":
         _modernise(path, settings, forks)

@@ -12,6 +12,7 @@ from kernelscope.gemm.hipblaslt.bench_client import Bench, check_variables, find
 from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.hipblaslt.tuner import tune
 from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning, check_output
+from kernelscope.gemm.hipblaslt.workspace import PYTORCH_WORKSPACE
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, rank
 from kernelscope.gemm.tensile.generate import Request, generate_configs
@@ -60,11 +61,16 @@ def search(job: SearchContext, capture: Capture) -> SearchResult:
 
 
 def tune_with_bench(
-    program: Path, rows: Sequence[RankedGemm], folder: Path, budget: float | None, progress: Progress
+    program: Path,
+    rows: Sequence[RankedGemm],
+    folder: Path,
+    budget: float | None,
+    progress: Progress,
+    workspace: int = PYTORCH_WORKSPACE,
 ) -> HipblasltTuning:
     """Tune by driving that hipblaslt-bench."""
     with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
-        return tune(rows, Bench(program, Path(scratch)), folder, budget, progress)
+        return tune(rows, Bench(program, Path(scratch), workspace), folder, budget, progress)
 
 
 def _tune(job: SearchContext, rows: Sequence[RankedGemm], notes: list[str]) -> HipblasltTuning | None:

@@ -17,7 +17,7 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
 _MATHS = ("f64", "f32", "tf32", "f16", "bf16", "f8", "i8")
-_ARCHITECTURES = ("gfx90a", "gfx942", "gfx950")
+_ARCHITECTURES = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201")
 _STEPS_PER_OCTAVE = 64
 # What one octave of difference in m, n, batch, k and CUs adds to the distance.
 _OCTAVE_COSTS = np.array([1.0, 1.0, 0.6, 0.3, 1.0], np.float32) / _STEPS_PER_OCTAVE
@@ -108,9 +108,9 @@ class WinnerTable:
 
     def _comparable(self, kind: Sequence[int]) -> tuple[NDArray[np.intp], Floats, Floats]:
         if tuple(kind) not in self._by_kind:
-            # gfx950 has other instructions and 2.5 times the LDS: the older targets say little about it.
-            newest = _ARCHITECTURES.index("gfx950")
-            index = np.flatnonzero((self.columns[5] == newest) == (kind[0] == newest))
+            # Later targets have other instructions, LDS or registers: the first two say little about them.
+            alike = _ARCHITECTURES.index("gfx942")
+            index = np.flatnonzero(np.maximum(self.columns[5], alike) == max(kind[0], alike))
             mismatch = np.not_equal(self.columns[5:11, index].T, kind).astype(np.float32) @ _MISMATCH_COSTS
             self._by_kind[tuple(kind)] = index, self.columns[:5, index].astype(np.float32), mismatch
         return self._by_kind[tuple(kind)]
