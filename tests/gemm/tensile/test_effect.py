@@ -55,7 +55,7 @@ def test_a_winner_changes_the_calls_of_its_size_and_no_others(library, tmp_path,
     outcome = cli("gemm", "merge", library / "Equality", winner(tmp_path / "new.yaml"), tmp_path / "out")
     assert (outcome.code, outcome.err) == (0, "")
     assert (
-        "NN 32x32x256 f16 +bias: MT128x128x64 GSU 1 in amd.yaml -> MT32x32x64 GSU 1 in new.yaml"
+        "NN 32x32x256 f16 +bias: MT128x128x64 GSU 1 in gfx942/GridBased/amd.yaml -> MT32x32x64 GSU 1 in new.yaml"
         in outcome.out
     )
     assert "another kernel: 3, of which 0 were not tuned" in outcome.out
@@ -171,4 +171,4 @@ def test_a_range_keeps_its_bounds_and_answers_before_a_grid(library, tmp_path):
     assert [row.size for row in read_logic(library / "Range/ranges.yaml").rows] == [LARGE * 2, bounds]
     grid(library / "GridBased/amd.yaml")
     result = merge_logic(library / "Equality", winner(tmp_path / "new.yaml"), tmp_path / "out")
-    assert {call.old_file for call in result.calls} == {"ranges.yaml"}
+    assert {call.old_file for call in result.calls} == {"gfx942/Range/ranges.yaml"}

@@ -101,9 +101,13 @@ def test_any_other_is_left_out_with_the_reason(run, tmp_path, present, options, 
 
 
 def test_a_winner_does_without_user_arguments_where_they_would_hide_it(run, tmp_path):
+    hidden = tmp_path / LOGIC / "gfx942/Equality/UserArgs.yaml"
+    write_logic(hidden, [((8, 8, 1, 8), solution(), 0.0)], SupportUserArgs=True, **KIND)
     result = run(90, "--json", SupportUserArgs=False).json["run"]["merge"]
     assert result["concerns"] == []
-    assert {(call["old_file"], call["new_file"]) for call in result["calls"]} == {("amd.yaml", "new.yaml")}
+    assert {(call["old_file"], call["new_file"]) for call in result["calls"]} == {
+        ("gfx942/GridBased/amd.yaml", "new.yaml")
+    }
 
 
 def test_a_grid_keeps_the_librarys_kernel_where_that_is_faster(run, shared_data, tmp_path):
@@ -144,7 +148,8 @@ def test_tensile_checks_the_config_before_any_gpu_time_is_spent(run, tmp_path, m
 
 def test_a_shipped_solution_is_asked_for_with_the_types_of_tensiles_defaults():
     defaults = {"SourceSwap": False, "DirectToLds": 0, "GlobalReadPerMfma": 0.5, "LocalWritePerMfma": -1}
+    defaults["StaggerUStride"] = 256
     shipped = solution(
-        SourceSwap=1, DirectToLds=True, GlobalReadPerMfma=1, LocalWritePerMfma=0.25, NumThreads=256
+        SourceSwap=1, DirectToLds=True, GlobalReadPerMfma=1, LocalWritePerMfma=0.25, StaggerUStride=0
     )
     assert repr(list(entry_of(shipped, defaults).values())[1:]) == "[True, 1, 1.0, 0.25]"

@@ -1,8 +1,9 @@
 """What a merge does to the library's choices: for the sizes that were tuned, and for those that were not."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -49,9 +50,10 @@ class Concern(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Arrival(NamedTuple):
-    """The winners that enter the library's file `name`, with the header that they came with."""
+    """The winners that enter the library's file `name`, whose header has `path`, with the header that they came with."""
 
     name: str
+    path: Path
     header: Header
     winners: dict[Size, Solution]
 
@@ -73,9 +75,9 @@ def label(needs: Needs, size: Size) -> str:
 
 
 def follow(
-    arrival: Arrival, before: Walker, after: Walker, workspace: int
+    arrival: Arrival, before: Walker, after: Walker, workspace: int, beside: Collection[Path]
 ) -> tuple[list[CallChange], list[Concern]]:
-    """Walk the library before and after."""
+    """Walk the library before and after. The files `beside` the merged folder are named with their own."""
     own = calls_for(arrival.header)
     bare = own[0] | {name: 0 for name in OPTIONAL if own[0][name]}
     sizes = [*arrival.winners, *_untuned_sizes(arrival)]
@@ -88,9 +90,9 @@ def follow(
             label=label(needs, size),
             size=tuple(size),
             tuned=size in arrival.winners,
-            old_file=plain_name(old.header) if old else None,
+            old_file=_file(old, beside),
             old_kernel=_kernel(old),
-            new_file=plain_name(new.header) if new else None,
+            new_file=_file(new, beside),
             new_kernel=_kernel(new),
         )
         changes.append(change)
@@ -120,6 +122,12 @@ def _same_kernels(old: Pick | None, new: Pick | None) -> bool:
     return all(first is second or identity(first) == identity(second) for first, second in pairs)
 
 
+def _file(pick: Pick | None, beside: Collection[Path]) -> str | None:
+    if pick and pick.header.path in beside:
+        return "/".join(pick.header.path.parts[-3:])
+    return plain_name(pick.header) if pick else None
+
+
 def _kernel(pick: Pick | None) -> str | None:
     if pick and not pick.row:
         return f"Origami's choice among {len(pick.solutions):,}"
@@ -128,11 +136,11 @@ def _kernel(pick: Pick | None) -> str | None:
 
 def _captures(arrival: Arrival, size: Size, old: Pick, new: Pick) -> bool:
     """A grid is meant to serve the sizes around its rows, but not those that were served from nearer."""
-    if plain_name(new.header) != arrival.name:
+    if new.header.path != arrival.path:
         return False
     if old.row and new.row and _octaves(size, new.row) > _octaves(size, old.row) + 1:
         return True
-    if plain_name(old.header) == arrival.name:
+    if old.header.path == arrival.path:
         return False
     return not new.row or (_octaves(size, new.row) > 1 and not _among(size, list(arrival.winners)))
 

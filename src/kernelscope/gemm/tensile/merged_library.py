@@ -81,7 +81,7 @@ class MergedLibrary:
         )
 
     def _note_arrival(self, name: str, header: Header, logic: Logic, sizes: Sequence[SizeChange]) -> None:
-        winners = self._arrivals.setdefault(name, Arrival(name, header, {})).winners
+        winners = self._arrivals.setdefault(name, Arrival(name, logic.header.path, header, {})).winners
         if header.library_type in ("Equality", "GridBased"):
             taken = {size.size[:4] for size in sizes if size.action in ("added", "replaced")}
             rows = (row for row in logic.rows if len(row.size) >= 4 and row.size[:4] in taken)
@@ -95,7 +95,9 @@ class MergedLibrary:
             gpu = Gpu.of(arrival.header, self._shipped)
             before = Walker([*self._shipped, *beside], self._tree.read, gpu, workspace)
             after = Walker([*self._headers, *beside], self._read, gpu, workspace)
-            its_changes, its_concerns = follow(arrival, before, after, workspace)
+            its_changes, its_concerns = follow(
+                arrival, before, after, workspace, {header.path for header in beside}
+            )
             changes += its_changes
             concerns += its_concerns
         return list(dict.fromkeys(changes)), concerns

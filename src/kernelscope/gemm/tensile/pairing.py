@@ -17,7 +17,11 @@ _TRAITS: dict[str, Any] = {
     **dict.fromkeys(("UseBias", "UseE", "Gradient", "UseScaleCD", "UseScaleAlphaVec", "OutputAmaxD"), 0),
     **dict.fromkeys(("SwizzleTensorA", "SwizzleTensorB", "MXBlockA", "MXBlockB", "StochasticRounding"), 0),
     **dict.fromkeys(("UseGateResidual", "FusedGemmA2A", "UseInitialStridesAB", "UseInitialStridesCD"), 0),
-    "ActivationNoGuard": 0,
+    **dict.fromkeys(("ActivationNoGuard", "OutputPeerD", "ScaleZeroPointA"), 0),
+    **dict.fromkeys(("MXBlockFreeA", "MXBlockFreeB"), 1),
+    "FusedA2A": "Disabled",
+    "Int4EncodingA": "Signed",
+    "ScaleBlockSizesA": [],
 }
 _INT8 = 8
 # The chip whose logic serves every gfx950.
@@ -124,6 +128,7 @@ def partner(incremental: Header, library: Sequence[Header]) -> Header | None:
         and header.library_type == incremental.library_type
         and (not _own_chips(header) or not incremental.chips or header.chips & incremental.chips)
         and header.metric == incremental.metric
+        and not _would_hide(header, incremental)
         and traits(header) == wanted
     ]
     name = plain_name(incremental)
@@ -143,6 +148,13 @@ def partner(incremental: Header, library: Sequence[Header]) -> Header | None:
     return None
 
 
+def _would_hide(header: Header, incremental: Header) -> bool:
+    """Winners that were tuned without user arguments are meant for a file that answers earlier."""
+    return bool(header.problem_type.get("SupportUserArgs")) and not incremental.problem_type.get(
+        "SupportUserArgs", True
+    )
+
+
 def _remoteness(header: Header, incremental: Header) -> tuple[bool, ...]:
     """Of two files that are otherwise alike, hipBLASLt looks first in the one without user arguments."""
     user_args = bool(header.problem_type.get("SupportUserArgs"))
@@ -157,6 +169,7 @@ def plain_name(header: Header) -> str:
 def _place(header: Header) -> dict[str, object]:
     chips = sorted(header.chips)
     return {
+        "SupportUserArgs": header.problem_type.get("SupportUserArgs"),
         "the GPU": _gpu(header),
         "DeviceNames": chips,
         "LibraryType": header.library_type,

@@ -45,6 +45,9 @@ def entry_of(solution: Solution, defaults: dict[str, Any]) -> Entry | None:
         for name, usual in defaults.items()
         if (value := solution.get(name, usual)) != usual
     }
+    if not entry.get("StaggerUStride", 1):
+        # A merge stores 0 where StaggerU is off, and a config may not say that.
+        del entry["StaggerUStride"]
     # Newer versions have other names for these, and still take the old ones.
     entry |= {name: solution[name] for name in ("StreamK", "StreamKXCCMapping") if solution.get(name)}
     if len(mfma := solution.get("MatrixInstruction") or []) == 4:
