@@ -208,10 +208,10 @@ def test_what_is_missing_leaves_a_note_and_the_rest(amd, cli):
 
 def test_a_failing_bench_and_a_gpu_without_tensile_configs_leave_notes(amd, bench, cli, monkeypatch):
     monkeypatch.setenv("FAIL", "1024")
-    monkeypatch.setenv("ARCH", "gfx1100")
+    monkeypatch.setenv("ARCH", "gfx1030")
     result = cli("optimize", "--json", "--", *amd([lt_call(1024)])).json
     assert (result["searched"], result["tensile_configs"]) == (False, [])
-    assert all(words in str(result["notes"]) for words in ("NO solution found", "gfx1100 cannot be tuned"))
+    assert all(words in str(result["notes"]) for words in ("NO solution found", "gfx1030 cannot be tuned"))
 
 
 def test_a_program_without_gemms_gets_its_report(amd, cli):

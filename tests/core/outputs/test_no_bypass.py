@@ -49,8 +49,8 @@ WRITERS = {
     "a temporary folder": "binary/disassembly/llvm 1, binary/disassembly/sass 1, gemm/hipblaslt/bench_client 1, "
     "gemm/hipblaslt/tuner 1, gemm/tensile/merge 1, isa/solver/prober 3, recording/cupti 1, recording/rocprofv3 3, "
     "profile/readers/ncu_report 2, profile/readers/sqlite 2",
-    "a path that a Folder gave, or one that must be new": "gemm/tensile/generate 1, experiment/journal 2, "
-    "experiment/recording 1, experiment/runner 1, profile/capture 2",
+    "a path that a Folder gave, or one that must be new": "gemm/tensile/install 1, gemm/tensile/run 2, "
+    "experiment/journal 2, experiment/recording 1, experiment/runner 1, profile/capture 2",
     "/dev/null": "cli/streams 1",
 }
 WRITING = {"write_atomic", "atomic_path", "write_text", "write_bytes", "touch", "mkdir", "makedirs", "unlink"}
