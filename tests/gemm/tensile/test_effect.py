@@ -172,3 +172,10 @@ def test_a_range_keeps_its_bounds_and_answers_before_a_grid(library, tmp_path):
     grid(library / "GridBased/amd.yaml")
     result = merge_logic(library / "Equality", winner(tmp_path / "new.yaml"), tmp_path / "out")
     assert {call.old_file for call in result.calls} == {"gfx942/Range/ranges.yaml"}
+
+
+def test_a_damaged_file_that_is_only_walked_does_not_stop_the_merge(library, tmp_path, cli):
+    shipped = grid(library / "GridBased/amd.yaml")
+    shipped.write_text(shipped.read_text().replace("[15, 0.0]", "[99, 0.0]"))
+    outcome = cli("gemm", "merge", library / "Equality", winner(tmp_path / "new.yaml"), library / "Equality")
+    assert (outcome.code, outcome.err.count("Its calls are not followed")) == (0, 1)

@@ -50,7 +50,7 @@ class Concern(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Arrival(NamedTuple):
-    """The winners that enter the library's file `name`, whose header has `path`, with the header that they came with."""
+    """The winners that enter the library's file `name`, at `path`. `header` is the one that they came with."""
 
     name: str
     path: Path

@@ -74,7 +74,9 @@ def tune_and_merge(runner: Runner, jobs: Sequence[Job], progress: Progress) -> T
         progress("looking up the library's present kernels")
         tree = LogicTree(library)
         headers = [*headers_in(library), *tree.beside([logic.header.problem_type for _, logic in tuned])]
-        walker = Walker(headers, tree.read, Gpu(target.arch, target.cus, target.chip), target.workspace)
+        walker = Walker(
+            headers, tree.read_to_walk, Gpu(target.arch, target.cus, target.chip), target.workspace
+        )
         kept, losses = _faster(runner, tuned, walker, progress)
         progress(f"merging into {library}")
         counted = [logic.for_cus(target.logic_cus) for logic in kept]

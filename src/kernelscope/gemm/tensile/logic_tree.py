@@ -23,12 +23,23 @@ class LogicTree:
         self._folder = folder.resolve()
         self._headers: dict[Path, Header | None] = {}
         self._logic: dict[Path, tuple[object, Logic]] = {}
+        self._damaged: set[Path] = set()
 
     def read(self, header: Header) -> Logic:
         """Give a file's contents, which all callers share."""
         if header.path not in self._logic:
             self._logic[header.path] = _stamp(header.path), read_logic(header.path)
         return self._logic[header.path][1]
+
+    def read_to_walk(self, header: Header) -> Logic:
+        """Take a damaged file as empty: it should not stop a merge that does not change it."""
+        try:
+            return self.read(header)
+        except InputError as error:
+            if header.path not in self._damaged:
+                logging.getLogger(__name__).warning(f"{error}. Its calls are not followed")
+            self._damaged.add(header.path)
+            return Logic(header, None, [], [])
 
     def forget_changed(self) -> None:
         """Have files read again that another merge has changed since."""

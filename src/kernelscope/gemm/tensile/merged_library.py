@@ -93,7 +93,7 @@ class MergedLibrary:
         beside = self._tree.beside([arrival.header.problem_type for arrival in self._arrivals.values()])
         for arrival in self._arrivals.values():
             gpu = Gpu.of(arrival.header, self._shipped)
-            before = Walker([*self._shipped, *beside], self._tree.read, gpu, workspace)
+            before = Walker([*self._shipped, *beside], self._tree.read_to_walk, gpu, workspace)
             after = Walker([*self._headers, *beside], self._read, gpu, workspace)
             its_changes, its_concerns = follow(
                 arrival, before, after, workspace, {header.path for header in beside}
@@ -103,7 +103,7 @@ class MergedLibrary:
         return list(dict.fromkeys(changes)), concerns
 
     def _read(self, header: Header) -> Logic:
-        return self._loaded.get(header.path) or self._tree.read(header)
+        return self._loaded.get(header.path) or self._tree.read_to_walk(header)
 
     def contents(self, *, all_files: bool) -> dict[str, str | Path]:
         """Give each file to write: its new text, or the file to copy."""
