@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import StrPath
+from kernelscope.core.files import StrPath, open_text
 from kernelscope.core.targets import device_for
 from kernelscope.gemm.logs import read_log
 from kernelscope.gemm.ranking import Ranking, rank
@@ -23,6 +23,10 @@ def read_workload(paths: Sequence[Path]) -> Workload:
     for path in paths:
         if path.is_dir():
             _read_folder(path, workload)
+        elif _is_trace(path):
+            from kernelscope.profile.readers import read_profile
+
+            add_capture(read_profile(path), workload)
         else:
             read_log(path, workload)
     if workload.gemms and workload.unread_count:
@@ -36,6 +40,14 @@ def read_workload(paths: Sequence[Path]) -> Workload:
         )
         raise InputError(f"no GEMM calls in {', '.join(map(str, paths))}. {advice}")
     return workload
+
+
+def _is_trace(path: Path) -> bool:
+    # A pipe can be read only once, so it counts as a log.
+    if not path.is_file():
+        return False
+    with open_text(path) as stream:
+        return '"traceEvents"' in stream.read(1 << 16)
 
 
 def _read_folder(folder: Path, workload: Workload) -> None:

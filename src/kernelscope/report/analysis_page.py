@@ -13,11 +13,13 @@ from kernelscope.core.stored import to_json
 from kernelscope.isa.codec import Codec
 from kernelscope.profile.arrays import Array
 from kernelscope.report.assembly_page import view_of
+from kernelscope.report.budget_text import IDLE_CAUSES
 from kernelscope.report.encodings import encodings_of
-from kernelscope.report.kernel_labels import kernel_labels
+from kernelscope.report.kernel_names import short_names
 from kernelscope.report.page import render_page
 
 MAX_TABLE_ROWS = 2000
+_NAME_WIDTH = 70
 _GEMMS_SHOWN = 100
 _GEMMS_OF_A_KERNEL = 20
 
@@ -38,10 +40,12 @@ def analysis_page(
     kernels = analysis.kernels[:MAX_TABLE_ROWS]
     columns = {**series.columns, "sample": series.sample}
     names = [kernel.display_name for kernel in analysis.kernels]
-    labels = dict(zip((kernel.rank for kernel in analysis.kernels), kernel_labels(names), strict=True))
+    labels = dict(
+        zip((kernel.rank for kernel in analysis.kernels), short_names(names, _NAME_WIDTH), strict=True)
+    )
     data = {
         "analysis": msgspec.structs.replace(analysis, kernels=kernels, dispatches=[], comparison=None),
-        "names": {rank: label[:200] for rank, label in labels.items()},
+        "names": {rank: label for rank, label in labels.items()},
         "lanes": series.lanes,
         "encodings": {
             rank: encodings_of(found, codec)
@@ -58,6 +62,7 @@ def analysis_page(
         analysis=analysis,
         kernels=kernels,
         labels=labels,
+        idle_causes=IDLE_CAUSES,
         has_clock=series.has_clock,
         plotted=len(series.columns["id"]),
         data=_deflate(to_json(data)),

@@ -14,7 +14,7 @@ ROWS_LISTED = 8
 _ADVICE_SHOWN = 3
 _LEAST_SHARE = 0.005
 _PARTS = (">span", ">compute", ">exposed communication", ">copies", ">idle")
-_CAUSES: dict[IdleKind, str] = {
+IDLE_CAUSES: dict[IdleKind, str] = {
     "launches": "the host fell behind",
     "host": "the host paused for long",
     "synchronization": "a synchronising call drained the queue",
@@ -50,7 +50,7 @@ def print_budgets(analysis: Analysis, time: Time) -> None:
             _gpu(budget),
             time(cause.total_ns),
             share(cause.total_ns, steady.span_ns),
-            _CAUSES[cause.cause],
+            IDLE_CAUSES[cause.cause],
             shorten(cause.places[0].label, 110) if cause.places else "",
         ]
         for budget in analysis.time_budget
@@ -113,7 +113,7 @@ def _rest(budget: TimeBudget, time: Time) -> str:
     rest = {cause.cause: cause.total_ns - steady.get(cause.cause, 0) for cause in budget.idle_causes}
     if sum(rest.values()) <= budget.span_ns / 4:
         return ""
-    main = _CAUSES[max(rest, key=rest.__getitem__)]
+    main = IDLE_CAUSES[max(rest, key=rest.__getitem__)]
     return f" Outside those, it is idle for {time(sum(rest.values()))}: mostly, {main}."
 
 
