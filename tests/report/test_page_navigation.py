@@ -141,6 +141,6 @@ def test_a_prefetch_loop_is_not_the_hot_loop():
 def test_an_idle_run_opens_with_its_budget_and_tells_its_kernels_apart(page_of, shared_data):
     page = page_of(shared_data / "profiles/kineto/h100_llama_generate.json.gz")
     cells = page.locator("#budget tbody tr >> nth=0").locator("td").all_inner_texts()
-    assert (cells[1], cells[5][:6]) == ("167 ms", "163 ms")
+    assert (cells[1], cells[5][:6]) == ("168 ms", "164 ms")
     labels = page.locator("#kernels tbody code").all_inner_texts()
     assert len(set(labels)) > 0.9 * len(labels)

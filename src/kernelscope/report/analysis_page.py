@@ -45,7 +45,7 @@ def analysis_page(
     )
     data = {
         "analysis": msgspec.structs.replace(analysis, kernels=kernels, dispatches=[], comparison=None),
-        "names": {rank: label for rank, label in labels.items()},
+        "names": labels,
         "lanes": series.lanes,
         "encodings": {
             rank: encodings_of(found, codec)
