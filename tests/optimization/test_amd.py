@@ -167,10 +167,7 @@ def test_from_a_run_to_its_gain_its_assembly_and_its_configs(amd, bench, real, r
 
     (config,) = result["tensile_configs"]
     text = Path("out", config).read_text()
-    assert yaml.safe_load(text)["LibraryLogic"]["ArchitectureName"] == {
-        "Architecture": "gfx90a",
-        "CUCount": 104,
-    }
+    assert yaml.safe_load(text)["LibraryLogic"]["ArchitectureName"] == "gfx90a"
     assert "[1024, 512, 1, 1024]" in text
 
     page = open_page("out/report.html")

@@ -40,7 +40,7 @@ def search(monkeypatch, tmp_path):
 def triton_folder(monkeypatch, tmp_path):
     (tmp_path / "triton").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "triton")
+    monkeypatch.delitem(sys.modules, "triton", raising=False)
     return tmp_path / "triton"
 
 
