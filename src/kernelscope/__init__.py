@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kernelscope.api.experiment import plan_experiment as plan_experiment
     from kernelscope.api.experiment import report_experiment as report_experiment
     from kernelscope.api.experiment import run_experiment as run_experiment
+    from kernelscope.api.experiment_compare import compare_experiments as compare_experiments
     from kernelscope.api.gemm_merge import merge_logic as merge_logic
     from kernelscope.api.gemm_tensile import tune_tensile as tune_tensile
     from kernelscope.api.gemm_tune import tune_gemms as tune_gemms
@@ -55,6 +56,7 @@ else:
         "api.doctor": "doctor",
         "api.experiment": "build_experiment import_logs new_experiment plan_experiment report_experiment "
         "run_experiment",
+        "api.experiment_compare": "compare_experiments",
         "api.gemm_merge": "merge_logic",
         "api.gemm_tensile": "tune_tensile",
         "api.gemm_tune": "tune_gemms tune_hipblaslt",

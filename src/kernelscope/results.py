@@ -8,8 +8,9 @@ from kernelscope.api.experiment import Plan as ExperimentPlan
 from kernelscope.api.isa_kernels import Assembled
 from kernelscope.binary.difference import Difference as ListingDifference
 from kernelscope.binary.listing import Listing
+from kernelscope.experiment.comparing import Compared
 from kernelscope.experiment.findings.model import Findings
-from kernelscope.experiment.importing import Imported
+from kernelscope.experiment.imports.collection import Imported
 from kernelscope.gemm.call import Calls
 from kernelscope.gemm.cuda.tuning import Tuning
 from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning
@@ -33,6 +34,7 @@ __all__ = [
     "Capture",
     "Checkup",
     "Codec",
+    "Compared",
     "ExperimentPlan",
     "Findings",
     "GemmRanking",

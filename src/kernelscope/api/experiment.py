@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from kernelscope.api.experiment_assembly import write_assembly_pages
+from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import InputError, KernelscopeError, Progress, silent
 from kernelscope.core.files import StrPath
 from kernelscope.core.outputs import Folder, check_outputs
@@ -18,16 +19,18 @@ from kernelscope.experiment.analyst import analyst_command, ask, check_answer, k
 from kernelscope.experiment.axes import Label
 from kernelscope.experiment.builds import check_runtimes, image_command, images
 from kernelscope.experiment.failures import Signatures
+from kernelscope.experiment.findings.gate import Gate
 from kernelscope.experiment.findings.gather import findings_of
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.history import History
-from kernelscope.experiment.importing import Imported, import_all
-from kernelscope.experiment.journal import sole_runner
+from kernelscope.experiment.imports.collection import Imported, axes_pattern, import_all
+from kernelscope.experiment.journal import FOLDER, LOGS, sole_runner
 from kernelscope.experiment.matrix import Cell, Experiment, identical_cells, load_experiment, user_signatures
 from kernelscope.experiment.outcome import Status
 from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.runtimes import launch
 from kernelscope.experiment.scaffold import create
+from kernelscope.experiment.spec import FILE as SPEC
 from kernelscope.experiment.tunings import check_tunings
 from kernelscope.experiment.workloads.base import CellStep
 from kernelscope.report.experiment import (
@@ -37,6 +40,7 @@ from kernelscope.report.experiment import (
     write_environments,
     write_findings,
 )
+from kernelscope.report.experiment_csv import cells_csv
 from kernelscope.report.experiment_markdown import FILE, brief
 
 _log = logging.getLogger(__name__)
@@ -142,15 +146,24 @@ def run_experiment(
     cells: Sequence[str] = (),
     retry_failed: bool = False,
     accept_changes: bool = False,
+    bisect: bool = False,
     slurm: bool = False,
     analyst: str | None = None,
+    accept_regressions: bool = False,
+    csv: StrPath | None = None,
     progress: Progress = silent,
 ) -> Findings:
-    """Run or resume an experiment, and write its findings. With `cells`, only those run, and afresh."""
+    """Run or resume an experiment, and write its findings. With `cells`, only those run, and afresh.
+
+    With `bisect`, only those versions of the first ordered axis run that it takes to find the first bad one.
+    """
     experiment, command = load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst)
     chosen = _choose(experiment, cells)
+    if bisect:
+        _check_bisection(experiment, slurm=slurm)
     check_tunings(chosen)
     _check_report(experiment.folder, command)
+    _check_csv(experiment.folder, csv)
     with sole_runner(experiment.folder):
         try:
             if slurm:
@@ -160,26 +173,35 @@ def run_experiment(
                     cluster.invalidate(experiment, chosen, only_failed=not cells)
                 cluster.run_on_slurm(experiment, chosen, progress, accept_changes=accept_changes)
             else:
-                _run_here(experiment, chosen, bool(cells), retry_failed, accept_changes, progress)
+                _run_here(
+                    experiment, chosen, bool(cells), retry_failed, accept_changes, progress, bisect=bisect
+                )
         except KernelscopeError as error:
             if not isinstance(error, InputError):
                 with suppress(KernelscopeError):
                     _report(experiment, None)
             raise
-        return _report(experiment, command)
+        return _report(experiment, command, accept=accept_regressions, csv=csv)
 
 
-def report_experiment(folder: StrPath, *, analyst: str | None = None) -> Findings:
+def report_experiment(
+    folder: StrPath,
+    *,
+    analyst: str | None = None,
+    accept_regressions: bool = False,
+    csv: StrPath | None = None,
+) -> Findings:
     """Write FINDINGS.md and report.html. `analyst` is a language model's command line, which gets a brief.
 
-    Of a read-only folder, the findings are only returned.
+    With `accept_regressions`, the present ones no longer count. Of a read-only folder, the findings are only returned.
     """
     experiment, command = load_experiment(Path(folder)), None if analyst is None else analyst_command(analyst)
-    if is_writable := Folder(experiment.folder).is_writable():
+    _check_csv(experiment.folder, csv)
+    if (is_writable := Folder(experiment.folder).is_writable()) or accept_regressions:
         _check_report(experiment.folder, command)
     else:
         _log.warning(f"{experiment.folder} is read-only, so {FILE} and {PAGE} are not written")
-    return _report(experiment, command, write=is_writable)
+    return _report(experiment, command, write=is_writable, accept=accept_regressions, csv=csv)
 
 
 def import_logs(
@@ -189,8 +211,13 @@ def import_logs(
     device: Literal["gpu", "cpu"] | None = None,
     signatures: Sequence[StrPath] = (),
     analyst: str | None = None,
+    axes: str | None = None,
+    csv: StrPath | None = None,
 ) -> Imported:
-    """Judge logs and SoftAb folders. `output` gets the findings. `device` is what the runs were meant for."""
+    """Judge logs and SoftAb folders. `output` gets the findings. `device` is what the runs were meant for.
+
+    `axes` is a regular expression over the logs' paths, whose named groups become axes.
+    """
     if not logs or isinstance(logs, str):
         raise InputError("give a list of at least one log or folder")
     command = None if analyst is None else analyst_command(analyst)
@@ -198,14 +225,20 @@ def import_logs(
         check_findings(Path(output))
         named = filter(Path.is_file, map(Path, [*logs, *signatures]))
         check_outputs([Path(output, FILE), Path(output, PAGE)], named)
+    pattern = axes_pattern(axes)
+    if csv is not None:
+        ours = [Path(output, name) for name in (FILE, PAGE) if output is not None]
+        check_outputs([Path(csv)], [*map(Path, [*logs, *signatures]), *ours])
     table = Signatures(user_signatures(*map(Path, signatures)))
-    imported = import_all([Path(log) for log in logs], table, device or "unknown")
+    imported = import_all([Path(log) for log in logs], table, device or "unknown", pattern)
+    if csv is not None:
+        write_atomic(Path(csv), cells_csv(imported.findings))
     try:
         if command:
             imported.findings.analysis = ask(command, brief(imported.findings))
     finally:
         if output is not None:
-            write_findings(Path(output), imported.findings)
+            write_findings(Path(output), imported.findings, imported=True)
     return imported
 
 
@@ -234,6 +267,8 @@ def _run_here(
     retry_failed: bool,
     accept_changes: bool,
     progress: Progress,
+    *,
+    bisect: bool,
 ) -> None:
     cluster.refuse_if_queued(experiment)
     check_runtimes(cells)
@@ -241,12 +276,34 @@ def _run_here(
     runner.clear(experiment.cells)
     schedule = runner.enter(accept_changes=accept_changes)
     write_environments(experiment.folder, list(runner.history.environments.values()))
-    runner.build(cells, retry_failed=retry_failed or afresh)
-    runner.warn_of_identical(cells)
+    # A bisection builds each further image only once it needs it.
+    built = [cell for cell in cells if not bisect or runner.has_tried(cell)]
+    runner.build(built, retry_failed=retry_failed or afresh)
+    runner.warn_of_identical(built)
     runner.start_afresh(cells if afresh else runner.outdated(cells, accept_changes=accept_changes))
     runner.retry(cells, None if retry_failed else "disk_full")
     runner.retire_others()
-    runner.run(schedule.everything(cells), schedule.count(cells))
+    if bisect:
+        runner.bisect(schedule, cells)
+    else:
+        runner.run(schedule.everything(cells), schedule.count(cells))
+
+
+def _check_bisection(experiment: Experiment, *, slurm: bool) -> None:
+    if not experiment.design.ordered:
+        raise InputError(f'--bisect needs an ordered axis. Put `ordered = ["AXIS"]` at the top of {SPEC}')
+    if slurm:
+        raise InputError(
+            "--bisect runs one version after another, so it does not go with --slurm. Run it in one job"
+        )
+    if experiment.design.repeats < 2:
+        _log.warning("with one repeat there is no interval, so the bisection finds only what is broken")
+
+
+def _check_csv(folder: Path, csv: StrPath | None) -> None:
+    if csv is not None:
+        names = (SPEC, FOLDER, LOGS, FILE, PAGE, "ENVIRONMENT.txt", "ENVIRONMENT.json")
+        check_outputs([Path(csv)], [folder / name for name in names])
 
 
 def _check_report(folder: Path, analyst: list[str] | None) -> None:
@@ -256,9 +313,19 @@ def _check_report(folder: Path, analyst: list[str] | None) -> None:
         check_answer(folder)
 
 
-def _report(experiment: Experiment, analyst: list[str] | None, *, write: bool = True) -> Findings:
+def _report(
+    experiment: Experiment,
+    analyst: list[str] | None,
+    *,
+    write: bool = True,
+    accept: bool = False,
+    csv: StrPath | None = None,
+) -> Findings:
     folder = experiment.folder
-    findings = findings_of(experiment, History.read(experiment))
+    findings = findings_of(experiment, History.read(experiment), gate := Gate([folder], accept_all=accept))
+    gate.store(folder)
+    if csv is not None:
+        write_atomic(Path(csv), cells_csv(findings))
     write_assembly_pages(folder, findings)
     if not write:
         findings.analysis = (

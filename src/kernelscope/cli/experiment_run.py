@@ -9,12 +9,19 @@ from kernelscope.core.words import printable, printable_command
 
 
 def register(commands: Subcommands) -> None:
-    parser = add_command(commands, "run", "run or resume an experiment, and write its findings", run)
+    parser = add_command(
+        commands, "run", "run or resume an experiment, and write its findings", run, writes=("csv",)
+    )
     add_choices(parser, "run only these cells, afresh")
     parser.add_argument(
         "--accept-changes",
         action="store_true",
         help="after a change of the environment, an image, a model or a tuning, run afresh what it touches",
+    )
+    parser.add_argument(
+        "--bisect",
+        action="store_true",
+        help="run only the values of the ordered axis that it takes to find the first bad one",
     )
     parser.add_argument("--slurm", action="store_true", help="spread the runs over a Slurm cluster")
     add_reporting(parser)
@@ -47,8 +54,11 @@ def run(args: Namespace) -> int:
             cells=args.cell,
             retry_failed=args.retry_failed,
             accept_changes=args.accept_changes,
+            bisect=args.bisect,
             slurm=args.slurm,
             analyst=args.analyst,
+            accept_regressions=args.accept_regressions,
+            csv=args.csv,
             progress=progress,
         )
     return show(findings, args)

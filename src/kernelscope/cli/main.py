@@ -41,6 +41,7 @@ COMMANDS = (
     "experiment_build",
     "experiment_run",
     "experiment_report",
+    "experiment_compare",
     "experiment_import",
 )
 GROUPS = {

@@ -50,9 +50,16 @@ def compare(
         return Comparison(math.exp(mean), None, None, "unclear")
     pooled_variance, df = pooled or (0, len(logs) - 1)
     variance = max(math.dist(logs, [mean] * len(logs)) ** 2 / (len(logs) - 1), pooled_variance)
-    half_width = min(_t_quantile(df, confidence) * math.sqrt(variance / len(logs)), _MAX_LOG_HALF_WIDTH)
-    low, high = math.exp(mean - half_width), math.exp(mean + half_width)
-    return Comparison(math.exp(mean), low, high, judge(low, high, better=better, margin=margin))
+    return t_interval(mean, variance / len(logs), df, better=better, confidence=confidence, margin=margin)
+
+
+def t_interval(
+    log_ratio: float, variance: float, df: int, *, better: Better, confidence: float, margin: float = MARGIN
+) -> Comparison:
+    """Judge an estimate of a log ratio, whose `variance` has `df` degrees of freedom."""
+    half_width = min(_t_quantile(df, confidence) * math.sqrt(variance), _MAX_LOG_HALF_WIDTH)
+    low, high = math.exp(log_ratio - half_width), math.exp(log_ratio + half_width)
+    return Comparison(math.exp(log_ratio), low, high, judge(low, high, better=better, margin=margin))
 
 
 def judge(low: float, high: float, *, better: Better = "higher", margin: float = MARGIN) -> Verdict:

@@ -67,6 +67,7 @@ class Result(_Line, frozen=True, kw_only=True):
     rerouted: Rerouted | None = None
     # What did not go as a tuning meant.
     notes: list[str] = []
+    bisecting: bool = False
 
 
 class Build(_Line, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ from kernelscope.experiment.failures import Signature, SignatureFile, Signatures
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.journal import CAPTURES
 from kernelscope.experiment.judge import IntendedDevice
-from kernelscope.experiment.spec import FILE, VERSION, BuildSettings, RunSettings, Spec
+from kernelscope.experiment.spec import DRIFT, FILE, VERSION, BuildSettings, RunSettings, Spec
 from kernelscope.experiment.toml_file import convert, read_toml, suggest
 from kernelscope.experiment.workloads import KINDS
 from kernelscope.experiment.workloads.base import CellStep, Stage, Workload, locate
@@ -27,7 +27,7 @@ from kernelscope.speedups.speedup import Speedup
 from kernelscope.speedups.table import find_speedups
 
 # Keys of a workload whose change leaves the results so far as good as they were.
-_KEEP_RESULTS = ("timeout", "extended", "fixed_time")
+_KEEP_RESULTS = ("timeout", "extended", "fixed_time", "warmup", "reference")
 
 
 @dataclass
@@ -136,6 +136,9 @@ class Design:
     seed: int = 0
     baseline: Selector = field(default_factory=dict)
     separate: Sequence[str] = ()
+    # Each ordered axis, with its values from the oldest.
+    ordered: Mapping[str, Sequence[Label]] = field(default_factory=dict)
+    drift: float = DRIFT
 
     def groups(self, points: Iterable[P]) -> dict[str, list[P]]:
         """Group the rivals, under a title: the cells of one workload that agree on the `separate` axes."""
@@ -144,6 +147,13 @@ class Design:
             apart = {axis: point.axes[axis] for axis in self.separate if axis in point.axes}
             groups[name_cell(point.workload, apart)].append(point)
         return dict(groups)
+
+    def lines(self, group: Sequence[P], axis: str) -> list[list[P]]:
+        """Give the rivals that differ only on an ordered axis, from the oldest."""
+        place, lines = {label: at for at, label in enumerate(self.ordered[axis])}, defaultdict(list)
+        for point in sorted(group, key=lambda point: place[point.axes[axis]]):
+            lines[point.values_except((axis,))].append(point)
+        return list(lines.values())
 
     def baselines(self, group: Sequence[P]) -> dict[str, P]:
         """Give each cell the one that differs only in having the baseline's values, or by default the first."""
@@ -155,6 +165,14 @@ class Design:
         return {point.id: by_rest.get(point.values_except(self.baseline), chosen[0]) for point in others}
 
 
+class Exclusion(msgspec.Struct, frozen=True):
+    """A combination that experiment.toml leaves out, and why."""
+
+    workload: str
+    axes: dict[str, Label]
+    reason: str
+
+
 @dataclass
 class Experiment:
     """A folder's experiment.toml, expanded."""
@@ -164,6 +182,7 @@ class Experiment:
     design: Design
     cells: list[Cell]
     signatures: Signatures
+    excluded: list[Exclusion]
 
     def select(self, wanted: str) -> list[Cell]:
         """Find cells by an id, or by `axis=value,axis=value`, in which `workload` counts as an axis."""
@@ -218,8 +237,13 @@ def load_experiment(path: Path) -> Experiment:
         for axis in spec.separate:
             axes.check_name(axis, "separate")
         baseline = axes.selector(spec.baseline, "baseline")
-        design = Design(spec.repeats, spec.precision, spec.seed, baseline, spec.separate)
-        cells = _cells(folder, spec, axes)
+        for axis in spec.ordered:
+            axes.check_name(axis, "ordered")
+            if axis in spec.separate:
+                raise InputError(f"`ordered`: {axis} is `separate`, so its values are never compared")
+        ordered = {axis: [value.label for value in axes.values[axis]] for axis in spec.ordered}
+        design = Design(spec.repeats, spec.precision, spec.seed, baseline, spec.separate, ordered, spec.drift)
+        cells, excluded = _cells(folder, spec, axes)
         # Either would leave cells without a baseline, and no regression could ever be found in them.
         for axis in (axis for axis in spec.separate if axis in baseline):
             raise InputError(f"`baseline.{axis}`: the axis is `separate`, so its values are never compared")
@@ -227,7 +251,7 @@ def load_experiment(path: Path) -> Experiment:
             raise InputError("`baseline` names no cell that `exclude` and `only` leave")
         if spec.record and not any(cell.run.is_cuda_or_rocm for cell in cells):
             raise InputError("`record` is for CUDA and ROCm, and `run.gpu` names neither for any cell")
-        return Experiment(folder, spec, design, cells, Signatures(spec.signature + shared))
+        return Experiment(folder, spec, design, cells, Signatures(spec.signature + shared), excluded)
     except InputError as error:
         raise InputError(f"{folder / FILE}: {error}") from None
 
@@ -267,18 +291,18 @@ def identical_cells(cells: Sequence[Cell], image_ids: Mapping[str, str] | None =
     ]
 
 
-def _cells(folder: Path, spec: Spec, axes: Axes) -> list[Cell]:
+def _cells(folder: Path, spec: Spec, axes: Axes) -> tuple[list[Cell], list[Exclusion]]:
     if (count := axes.count() * len(spec.workload)) > MAX_CELLS:
         raise InputError(f"`axes` make {count:,} cells, and the limit is {MAX_CELLS:,}")
-    excluded = [axes.selector(table, f"exclude[{at}]") for at, table in enumerate(spec.exclude)]
+    rules = [_exclusion_rule(axes, dict(table), f"exclude[{at}]") for at, table in enumerate(spec.exclude)]
     axes.check_placeholders(spec.run, "run")
     axes.check_placeholders(spec.build, "build")
-    cells: list[Cell] = []
+    found: list[Cell | Exclusion] = []
     for at, table in enumerate(spec.workload):
         if any(table.get("name") == earlier.get("name") for earlier in spec.workload[:at]):
             raise InputError(f"`workload[{at}].name`: two workloads are called {table.get('name')}")
-        cells += _workload_cells(folder, spec, axes, excluded, dict(table), f"workload[{at}]")
-    if not cells:
+        found += _workload_cells(folder, spec, axes, rules, dict(table), f"workload[{at}]")
+    if not (cells := [each for each in found if isinstance(each, Cell)]):
         raise InputError("`exclude` leaves no cell")
     makers: dict[str, Cell] = {}
     for cell in cells:
@@ -287,12 +311,22 @@ def _cells(folder: Path, spec: Spec, axes: Axes) -> list[Cell]:
                 f"{first} and {cell} build different images under the one name {cell.image}. "
                 "Put every axis of [build] into `run.image`"
             )
-    return cells
+    return cells, [each for each in found if isinstance(each, Exclusion)]
+
+
+def _exclusion_rule(axes: Axes, table: dict[str, Any], where: str) -> tuple[Selector, str]:
+    reason = "" if "reason" in axes.values else convert(table.pop("reason", ""), str, f"{where}.reason")
+    selector = axes.selector(table, where)
+    return selector, reason or f"`exclude` has {_selected(selector)}"
+
+
+def _selected(selector: Selector) -> str:
+    return ", ".join(f"{axis}={' or '.join(sorted(texts))}" for axis, texts in selector.items())
 
 
 def _workload_cells(
-    folder: Path, spec: Spec, axes: Axes, excluded: list[Selector], table: dict[str, Any], where: str
-) -> Iterator[Cell]:
+    folder: Path, spec: Spec, axes: Axes, rules: list[tuple[Selector, str]], table: dict[str, Any], where: str
+) -> Iterator[Cell | Exclusion]:
     axes.check_placeholders(table, where)
     own = {key: convert(table.pop(key, {}), dict, f"{where}.{key}") for key in ("only", "run", "build")}
     only = axes.selector(own["only"], f"{where}.only")
@@ -306,7 +340,10 @@ def _workload_cells(
     if kind == "command" and isinstance(table.get("extended"), list):
         table["extended"] = {"commands": {"extended": table["extended"]}}
     for labels, fills in axes.combinations():
-        if not matches(only, labels) or any(matches(selector, labels) for selector in excluded):
+        reason = next((why for selector, why in rules if matches(selector, labels)), None)
+        if reason or not matches(only, labels):
+            name = text_of(fill(table.get("name"), fills))
+            yield Exclusion(name, labels, reason or f"the workload takes only {_selected(only)}")
             continue
         job = convert(fill(table, fills), KINDS[kind], where, strict=False)
         how = convert(fill(run, fills), RunSettings, "run", strict=False)

@@ -7,7 +7,7 @@ import msgspec
 
 from kernelscope.core.comparison import Better
 
-Status = Literal["ok", "partial", "failed", "skipped"]
+Status = Literal["ok", "partial", "failed", "skipped", "unknown"]
 # The class of failure of a run whose tuning served no call.
 TUNING_UNUSED = "tuning_unused"
 
@@ -49,6 +49,16 @@ class Rerouted(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass
+class RowDetails:
+    """What a log says beside a figure, which only `import` needs: its own samples, and its other columns."""
+
+    samples: list[float] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)
+    # The columns that a script has wrapped around the tool's record, which name its author's own axes.
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
 class Reading:
     """What a reader took from a log, before any verdict."""
 
@@ -60,3 +70,7 @@ class Reading:
     fault: Failure | None = None
     # A sign that the CPU did the work, which is a fault only if a GPU was meant.
     on_cpu: str | None = None
+    # One for each metric, or none at all.
+    details: list[RowDetails] = field(default_factory=list)
+    # The labels of each wrapping record that holds no result.
+    missing: list[dict[str, str]] = field(default_factory=list)

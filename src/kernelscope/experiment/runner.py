@@ -12,6 +12,7 @@ import msgspec
 from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.programs import find_program
 from kernelscope.experiment.attempts import Starter
+from kernelscope.experiment.bisection import Bisection
 from kernelscope.experiment.builds import build_images, check_runtimes, images
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.history import History, bench_figures
@@ -46,6 +47,7 @@ class Runner:
         self._owner, self._provenance = owner_of(experiment, job), Provenance()
         self._environment: MachineFacts
         self._period = ""
+        self._warm: set[str] = set()
 
     def store(self, *records: Record) -> None:
         """Write to the journal."""
@@ -129,6 +131,14 @@ class Runner:
         for warning in identical_cells(cells, {image: id for image, id in ids.items() if len(id) > 12}):
             _log.warning(warning)
 
+    def has_tried(self, cell: Cell) -> bool:
+        """Tell whether a cell has run here, or its image was ever built."""
+        return bool(self.history.runs(self._environment.id, cell.id)) or cell.image_key in self.history.builds
+
+    def bisect(self, schedule: Schedule, cells: Sequence[Cell]) -> None:
+        """Build and run only those of `cells` that it takes to find the first bad ones."""
+        self.run(Bisection(schedule, cells).tasks(self.build))
+
     def run(self, tasks: Iterable[Task], total: int | None = None) -> None:
         """Carry out tasks, and store each result before the next starts."""
         sensors, logs, failures = Sensors(), self._log_folder(), 0
@@ -140,7 +150,7 @@ class Runner:
             step = f"bench {task.repeat + 1}" if task.step.stage == "bench" else task.step.name
             so_far = f" ({failures} failed so far)" if failures else ""
             self._progress(f"{step}: {task.cell}{so_far}", done, total and max(total, done + 1))
-            result = self._carry_out(task, logs, sensors)
+            result = self._warm_up(task, logs, sensors) or self._carry_out(task, logs, sensors)
             self.store(result)
             failures += bool(result.outcome.failure)
         self._check()
@@ -157,6 +167,18 @@ class Runner:
 
     def _changes(self) -> list[str]:
         return self._environment.changes(probe()) + self._provenance.changes()
+
+    def _warm_up(self, task: Task, logs: str, sensors: Sensors) -> Result | None:
+        """Run bench untimed, before this process first times a cell. A run that fails is the round's result."""
+        if task.step.stage != "bench" or task.cell.id in self._warm:
+            return None
+        self._warm.add(task.cell.id)
+        own = task.cell.job.warmup
+        runs = (
+            self._carry_out(task, logs, sensors)
+            for _ in range(self.experiment.spec.warmup if own is None else own)
+        )
+        return next((run for run in runs if run.outcome.failure), None)
 
     def _carry_out(self, task: Task, logs: str, sensors: Sensors) -> Result:
         cell, step, here = task.cell, task.step, self._environment.id
@@ -201,6 +223,7 @@ class Runner:
             conditions=None if conditions == Conditions() else conditions,
             rerouted=last.rerouted,
             notes=list(last.notes),
+            bisecting=task.bisecting,
         )
 
     def _log_name(self, task: Task) -> str:

@@ -21,20 +21,21 @@ class Task:
     cell: Cell
     step: CellStep
     repeat: int = 0
+    bisecting: bool = False
 
 
 class Schedule:
     """The work that is left in one environment. Each list is lazy, and sees the results of its earlier tasks."""
 
     def __init__(self, cells: Sequence[Cell], design: Design, history: History, environment: str) -> None:
-        self._design, self._history, self._environment = design, history, environment
+        self.design, self.history, self.environment = design, history, environment
         self.groups = design.groups(cells)
 
     def everything(self, cells: Sequence[Cell]) -> Iterator[Task]:
         """List all stages for `cells`."""
         yield from self.simple(cells)
         ids, groups = {cell.id for cell in cells}, list(self.groups)
-        for repeat in range(self._design.repeats):
+        for repeat in range(self.design.repeats):
             groups = [group for group in groups if not self.meets_precision(group, repeat)]
             for group in groups:
                 yield from (task for task in self.bench(group, repeat) if task.cell.id in ids)
@@ -54,14 +55,14 @@ class Schedule:
         """List the simple runs that are missing."""
         for cell in cells:
             step = cell.step("simple")
-            if step and self._is_missing(cell, step) and not self._history.failed_build(cell):
+            if step and self._is_missing(cell, step) and not self.history.failed_build(cell):
                 yield Task(cell, step)
 
     def bench(self, group: str, repeat: int) -> Iterator[Task]:
         """List one round of a group: shuffled by the seed, and every second one reversed (ABBA) to cancel drift."""
 
         def place(cell: Cell) -> bytes:
-            return hashlib.sha256(f"{self._design.seed} {repeat // 2} {cell}".encode()).digest()
+            return hashlib.sha256(f"{self.design.seed} {repeat // 2} {cell}".encode()).digest()
 
         for cell in sorted(self.groups[group], key=place, reverse=repeat % 2 == 1):
             step = cell.step("bench")
@@ -70,12 +71,12 @@ class Schedule:
 
     def meets_precision(self, group: str, repeat: int) -> bool:
         """Tell whether the rounds before `repeat` have made a group's intervals as narrow as `precision` asks."""
-        precision = self._design.precision
+        precision = self.design.precision
         if not precision or repeat < MIN_REPEATS:
             return False
-        if any(("bench", "bench", repeat) in self._runs(cell) for cell in self.groups[group]):
+        if any(("bench", "bench", repeat) in self.runs(cell) for cell in self.groups[group]):
             return False
-        found = self._families(group)
+        found = self.families(group)
         return bool(found) and all(family.meets_precision(precision) for family in found)
 
     def closing(self, cells: Sequence[Cell]) -> Iterator[Task]:
@@ -97,11 +98,11 @@ class Schedule:
 
     def count(self, cells: Iterable[Cell]) -> int:
         """Count the simple, bench and recorded runs that are left if none fails and none stops early."""
-        repeats = range(self._design.repeats)
+        repeats = range(self.design.repeats)
         return sum(
             self._is_missing(cell, step, repeat)
             for cell in cells
-            if not self._history.failed_build(cell) and not self._is_eliminated(cell, self._design.repeats)
+            if not self.history.failed_build(cell) and not self._is_eliminated(cell, self.design.repeats)
             for step in cell.steps
             for repeat in {"simple": range(1), "bench": repeats, "record": range(1)}.get(step.stage, ())
         )
@@ -110,7 +111,7 @@ class Schedule:
         # The product of a cell's figures over the best, so that a tenth counts the same in every metric.
         entered: Counter[str] = Counter()
         scores: dict[str, float] = {}
-        for family in self._families(group):
+        for family in self.families(group):
             best = family.means[family.ranking[0].id]
             for id, value in family.means.items():
                 entered[id] += 1
@@ -119,29 +120,31 @@ class Schedule:
         working = [cell for cell in cells if cell.id in scores or not cell.step("bench")]
         return sorted(working, key=lambda cell: (-entered[cell.id], -scores.get(cell.id, 0)))
 
-    def _families(self, group: str) -> list[Family]:
+    def families(self, group: str) -> list[Family]:
+        """Give a group's comparisons so far."""
         cells = self.groups[group]
         return families(
-            cells, {cell.id: self._runs(cell) for cell in cells}, self._design, 1 / len(self.groups)
+            cells, {cell.id: self.runs(cell) for cell in cells}, self.design, 1 / len(self.groups)
         )
 
-    def _runs(self, cell: Cell) -> Runs:
-        return self._history.runs(self._environment, cell.id)
+    def runs(self, cell: Cell) -> Runs:
+        """Give a cell's results so far."""
+        return self.history.runs(self.environment, cell.id)
 
     def _is_missing(self, cell: Cell, step: CellStep, repeat: int = 0) -> bool:
-        return (step.stage, step.name, repeat) not in self._runs(cell)
+        return (step.stage, step.name, repeat) not in self.runs(cell)
 
     def _works(self, cell: Cell) -> bool:
-        runs = self._runs(cell)
+        runs = self.runs(cell)
         has_run = any(run.stage == cell.main_step.stage for run in runs.values())
-        return has_run and all_passed(runs) and not self._history.failed_build(cell)
+        return has_run and all_passed(runs) and not self.history.failed_build(cell)
 
     def _may_bench(self, cell: Cell, repeat: int) -> bool:
         is_checked = not (simple := cell.step("simple")) or not self._is_missing(cell, simple)
-        return is_checked and not self._is_eliminated(cell, repeat) and not self._history.failed_build(cell)
+        return is_checked and not self._is_eliminated(cell, repeat) and not self.history.failed_build(cell)
 
     def _is_eliminated(self, cell: Cell, repeat: int) -> bool:
-        runs = self._runs(cell)
+        runs = self.runs(cell)
         failed = {at for (stage, _, at), run in runs.items() if stage == "bench" and run.outcome.failure}
         simple = runs.get(("simple", "simple", 0))
         streak = any(

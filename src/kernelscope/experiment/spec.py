@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from kernelscope.experiment.failures import Signature
-from kernelscope.experiment.workloads.base import Count, Seconds, Settings
+from kernelscope.experiment.workloads.base import Count, Seconds, Settings, Warmup
 
 FILE = "experiment.toml"
 VERSION = 1
+# The standard deviation of a figure between days, as a share of it.
+DRIFT = 0.03
 
 GpuKind = Literal["rocm", "cuda", "vulkan", "software", "none"]
 RuntimeName = Literal["host", "podman", "docker", "apptainer"]
@@ -89,12 +91,15 @@ class Spec(Settings, frozen=True, kw_only=True):
     question: str = ""
     repeats: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 5
     precision: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
+    warmup: Warmup = 0
+    drift: Annotated[float, msgspec.Meta(ge=0, lt=1)] = DRIFT
     timeout: Seconds = 600
     build_timeout: Seconds = 7200
     seed: int = 0
     record: bool = False
     baseline: dict[str, Any] = {}
     separate: list[str] = []
+    ordered: list[str] = []
     exclude: list[dict[str, Any]] = []
     axes: dict[str, Any] = {}
     run: dict[str, Any] = {}

@@ -6,16 +6,17 @@ A weighted Bonferroni correction bounds the family-wise error rate (alpha) of a 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from kernelscope.core.comparison import Better, Comparison, compare
+from kernelscope.core.comparison import Better, Comparison, compare, t_interval
 from kernelscope.experiment.axes import Label, text_of
 from kernelscope.experiment.history import Runs, all_passed, bench_figures
+from kernelscope.experiment.incomplete_blocks import BlockFit, fit_blocks
 from kernelscope.experiment.matrix import Design, Point
 
 MIN_REPEATS = 3
@@ -25,16 +26,24 @@ _FINAL_ALPHA, _INTERIM_ALPHA = 0.025, 0.01
 _MAX_ALL_PAIRS = 12
 # Cells pool their variance unless Bartlett's test rejects equal variances at this level.
 _BARTLETT_ALPHA = 0.1
+# An axis's effect depends on the others if an F-test says so at this level, and its ratios differ by this much.
+_INTERACTION_ALPHA, _MIN_INTERACTION = 0.01, 0.02
+# Where no test is possible, the ratios must differ by this much.
+UNTESTED_INTERACTION = 0.1
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """Two values of an axis, and the pairs of cells that differ in nothing else."""
+    """Two values of an axis, and the pairs of cells that differ in nothing else.
+
+    `given` holds the values of the other axes on which the effect depends.
+    """
 
     axis: str
     a: Label
     b: Label
     pairs: list[tuple[Point, Point]]
+    given: dict[str, Label] = field(default_factory=dict)
 
 
 @dataclass
@@ -77,13 +86,22 @@ class Family:
         """Compare the second cells with the first, on average. None means that they share no usable round."""
         ids = tuple([point.id for pair in pairs for point in pair])
         if ids not in self._compared:
-            self._compared[ids] = self._compare(ids)
+            self._compared[ids] = self._compare(ids, 1 - self._bonferroni_alpha(ids))
         return self._compared[ids]
+
+    def compare_alone(self, a: Point, b: Point, confidence: float) -> Comparison | None:
+        """Compare two cells with no Bonferroni correction."""
+        return self._compare((a.id, b.id), confidence)
+
+    def is_within_run(self, points: Iterable[Point]) -> bool:
+        """Tell whether the spread of one of these cells is known only from within a run."""
+        return False
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
         """Contrast each value of each axis with the baseline's, or else with the first that works."""
-        return [contrast for axis in self.points[0].axes for contrast in self._contrasts(axis)]
+        whole = (contrast for axis in self.points[0].axes for contrast in self._contrasts(axis))
+        return [part for contrast in whole for part in self._simple_effects(contrast)]
 
     def meets_precision(self, precision: float) -> bool:
         """The stopping rule: no interval's half-width exceeds `precision`, and none spans both 1 and such a gain."""
@@ -97,15 +115,16 @@ class Family:
                 return False
         return True
 
-    def _compare(self, ids: tuple[str, ...]) -> Comparison | None:
+    def _compare(self, ids: tuple[str, ...], confidence: float) -> Comparison | None:
+        if self._block_fit:
+            return t_interval(*self._block_fit.contrast(ids), better=self.better, confidence=confidence)
         series, count = [self.values[id] for id in ids], len(ids) // 2
-        rounds = sorted(set(series[0]).intersection(*series))
+        rounds = self._shared_rounds(ids)
         table = [[each[at] for at in rounds] for each in series]
         if not rounds or min(map(min, table)) <= 0:
             return None
         first, second = table if count == 1 else (_round_means(table[::2]), _round_means(table[1::2]))
         pooled = self._pooled_variance and (self._pooled_variance[0] / count, self._pooled_variance[1])
-        confidence = 1 - self._bonferroni_alpha(ids)
         return compare(first, second, better=self.better, confidence=confidence, pooled=pooled)
 
     def _contrasts(self, axis: str) -> Iterator[Contrast]:
@@ -118,6 +137,61 @@ class Family:
             pairs = [(by_value[a][rest], point) for rest, point in points.items() if rest in by_value[a]]
             if b != a and pairs:
                 yield Contrast(axis, a, b, pairs)
+
+    def _simple_effects(self, contrast: Contrast) -> Iterator[Contrast]:
+        """Split a contrast by the axes with which it interacts, the strongest first: an average would hide them."""
+        if len(contrast.pairs) < 2 or min(self.means[p.id] for pair in contrast.pairs for p in pair) <= 0:
+            yield contrast
+            return
+        logs = np.array([self._log_mean(b) - self._log_mean(a) for a, b in contrast.pairs])
+        if not self._interacts(contrast.pairs, float(np.ptp(logs))):
+            yield contrast
+            return
+        splits: dict[str, dict[Label, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for at, (a, _) in enumerate(contrast.pairs):
+            for axis, label in a.axes.items():
+                splits[axis][label].append(at)
+
+        def mean_square(axis: str) -> float:
+            levels = splits[axis].values()
+            return float(
+                sum(len(at) * (logs[at].mean() - logs.mean()) ** 2 for at in levels) / (len(levels) - 1)
+            )
+
+        axis = max((axis for axis, levels in splits.items() if len(levels) > 1), key=mean_square)
+        for label, places in splits[axis].items():
+            pairs = [contrast.pairs[at] for at in places]
+            yield from self._simple_effects(
+                replace(contrast, pairs=pairs, given=contrast.given | {axis: label})
+            )
+
+    def _log_mean(self, point: Point) -> float:
+        return self._block_fit.level(point.id) if self._block_fit else math.log(self.means[point.id])
+
+    def _interacts(self, pairs: Sequence[tuple[Point, Point]], spread: float) -> bool:
+        """The F-test for equal log ratios in all pairs, from the two-way ANOVA of pairs by rounds."""
+        rounds = self._shared_rounds(point.id for pair in pairs for point in pair)
+        table = np.array([[[self.values[p.id][at] for at in rounds] for p in pair] for pair in pairs])
+        if len(rounds) < 2 or table.min() <= 0:
+            return spread > UNTESTED_INTERACTION
+        logs = np.log(table[:, 1]) - np.log(table[:, 0])
+        logs -= logs.mean(axis=0)
+        df, error_df = len(pairs) - 1, (len(pairs) - 1) * (len(rounds) - 1)
+        between = len(rounds) * (logs.mean(axis=1) ** 2).sum() / df
+        error = ((logs - logs.mean(axis=1, keepdims=True)) ** 2).sum() / error_df
+        return (
+            spread > _MIN_INTERACTION
+            and between > special.fdtri(df, error_df, 1 - _INTERACTION_ALPHA) * error
+        )
+
+    def _shared_rounds(self, ids: Iterable[str]) -> list[int]:
+        first, *others = (self.values[id] for id in ids)
+        return sorted(set(first).intersection(*others))
+
+    @cached_property
+    def _block_fit(self) -> BlockFit | None:
+        """The model of a bisection, in which no round holds all cells."""
+        return None if self._shared_rounds(self.values) else fit_blocks(self.values)
 
     def _bonferroni_alpha(self, ids: tuple[str, ...]) -> float:
         if not self._planned:
@@ -147,8 +221,7 @@ class Family:
     @cached_property
     def _pooled_variance(self) -> tuple[float, int] | None:
         """Give the variance of a log ratio and its degrees of freedom, from the two-way ANOVA of cells by rounds."""
-        series = list(self.values.values())
-        rounds = sorted(set(series[0]).intersection(*series))
+        series, rounds = list(self.values.values()), self._shared_rounds(self.values)
         table = np.array([[each[at] for at in rounds] for each in series])
         if len(series) < 3 or len(rounds) < 2 or table.min() <= 0:
             return None

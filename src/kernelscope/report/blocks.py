@@ -36,6 +36,4 @@ def table(headings: Sequence[str], rows: list[list[Entry]], most: int, count: in
     if rows:
         yield Block("table", headings=headings, rows=rows[:most])
     if (count := count or len(rows)) > most:
-        yield Block(
-            "faint", f"These are {most:,} of {count:,} rows. `experiment report --json` has them all."
-        )
+        yield Block("faint", f"These are {most:,} of {count:,} rows. `--json` has them all.")

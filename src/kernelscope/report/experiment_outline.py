@@ -3,27 +3,39 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from kernelscope.core.comparison import Comparison
 from kernelscope.core.words import plural
-from kernelscope.experiment.axes import Label, describe, text_of
-from kernelscope.experiment.findings.conclusion import rounded
+from kernelscope.experiment.axes import Label, describe, name_cell, text_of
+from kernelscope.experiment.findings.cells import NOT_NEEDED
 from kernelscope.experiment.findings.model import Cause, CellReport, Figure, Findings, Ranking, StepReport
+from kernelscope.experiment.findings.phrases import rounded, some
 from kernelscope.experiment.machine.environment import NONE
 from kernelscope.report import units
 from kernelscope.report.blocks import Block, Entry, table
+from kernelscope.report.experiment_changes import comparison_entries, first_bad, references, upgrades
+from kernelscope.report.experiment_grids import grid_section
 from kernelscope.report.experiment_kernels import breakdowns, captures
 
 _MAX_COLUMNS = 10
+_MAX_CONCLUSION = 200
+# Beside grids, which hold the same figures.
+_FEW_RANKINGS = 12
 
 
 def outline(findings: Findings, most: int = 100, matrix_rows: int = 2000) -> list[Block]:
     """Lay the findings out, with at most `most` rows in a table."""
-    blocks = [Block("h2", "Conclusion"), *(Block("item", line) for line in findings.conclusion)]
+    blocks = conclusion(findings.conclusion)
+    rankings = findings.rankings[
+        : min(most, _FEW_RANKINGS) if findings.rankings[most:] and findings.grids else most
+    ]
     sections = {
+        "First bad versions": first_bad(findings, most),
+        "Since the last environment": upgrades(findings, most),
+        "Reference values": references(findings, most),
+        "Grids": grid_section(findings, most),
         "Compatibility": _compatibility(findings, matrix_rows),
-        "Working configurations": _rankings(findings.rankings[:most], most),
+        "Working configurations": _rankings(rankings, len(findings.rankings), most),
         "Kernels behind the differences": breakdowns(findings, most),
-        "Effect of each axis": _effects(findings, most),
+        "Effect of each axis": _effects(findings, rankings, most),
         "Extended runs": _extended(findings.cells, most),
         "Captures and tunings": captures(findings.cells, most),
         "Failures": (block for cause in findings.failures for block in _cause(cause, most // 5)),
@@ -36,6 +48,13 @@ def outline(findings: Findings, most: int = 100, matrix_rows: int = 2000) -> lis
         if content := list(section):
             blocks += [Block("h2", title), *content]
     return blocks
+
+
+def conclusion(lines: Sequence[str]) -> list[Block]:
+    """Lay a conclusion out."""
+    blocks = [Block("h2", "Conclusion"), *(Block("item", line) for line in lines[:_MAX_CONCLUSION])]
+    more = len(lines) - _MAX_CONCLUSION
+    return blocks + [Block("faint", f"There are {more:,} more lines. `--json` has them all.")] * (more > 0)
 
 
 def ranking_table(ranking: Ranking, most: int) -> Iterator[Block]:
@@ -53,28 +72,26 @@ def ranking_table(ranking: Ranking, most: int) -> Iterator[Block]:
                 Entry(rounded(figure.mean), bar=(mean, low, high)),
                 Entry(_interval(figure)),
                 Entry(str(len(figure.samples))),
-                *_comparison(place.against_best),
+                *comparison_entries(place.against_best),
             ]
         )
     if len(rows) > 1:
         rows[0][-1] = Entry("leads")
-    unit = best.figure.unit or ranking.metric
+    unit, verdict = (
+        best.figure.unit or ranking.metric,
+        "within-run verdict" if ranking.within_run else "verdict",
+    )
     yield Block("h3", f"{ranking.title}: {ranking.metric} ({best.figure.better} is better)")
-    headings = [*best.axes, f">{unit}", ">95% interval", ">runs", ">over the first", ">interval", "verdict"]
+    headings = [*best.axes, f">{unit}", ">95% interval", ">runs", ">over the first", ">interval", verdict]
     yield from table(headings, rows, most, len(ranking.places))
+    if left_out := [f"{name} ({why})" for name, why in ranking.left_out.items() if NOT_NEEDED not in why]:
+        yield Block("faint", f"Not ranked: {some(left_out)}.")
 
 
 def _interval(figure: Figure) -> str:
     if figure.low is None or figure.high is None:
         return units.UNKNOWN
     return f"{rounded(figure.low)} to {rounded(figure.high)}"
-
-
-def _comparison(found: Comparison | None) -> list[Entry]:
-    if not found:
-        return [Entry(units.UNKNOWN)] * 3
-    interval = "very wide" if found.high and found.high > 1e3 * found.ratio else units.interval(found)
-    return [Entry(f"{found.ratio:.3f}"), Entry(interval), Entry(found.verdict, found.verdict)]
 
 
 def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
@@ -84,6 +101,7 @@ def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
         groups[cell.workload + place].append(cell)
     for title, cells in groups.items():
         values: dict[str, dict[Label, None]] = defaultdict(dict)
+        excluded = [each for each in findings.excluded if each.workload == cells[0].workload]
         for cell in cells:
             for axis, label in cell.axes.items():
                 values[axis][label] = None
@@ -93,8 +111,12 @@ def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
         grid: dict[tuple[Label, ...], dict[Label, Entry]] = defaultdict(dict)
         for cell in cells:
             word = {"partial": f"partial: {cell.failure_class}", "skipped": "to run"}.get(cell.status)
+            word = "not needed" if cell.reason == NOT_NEEDED else word
             entry = Entry(word or cell.failure_class or "ok", f"status {cell.status}", cell.log)
             grid[tuple(cell.axes.get(axis, "") for axis in down)][cell.axes.get(across, "")] = entry
+        for each in excluded:
+            if (row := grid.get(tuple(each.axes[axis] for axis in down))) is not None:
+                row[each.axes.get(across, "")] = Entry("excluded", "faint")
         rows = [
             [
                 *(Entry(text_of(label)) for label in labels),
@@ -106,12 +128,18 @@ def _compatibility(findings: Findings, most: int) -> Iterator[Block]:
         yield from table(
             [*down, *(describe({across: c}) if across else "status" for c in columns)], rows, most
         )
+    by_reason = defaultdict(list)
+    for each in findings.excluded:
+        by_reason[each.reason].append(name_cell(each.workload, each.axes))
+    yield from (Block("item", f"Excluded: {some(names)}. Why: {why}") for why, names in by_reason.items())
 
 
-def _rankings(rankings: Sequence[Ranking], most: int) -> Iterator[Block]:
+def _rankings(rankings: Sequence[Ranking], count: int, most: int) -> Iterator[Block]:
     for ranking in rankings:
         yield from ranking_table(ranking, most)
-    if rankings:
+    if count > len(rankings):
+        yield Block("faint", f"These are {len(rankings):,} of {count:,} rankings. `--json` has them all.")
+    if rankings and not any(ranking.within_run for ranking in rankings):
         yield Block(
             "faint",
             "A figure is the geometric mean of its runs. Ratios pair the runs of one round, and their intervals "
@@ -120,13 +148,14 @@ def _rankings(rankings: Sequence[Ranking], most: int) -> Iterator[Block]:
         )
 
 
-def _effects(findings: Findings, most: int) -> Iterator[Block]:
+def _effects(findings: Findings, rankings: Sequence[Ranking], most: int) -> Iterator[Block]:
     headings = ["axis", "from", "to", ">ratio", ">interval", "verdict", ">pairs of cells", ">their ratios"]
-    for ranking in findings.rankings[:most]:
+    for ranking in rankings:
         rows = [
             [
-                *(Entry(text_of(each)) for each in (effect.axis, effect.a, effect.b)),
-                *_comparison(effect.comparison),
+                Entry(effect.axis + (f", with {describe(effect.given)}" if effect.given else "")),
+                *(Entry(text_of(each)) for each in (effect.a, effect.b)),
+                *comparison_entries(effect.comparison),
                 Entry(str(effect.pairs)),
                 Entry(f"{effect.least:.3f} to {effect.most:.3f}" if effect.pairs > 1 else units.UNKNOWN),
             ]

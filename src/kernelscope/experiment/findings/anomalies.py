@@ -101,7 +101,9 @@ def _not_interleaved(cells: Sequence[CellReport], history: History) -> Iterator[
     spans = defaultdict(list)
     for cell in cells:
         times = [
-            run.started for run in history.runs(cell.environment, cell.id).values() if run.stage == "bench"
+            run.started
+            for run in history.runs(cell.environment, cell.id).values()
+            if run.stage == "bench" and not run.bisecting
         ]
         if cell.status == "ok" and len(times) > 1:
             spans[cell.environment, cell.workload].append((cell, min(times), max(times)))

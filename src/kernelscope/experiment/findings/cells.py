@@ -1,19 +1,36 @@
 """One cell's runs, summed up."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
+from kernelscope.experiment.bisection import Bisection
 from kernelscope.experiment.findings.model import CellReport, Figure, Recording, StepReport
-from kernelscope.experiment.history import Runs, bench_figures, decides_status, metric_names
+from kernelscope.experiment.history import History, Runs, bench_figures, decides_status, metric_names
 from kernelscope.experiment.journal import Build, Result
 from kernelscope.experiment.machine.sensors import Conditions
-from kernelscope.experiment.matrix import Cell, Point
+from kernelscope.experiment.matrix import Cell, Design, Point
 from kernelscope.experiment.outcome import TUNING_UNUSED, Metric
+from kernelscope.experiment.schedule import Schedule
 from kernelscope.experiment.statistics import geometric_mean, mean_interval
 
 NOT_RUN = "not run yet"
+NOT_NEEDED = "the bisection did not need it"
 
 
-def report_cell(point: Point, environment: str, runs: Runs, failed_build: Build | None) -> CellReport:
+def report_cells(
+    points: Sequence[Point], design: Design, history: History, env: str
+) -> dict[str, CellReport]:
+    """Judge each cell in one environment."""
+    cells = [point for point in points if isinstance(point, Cell)]
+    builds = {cell.id: history.failed_build(cell) for cell in cells}
+    reports = {p.id: _report_cell(p, env, history.runs(env, p.id), builds.get(p.id)) for p in points}
+    for id in Bisection(Schedule(cells, design, history, env), cells).unneeded() if design.ordered else ():
+        reports[id].reason = NOT_NEEDED
+        reports[id].stages = dict.fromkeys(reports[id].stages, f"skipped: {NOT_NEEDED}")
+    return reports
+
+
+def _report_cell(point: Point, environment: str, runs: Runs, failed_build: Build | None) -> CellReport:
     """Judge a cell by its simple and bench runs. Extended runs stand apart, since they probe its limits."""
     cell = CellReport(
         id=point.id, workload=point.workload, axes=point.axes, environment=environment, status="skipped"

@@ -1,25 +1,34 @@
-"""Putting the findings together. No comparison crosses from one environment to another."""
+"""Putting the findings together. No samples are pooled across environments."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from kernelscope.core.comparison import Comparison
 from kernelscope.experiment.failures import Signatures
+from kernelscope.experiment.findings.across import compare_matches, differences
 from kernelscope.experiment.findings.anomalies import anomalies
 from kernelscope.experiment.findings.causes import causes, tallies
-from kernelscope.experiment.findings.cells import report_cell
-from kernelscope.experiment.findings.conclusion import conclude, regressions
+from kernelscope.experiment.findings.cells import NOT_NEEDED, report_cells
+from kernelscope.experiment.findings.conclusion import conclude
 from kernelscope.experiment.findings.explaining import Explainer
-from kernelscope.experiment.findings.model import CellReport, Effect, Findings, Pair, Place, Ranking
-from kernelscope.experiment.history import History
-from kernelscope.experiment.matrix import Cell, Design, Experiment, Point, identical_cells
+from kernelscope.experiment.findings.first_bad import Line
+from kernelscope.experiment.findings.gate import Gate, Regression, against_baselines
+from kernelscope.experiment.findings.grids import grids, total_wins
+from kernelscope.experiment.findings.model import CellReport, Findings, Upgrade
+from kernelscope.experiment.findings.rankings import pairs_of, ranking_of
+from kernelscope.experiment.findings.references import check_references, missed_reference
+from kernelscope.experiment.history import History, Runs
+from kernelscope.experiment.matrix import Design, Experiment, Point, identical_cells
 from kernelscope.experiment.statistics import Family, families
 
+# Sets up the comparisons of a group from its runs, with a share of alpha.
+Families = Callable[[Sequence[Point], Mapping[str, Runs], Design, float], Sequence[Family]]
 
-def findings_of(experiment: Experiment, history: History) -> Findings:
+
+def findings_of(experiment: Experiment, history: History, gate: Gate) -> Findings:
     """Judge an experiment by its journal."""
     name, cells = experiment.folder.name, experiment.cells
-    findings = gather(name, cells, experiment.design, history, experiment.signatures)
-    findings.question = experiment.spec.question
+    findings = gather(name, cells, experiment.design, history, experiment.signatures, gate)
+    findings.question, findings.excluded = experiment.spec.question, experiment.excluded
     known = {k: v for cell in findings.cells for k, v in cell.made_of.items() if len(v) > 12}
     findings.anomalies += [f"{warning}." for warning in identical_cells(cells, known)]
     if gone := {cell for _, cell in history.results} - {cell.id for cell in cells}:
@@ -30,98 +39,124 @@ def findings_of(experiment: Experiment, history: History) -> Findings:
 
 
 def gather(
-    name: str, points: Sequence[Point], design: Design, history: History, signatures: Signatures
+    name: str,
+    points: Sequence[Point],
+    design: Design,
+    history: History,
+    signatures: Signatures,
+    gate: Gate | None = None,
+    make_families: Families = families,
 ) -> Findings:
-    """Judge any points by their results."""
+    """Judge any points by their results. Without a `gate`, no cell is a baseline that the conclusion speaks of."""
     environments = history.used()
-    envs = [environment.id for environment in environments] or [""]
-    groups, everything, pairs, rankings = design.groups(points), [], [], []
-    cells: list[CellReport] = []
-    worse: list[str] = []
-    for env in envs:
-        # On a cluster, a kind of node may never have met a cell.
-        here = [p for p in points if history.runs(env, p.id) or _never_ran(p, env, envs, history)]
-        reports = {p.id: _report(p, env, history) for p in here}
-        cells += reports.values()
-        for title, group in design.groups(here).items():
-            runs = {p.id: {} if "build" in reports[p.id].stages else history.runs(env, p.id) for p in group}
-            found = families(group, runs, design, 1 / (len(groups) * len(envs)))
-            title += f" in environment {env}" if envs[1:] else ""
-            everything += found
-            explainer = Explainer(reports, runs)
-            pairs += [pair for family in found for pair in _pairs(family, env, explainer)]
-            rankings += [_ranking(family, title, reports) for family in found]
-            if not _is_superseded(group, env, envs, history):
-                worse += regressions(design.baselines(group), {p.id: reports[p.id] for p in group}, found)
     findings = Findings(
         name=name,
         question="",
         conclusion=[],
         environments=environments or list(history.environments.values())[-1:],
-        cells=cells,
-        comparisons=pairs,
-        rankings=rankings,
-        tallies=tallies(cells),
-        failures=causes(cells, history, signatures),
-        anomalies=anomalies(cells, everything, history, signatures),
-        regressions=worse,
+        cells=[],
+        comparisons=[],
+        rankings=[],
+        tallies=[],
+        failures=[],
+        anomalies=[],
+        regressions=[],
     )
-    findings.conclusion = conclude(findings)
+    envs = [environment.id for environment in environments] or [""]
+    gathering = _Gathering(findings, design, history, envs, gate or Gate(), make_families)
+    for env in envs:
+        gathering.add_environment(points, env)
+    gathering.add_upgrades()
+    findings.tallies = tallies(findings.cells)
+    findings.failures = causes(findings.cells, history, signatures)
+    findings.anomalies = anomalies(findings.cells, gathering.families, history, signatures)
+    findings.regressions, findings.accepted = gathering.gate.failing, gathering.gate.accepted
+    if design.separate:
+        findings.grids = grids(findings.rankings, findings.cells, design.separate)
+        findings.wins = total_wins(findings.grids)
+    findings.conclusion = conclude(findings, with_regressions=gate is not None)
     return findings
 
 
-def _never_ran(point: Point, env: str, envs: Sequence[str], history: History) -> bool:
-    return env == envs[-1] and not any(history.runs(other, point.id) for other in envs)
+@dataclass
+class _Gathering:
+    findings: Findings
+    design: Design
+    history: History
+    envs: list[str]
+    gate: Gate
+    make_families: Families
+    families: list[Family] = field(default_factory=list)
 
+    def add_environment(self, points: Sequence[Point], env: str) -> None:
+        history, share = self.history, 1 / (len(self.design.groups(points)) * len(self.envs) or 1)
+        # On a cluster, a kind of node may never have met a cell.
+        here = [p for p in points if history.runs(env, p.id) or self._never_ran(p, env)]
+        reports = report_cells(here, self.design, history, env)
+        self.findings.cells += reports.values()
+        for title, group in self.design.groups(here).items():
+            title += f" in environment {env}" if self.envs[1:] else ""
+            self._add_group(title, group, {p.id: reports[p.id] for p in group}, env, share)
 
-def _is_superseded(group: Sequence[Point], env: str, envs: Sequence[str], history: History) -> bool:
-    later = [other for other in envs if other not in history.retired]
-    return env in history.retired and all(any(history.runs(other, p.id) for other in later) for p in group)
-
-
-def _report(point: Point, env: str, history: History) -> CellReport:
-    build = history.failed_build(point) if isinstance(point, Cell) else None
-    return report_cell(point, env, history.runs(env, point.id), build)
-
-
-def _pairs(family: Family, env: str, explainer: Explainer) -> Iterator[Pair]:
-    for a, b in family.pairs():
-        if found := family.compare([(a, b)]):
-            pair = Pair(
-                workload=a.workload,
-                environment=env,
-                metric=family.metric,
-                a=a.axes,
-                b=b.axes,
-                ratio=found.ratio,
-                low=found.low,
-                high=found.high,
-                verdict=found.verdict,
+    def add_upgrades(self) -> None:
+        """Compare each environment that was replaced with those that are in use."""
+        found, retired = self.findings, self.history.retired
+        ends = [
+            (a, b)
+            for a in found.environments
+            for b in found.environments
+            if a.id in retired and b.id not in retired
+        ]
+        for old, new in ends:
+            before = {cell.id: cell for cell in found.cells if cell.environment == old.id}
+            matches = [(before[c.id], c) for c in found.cells if c.environment == new.id and c.id in before]
+            across = compare_matches(matches, f"environment {old.id}", self.design.drift, 1 / len(ends))
+            found.comparisons += across.comparisons
+            found.upgrades.append(
+                Upgrade(
+                    old=old.id,
+                    new=new.id,
+                    differences=differences(old, new, matches),
+                    status_changes=across.status_changes,
+                )
             )
-            explainer.explain(pair, a, b, family.better)
-            yield pair
+            self.gate.judge(across.regressions)
+
+    def _add_group(
+        self, title: str, group: list[Point], reports: dict[str, CellReport], env: str, share: float
+    ) -> None:
+        findings, design = self.findings, self.design
+        runs = {
+            id: {} if "build" in cell.stages else self.history.runs(env, id) for id, cell in reports.items()
+        }
+        found, explainer = self.make_families(group, runs, design, share), Explainer(reports, runs)
+        self.families += found
+        findings.comparisons += [pair for family in found for pair in pairs_of(family, env, explainer)]
+        findings.rankings += [ranking_of(family, title, env, reports) for family in found]
+        lines = [
+            Line(axis, line, reports, found, self.history)
+            for axis in design.ordered
+            for line in design.lines(group, axis)
+        ]
+        findings.first_bad += [each for line in lines for each in line.first_bad()]
+        checks = [(check, reports[p.id]) for p in group for check in check_references(p, reports[p.id])]
+        findings.references += [check for check, _ in checks]
+        if not self._is_superseded(group, env):
+            judged = [point for point in group if reports[point.id].reason != NOT_NEEDED]
+            worse = [*against_baselines(design.baselines(judged), reports, found)]
+            self.gate.judge(_without_repeats(worse, (each for line in lines for each in line.regressions())))
+            self.gate.judge(filter(None, (missed_reference(*each) for each in checks)))
+
+    def _never_ran(self, point: Point, env: str) -> bool:
+        return env == self.envs[-1] and not any(self.history.runs(other, point.id) for other in self.envs)
+
+    def _is_superseded(self, group: Sequence[Point], env: str) -> bool:
+        history = self.history
+        later = [other for other in self.envs if other not in history.retired]
+        ran = (point for point in group if history.runs(env, point.id))
+        return env in history.retired and all(any(history.runs(other, p.id) for other in later) for p in ran)
 
 
-def _ranking(family: Family, title: str, reports: Mapping[str, CellReport]) -> Ranking:
-    best = family.ranking[0]
-
-    def against_best(point: Point) -> Comparison | None:
-        return None if point is best else family.compare([(best, point)])
-
-    places = [
-        Place(
-            axes={axis: label for axis, label in point.axes.items() if axis not in family.design.separate},
-            figure=reports[point.id].metrics[family.metric],
-            against_best=against_best(point),
-        )
-        for point in family.ranking
-    ]
-    effects = []
-    for each in family.contrasts:
-        if found := family.compare(each.pairs):
-            ratios = [family.means[b.id] / (family.means[a.id] or 1) for a, b in each.pairs]
-            spread = {"least": min(ratios), "most": max(ratios)}
-            effects.append(
-                Effect(axis=each.axis, a=each.a, b=each.b, comparison=found, pairs=len(ratios), **spread)
-            )
-    return Ranking(title=title, metric=family.metric, places=places, effects=effects)
+def _without_repeats(first: list[Regression], more: Iterable[Regression]) -> list[Regression]:
+    named = {(each.shortfall.cell, each.shortfall.what) for each in first}
+    return first + [each for each in more if (each.shortfall.cell, each.shortfall.what) not in named]

@@ -7,6 +7,7 @@ import msgspec
 from kernelscope.core.comparison import Better, Comparison, Verdict
 from kernelscope.experiment.axes import Label, name_cell
 from kernelscope.experiment.machine.environment import MachineFacts
+from kernelscope.experiment.matrix import Exclusion
 from kernelscope.experiment.outcome import Rerouted, Status
 
 PartChange = Literal["same_kernel", "replaced", "only_a", "only_b"]
@@ -134,6 +135,10 @@ class Pair(msgspec.Struct, kw_only=True):
     explained: Explained | None = None
     # A sentence on how much the kernels explain, or on why two recorded cells have no breakdown.
     explanation: str | None = None
+    # Where a ran, if not in `environment`. The interval is then unpaired, and allows for drift.
+    a_environment: str | None = None
+    # Whether the interval rests on samples from within one run, and so misses the noise between runs.
+    within_run: bool = False
 
     @property
     def differs(self) -> bool:
@@ -150,7 +155,10 @@ class Place(msgspec.Struct, kw_only=True):
 
 
 class Effect(msgspec.Struct, kw_only=True):
-    """An axis at b over the same at a, averaged over `pairs` of cells, whose own ratios span `least` to `most`."""
+    """An axis at b over the same at a, averaged over `pairs` of cells, whose own ratios span `least` to `most`.
+
+    An effect that depends on other axes is not averaged over them: there is one for each of their values, `given`.
+    """
 
     axis: str
     a: Label
@@ -159,15 +167,116 @@ class Effect(msgspec.Struct, kw_only=True):
     pairs: int
     least: float
     most: float
+    given: dict[str, Label] = {}
 
 
 class Ranking(msgspec.Struct, kw_only=True):
-    """The rivals that work, by one metric, the best first."""
+    """The rivals that work, by one metric, the best first. `work` holds the axes that all rivals must share."""
 
     title: str
     metric: str
     places: list[Place]
     effects: list[Effect]
+    workload: str
+    environment: str
+    work: dict[str, Label]
+    within_run: bool = False
+    # Why each of the other rivals has no place, by its name.
+    left_out: dict[str, str] = {}
+
+
+class GridEntry(msgspec.Struct, kw_only=True):
+    """One rival's figure, or its class of failure. `verdict` is against the row's winner."""
+
+    column: int
+    mean: float | None = None
+    verdict: Verdict | None = None
+    failure_class: str | None = None
+
+
+class GridRow(msgspec.Struct, kw_only=True):
+    """One piece of work, such as a model. `winner` is the column with the best figure."""
+
+    axes: dict[str, Label]
+    winner: int | None
+    entries: list[GridEntry]
+
+
+class Wins(msgspec.Struct, kw_only=True):
+    """Of the rows in which a column has a figure and a rival, it won `wins`, and `ties` were too close to call."""
+
+    workload: str
+    axes: dict[str, Label]
+    wins: int = 0
+    ties: int = 0
+    entered: int = 0
+
+
+class Grid(msgspec.Struct, kw_only=True):
+    """All rankings by one metric, as a table of work by rivals. `columns` also hold the tally of its wins."""
+
+    workload: str
+    metric: str
+    unit: str
+    better: Better
+    columns: list[Wins]
+    rows: list[GridRow]
+
+
+class FirstBad(msgspec.Struct, kw_only=True):
+    """The first `value` of an ordered axis that is slower or broken, with the other axes at `given`.
+
+    Any of the values `between` it and `last_good` may be the true one, as they gave no result.
+    """
+
+    axis: str
+    value: Label
+    what: Literal["slower", "broken"]
+    workload: str
+    environment: str
+    given: dict[str, Label]
+    last_good: Label
+    between: list[Label]
+    metric: str | None = None
+    # Against the last good value that shows the loss beyond chance.
+    comparison: Comparison | None = None
+    failure_class: str | None = None
+    # The values at which the metric loses again.
+    later: list[Label] = []
+
+
+class ReferenceCheck(msgspec.Struct, kw_only=True):
+    """A cell's `mean` against its reference `value`. It is `same` within the `tolerance`."""
+
+    workload: str
+    axes: dict[str, Label]
+    environment: str
+    metric: str
+    value: float
+    tolerance: float
+    mean: float | None
+    verdict: Verdict
+
+
+class StatusChange(msgspec.Struct, kw_only=True):
+    """A cell that broke or was mended. The failure is the new one, or the one that is gone."""
+
+    workload: str
+    axes: dict[str, Label]
+    what: Literal["broke", "mended"]
+    old: Status
+    new: Status
+    failure_class: str | None
+    reason: str | None
+
+
+class Upgrade(msgspec.Struct, kw_only=True):
+    """What differs between an environment and one that has replaced it. Their ratios are among the comparisons."""
+
+    old: str
+    new: str
+    differences: list[str]
+    status_changes: list[StatusChange]
 
 
 class Tally(msgspec.Struct, kw_only=True):
@@ -215,6 +324,15 @@ class Findings(msgspec.Struct, kw_only=True):
     regressions: list[str]
     # A language model's answer.
     analysis: str | None = None
+    # The regressions that no longer fail.
+    accepted: list[str] = []
+    first_bad: list[FirstBad] = []
+    upgrades: list[Upgrade] = []
+    references: list[ReferenceCheck] = []
+    excluded: list[Exclusion] = []
+    grids: list[Grid] = []
+    # Over all grids, the most wins first.
+    wins: list[Wins] = []
 
     def broken_down(self) -> list[list[Pair]]:
         """Group the explained comparisons by their two cells. Those that found a difference come first."""

@@ -15,6 +15,7 @@ Stage = Literal["simple", "bench", "extended", "record"]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e8)]
+Warmup = Annotated[int, msgspec.Meta(ge=0, le=1000)]
 _MAX_NAME_LENGTH, _MAX_PATH_LENGTH = 255, 4096
 
 
@@ -42,11 +43,21 @@ class Extended(Settings, frozen=True, kw_only=True):
     stress: Seconds | None = None
 
 
+class Reference(Settings, frozen=True, kw_only=True):
+    """The figure that a metric should reach, give or take the share `tolerance`."""
+
+    metric: str
+    value: Annotated[float, msgspec.Meta(gt=0, le=1e200)]
+    tolerance: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.05
+
+
 class Workload(Settings, frozen=True, kw_only=True):
     """A [[workload]] with its placeholders filled."""
 
     name: str
     timeout: Seconds | None = None
+    warmup: Warmup | None = None
+    reference: list[Reference] = []
     extended: Extended = Extended()
 
     # Whether it computes on a GPU unless told otherwise.

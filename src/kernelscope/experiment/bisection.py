@@ -1,0 +1,119 @@
+"""Choosing the versions that a bisection runs. All follows from the results so far, so it resumes like any run.
+
+Each version runs in rounds of its own, in turns with the first version that ran and works. That anchor cancels drift.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from kernelscope.experiment.matrix import Cell
+from kernelscope.experiment.ordered import Loss, State, first_broken, slowdowns, state_of
+from kernelscope.experiment.schedule import Schedule, Task
+from kernelscope.experiment.statistics import Family
+
+# Two versions with few repeats may not prove a loss. One that is this likely is followed up.
+_SUSPICION = 0.8
+
+
+class Bisection:
+    """A search along the first ordered axis, for each combination of the others."""
+
+    def __init__(self, schedule: Schedule, cells: Sequence[Cell]) -> None:
+        self._schedule, design = schedule, schedule.design
+        axis = next(iter(design.ordered))
+        self._lines = {title: design.lines(group, axis) for title, group in design.groups(cells).items()}
+
+    def tasks(self, build: Callable[[Sequence[Cell]], None]) -> Iterator[Task]:
+        """List the runs lazily. `build` makes the images of cells, just before they first run."""
+        for group in self._lines:
+            yield from (replace(task, bisecting=True) for task in self._group_tasks(group, build))
+
+    def unneeded(self) -> set[str]:
+        """Give the ids of the cells that a finished bisection has passed over."""
+        found = set()
+        for group, lines in self._lines.items():
+            begun = [
+                line
+                for line in lines
+                if any(r.bisecting for c in line for r in self._schedule.runs(c).values())
+            ]
+            families = self._schedule.families(group) if begun else []
+            for line in begun:
+                if not choose(line, states := self._states(line), families):
+                    found |= {cell.id for cell, state in zip(line, states, strict=True) if state == "untried"}
+        return found
+
+    def _group_tasks(self, group: str, build: Callable[[Sequence[Cell]], None]) -> Iterator[Task]:
+        schedule, lines = self._schedule, self._lines[group]
+        while True:
+            yield from self._finish(group)
+            families = schedule.families(group)
+            probes = [(line, cell) for line in lines for cell in choose(line, self._states(line), families)]
+            if not probes:
+                return
+            build(cells := [cell for _, cell in probes])
+            yield from schedule.simple(cells)
+            passed = [(line, cell) for line, cell in probes if self._states([cell]) == ["untried"]]
+            start = max((at + 1 for cell in schedule.groups[group] for at in self._rounds(cell)), default=0)
+            yield from self._bench(group, passed, start)
+
+    def _finish(self, group: str) -> Iterator[Task]:
+        """Complete the rounds that an interrupted bisection had begun, or whose anchor has since failed."""
+        begun: dict[int, list[tuple[list[Cell], Cell]]] = {}
+        for line in self._lines[group]:
+            for cell in line:
+                if rounds := self._rounds(cell):
+                    begun.setdefault(min(rounds), []).append((line, cell))
+        for start, probes in sorted(begun.items()):
+            yield from self._bench(group, probes, start)
+
+    def _bench(self, group: str, probes: Sequence[tuple[list[Cell], Cell]], start: int) -> Iterator[Task]:
+        for repeat in range(start, start + self._schedule.design.repeats):
+            ids = set()
+            for line, cell in probes:
+                # A probe that has failed is no longer compared, so it needs no anchor.
+                if self._states([cell])[0] in ("untried", "works"):
+                    ids |= self._anchor(line)
+                ids.add(cell.id)
+            yield from (task for task in self._schedule.bench(group, repeat) if task.cell.id in ids)
+
+    def _anchor(self, line: Sequence[Cell]) -> set[str]:
+        timed = [cell for cell in line if self._rounds(cell) and self._states([cell]) == ["works"]]
+        return {min(timed, key=lambda cell: min(self._rounds(cell))).id} if timed else set()
+
+    def _rounds(self, cell: Cell) -> list[int]:
+        return [repeat for stage, _, repeat in self._schedule.runs(cell) if stage == "bench"]
+
+    def _states(self, line: Sequence[Cell]) -> list[State]:
+        return [state_of(cell, self._schedule.history, self._schedule.environment) for cell in line]
+
+
+def choose(line: Sequence[Cell], states: Sequence[State], families: Sequence[Family]) -> list[Cell]:
+    """Pick what a line runs next: its ends, then the middle of a stretch that holds a loss. Nothing, if it is done."""
+    testable = [at for at, state in enumerate(states) if state != "untestable"]
+    oldest = [at for at in testable if states[at] != "broken"][:1]
+    if ends := [line[at] for at in sorted({*oldest, *testable[-1:]}) if states[at] == "untried"]:
+        return ends
+    losses = _chief([list(slowdowns(line, family)) for family in families])
+    losses += filter(None, [first_broken(states)])
+    is_proven = bool(losses)
+    if not losses:
+        suspected = (loss for family in families for loss in slowdowns(line, family, _SUSPICION))
+        losses = sorted(suspected, key=lambda loss: -loss.size)[:1]
+    tried = [at for at in testable if states[at] != "untried"]
+    # With no loss between the ends, a fault may still have come and gone. That gets what a bisection would cost.
+    if not is_proven and len(tried) >= 2 + math.ceil(math.log2(len(line))):
+        return []
+    if not is_proven:
+        losses += sorted((Loss(*gap) for gap in pairwise(tried)), key=lambda gap: gap.good - gap.bad)
+    for loss in losses:
+        if untried := [at for at in range(loss.good, loss.bad) if states[at] == "untried"]:
+            return [line[untried[len(untried) // 2]]]
+    return []
+
+
+def _chief(by_metric: Sequence[Sequence[Loss]]) -> list[Loss]:
+    """Keep each metric's first loss and its largest."""
+    return [loss for losses in by_metric if losses for loss in (max(losses, key=lambda e: e.size), losses[0])]

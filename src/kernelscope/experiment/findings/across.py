@@ -1,0 +1,142 @@
+"""The cells of one environment or folder against those of another. Their samples are never pooled."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from kernelscope.experiment.axes import text_of
+from kernelscope.experiment.findings.gate import Regression
+from kernelscope.experiment.findings.model import CellReport, Pair, StatusChange
+from kernelscope.experiment.findings.phrases import change, rounded, some
+from kernelscope.experiment.machine.environment import MachineFacts
+from kernelscope.experiment.unpaired import ALPHA, on_another_day, welch
+
+Match = tuple[CellReport, CellReport]
+
+_HEALTH = {"failed": 0, "partial": 1, "ok": 2}
+# Facts that are a run's output, not what it was made of.
+_OUTPUT_FACTS = ("text", "shapes", "build_number")
+# Cells that differ in one of these facts did different work.
+_WORK_FACTS = ("model size", "audio_s")
+
+
+@dataclass
+class Across:
+    """What became of the cells that both sides have."""
+
+    comparisons: list[Pair] = field(default_factory=list)
+    status_changes: list[StatusChange] = field(default_factory=list)
+    regressions: list[Regression] = field(default_factory=list)
+
+
+def match_cells(old: Sequence[CellReport], new: Sequence[CellReport], work: Collection[str]) -> list[Match]:
+    """Pair each new cell with the old one that has its axes.
+
+    An axis that tells no cells apart may have changed its value, as when each folder has one version. That
+    does not hold for the axes of the `work`.
+    """
+    found = []
+    for workload in dict.fromkeys(cell.workload for cell in new):
+        ours, theirs = ([cell for cell in cells if cell.workload == workload] for cells in (old, new))
+        known = {axis for cell in ours for axis in cell.axes}
+        axes = [axis for axis in dict.fromkeys(a for cell in theirs for a in cell.axes) if axis in known]
+        best = _match_on(ours, theirs, axes)
+        # Two axes may have changed together, so one is dropped even if that alone gains nothing.
+        for axis in [axis for axis in reversed(axes) if axis not in work]:
+            fewer = [each for each in axes if each != axis]
+            if all(len(_by_key(cells, fewer)) == len(_by_key(cells, axes)) for cells in (ours, theirs)):
+                axes, best = fewer, max(best, _match_on(ours, theirs, fewer), key=len)
+        found += best
+    return found
+
+
+def compare_matches(matches: Sequence[Match], against: str, drift: float, share: float = 1) -> Across:
+    """Compare by Welch's t-test, with a Bonferroni correction. `against` names the old side."""
+    across, figures = Across(), []
+    for a, b in matches:
+        if a.status in _HEALTH and b.status in _HEALTH:
+            figures += [(a, b, metric) for metric in b.metrics if metric in a.metrics]
+            if a.status != b.status:
+                across.status_changes.append(status := _status_change(a, b))
+                if status.what == "broke":
+                    across.regressions.append(Regression.of_failure(f"{b} broke since {against}", b, against))
+    for a, b, metric in figures:
+        was, now = a.metrics[metric], b.metrics[metric]
+        first, second = on_another_day(was.samples, drift), on_another_day(now.samples, drift)
+        lead = f"{b} is worse than in {against}: {metric} is"
+        if not first or not second:
+            if (now.mean < was.mean) == (now.better == "higher") and (now.mean > 0) != (was.mean > 0):
+                text = f"{lead} {rounded(now.mean)} against {rounded(was.mean)}"
+                across.regressions.append(Regression.of_means(text, b, against, metric, was.mean, now.mean))
+            continue
+        found = welch([first], [second], now.better, 1 - share * ALPHA / len(figures))
+        across.comparisons.append(
+            Pair(
+                workload=b.workload,
+                environment=b.environment,
+                a_environment=a.environment,
+                metric=metric,
+                a=a.axes,
+                b=b.axes,
+                ratio=found.ratio,
+                low=found.low,
+                high=found.high,
+                verdict=found.verdict,
+            )
+        )
+        if found.verdict == "worse":
+            text = f"{lead} {change(found.ratio)}, a ratio of {found.ratio:.3f}"
+            across.regressions.append(Regression.of_ratio(text, b, against, metric, found))
+    return across
+
+
+def differences(old: MachineFacts | None, new: MachineFacts | None, matches: Sequence[Match]) -> list[str]:
+    """Name what differs between the machines, and between the axes, images, programs and versions of the cells."""
+    found = old.changes(new) if old and new else []
+    changed: dict[str, dict[str, None]] = defaultdict(dict)
+    for a, b in matches:
+        before, after = _ingredients(a), _ingredients(b)
+        for name in (name for name, value in before.items() if after.get(name, value) != value):
+            changed[name][f"was {before[name]} and is {after[name]}"] = None
+    return list(dict.fromkeys([*found, *(f"{name} {some([*ways])}" for name, ways in changed.items())]))
+
+
+def _ingredients(cell: CellReport) -> dict[str, str]:
+    facts = {name: value for name, value in cell.facts.items() if name not in _OUTPUT_FACTS}
+    hashes = {name: value[:12] for name, value in cell.made_of.items()}
+    return facts | hashes | {axis: text_of(label) for axis, label in cell.axes.items()}
+
+
+def _by_key(cells: Sequence[CellReport], axes: Sequence[str]) -> dict[tuple[str, ...], list[CellReport]]:
+    found = defaultdict(list)
+    for cell in cells:
+        found[tuple(text_of(cell.axes.get(axis, "")) for axis in axes)].append(cell)
+    return found
+
+
+def _match_on(old: Sequence[CellReport], new: Sequence[CellReport], axes: Sequence[str]) -> list[Match]:
+    earlier = _by_key(old, axes)
+    return [
+        (earlier[key][0], cell)
+        for key, cells in _by_key(new, axes).items()
+        for cell in cells
+        if len(earlier.get(key, ())) == 1 and _do_same_work(earlier[key][0], cell)
+    ]
+
+
+def _do_same_work(a: CellReport, b: CellReport) -> bool:
+    return all(a.facts[name] == b.facts[name] for name in _WORK_FACTS if name in a.facts and name in b.facts)
+
+
+def _status_change(a: CellReport, b: CellReport) -> StatusChange:
+    is_worse = _HEALTH[b.status] < _HEALTH[a.status]
+    failed = b if is_worse else a
+    return StatusChange(
+        workload=b.workload,
+        axes=b.axes,
+        what="broke" if is_worse else "mended",
+        old=a.status,
+        new=b.status,
+        failure_class=failed.failure_class,
+        reason=failed.reason,
+    )

@@ -1,0 +1,120 @@
+"""What `experiment compare` is given: experiments, their environments, and folders of logs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelscope.core.errors import InputError
+from kernelscope.experiment.comparing import Side
+from kernelscope.experiment.failures import Signatures
+from kernelscope.experiment.findings.cells import report_cells
+from kernelscope.experiment.history import History
+from kernelscope.experiment.imports.collection import UNKNOWN_MACHINE, import_all
+from kernelscope.experiment.imports.rows import WORK
+from kernelscope.experiment.journal import FOLDER, LOGS
+from kernelscope.experiment.matrix import load_experiment, user_signatures
+from kernelscope.experiment.spec import DRIFT, FILE
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder or a log, and the start of an environment's id if one was named."""
+
+    folder: Path
+    environment: str = ""
+
+    @property
+    def is_experiment(self) -> bool:
+        """Whether it is one of ours, and not logs from elsewhere."""
+        return (self.folder / FILE).is_file()
+
+    def inputs(self) -> list[Path]:
+        """List what no output may replace."""
+        return [self.folder / name for name in (FILE, FOLDER, LOGS)] if self.is_experiment else [self.folder]
+
+
+def find_sources(paths: Sequence[Path]) -> list[Source]:
+    """Resolve the arguments. A folder of experiments stands for them all, in the order of their dated names."""
+    found = []
+    for path in paths:
+        folder, _, environment = str(path).rpartition("@")
+        if not path.exists() and (Path(folder) / FILE).is_file() and environment != str(path):
+            found.append(Source(Path(folder).resolve(), environment))
+        elif not path.exists():
+            raise InputError(f"{path} does not exist")
+        elif path.name == FILE or (path / FILE).is_file():
+            found.append(Source((path.parent if path.name == FILE else path).resolve()))
+        else:
+            found += [Source(file.parent.resolve()) for file in sorted(path.glob(f"*/{FILE}"))] or [
+                Source(path.resolve())
+            ]
+    return found
+
+
+def open_sides(sources: Sequence[Source], axes: re.Pattern[str] | None) -> tuple[list[Side], float]:
+    """Read each source. Also gives the `drift` of the newest."""
+    if len(set(sources)) == 1 and not sources[0].environment and sources[0].is_experiment:
+        sides = list(_environments(sources[0], "", every=True))
+        if len(sides) < 2 and not sources[1:]:
+            raise InputError(
+                f"{sources[0].folder} has one environment, so there is nothing to compare. Name a second folder"
+            )
+        sides *= 1 if sides[1:] else 2
+    elif not sources[1:]:
+        raise InputError(f"there is nothing to compare {sources[0].folder} with. Name a second folder")
+    else:
+        names = _names({source.folder for source in sources})
+        sides = [
+            next(_environments(each, names[each.folder], every=False))
+            if each.is_experiment
+            else _logs(each.folder, names[each.folder] or each.folder.name, axes)
+            for each in sources
+        ]
+    return sides, load_experiment(sources[-1].folder).spec.drift if sources[-1].is_experiment else DRIFT
+
+
+def _names(folders: set[Path]) -> dict[Path, str]:
+    """Name folders by the shortest ends of their paths that differ. One alone needs no name."""
+    if len(folders) == 1:
+        return dict.fromkeys(folders, "")
+    depth = next(n for n in range(1, 4096) if len({folder.parts[-n:] for folder in folders}) == len(folders))
+    return {folder: "/".join(folder.parts[-depth:]) for folder in folders}
+
+
+def _environments(source: Source, name: str, *, every: bool) -> Iterator[Side]:
+    experiment = load_experiment(source.folder)
+    history = History.read(experiment)
+    # After going back to an earlier environment, that is the newest.
+    used = sorted(history.used(), key=lambda each: each.id not in history.retired)
+    if not used:
+        raise InputError(f"{source.folder} has no results yet. Run it first")
+    if source.environment:
+        chosen = [each for each in used if each.id.startswith(source.environment)]
+        if len(chosen) != 1:
+            known = ", ".join(each.id for each in used)
+            raise InputError(
+                f"`{source.environment}` does not name one environment of {source.folder}. It has {known}"
+            )
+    else:
+        chosen = used if every else used[-1:]
+    for each in chosen:
+        cells = report_cells(experiment.cells, experiment.design, history, each.id)
+        label = f"{name}@{each.id}" if not name or source.environment else name
+        yield Side(label, each, list(cells.values()), experiment.design.separate)
+
+
+def _logs(path: Path, name: str, axes: re.Pattern[str] | None) -> Side:
+    findings = import_all([path], Signatures(user_signatures()), "unknown", axes).findings
+    if not findings.cells:
+        raise InputError(f"{path} holds neither an {FILE} nor a log in a format that we know")
+    if findings.environments[1:]:
+        raise InputError(f"{path} holds the logs of several environments. Name each one's folder")
+    (environment,) = findings.environments
+    return Side(
+        name,
+        None if environment == UNKNOWN_MACHINE else environment,
+        findings.cells,
+        WORK,
+        has_settings=False,
+    )
