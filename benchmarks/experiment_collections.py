@@ -72,7 +72,11 @@ def agreement(findings: dict[str, Any], table: Table, axes: list[str]) -> Iterat
         names = [tuple(column["axes"].get(axis, "default") for axis in axes) for column in grid["columns"]]
         means = {names[entry["column"]]: entry["mean"] for entry in row["entries"]}
         for name, figure in figures.items():
-            yield "figures equal" if math.isclose(means.get(name) or 0, figure, rel_tol=1e-5) else "figures differ"
+            yield (
+                "figures equal"
+                if math.isclose(means.get(name) or 0, figure, rel_tol=1e-5)
+                else "figures differ"
+            )
         if winners and row["winner"] is not None:
             yield "winners agree" if names[row["winner"]] in winners else "winners differ"
 
@@ -96,7 +100,9 @@ def main() -> None:
             copy, log = divmod(at, len(logs))
             shutil.copy(logs[log], Path(name, logs[log].name.replace("__", f"__{copy}-", 1)))
         for flags in ([], ["--axes", TOOLBOXES]):
-            print(f"{args.logs:,} logs {flags}: {imported(name, '-o', Path(name, 'out'), *flags)[1]:.1f} CPU s")
+            print(
+                f"{args.logs:,} logs {flags}: {imported(name, '-o', Path(name, 'out'), *flags)[1]:.1f} CPU s"
+            )
 
 
 if __name__ == "__main__":

@@ -143,8 +143,8 @@ def test_a_softab_folder_is_judged_like_our_own(samples, tmp_path, cli):
         "softab_llama-c": "gpu_hang",
     }
     (pair,) = findings["comparisons"]
-    # One run of each says nothing of chance.
-    assert (max(pair["ratio"], 1 / pair["ratio"]), pair["verdict"]) == (pytest.approx(1.1), "unclear")
+    assert (max(pair["ratio"], 1 / pair["ratio"]), pair["verdict"]) == (pytest.approx(1.1), "better")
+    assert pair["within_run"]
     assert "Debian GNU/Linux 12" in (tmp_path / "out/FINDINGS.md").read_text()
     assert sorted(logs.parent.rglob("*")) == before
 
@@ -174,5 +174,5 @@ def test_a_log_under_two_paths_counts_once(tmp_path, monkeypatch):
 
 def test_rows_that_look_alike_all_reach_the_findings(tmp_path):
     (tmp_path / "run.log").write_text(TABLE.format(800) + TABLE.format(400))
-    (cell,) = import_logs([tmp_path]).findings.cells
-    assert {k: v.samples for k, v in cell.metrics.items()} == {"pp512": [800], "pp512 (row 2)": [400]}
+    (pair,) = import_logs([tmp_path]).findings.comparisons
+    assert (pair.a["occurrence"], pair.b["occurrence"], pair.ratio) == ("1", "2", pytest.approx(0.5))

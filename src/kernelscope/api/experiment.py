@@ -328,16 +328,14 @@ def _report(
         write_atomic(Path(csv), cells_csv(findings))
     write_assembly_pages(folder, findings)
     if not write:
-        findings.analysis = (
-            ask(analyst, brief(findings)) if analyst else kept_answer(folder, lambda: brief(findings))
-        )
+        findings.analysis = ask(analyst, brief(findings)) if analyst else kept_answer(folder, findings, brief)
         return findings
     try:
         if analyst:
             evidence = brief(findings)
-            keep_answer(folder, ask(analyst, evidence), evidence)
+            keep_answer(folder, ask(analyst, evidence), evidence, findings)
     finally:
-        findings.analysis = kept_answer(folder, lambda: brief(findings))
+        findings.analysis = kept_answer(folder, findings, brief)
         write_environments(folder, findings.environments)
         write_findings(folder, findings)
     return findings

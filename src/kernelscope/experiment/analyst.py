@@ -11,6 +11,8 @@ from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program, run
 from kernelscope.core.stored import StoredFormat
+from kernelscope.experiment.findings.model import Findings
+from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.journal import FOLDER
 from kernelscope.experiment.judge import clean
 
@@ -20,10 +22,12 @@ _MAX_ANSWER_CHARS = 50_000
 
 
 class Answer(msgspec.Struct):
-    """An answer, and the hash of the brief that it answers."""
+    """An answer, and the hashes of the brief that it answers and of the `results` in that brief."""
 
     text: str
     brief: str
+    # The first release did not store it.
+    results: str = ""
 
 
 _FORMAT = StoredFormat("analysis", 1, Answer)
@@ -53,19 +57,37 @@ def check_answer(folder: Path) -> None:
     Folder(folder).check(_FILE, _FORMAT.mark)
 
 
-def keep_answer(folder: Path, text: str, brief: str) -> None:
+def keep_answer(folder: Path, text: str, brief: str, findings: Findings) -> None:
     """Store an answer for later reports."""
-    Folder(folder, trusted=True).write(_FILE, _FORMAT.encode(Answer(text, _hash(brief))))
+    Folder(folder, trusted=True).write(
+        _FILE, _FORMAT.encode(Answer(text, _hash(brief), _results_hash(findings)))
+    )
 
 
-def kept_answer(folder: Path, brief: Callable[[], str]) -> str | None:
+def kept_answer(folder: Path, findings: Findings, brief: Callable[[Findings], str]) -> str | None:
     """Give the stored answer, which says so if the evidence has changed since."""
     path = folder / _FILE
     if not path.is_file():
         return None
     answer = _FORMAT.read(path)
-    return (
-        answer.text if answer.brief == _hash(brief()) else f"(Written for earlier results.)\n\n{answer.text}"
+    if answer.results == _results_hash(findings) or answer.brief == _hash(brief(findings)):
+        return answer.text
+    since = (
+        "earlier results"
+        if answer.results
+        else "earlier results, or for an earlier release's wording of these"
+    )
+    return f"(Written for {since}.)\n\n{answer.text}"
+
+
+def _results_hash(findings: Findings) -> str:
+    """Hash what was measured, which stays the same when a release words the findings anew."""
+    return digest(
+        [
+            [cell.environment, cell.id, cell.status, cell.failure_class, len(cell.extended)]
+            + [figure.samples for figure in cell.metrics.values()]
+            for cell in findings.cells
+        ]
     )
 
 

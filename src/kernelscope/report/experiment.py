@@ -65,7 +65,6 @@ def write_environments(folder: Path, environments: Sequence[MachineFacts]) -> No
 
 def write_findings(folder: Path, findings: Findings, *, imported: bool = False) -> None:
     """Write FINDINGS.md and report.html."""
-    # The method stays out of the outline, whose text tells whether an analyst's stored answer is current.
     method = [Block("h2", "Method"), Block("text", _UNPAIRED_METHOD if imported else _METHOD)]
     blocks = outline(findings) + method * bool(findings.comparisons)
     notes = write_markdown(folder, findings, blocks)

@@ -116,6 +116,11 @@ def _judge(
         text = "\n".join([*more, text])
         known = known or read_any(text)
     tool, reading = known or (None, Reading())
+    if reading.details and '"avg_ts"' in text:
+        # llama-bench's records are most of such a log, and tell of no failure.
+        text = "\n".join(
+            line for line in text.split("\n") if '"avg_ts"' not in line or not line.endswith("}")
+        )
     said, is_whole = _FAILED.search(text), bool(more) or not file.is_stderr
     if said:
         reading.fault = reading.fault or Failure("no_result", said[0].strip())
