@@ -32,3 +32,28 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
             yield json.loads(json.dumps(json.loads(match[0]), ensure_ascii=False).encode(errors="replace"))
         except (ValueError, RecursionError):
             continue
+
+
+def json_records(text: str) -> Iterator[dict[str, Any]]:
+    """Find the objects, nested ones too, that fill a line or are indented over whole lines, alone or in arrays."""
+    held: list[str] = []
+    closing = ""
+    for line in text.split("\n"):
+        bare = line.strip()
+        if bare in ("{", "[") and (not held or line.rstrip() == held[0].rstrip()):
+            held, closing = [line], line.rstrip()[:-1] + ("}" if bare == "{" else "]")
+        elif held:
+            held.append(line)
+            if line.rstrip() == closing:
+                yield from _objects("".join(held))
+                held = []
+        elif (start := line.find('{"')) >= 0:
+            yield from _objects(bare if bare.startswith("[{") else line[start:].rstrip().removesuffix(","))
+
+
+def _objects(text: str) -> list[dict[str, Any]]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return []
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]

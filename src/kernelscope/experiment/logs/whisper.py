@@ -9,10 +9,15 @@ _TIMING = re.compile(r"whisper_print_timings: +(\w+) time = +([\d.,]+) ms")
 _AUDIO = re.compile(r"processing '.{0,4096}' \(\d+ samples, ([\d.,]+) sec\)")
 _SEGMENT = re.compile(r"^\[[\d:.]+ --> [\d:.]+\] *(.*)", re.MULTILINE)
 _ON_CPU = re.compile(r"whisper_backend_init_gpu: no GPU found|whisper_\w{1,99}: use gpu += 0")
+_PRODUCT = re.compile(r"(?<!\d)(\d{1,9}) x +(\d{1,9}): (.{1,300}GFLOPS)")
+_TYPED = re.compile(r"\b([A-Z]\w{1,9}) +([\d.,]{1,30}) GFLOPS")
+_COPY = re.compile(r"memcpy: +([\d.,]{1,30}) GB/s \( ?(\d+) thread\)")
 
 
 def read(text: str) -> Reading | None:
     """Read the timings and the transcript. The realtime factor includes the loading of the model."""
+    if "whisper_print_timings" not in text and (metrics := _without_model(text)):
+        return Reading(metrics)
     if not re.search(r"whisper_(print_timings|model_load|init_\w{1,99}):", text):
         return None
     times = {name: number(value) for name, value in _TIMING.findall(text)}
@@ -26,6 +31,19 @@ def read(text: str) -> Reading | None:
     for name in ("total", "load", "encode"):
         if (value := times.get(name)) is not None:
             reading.metrics.append(Metric(f"{name}_ms", value, "ms", "lower"))
+    reading.metrics += _without_model(text)
     if transcript := " ".join(segment.strip() for segment in _SEGMENT.findall(text)):
         reading.facts["text"] = transcript
     return reading
+
+
+def _without_model(text: str) -> list[Metric]:
+    """Read whisper-bench's `-w 2` and `-w 1`: matrix products by size and type, and copies by threads."""
+    products = _PRODUCT.findall(text) if "GFLOPS (" in text else []
+    figures = [
+        (f"mul_mat {rows}x{columns} {kind}", figure, "GFLOPS")
+        for rows, columns, rest in products
+        for kind, figure in _TYPED.findall(rest)
+    ]
+    figures += [(f"memcpy, threads={threads}", figure, "GB/s") for figure, threads in _COPY.findall(text)]
+    return [Metric(test, value, unit) for test, figure, unit in figures if (value := number(figure))]
