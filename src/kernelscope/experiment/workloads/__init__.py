@@ -4,6 +4,7 @@ from kernelscope.experiment.workloads.base import Workload
 from kernelscope.experiment.workloads.command import Command
 from kernelscope.experiment.workloads.llama import Llama
 from kernelscope.experiment.workloads.pytorch import PyTorch
+from kernelscope.experiment.workloads.server import Server, Sglang, Vllm
 from kernelscope.experiment.workloads.whisper import Whisper
 
 KINDS: dict[str, type[Workload]] = {
@@ -11,4 +12,7 @@ KINDS: dict[str, type[Workload]] = {
     "pytorch": PyTorch,
     "llama": Llama,
     "whisper": Whisper,
+    "vllm": Vllm,
+    "sglang": Sglang,
+    "server": Server,
 }

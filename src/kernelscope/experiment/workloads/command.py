@@ -51,7 +51,9 @@ class Command(Workload, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if not self.simple and not self.bench:
-            raise ValueError("it needs `simple` or `bench`, or a `kind`: pytorch, llama or whisper")
+            raise ValueError(
+                "it needs `simple` or `bench`, or a `kind`: pytorch, llama, whisper, vllm, sglang or server"
+            )
         if self.expect and not self.simple:
             raise ValueError("`expect` checks the output of `simple`, which is missing")
         if self.fixed_time and not self.metrics:
@@ -95,11 +97,15 @@ class Command(Workload, frozen=True, kw_only=True):
         return super().recipe(step) or (shlex.join(step.argv) if step.stage == "extended" else "")
 
     def host_programs(self) -> list[str]:
-        commands = [argv for argv in (self.simple, self.bench) if argv]
-        scripts = [argv[1] for argv in commands if argv[1:] and _INTERPRETER.fullmatch(argv[0])]
-        return [argv[0] for argv in commands if "/" in argv[0]] + [
-            script if "/" in script else f"./{script}" for script in scripts if not script.startswith("-")
-        ]
+        return [name for argv in (self.simple, self.bench) if argv for name in programs_of(argv)]
+
+
+def programs_of(argv: list[str]) -> list[str]:
+    """Name a command's program if it is given by a path, and the script behind an interpreter."""
+    scripts = argv[1:2] if _INTERPRETER.fullmatch(argv[0]) else []
+    return ([argv[0]] if "/" in argv[0] else []) + [
+        script if "/" in script else f"./{script}" for script in scripts if not script.startswith("-")
+    ]
 
 
 def _figure(match: re.Match[str]) -> float | None:
