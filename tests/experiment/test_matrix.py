@@ -40,7 +40,7 @@ def test_new_makes_a_dated_folder_that_runs(cli, tmp_path, monkeypatch):
     assert cli("experiment", "new", "../up").code == 2
 
 
-@pytest.mark.parametrize("template", ["cpu", "rocm-versions", "vulkan-vs-hip", "variables"])
+@pytest.mark.parametrize("template", ["cpu", "rocm-versions", "vulkan-vs-hip", "variables", "servers"])
 def test_each_template_plans_distinct_cells_and_brings_its_containerfiles(tmp_path, caplog, template):
     folder = new_experiment("x", template=template, parent=tmp_path)
     plan = plan_experiment(folder)

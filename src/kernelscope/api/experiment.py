@@ -73,7 +73,10 @@ class Image(msgspec.Struct, kw_only=True):
 
 
 def new_experiment(name: str, *, template: str = "cpu", parent: StrPath = "experiments") -> Path:
-    """Make the folder `parent`/YYYY-MM-DD_`name`. Templates: cpu, rocm-versions, vulkan-vs-hip, variables."""
+    """Make the folder `parent`/YYYY-MM-DD_`name`.
+
+    Templates: cpu, rocm-versions, vulkan-vs-hip, variables, servers.
+    """
     return create(name, template, Path(parent))
 
 

@@ -10,7 +10,10 @@ def register(commands: Subcommands) -> None:
     parser = add_command(commands, "new", "make a dated folder from a template", run)
     parser.add_argument("name", metavar="NAME", help="the folder's name, after the date")
     parser.add_argument(
-        "-t", "--template", default="cpu", help="cpu (the default), rocm-versions, vulkan-vs-hip or variables"
+        "-t",
+        "--template",
+        default="cpu",
+        help="cpu (the default), rocm-versions, vulkan-vs-hip, variables or servers",
     )
     parser.add_argument("--parent", default="experiments", metavar="DIR", help="default: %(default)s")
 
