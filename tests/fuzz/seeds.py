@@ -213,6 +213,20 @@ def journal(scratch):
     return [joined(b"".join(lines[:2] + lines[at : at + 8]), toml) for at in range(2, len(lines), 16)]
 
 
+def engine_logs():
+    from support.engine_logs import LOGS
+
+    others = [
+        "64 x 64: F16 3.5 GFLOPS (128 runs)\nmemcpy: 9.10 GB/s ( 1 thread)\n",
+        "m=1: 12 us | 358 TFLOPS\n",
+    ]
+    return [text.encode() for text in (*LOGS.values(), *others)]
+
+
+def programs():
+    return [Path("/bin/true").read_bytes()]
+
+
 def isa_spec():
     """Solve a few opcodes. The spec is kept, since the solver takes a while."""
     folder = _ROOT / "build/fuzz/sm_89"

@@ -167,6 +167,12 @@ def experiment_log(path):
     return kernelscope.import_logs([path])
 
 
+def linkage(path):
+    from kernelscope.experiment.libraries import Loader, Surroundings
+
+    return Loader().libraries(path, Surroundings(path.parent, {}, [path.parent]))
+
+
 def journal(path):
     kernelscope.report_experiment(path.parents[1])
 
@@ -317,6 +323,8 @@ TARGETS = {
         experiment, samples("experiment/templates/*.toml", root=seeds.PACKAGE), ("experiment.toml",)
     ),
     "experiment-logs": Target(experiment_log, samples("experiments/*/*", most=3000), ("input.log",)),
+    "engine-logs": Target(experiment_log, seeds.engine_logs, ("input.log",)),
+    "linkage": Target(linkage, seeds.programs),
     "journal": Target(journal, seeds.journal, ("journal/runner.jsonl", "experiment.toml")),
     "isa-statement": Target(isa_statement, seeds.isa_statements, ()),
     "isa-spec": Target(isa_spec, seeds.isa_forms),
