@@ -120,6 +120,11 @@ def test_a_run_without_its_result_is_a_fault(text):
     assert read_any(text)[1].fault.name == "no_result"
 
 
+def test_a_pasted_throughput_keeps_its_work():
+    _, reading = read_any(LOGS["throughput"].replace(":  ", ":\u00a0 ").strip())
+    assert reading.metrics[0].settings == SIZES
+
+
 def test_each_run_of_a_sweep_has_its_own_work():
     for name, old, new in (("vllm", "16", "32"), ("sglang jsonl", ": 16", ": 32")):
         _, reading = read_any(LOGS[name] + LOGS[name].replace(old, new))
@@ -128,7 +133,16 @@ def test_each_run_of_a_sweep_has_its_own_work():
 
 @pytest.mark.parametrize(
     ("total", "rounded"),
-    [(102_300, 1024), (102_211, 1024), (99_712, 1000), (12_745, 128), (21_537, 200), (700, 7)],
+    [
+        (102_300, 1024),
+        (102_211, 1024),
+        (99_712, 1000),
+        (12_745, 128),
+        (21_537, 200),
+        (700, 7),
+        (34_971, 350),
+        (76_755, 768),
+    ],
 )
 def test_a_mean_length_that_is_a_little_off_is_the_same_work(total, rounded):
     assert length(None, total, 100) == rounded

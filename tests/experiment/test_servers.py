@@ -116,10 +116,16 @@ def test_a_server_that_is_never_ready_ends_at_the_time_limit(lab):
     assert not lab.processes()
 
 
-def test_ctrl_c_under_load_leaves_no_process(lab):
-    with made_up(lab, ["hangs"]).start() as runner:
-        lab.wait_for((lab.folder / "hanging").exists)
+def interrupt_under_load(lab):
+    with lab.start() as runner:
+        lab.wait_for(
+            lambda: any("hanging" in log.read_text() for log in lab.folder.glob("raw_results/*.log"))
+        )
         runner.send_signal(signal.SIGINT)
+
+
+def test_ctrl_c_under_load_leaves_no_process(lab):
+    interrupt_under_load(made_up(lab, ["hangs"]))
     assert not lab.processes()
     assert [run.stage for run in lab.results()] == ["simple"]
 
@@ -140,6 +146,7 @@ def test_a_server_in_a_container_without_a_network(lab, podman):
         "gpu": "gpu_runtime_error",
     }
     assert lab.verdicts(made_up(lab, ["loading"], "timeout = 3", top).run()) == {"loading": "timeout"}
+    interrupt_under_load(made_up(lab, ["hangs"], top=top))
     assert not podman("ps", "--all", "--external", "--quiet").split()
 
 

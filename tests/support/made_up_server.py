@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 port, fault = int(sys.argv[1]), sys.argv[2]
 
@@ -33,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         if fault in ("gpu", "crashes", "killed"):
             os.kill(os.getpid(), signal.SIGKILL if fault == "killed" else signal.SIGUSR1)
         if fault == "hangs":
-            Path("hanging").touch()
+            print("hanging", flush=True)
             time.sleep(600)
         self.send(200)
         count = 1 if fault == "short" else asked["max_tokens"]

@@ -29,7 +29,7 @@ class Linkage:
 
 @dataclass(frozen=True)
 class Library:
-    """A file that gets loaded. The system's are those that no path of the program or the cell led to."""
+    """A file that gets loaded. The system's are those that it would get with no search path, too."""
 
     path: Path
     is_system: bool = False
@@ -121,12 +121,14 @@ class Loader:
             candidates = _expand(name, chain[0], where.folder)
         else:
             candidates = [folder / name for folder in self._folders(chain, where)]
-        if path := next(filter(fits, candidates), None):
-            return Library(path)
+        path = next(filter(fits, candidates), None)
         if "/" in name or where.shared is not None:
-            return None
+            return Library(path) if path else None
         candidates = [*self._system().get(name, ()), *(Path(folder, name) for folder in _DEFAULT_FOLDERS)]
-        return next((Library(path, is_system=True) for path in candidates if fits(path)), None)
+        usual = next(filter(fits, candidates), None)
+        if path := path or usual:
+            return Library(path, is_system=bool(usual and usual.samefile(path)))
+        return None
 
     def _folders(self, chain: Sequence[Path], where: Surroundings) -> Iterator[Path]:
         links = [(file, self.linkage(file) or Linkage("")) for file in chain]

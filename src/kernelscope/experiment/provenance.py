@@ -76,7 +76,7 @@ class Provenance:
     def _surroundings(self, cell: Cell, step: CellStep) -> Surroundings:
         inherited = {} if cell.image else {k: v for k, v in self._inherited.items() if k not in cell.run.env}
         variables = inherited | step.env | cell.run.variables()
-        pairs = (mount.split(":")[:2] for mount in mounts(cell, step))
+        pairs = (mount.split(":")[:2] for mount in (mounts(cell, step) if cell.image else ()))
         shared = [Path(source) for source, target in pairs if source == target] if cell.image else None
         return Surroundings(
             cell.folder, {k: variables[k] for k in _LOADER_VARIABLES if k in variables}, shared

@@ -15,7 +15,7 @@ _OFFLINE = "Offline Throughput Benchmark Result"
 _FIGURE = r" *([\d.]{1,30})"
 _THROUGHPUT = re.compile(
     rf"Throughput:{_FIGURE} requests/s,{_FIGURE} (?:total )?tokens/s(?:,{_FIGURE} output tokens/s)?"
-    r"(?:\s.{0,200}?Total num prompt tokens: +(\d+)\s.{0,200}?Total num output tokens: +(\d+)\s)?",
+    r"(?:\s.{0,200}?Total num prompt tokens:\s+(\d+)\s.{0,200}?Total num output tokens:\s+(\d+))?",
     re.DOTALL,
 )
 _MEAN_LATENCY = re.compile(rf"Avg latency:{_FIGURE} seconds")

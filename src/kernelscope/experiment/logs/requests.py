@@ -97,6 +97,11 @@ def rounded(estimate: float) -> float | None:
     if not positive(estimate):
         return None
     power, decade = 2 ** round(math.log2(estimate)), 10 ** math.floor(math.log10(estimate))
-    rung = min((rung * decade for rung in _RUNGS), key=lambda rung: abs(rung - estimate))
+    # Lengths between the rungs, such as 350 or 768, count only if the estimate is all but exact.
+    between = (0.75 * power, 1.5 * power, round(2 * estimate / decade) * decade / 2)
+    rungs = [rung * decade for rung in _RUNGS] + [
+        each for each in between if abs(each / estimate - 1) < 0.004
+    ]
+    rung = min(rungs, key=lambda rung: abs(rung - estimate))
     is_power = abs(estimate / power - 1) < 0.02 and abs(power - estimate) < 2 * abs(rung - estimate)
     return float(round(power if is_power else rung))
