@@ -213,7 +213,7 @@ def journal(scratch):
     return [joined(b"".join(lines[:2] + lines[at : at + 8]), toml) for at in range(2, len(lines), 16)]
 
 
-def engine_logs():
+def engine_logs(scratch):
     from support.engine_logs import LOGS
 
     others = [
@@ -223,7 +223,7 @@ def engine_logs():
     return [text.encode() for text in (*LOGS.values(), *others)]
 
 
-def programs():
+def programs(scratch):
     return [Path("/bin/true").read_bytes()]
 
 
