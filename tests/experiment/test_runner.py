@@ -284,7 +284,8 @@ def test_a_changed_environment_is_named_and_never_mixed(lab, driver):
     findings = lab.run("--accept-changes")
     places = [environment["id"] for environment in json.loads(lab.read("ENVIRONMENT.json"))["environments"]]
     assert Counter(cell["environment"] for cell in findings["cells"]) == dict.fromkeys(places, 2)
-    assert [pair["environment"] for pair in findings["comparisons"]] == places
+    ends = [(pair["a_environment"], pair["environment"]) for pair in findings["comparisons"]]
+    assert ends == [(None, places[0]), (None, places[1]), tuple(places), tuple(places)]
     assert all(len(cell["metrics"]["speed"]["samples"]) == 3 for cell in findings["cells"])
     assert len({run.log for run in lab.results()}) == 16
 

@@ -164,6 +164,7 @@ def experiment(path):
 
 
 def experiment_log(path):
+    kernelscope.import_logs([path], axes="(?P<name>.+)")
     return kernelscope.import_logs([path])
 
 
@@ -272,10 +273,11 @@ def hipblaslt_output(path):
 
 
 def machine(data):
-    from kernelscope.experiment.machine import gpu_tools, softab
+    from kernelscope.experiment.machine import description, gpu_tools, softab
 
     text = data.decode(errors="replace")
     softab.read_environment(text)
+    description.read_description("system_info", text)
     return [str(card) for read, _ in gpu_tools.TOOLS.values() for card in read(text)]
 
 

@@ -1,6 +1,7 @@
 """What a release stored opens whole. tests/stored has an example of each version of each format."""
 
 import json
+import os
 import re
 import shutil
 import typing
@@ -95,6 +96,18 @@ def test_what_optimize_leaves(stored, name, kind):
     assert not lost_from(path, kind.read(path))
 
 
+def test_an_acceptance(stored):
+    assert len(kernelscope.report_experiment(stored / "experiment").regressions) == 1
+    shutil.copy(stored / "acceptance/accepted.json", stored / "experiment/journal")
+    findings = kernelscope.report_experiment(stored / "experiment")
+    assert (len(findings.accepted), findings.regressions) == (1, [])
+
+
+def test_an_analysts_answer_is_outdated_by_later_runs(stored):
+    os.utime(stored / "experiment/journal/analysis.json", (0, 0))
+    assert kernelscope.report_experiment(stored / "experiment").analysis.startswith("(Written for earlier")
+
+
 def test_an_experiment(stored, caplog):
     folder = stored / "experiment"
     lines = [json.loads(line) for line in (folder / "journal/runner.jsonl").read_text().splitlines()]
@@ -108,7 +121,6 @@ def test_an_experiment(stored, caplog):
     samples = [[figure.samples for figure in cell.metrics.values()] for cell in findings.cells]
     assert samples == [[[10, 10]], [[20, 20]], []]
     assert [cell.status for cell in findings.cells] == ["ok", "ok", "failed"]
-    # It is tied to the text of the brief, so a reworded finding would call it outdated.
     assert findings.analysis == "A made-up reading."
     assert not lost_from(STORED / "1/experiment/ENVIRONMENT.json", findings)
     page = (folder / "FINDINGS.md").read_text()

@@ -64,6 +64,7 @@ SHAPES = {
     "experiment run sizes": r.Findings,
     "experiment run sizes --dry-run": r.ExperimentPlan,
     "experiment report examples/blas-experiment": r.Findings,
+    "experiment compare stored stored": r.Compared,
     "experiment import llama.log": r.Imported,
 }
 # These ask nvdisasm for minutes, so tests/isa/test_manual.py checks their keys.

@@ -31,6 +31,14 @@ FILES = {
         "rocm/lib/rocblas/library/TensileLibrary_gfx90a.dat rocm/lib/rocblas/library/TensileLibrary_gfx90a.co",
     ),
     "kernels extract": ("kernels run --extract {}", "run/capture.json run/code/one.cubin"),
+    "experiment run csv": ("experiment run sizes --csv {}", "sizes/experiment.toml"),
+    "experiment report csv": (
+        "experiment report stored --csv {}",
+        "stored/journal/runner.jsonl stored/FINDINGS.md",
+    ),
+    "experiment import csv": ("experiment import llama.log --csv {}", "llama.log"),
+    "experiment compare csv": ("experiment compare stored stored --csv {}", "stored/experiment.toml"),
+    "experiment compare html": ("experiment compare llama.log llama.log --html {}", "llama.log"),
     "isa disassemble output": (
         "isa disassemble toy/toy.cubin --spec toy --force -o {}",
         "toy/toy.cubin toy/isa.json",

@@ -33,8 +33,17 @@ def write_samples(folder, program, shared_data):
     _write_programs(folder, shared_data)
     shutil.copytree(TESTS / "stored/1/tuning", folder / "winners")
     shutil.copytree(TESTS / "stored/1/isa", folder / "toy")
+    shutil.copytree(TESTS / "stored/1/experiment", folder / "stored")
     (folder / "sizes").mkdir()
     shutil.copy(TESTS / "stored/1/experiment/experiment.toml", folder / "sizes")
+    (folder / "versions").mkdir()
+    sizes = (folder / "sizes/experiment.toml").read_text()
+    (folder / "versions/experiment.toml").write_text(f'ordered = ["size"]\n{sizes}')
+    (folder / "results").mkdir()
+    for name in ("radv", "rocm"):
+        shutil.copyfile(
+            shared_data / f"experiments/llama-bench/{name}_fa.log", folder / f"results/m__{name}__fa1.log"
+        )
     shutil.copytree(TESTS.parent / "examples/blas-experiment", folder / "examples/blas-experiment")
     shutil.copyfile(shared_data / "experiments/llama-bench/radv_fa.log", folder / "llama.log")
     shutil.copyfile(shared_data / "gemm/peer_generator/tuning_template.yaml", folder / "template.yaml")

@@ -325,20 +325,23 @@ def _report(
     csv: StrPath | None = None,
 ) -> Findings:
     folder = experiment.folder
-    findings = findings_of(experiment, History.read(experiment), gate := Gate([folder], accept_all=accept))
+    history, gate = History.read(experiment), Gate([folder], accept_all=accept)
+    findings = findings_of(experiment, history, gate)
     gate.store(folder)
     if csv is not None:
         write_atomic(Path(csv), cells_csv(findings))
     write_assembly_pages(folder, findings)
     if not write:
-        findings.analysis = ask(analyst, brief(findings)) if analyst else kept_answer(folder, findings, brief)
+        findings.analysis = (
+            ask(analyst, brief(findings)) if analyst else kept_answer(folder, findings, history)
+        )
         return findings
     try:
         if analyst:
             evidence = brief(findings)
             keep_answer(folder, ask(analyst, evidence), evidence, findings)
     finally:
-        findings.analysis = kept_answer(folder, findings, brief)
+        findings.analysis = kept_answer(folder, findings, history)
         write_environments(folder, findings.environments)
         write_findings(folder, findings)
     return findings

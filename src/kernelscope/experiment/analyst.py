@@ -2,7 +2,6 @@
 
 import hashlib
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -13,6 +12,7 @@ from kernelscope.core.programs import find_program, run
 from kernelscope.core.stored import StoredFormat
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.hashes import digest
+from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import FOLDER
 from kernelscope.experiment.judge import clean
 
@@ -26,7 +26,7 @@ class Answer(msgspec.Struct):
 
     text: str
     brief: str
-    # The first release did not store it.
+    # The first release did not store it, so there the time of the file decides.
     results: str = ""
 
 
@@ -64,20 +64,18 @@ def keep_answer(folder: Path, text: str, brief: str, findings: Findings) -> None
     )
 
 
-def kept_answer(folder: Path, findings: Findings, brief: Callable[[Findings], str]) -> str | None:
-    """Give the stored answer, which says so if the evidence has changed since."""
+def kept_answer(folder: Path, findings: Findings, history: History) -> str | None:
+    """Give the stored answer, which says so if the results have changed since."""
     path = folder / _FILE
     if not path.is_file():
         return None
     answer = _FORMAT.read(path)
-    if answer.results == _results_hash(findings) or answer.brief == _hash(brief(findings)):
-        return answer.text
-    since = (
-        "earlier results"
-        if answer.results
-        else "earlier results, or for an earlier release's wording of these"
-    )
-    return f"(Written for {since}.)\n\n{answer.text}"
+    if answer.results:
+        is_current = answer.results == _results_hash(findings)
+    else:
+        written = path.stat().st_mtime
+        is_current = all(run.started < written for runs in history.results.values() for run in runs.values())
+    return answer.text if is_current else f"(Written for earlier results.)\n\n{answer.text}"
 
 
 def _results_hash(findings: Findings) -> str:

@@ -44,7 +44,10 @@ def wins_table(wins: Sequence[Wins], most: int) -> Iterator[Block]:
 
 
 def grid_table(grid: Grid, most: int, most_columns: int, *, or_winners: bool = False) -> Iterator[Block]:
-    """Lay one grid out, with a last row that counts the wins. `or_winners` gives only those of a grid that is too wide."""
+    """Lay one grid out, with a last row that counts the wins.
+
+    With `or_winners`, one that is too wide shows only its winners.
+    """
     by_merit = sorted(
         range(len(grid.columns)), key=lambda at: (-grid.columns[at].wins, -grid.columns[at].entered)
     )

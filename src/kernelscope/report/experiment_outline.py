@@ -1,5 +1,6 @@
 """The findings as headings, sentences and tables. FINDINGS.md, report.html and the analyst's brief all show these."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +17,7 @@ from kernelscope.report.experiment_grids import grid_section
 from kernelscope.report.experiment_kernels import breakdowns, captures
 
 _MAX_COLUMNS = 10
+_LIBRARY = re.compile(r"\.so[\d.]* of ")
 _MAX_CONCLUSION = 200
 # Beside grids, which hold the same figures.
 _FEW_RANKINGS = 12
@@ -234,7 +236,8 @@ def _software(cells: Sequence[CellReport], most: int) -> Iterator[Block]:
     users: dict[tuple[str, str], list[CellReport]] = defaultdict(list)
     for cell in cells:
         for name, value in (cell.made_of | cell.facts).items():
-            if name not in ("text", "audio_s", "build_number"):
+            # A program's libraries are many, and a change of one is named when it happens.
+            if name not in ("text", "audio_s", "build_number") and not _LIBRARY.search(name):
                 users[name, value].append(cell)
 
     workloads = {cell.workload for cell in cells}

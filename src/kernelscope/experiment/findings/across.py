@@ -13,6 +13,9 @@ from kernelscope.experiment.unpaired import ALPHA, on_another_day, welch
 
 Match = tuple[CellReport, CellReport]
 
+# The workload of an imported log that does not show its tool.
+UNKNOWN_TOOL = "other"
+
 _HEALTH = {"failed": 0, "partial": 1, "ok": 2}
 # Facts that are a run's output, not what it was made of.
 _OUTPUT_FACTS = ("text", "shapes", "build_number")
@@ -47,7 +50,11 @@ def match_cells(old: Sequence[CellReport], new: Sequence[CellReport], work: Coll
             if all(len(_by_key(cells, fewer)) == len(_by_key(cells, axes)) for cells in (ours, theirs)):
                 axes, best = fewer, max(best, _match_on(ours, theirs, fewer), key=len)
         found += best
-    return found
+    lone_old, lone_new = (
+        [cell for cell in cells if id(cell) not in matched]
+        for cells, matched in ((old, {id(a) for a, _ in found}), (new, {id(b) for _, b in found}))
+    )
+    return found + _match_failed(lone_old, lone_new) + [(a, b) for b, a in _match_failed(lone_new, lone_old)]
 
 
 def compare_matches(matches: Sequence[Match], against: str, drift: float, share: float = 1) -> Across:
@@ -122,6 +129,21 @@ def _match_on(old: Sequence[CellReport], new: Sequence[CellReport], axes: Sequen
         for cell in cells
         if len(earlier.get(key, ())) == 1 and _do_same_work(earlier[key][0], cell)
     ]
+
+
+def _match_failed(cells: Sequence[CellReport], others: Sequence[CellReport]) -> list[Match]:
+    """An imported log that failed before its first row shows neither its tool nor its columns, only its path."""
+    failed = defaultdict(list)
+    for cell in (cell for cell in others if cell.status == "failed" and cell.axes):
+        failed[tuple(cell.axes)].append(cell)
+    found = []
+    for axes, group in failed.items():
+        known = _by_key([cell for cell in cells if cell.metrics], axes)
+        for key, (cell, *_) in _by_key(group, axes).items():
+            found += [
+                (each, cell) for each in known.get(key, ()) if cell.workload in (each.workload, UNKNOWN_TOOL)
+            ][:1]
+    return found
 
 
 def _do_same_work(a: CellReport, b: CellReport) -> bool:

@@ -32,9 +32,10 @@ def arrange(rows: Sequence[Row]) -> Arrangement:
         by_workload[row.workload].append(row)
     for workload, group in by_workload.items():
         if replaced := _replaced(group):
-            group = [row for row in group if id(row) not in replaced]  # noqa: PLW2901
+            group = [row for row in group if id(row) not in replaced]
             found.notes.append(
-                f"{len(replaced):,} records of {workload} are left out, as the same log has a later one with the same labels."
+                f"{len(replaced):,} records of {workload} are left out, as their log has them again "
+                "from another commit."
             )
         measured = [row for row in group if row.metric]
         _number_occurrences(measured)
@@ -43,6 +44,7 @@ def arrange(rows: Sequence[Row]) -> Arrangement:
         work = [key for key in work if key == MODEL or len({_work(row, key) for row in measured}) > 1]
         path = [*dict.fromkeys(axis for row in group for axis in row.path if axis not in work)]
         columns = _telling_columns(measured, work, path)
+        columns += [name for name in _labels_of_failures(group) if name not in (*columns, *path, *work)]
         cells: dict[tuple[tuple[str, Label], ...], list[Row]] = defaultdict(list)
         for row in group:
             axes = {axis: row.path.get(axis, "") for axis in path} | {key: _work(row, key) for key in work}
@@ -112,6 +114,14 @@ def _telling_columns(rows: Sequence[Row], work: Sequence[str], path: Sequence[st
         names = [name for name in gains if name != best]
         groups = _split(groups, partial(_column, name=best))
     return [*dict.fromkeys(name for row in rows for name in row.columns if name in chosen)]
+
+
+def _labels_of_failures(rows: Sequence[Row]) -> list[str]:
+    """Find the labels with a value that never worked. As an axis, they keep its failures from the other cells."""
+    worked = {(name, row.columns[name]) for row in rows if row.metric for name in row.labels}
+    return [
+        *dict.fromkeys(name for row in rows for name in row.labels if (name, row.columns[name]) not in worked)
+    ]
 
 
 def _column(row: Row, name: str) -> str:

@@ -12,6 +12,7 @@ import msgspec
 from kernelscope.core.errors import InputError
 from kernelscope.core.words import plural
 from kernelscope.experiment.failures import Signatures
+from kernelscope.experiment.findings.across import UNKNOWN_TOOL
 from kernelscope.experiment.findings.gather import gather
 from kernelscope.experiment.findings.grids import LOG
 from kernelscope.experiment.findings.model import Findings
@@ -20,7 +21,7 @@ from kernelscope.experiment.history import History
 from kernelscope.experiment.imports.arrangement import arrange
 from kernelscope.experiment.imports.files import find_logs, softab_environment
 from kernelscope.experiment.imports.rivals import Rivals
-from kernelscope.experiment.imports.rows import Row, name_models, rows_of, without_copies
+from kernelscope.experiment.imports.rows import Row, merge_lengths, name_models, rows_of, without_copies
 from kernelscope.experiment.imports.verdicts import JudgedLog, MachineReport, judge_files
 from kernelscope.experiment.journal import Machine, Result
 from kernelscope.experiment.judge import IntendedDevice
@@ -75,6 +76,7 @@ def import_all(
     known = [log for log in logs if log.outcome.status != "unknown"]
     rows, unmatched = _rows(known, axes)
     name_models(rows := without_copies(rows))
+    merge_lengths(rows)
     arrangement, history, rivals = arrange(rows), History(), Rivals()
     described = {log.machine.id if log.machine else None: log.machine for log in known}
     # Machines that differ may be what the author compares, so then they are facts of the runs, and may be an axis.
@@ -104,7 +106,7 @@ def _rows(logs: Sequence[JudgedLog], axes: re.Pattern[str] | None) -> tuple[list
     for log in logs:
         if axes and (found := _search(axes, log)):
             # A run that failed before its first row does not show which tool it was.
-            tool = log.tool or (tools.most_common(1)[0][0] if tools else "other")
+            tool = log.tool or (tools.most_common(1)[0][0] if tools else UNKNOWN_TOOL)
             rows += rows_of(log, tool, found.groupdict(""))
         elif axes:
             unmatched.append(log)
@@ -112,7 +114,7 @@ def _rows(logs: Sequence[JudgedLog], axes: re.Pattern[str] | None) -> tuple[list
             # SoftAb's scripts turn a colon into one underscore, and its manual into two.
             rows += rows_of(log, parts[2], {"image": re.sub("_+", "_", parts[1])})
         else:
-            rows += rows_of(log, log.tool or "other", {LOG: log.file.name})
+            rows += rows_of(log, log.tool or UNKNOWN_TOOL, {LOG: log.file.name})
     if axes and unmatched and not rows:
         raise InputError(f"--axes matches the path of no log, such as {unmatched[0].file.path}")
     return rows, unmatched

@@ -15,6 +15,8 @@ WORK = (MODEL, "concurrency", "request_rate", "prompts", "input_tokens", "output
 IDENTITY = ("size", "params", "file")
 # Builds differ in whether they know a model's size class, as in `qwen3moe ?B` and `qwen3moe 30B.A3B`.
 _SIZE_CLASS = re.compile(r" (?:\?B|[\d.x]+[BM](?:[.-]A[\d.]+B)?)(?= |$)")
+# A serving benchmark may give only the mean length of its requests, which differs a little from run to run.
+_LENGTHS, _LENGTH_TOLERANCE = ("input_tokens", "output_tokens"), 0.03
 _FACTS_AS_COLUMNS = ("commit", "torch", "device", "gfx")
 
 
@@ -61,11 +63,12 @@ def rows_of(log: JudgedLog, workload: str, path: Mapping[str, str]) -> Iterator[
             {key: value for key, value in work.items() if value},
             identity={key: columns.pop(key) for key in IDENTITY if key in columns},
             columns=columns,
-            labels=details.labels,
+            labels=[name for name in details.labels if name in columns],
             is_last=metric is metrics[-1],
         )
     for labels in reading.missing if metrics else ():
-        yield Row(log, workload, path, columns=labels, labels=labels)
+        own = {name: value for name, value in labels.items() if name not in (*WORK, *IDENTITY, "section")}
+        yield Row(log, workload, path, columns=own, labels=own)
     if not metrics:
         yield Row(log, workload, path)
 
@@ -81,6 +84,17 @@ def without_copies(rows: Sequence[Row]) -> list[Row]:
     for row in (row for row in rows if row.samples[1:]):
         fullest[key(row)] = max(fullest[key(row)], len(row.columns))
     return [row for row in rows if not row.samples[1:] or len(row.columns) == fullest[key(row)]]
+
+
+def merge_lengths(rows: Sequence[Row]) -> None:
+    """Give requests of nearly the same length the shortest of those lengths, so that their runs are rivals."""
+    for key in _LENGTHS:
+        having = [row for row in rows if re.fullmatch(r"[0-9]{1,15}", row.work.get(key, ""))]
+        shortest = -1
+        for row in sorted(having, key=lambda row: int(row.work[key])):
+            if (length := int(row.work[key])) > shortest * (1 + _LENGTH_TOLERANCE):
+                shortest = length
+            row.work[key] = str(shortest)
 
 
 def name_models(rows: Sequence[Row]) -> None:

@@ -3,12 +3,14 @@
 import re
 
 from kernelscope.experiment.logs.values import number
-from kernelscope.experiment.outcome import Failure, Metric, Reading
+from kernelscope.experiment.outcome import Failure, Metric, Reading, RowDetails
 
 _TIMING = re.compile(r"whisper_print_timings: +(\w+) time = +([\d.,]+) ms")
 _AUDIO = re.compile(r"processing '.{0,4096}' \(\d+ samples, ([\d.,]+) sec\)")
 _SEGMENT = re.compile(r"^\[[\d:.]+ --> [\d:.]+\] *(.*)", re.MULTILINE)
 _ON_CPU = re.compile(r"whisper_backend_init_gpu: no GPU found|whisper_\w{1,99}: use gpu += 0")
+_TYPE = re.compile(r"whisper_model_load: type += \d+ \((.{1,40})\)")
+_FILE = re.compile(r"loading model from '(?:.{0,4096}[/\\])?(?:ggml-)?([^/\\']{1,255}?)(?:\.bin)?'")
 _PRODUCT = re.compile(r"(?<!\d)(\d{1,9}) x +(\d{1,9}): (.{1,300}GFLOPS)")
 _TYPED = re.compile(r"\b([A-Z]\w{1,9}) +([\d.,]{1,30}) GFLOPS")
 _COPY = re.compile(r"memcpy: +([\d.,]{1,30}) GB/s \( ?(\d+) thread\)")
@@ -32,6 +34,8 @@ def read(text: str) -> Reading | None:
         if (value := times.get(name)) is not None:
             reading.metrics.append(Metric(f"{name}_ms", value, "ms", "lower"))
     reading.metrics += _without_model(text)
+    if model := _FILE.search(text) or _TYPE.search(text):
+        reading.details = [RowDetails(columns={"model": model[1]})] * len(reading.metrics)
     if transcript := " ".join(segment.strip() for segment in _SEGMENT.findall(text)):
         reading.facts["text"] = transcript
     return reading
