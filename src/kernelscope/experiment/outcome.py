@@ -1,6 +1,7 @@
 """What a log says, and the verdict on it."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -56,6 +57,7 @@ class RowDetails:
     columns: dict[str, str] = field(default_factory=dict)
     # The columns that a script has wrapped around the tool's record, which name its author's own axes.
     labels: dict[str, str] = field(default_factory=dict)
+    time: datetime | None = None
 
 
 @dataclass

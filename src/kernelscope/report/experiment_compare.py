@@ -44,7 +44,11 @@ def print_comparison(compared: Compared) -> None:
 def comparison_page(compared: Compared) -> str:
     """Make the page."""
     old, new = compared.sides[-2:]
-    blocks = [*conclusion(compared.conclusion), Block("h2", "New over old")]
+    title = f"From {compared.sides[0]} to {new}" if compared.history else f"{new} against {old}"
+    blocks = [
+        *conclusion(compared.conclusion),
+        Block("h2", "The last two" if compared.history else "New over old"),
+    ]
     blocks += changes(compared.comparisons, compared.status_changes, _MAX_ROWS)
     blocks.append(
         Block(
@@ -55,8 +59,8 @@ def comparison_page(compared: Compared) -> str:
     )
     return render_page(
         "experiment_compare.html",
-        name=f"{new} against {old}",
-        heading=f"{new} against {old}",
+        name=title,
+        heading=title,
         blocks=blocks,
         notes="",
         plots=[_plot(series, compared.sides) for series in compared.history[:_MAX_PLOTS]],

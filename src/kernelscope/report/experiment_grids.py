@@ -10,6 +10,8 @@ from kernelscope.report.blocks import Block, Entry, table
 
 # A wider grid shows the columns that win most.
 _MAX_COLUMNS = 24
+# With more, the winner may be scrolled out of view, so each row names it first.
+_COLUMNS_IN_VIEW = 6
 
 
 def grid_section(findings: Findings, most: int) -> Iterator[Block]:
@@ -59,6 +61,7 @@ def grid_table(grid: Grid, most: int, most_columns: int, *, or_winners: bool = F
     ]
     names = [_name(column.axes, across) for column in grid.columns]
     is_cut = len(shown) < len(names)
+    has_winner = is_cut or len(shown) > _COLUMNS_IN_VIEW
 
     def line(row: GridRow) -> list[Entry]:
         entries = {entry.column: entry for entry in row.entries}
@@ -68,21 +71,21 @@ def grid_table(grid: Grid, most: int, most_columns: int, *, or_winners: bool = F
         )
         return [
             *(Entry(text_of(row.axes.get(axis, "")), "name") for axis in down),
-            *([Entry(winner, "name")] if is_cut else []),
+            *([Entry(winner, "name")] if has_winner else []),
             *(_entry(entries.get(at), is_winner=at == row.winner) for at in shown),
         ]
 
-    tally = [Entry("wins" if not at else "", "faint") for at in range(len(down) + is_cut)]
+    tally = [Entry("wins" if not at else "", "faint") for at in range(len(down) + has_winner)]
     tally += [Entry(f"{grid.columns[at].wins:,}  ", "faint") for at in shown]
     yield Block(
         "h3",
         f"{grid.workload}: {grid.metric} ({f'{grid.unit}, ' if grid.unit else ''}{grid.better} is better)",
     )
-    headings = [*down, *(["winner"] if is_cut else []), *(f">{names[at]}" for at in shown)]
+    headings = [*down, *(["winner"] if has_winner else []), *(f">{names[at]}" for at in shown)]
     yield Block(
         "table",
         headings=headings,
-        rows=[*map(line, grid.rows[:most]), *([tally] if shown and (down or is_cut) else [])],
+        rows=[*map(line, grid.rows[:most]), *([tally] if shown and (down or has_winner) else [])],
     )
     if is_cut or grid.rows[most:]:
         size = f"{len(grid.rows):,} rows and {len(names):,} columns"

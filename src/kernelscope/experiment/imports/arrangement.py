@@ -35,7 +35,7 @@ def arrange(rows: Sequence[Row]) -> Arrangement:
             group = [row for row in group if id(row) not in replaced]
             found.notes.append(
                 f"{len(replaced):,} records of {workload} are left out, as their log has them again "
-                "from another commit."
+                "from a later sweep."
             )
         measured = [row for row in group if row.metric]
         _number_occurrences(measured)
@@ -73,15 +73,28 @@ def _contest(row: Row, work: Sequence[str]) -> tuple[str, ...]:
 
 
 def _replaced(rows: Sequence[Row]) -> set[int]:
-    """Find the records that their author's script has run again, as it does after a rebuild."""
-    runs = defaultdict(list)
+    """Find the records that a script's later sweep has replaced, as after a rebuild."""
+    contests: dict[Hashable, dict[tuple[str, ...], list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in (row for row in rows if row.labels and row.metric):
-        runs[(id(row.log), _contest(row, WORK), *(row.columns[name] for name in row.labels))].append(row)
-    return {id(row) for group in runs.values() for row in group[:-1] if _is_rerun(row, group[-1])}
+        contests[id(row.log), _contest(row, WORK)][tuple(row.columns[name] for name in row.labels)].append(
+            row
+        )
+    # Where the labels never tell rivals apart, the commits or days are what the author compares.
+    sweeps = {id(runs[0].log) for rivals in contests.values() if len(rivals) > 1 for runs in rivals.values()}
+    return {
+        id(row)
+        for rivals in contests.values()
+        for *earlier, last in rivals.values()
+        for row in earlier
+        if id(row.log) in sweeps and _is_rerun(row, last)
+    }
 
 
 def _is_rerun(row: Row, last: Row) -> bool:
-    return row.columns.get("commit") != last.columns.get("commit")
+    is_days_later = bool(row.time and last.time and (last.time - row.time).days > 0)
+    return row.columns.get("commit") != last.columns.get("commit") or (
+        is_days_later and row.columns != last.columns
+    )
 
 
 def _number_occurrences(rows: Sequence[Row]) -> None:

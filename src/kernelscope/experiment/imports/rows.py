@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from kernelscope.experiment.imports.verdicts import JudgedLog
 from kernelscope.experiment.outcome import Metric, RowDetails
@@ -34,6 +35,7 @@ class Row:
     identity: dict[str, str] = field(default_factory=dict)
     # The names of the columns that its author's script has added. Rows that agree in them are repeats.
     labels: Collection[str] = ()
+    time: datetime | None = None
     is_last: bool = False
 
 
@@ -64,6 +66,7 @@ def rows_of(log: JudgedLog, workload: str, path: Mapping[str, str]) -> Iterator[
             identity={key: columns.pop(key) for key in IDENTITY if key in columns},
             columns=columns,
             labels=[name for name in details.labels if name in columns],
+            time=details.time,
             is_last=metric is metrics[-1],
         )
     for labels in reading.missing if metrics else ():

@@ -3,6 +3,8 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -224,7 +226,10 @@ def _details(record: dict[str, Any]) -> RowDetails:
         columns["file"] = re.sub(r"(-\d{5}-of-\d{5})?(\.gguf)?$", "", re.split(r"[/\\]", file)[-1])
     listed = record.get("samples_ts")
     words = listed if isinstance(listed, list) else re.findall(r"\d+(?:\.\d+)?", str(listed or ""))
-    return RowDetails([sample for word in words if (sample := number(word))], columns)
+    details = RowDetails([sample for word in words if (sample := number(word))], columns)
+    with suppress(ValueError):
+        details.time = datetime.fromisoformat(str(record.get("test_time"))[:19]).replace(tzinfo=None)
+    return details
 
 
 @lru_cache(256)
