@@ -174,6 +174,34 @@ def test_only_a_sign_of_failure_makes_a_log_fail(logs, text, status):
     assert [result.status for result in logs({"run.log": text}).results] == [status]
 
 
+@pytest.mark.parametrize(
+    "save", [lambda records: lines(*records), lambda records: json.dumps(records, indent=1)]
+)
+def test_a_scripts_keys_are_read_from_an_array_and_beside_nan(logs, save):
+    records = [
+        {"stack": name, "watts": float("nan"), "raw": record(value)} for name, value in (("a", 1), ("b", 2))
+    ]
+    (pair,) = logs({"all.json": save(records)}).findings.comparisons
+    assert (pair.a["stack"], pair.b["stack"], pair.ratio) == ("a", "b", pytest.approx(2))
+
+
+def test_commits_are_rivals_where_a_scripts_keys_never_differ(logs):
+    records = [{"stack": "a", "raw": record(n, build_commit=f"c{n}")} for n in (1, 2)]
+    assert [cell.axes["commit"] for cell in logs({"all.jsonl": lines(*records)}).findings.cells] == [
+        "c1",
+        "c2",
+    ]
+
+
+def test_a_summary_with_its_own_name_for_the_depth_and_decimal_commas(logs):
+    text = "model;starting_depth;n_gen;avg_ts\nm;0;128;16,219\n---;---;---;---\nm;8192;128;14,691\n;8192;256;30,91\n"
+    (result,) = logs({"summary.csv": text}).results
+    assert [(each.test, each.value) for each in result.metrics] == [
+        ("tg128", 16.219),
+        ("tg128 @ d8192", 14.691),
+    ]
+
+
 def test_serving_runs_are_rivals_at_equal_load(logs):
     def scaled(factor):
         return (

@@ -36,7 +36,7 @@ _RENAMED = {
     "split_mode": "sm",
 }
 _NO_SETTING = re.compile(
-    r"(?:avg|stddev|samples)_\w+|n_(?:prompt|gen|depth)|model(?:_\w+)?|build_number|.*(?:time|date|stamp).*"
+    r"(?:avg|stddev|samples)_\w+|n_(?:prompt|gen)|.*depth|model(?:_\w+)?|build_number|.*(?:time|date|stamp).*"
 )
 
 
@@ -128,8 +128,18 @@ def _from_csv(text: str, delimiter: str) -> Reading:
     columns = [name.lower().replace(" ", "_") for name in cells(head)]
     rows = (cells(line) for line in lines if line != head)
     records = [dict(zip(columns, row, strict=True)) for row in rows if len(row) == len(columns)]
-    # A spreadsheet's row of totals names no model.
-    reading = _from_records([record for record in records if record.get("model_filename", "any")])
+    # A spreadsheet's row of totals, or of dashes, names no model.
+    records = [
+        each for each in records if re.search(r"\w", each.get("model_filename", each.get("model", "any")))
+    ]
+    for record in records if delimiter == ";" else ():
+        # Semicolons come from a locale with the decimal comma, in which 14,691 is no thousand.
+        record |= {
+            k: v.replace(",", ".")
+            for k, v in record.items()
+            if k.endswith("_ts") and re.fullmatch(r"\d+,\d+", v)
+        }
+    reading = _from_records(records)
     if any(line.startswith('"') and len(cells(line)) != len(columns) for line in lines):
         reading.fault = Failure("no_result", "a row is cut short")
     return reading
@@ -166,7 +176,11 @@ def _from_json(text: str) -> Reading:
 
 
 def _json_lines(text: str) -> tuple[list[dict[str, Any]], str]:
-    """Part the lines that are whole objects from the rest. That is far quicker than a search for objects."""
+    """Part an array, or the lines that are whole objects, from the rest. That is far quicker than a search for objects."""
+    # Python writes NaN and Infinity, which are no JSON.
+    text = re.sub(r'": ?(?:NaN|-?Infinity)(?=[,}\s])', '": null', text)
+    with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+        return msgspec.json.decode(text, type=list[dict[str, Any]]), ""
     objects, rest = [], []
     for line in text.split("\n"):
         try:
@@ -238,9 +252,9 @@ def _is_setting(key: str) -> bool:
 
 
 def _test(record: dict[str, Any]) -> str:
-    prompt, generated, depth = (
-        int(number(record.get(f"n_{key}")) or 0) for key in ("prompt", "gen", "depth")
-    )
+    # People's own summaries rename the depth.
+    deep = "n_depth" if "n_depth" in record else next((key for key in record if key.endswith("depth")), "")
+    prompt, generated, depth = (int(number(record.get(key)) or 0) for key in ("n_prompt", "n_gen", deep))
     parts = [f"{kind}{count}" for kind, count in (("pp", prompt), ("tg", generated)) if count]
     return "+".join(parts) + (f" @ d{depth}" if depth else "")
 
