@@ -60,6 +60,7 @@ def test_a_step_is_found_wherever_it_is_though_the_machine_drifts(versions):
         (lambda at: 1 if at < 10 else 1.5 if at < 25 else 1.2, [("slower", 25, [])]),
         (lambda at: 0.5 if 14 <= at <= 17 else 1, [("slower", 14, [])]),
         (lambda at: 1 + at / 50, []),
+        (lambda at: 0 if at >= 20 else 1, [("slower", 20, [])]),
     ],
 )
 def test_a_bisection_copes_with_other_histories(versions, speed, right):
@@ -67,6 +68,19 @@ def test_a_bisection_copes_with_other_histories(versions, speed, right):
     assert named(findings) == right
     assert tried(findings) <= 14
     assert bool(findings.regressions) >= bool(right)
+
+
+def test_a_steady_decline_does_not_run_every_version(versions):
+    findings, _ = bisect(versions, 0, lambda at: 0.96**at, noise=0.002)
+    assert named(findings) == [("slower", 1, [])]
+    assert tried(findings) <= 14
+
+
+def test_one_repeat_finds_a_large_step(tmp_path):
+    versions = load(tmp_path, 32, top='repeats = 1\nordered = ["cell"]')
+    assert named(bisect(versions, 0, lambda at: 0.5 if at >= 20 else 1, drift=0.01)[0]) == [
+        ("slower", 20, [])
+    ]
 
 
 def test_a_bisection_resumes_after_any_run(versions):

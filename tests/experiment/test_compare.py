@@ -1,6 +1,7 @@
 """Folders and environments side by side, accepted regressions, and the history of many."""
 
 import csv
+import json
 import shutil
 
 import numpy as np
@@ -57,7 +58,9 @@ def test_two_folders_show_what_differs_broke_and_got_slower(day, cli, tmp_path):
     assert (found["broke"], found["mended"]) == ([{"stack": "b"}], [{"stack": "c"}])
     assert (found["only_old"], found["only_new"]) == (["w [stack=gone]"], ["w [stack=added]"])
     assert found["differences"] == ["Kernel was 6.1 and is 6.2"]
-    assert len(found["regressions"]) == 2
+    assert [text.split("]")[0] for text in found["regressions"]] == [
+        f"w [stack={s}" for s in ("b", "a", "gone")
+    ]
     assert sorted(tmp_path.rglob("*")) == before
     assert cli("experiment", "compare", old, new).code == 0
     assert cli("experiment", "compare", old, new, "--fail-on-regression").code == 1
@@ -84,6 +87,87 @@ def test_an_accepted_regression_fails_again_only_if_it_grows(day):
     assert ["stack=b" in text for text in compare_experiments([old, new]).regressions] == [True]
     day("new", {"a": 400, "b": 1000}, cells=["stack=a", "stack=b"])
     assert ["stack=a" in text for text in compare_experiments([old, new]).regressions] == [True]
+
+
+def test_an_acceptance_does_not_pass_to_the_next_folder_of_that_name(day):
+    old, new = day("old", {"a": 1000}), day("new", {"a": 500})
+    compare_experiments([old, new], accept_regressions=True)
+    shutil.rmtree(old)
+    new.rename(old)
+    assert len(compare_experiments([old, day("new", {"a": 250})]).regressions) == 1
+
+
+def test_a_changed_program_is_compared_with_its_earlier_builds(lab):
+    toml = 'repeats = 3\n[[workload]]\nname = "w"\nbench = ["nice", "-n", "1", "./b"]\n'
+    toml += 'metrics = [{ name = "speed", pattern = "speed (.+)" }]'
+    for build, (speed, code) in enumerate([(100, 0), (120, 0), (60, 1), (61, 1), (118, 0), (60, 1)]):
+        lab.write(toml, b=f"echo speed {speed} # {build}")
+        assert lab("run", "--accept-changes", "--fail-on-regression").code == code
+    (pair,) = lab("compare", "--json", "--accept-regressions").json["comparisons"]
+    assert pair["ratio"] == pytest.approx(60 / 118)
+    assert lab("report", "--fail-on-regression").code == 0
+
+
+def record(value, **more):
+    fixed = {
+        "build_commit": "a",
+        "gpu_info": "G",
+        "model_type": "q ?B Q4",
+        "model_size": 9e9,
+        "n_prompt": 512,
+    }
+    return json.dumps(fixed | {"model_filename": "m.gguf", "avg_ts": value} | more) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ratios", "regressions"),
+    [
+        (
+            {"a.log": record(100)},
+            {"a.log": record(50, model_type="q 30B.A3B Q4", build_commit="b")},
+            [0.5],
+            1,
+        ),
+        (
+            {"a.log": record(100, flash_attn=1) + record(9, flash_attn=0)},
+            {"a.log": record(100, flash_attn=1)},
+            [1],
+            1,
+        ),
+        ({"r/a.log": record(100)}, {"r/a.log": record(100), "other/a.log": record(9)}, [1], 0),
+        (
+            {"a.log": record(100), "b.log": record(9)},
+            {"a.log": record(100), "b.log": "something else"},
+            [1],
+            1,
+        ),
+        ({"a.log": record(100) + record(9, n_prompt=1)}, {"a.log": record(100)}, [1], 1),
+        (
+            {"1.log": record(100, backends="A"), "2.log": record(9, backends="B")},
+            {"3.log": record(100, backends="A"), "4.log": record(9, backends="B")},
+            [1, 1],
+            0,
+        ),
+        (
+            {"a.log": record(100), "b.log": record(100, model_filename="x.gguf")},
+            {"a.log": record(100), "b.log": record(9, model_filename="y.gguf")},
+            [1],
+            1,
+        ),
+    ],
+)
+def test_logs_are_matched_by_their_work_and_none_goes_missing_unseen(tmp_path, old, new, ratios, regressions):
+    for side, files in (("1_old", old), ("2_new", new)):
+        for name, text in files.items():
+            (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / side / name).write_text(text)
+    found = compare_experiments([tmp_path])
+    assert ([round(pair.ratio, 3) for pair in found.comparisons], len(found.regressions)) == (
+        ratios,
+        regressions,
+    )
+    compare_experiments([tmp_path], accept_regressions=True)
+    assert not compare_experiments([tmp_path]).regressions
 
 
 def test_a_loss_is_not_forgotten_at_the_next_upgrade_and_going_back_ends_it(day, cli):

@@ -145,7 +145,17 @@ def test_a_scripts_own_keys_are_the_axes_and_its_null_records_are_failures(logs)
 
 
 @pytest.mark.parametrize(
-    "name", ["run.stderr.log", "run.err", "run_stderr.txt", "run.jsonl.stderr", "run.log", "RUN.STDERR.LOG"]
+    "name",
+    [
+        "run.stderr.log",
+        "run.err",
+        "run_stderr.txt",
+        "run.jsonl.stderr",
+        "run.log",
+        "run-err.log",
+        "stderr.log",
+        "RUN.STDERR.LOG",
+    ],
 )
 def test_stderr_belongs_to_its_run_under_any_usual_name(logs, name, tmp_path):
     own = "RUN.JSONL" if name.isupper() else "run.jsonl"
@@ -164,6 +174,9 @@ def test_stderr_belongs_to_its_run_under_any_usual_name(logs, name, tmp_path):
         ("step 1\n##[error]Process completed with exit code 3.\n", "failed"),
         ("ggml_vulkan: Found 1 Vulkan devices:\n", "failed"),
         ("", "failed"),
+        ("solver done\nError: 1.2e-07\nMeanSquaredError: 0.002\n", "unknown"),
+        ("fatal: not a git repository\n" + "[100%] Built target\n" * 5, "unknown"),
+        ("step 1\nmy.module.StepError: it went wrong\n", "failed"),
         (table(("pp512", 100), ("tg128", 10), build=""), "ok"),
         (table(("pp512", 100), build=""), "partial"),
         (table(("pp512", 100)) + table(("pp512", 100), build=""), "ok"),
@@ -199,6 +212,42 @@ def test_a_summary_with_its_own_name_for_the_depth_and_decimal_commas(logs):
     assert [(each.test, each.value) for each in result.metrics] == [
         ("tg128", 16.219),
         ("tg128 @ d8192", 14.691),
+    ]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "hipErrorInvalidValue: invalid argument at foo.hip:12",
+        "api.runtime.CUDARuntimeError: cudaErrorInvalidValue: invalid argument",
+        "GPUassert: invalid argument kernel.cu 42",
+        "cudaMemcpy failed: invalid argument",
+        "MIOpen(HIP): Error [Do] 'amd_comgr_do_action(kind)' AMD_COMGR_ACTION_COMPILE_SOURCE_TO_BC: ERROR (1)",
+        "error loading model: Native API failed. Native API returns: -999\nmain: error: failed to load model x",
+    ],
+)
+def test_a_gpus_error_is_never_unknown(logs, line):
+    assert [result.failure_class for result in logs({"run.log": line}).results] == ["gpu_runtime_error"]
+
+
+def test_markdown_is_a_log_unless_it_is_a_document_and_our_csv_is_none(logs, tmp_path):
+    files = {"run.md": table(("pp512", 1)), "README.md": "# Results\n" + table(("pp512", 2))}
+    for _ in range(2):
+        (result,) = logs(files, output=tmp_path / "logs", csv=tmp_path / "logs/cells.csv").results
+        assert result.log.endswith("run.md")
+
+
+def test_a_sweep_of_one_model_does_not_split_the_columns_of_all(logs):
+    files = {
+        f"m{n}__{backend}.log": lines(record(value, model_filename=f"m{n}", n_ubatch=256 << n))
+        for n in range(4)
+        for backend, value in (("a", 10), ("b", 20))
+    }
+    files["m0__a__sweep.log"] = lines(record(30, model_filename="m0", n_ubatch=64))
+    findings = logs(files, axes=BY_NAME).findings
+    assert [(each.axes, each.wins, each.entered) for each in findings.wins] == [
+        ({"backend": "b"}, 3, 4),
+        ({"backend": "a"}, 1, 4),
     ]
 
 

@@ -24,6 +24,7 @@ from kernelscope.experiment.findings.gather import findings_of
 from kernelscope.experiment.findings.model import Findings
 from kernelscope.experiment.history import History
 from kernelscope.experiment.imports.collection import Imported, axes_pattern, import_all
+from kernelscope.experiment.imports.files import is_our_export
 from kernelscope.experiment.journal import FOLDER, LOGS, sole_runner
 from kernelscope.experiment.matrix import Cell, Experiment, identical_cells, load_experiment, user_signatures
 from kernelscope.experiment.outcome import Status
@@ -231,7 +232,9 @@ def import_logs(
     pattern = axes_pattern(axes)
     if csv is not None:
         ours = [Path(output, name) for name in (FILE, PAGE) if output is not None]
-        check_outputs([Path(csv)], [*map(Path, [*logs, *signatures]), *ours])
+        # An earlier export may lie among the logs.
+        inputs = [] if is_our_export(Path(csv)) else [*map(Path, logs)]
+        check_outputs([Path(csv)], [*inputs, *map(Path, signatures), *ours])
     table = Signatures(user_signatures(*map(Path, signatures)))
     imported = import_all([Path(log) for log in logs], table, device or "unknown", pattern)
     if csv is not None:
@@ -300,7 +303,9 @@ def _check_bisection(experiment: Experiment, *, slurm: bool) -> None:
             "--bisect runs one version after another, so it does not go with --slurm. Run it in one job"
         )
     if experiment.design.repeats < 2:
-        _log.warning("with one repeat there is no interval, so the bisection finds only what is broken")
+        _log.warning(
+            "with one repeat there is no interval, so the bisection takes any loss of over 10% as real"
+        )
 
 
 def _check_csv(folder: Path, csv: StrPath | None) -> None:

@@ -35,10 +35,8 @@ def compare_experiments(
         raise InputError(f"the drift is {drift:g}, and must be a share from 0 to 1, such as 0.03")
     sources = find_sources([Path(folder) for folder in folders])
     newest = sources[-1]
-    if accept_regressions and not newest.is_experiment:
-        raise InputError(
-            f"{newest.folder} holds only logs, so nothing can be accepted in it. Make it the old side"
-        )
+    if accept_regressions and not newest.folder.is_dir():
+        raise InputError(f"{newest.folder} is one log, and regressions are accepted in a folder")
     inputs = [path for source in sources for path in source.inputs()]
     check_outputs([Path(path) for path in (html, csv) if path is not None], inputs)
     sides, own_drift = open_sides(sources, axes_pattern(axes))

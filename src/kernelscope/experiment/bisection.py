@@ -96,15 +96,18 @@ def choose(line: Sequence[Cell], states: Sequence[State], families: Sequence[Fam
     oldest = [at for at in testable if states[at] != "broken"][:1]
     if ends := [line[at] for at in sorted({*oldest, *testable[-1:]}) if states[at] == "untried"]:
         return ends
-    losses = _chief([list(slowdowns(line, family)) for family in families])
+    tried, budget = [at for at in testable if states[at] != "untried"], 2 + math.ceil(math.log2(len(line)))
+    losses = []
+    for found in filter(None, (list(slowdowns(line, family)) for family in families)):
+        # In a steady decline there is always another largest loss, so that search has a budget.
+        losses += [max(found, key=lambda loss: loss.size)] * (len(tried) < budget + 2) + found[:1]
     losses += filter(None, [first_broken(states)])
     is_proven = bool(losses)
     if not losses:
         suspected = (loss for family in families for loss in slowdowns(line, family, _SUSPICION))
         losses = sorted(suspected, key=lambda loss: -loss.size)[:1]
-    tried = [at for at in testable if states[at] != "untried"]
     # With no loss between the ends, a fault may still have come and gone. That gets what a bisection would cost.
-    if not is_proven and len(tried) >= 2 + math.ceil(math.log2(len(line))):
+    if not is_proven and len(tried) >= budget:
         return []
     if not is_proven:
         losses += sorted((Loss(*gap) for gap in pairwise(tried)), key=lambda gap: gap.good - gap.bad)
@@ -112,8 +115,3 @@ def choose(line: Sequence[Cell], states: Sequence[State], families: Sequence[Fam
         if untried := [at for at in range(loss.good, loss.bad) if states[at] == "untried"]:
             return [line[untried[len(untried) // 2]]]
     return []
-
-
-def _chief(by_metric: Sequence[Sequence[Loss]]) -> list[Loss]:
-    """Keep each metric's first loss and its largest."""
-    return [loss for losses in by_metric if losses for loss in (max(losses, key=lambda e: e.size), losses[0])]

@@ -1,6 +1,7 @@
 """Two experiments side by side, and the history of many. These are the keys of `experiment compare --json`."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,10 +12,10 @@ from kernelscope.core.comparison import Better, Verdict
 from kernelscope.core.errors import InputError
 from kernelscope.core.words import plural
 from kernelscope.experiment.axes import Label, name_cell
-from kernelscope.experiment.findings.across import Match, compare_matches, differences, match_cells
+from kernelscope.experiment.findings.across import Match, compare_matches, differences, identity, match_cells
 from kernelscope.experiment.findings.cells import NOT_NEEDED
 from kernelscope.experiment.findings.conclusion import outcome_counts, regression_lines
-from kernelscope.experiment.findings.gate import Gate, Regression
+from kernelscope.experiment.findings.gate import Gate, Regression, Shortfall
 from kernelscope.experiment.findings.model import CellReport, Pair, StatusChange
 from kernelscope.experiment.findings.phrases import change, some
 from kernelscope.experiment.machine.environment import MachineFacts
@@ -96,9 +97,10 @@ def compare_sides(sides: Sequence[Side], drift: float, gate: Gate) -> Compared:
         raise InputError(
             f"{old.title} and {new.title} have no cell in common: one has {old.cells[0]}, and the other "
             f"{new.cells[0]}. Cells are matched by their workload's name and their axes"
+            + ("" if old.has_settings else ". For logs, say with --axes which parts of their paths count")
         )
     across = compare_matches(matches, old.title, drift)
-    gate.judge([*across.regressions, *_unjudged(matches, old.title)])
+    gate.judge([*across.regressions, *_unjudged(old, new, matches)])
     compared = Compared(
         sides=[side.name for side in sides],
         drift=drift,
@@ -126,11 +128,17 @@ def _unmatched(cells: Sequence[CellReport], matched: set[str]) -> list[str]:
     return [str(cell) for cell in cells if cell.id not in matched]
 
 
-def _unjudged(matches: Sequence[Match], against: str) -> Iterator[Regression]:
-    """What cannot be judged does not pass, as after a run that was cut short."""
-    for a, b in matches:
-        if a.status == "ok" and b.status == "skipped" and b.reason != NOT_NEEDED:
-            yield Regression.of_failure(f"{b} works in {against}, and has no result now", b, against)
+def _unjudged(old: Side, new: Side, matches: Sequence[Match]) -> Iterator[Regression]:
+    """What cannot be judged does not pass, as after a run that was cut short, or a log that says nothing."""
+    successors = {a.id: b for a, b in matches}
+    for cell in (cell for cell in old.cells if cell.status == "ok"):
+        if not (now := successors.get(cell.id)):
+            text = f"{cell} works in {old.title}, and {new.title} has no such result"
+            yield Regression(text, Shortfall(str(cell), identity(cell), "no match"))
+        elif now.status == "skipped" and now.reason != NOT_NEEDED:
+            yield Regression.of_failure(
+                f"{now} works in {old.title}, and has no result now", now, identity(cell)
+            )
 
 
 def _differences(old: Side, new: Side, matches: Sequence[Match]) -> list[str]:
@@ -138,29 +146,26 @@ def _differences(old: Side, new: Side, matches: Sequence[Match]) -> list[str]:
     edited = [str(b) for a, b in matches if a.id != b.id and a.axes == b.axes]
     if edited and old.has_settings and new.has_settings:
         found.append(f"experiment.toml has other settings for {some(edited)}")
-    if lost := {
-        metric for a, b in matches if b.status == "ok" for metric in a.metrics if metric not in b.metrics
-    }:
-        found.append(f"some cells no longer give {some(sorted(lost))}")
     return found
 
 
 def _conclude(compared: Compared, old: Side, new: Side) -> Iterator[str]:
-    yield f"{new.title} against {old.title}. {outcome_counts(compared.comparisons, compared.status_changes)}"
+    yield f"New is {new.title}, and old is {old.title}. {outcome_counts(compared.comparisons, compared.status_changes)}"
     if compared.differences:
         yield f"What differs: {'; '.join(compared.differences)}."
     if not old.environment or not new.environment:
         yield "It is not known whether the machines differ, as a folder does not describe its own."
     elif not compared.differences:
         yield "Nothing that is recorded of the machine or the software differs."
-    for side, names in ((old, compared.only_old), (new, compared.only_new)):
-        if names:
-            yield f"{plural(len(names), 'cell')} of {side.title} found no match: {some(names)}."
+    if compared.only_new:
+        yield f"{plural(len(compared.only_new), 'cell')} of {new.title} found no match: {some(compared.only_new)}."
     yield from regression_lines(compared.regressions, compared.accepted)
+    at_side = defaultdict(list)
     for series in compared.history:
-        name = name_cell(series.workload, series.axes)
         for step in series.steps:
-            yield f"{name}: {series.metric} is {change(step.ratio)} ({step.verdict}) from {compared.sides[step.side]}."
+            name = name_cell(series.workload, series.axes)
+            at_side[step.side].append(f"{series.metric} of {name} is {change(step.ratio)} ({step.verdict})")
+    yield from (f"From {compared.sides[side]}, {some(steps)}." for side, steps in sorted(at_side.items()))
 
 
 def _history(sides: Sequence[Side], drift: float) -> list[Series]:

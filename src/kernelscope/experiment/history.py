@@ -32,6 +32,8 @@ class History:
         self.set_aside: dict[str, list[Result]] = defaultdict(list)
         self.attempts: Counter[tuple[str, str]] = Counter()
         self.results: dict[tuple[str, str], Runs] = {}
+        # The results of earlier attempts, by their number.
+        self.replaced: dict[tuple[str, str], dict[int, Runs]] = defaultdict(dict)
         self.retried: set[Retry] = set()
         self.retired: set[str] = set()
         for record in sorted(records, key=lambda record: isinstance(record, Result)):
@@ -60,9 +62,14 @@ class History:
             case Result() if record.attempt >= self.attempts[record.environment, record.cell]:
                 runs = self.results.setdefault((record.environment, record.cell), {})
                 runs.setdefault((record.stage, record.step, record.repeat), record)
+            case Result():
+                runs = self.replaced[record.environment, record.cell].setdefault(record.attempt, {})
+                runs.setdefault((record.stage, record.step, record.repeat), record)
             case Rerun() if record.attempt > self.attempts[record.environment, record.cell]:
-                self.attempts[record.environment, record.cell] = record.attempt
-                self.results.pop((record.environment, record.cell), None)
+                key = record.environment, record.cell
+                if key in self.results:
+                    self.replaced[key][self.attempts[key]] = self.results.pop(key)
+                self.attempts[key] = record.attempt
             case Retry():
                 self.retried.add(record)
                 self.runs(record.environment, record.cell).pop(

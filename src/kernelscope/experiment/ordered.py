@@ -14,6 +14,8 @@ State = Literal["untried", "works", "broken", "untestable"]
 
 # Builds differ by this much for no cause that a bisection could name.
 MIN_LOSS = 0.02
+# With no interval to say what is chance, a loss must be this large.
+_UNTESTED_LOSS, _TINY = 0.1, 1e-12
 # These say nothing of the version itself. 125 is the exit code with which a script makes `git bisect` skip one.
 _UNTESTABLE, _SKIP_CODE = ("build_failed", "image_missing", "command_missing", "disk_full"), 125
 
@@ -62,7 +64,8 @@ def slowdowns(line: Sequence[Point], family: Family, confidence: float | None = 
 
     def compare(a: int, b: int) -> Comparison | None:
         pair = line[a], line[b]
-        return family.compare_alone(*pair, confidence) if confidence else family.compare([pair])
+        found = family.compare_alone(*pair, confidence) if confidence else family.compare([pair])
+        return found if found and found.low is not None else _without_interval(family, *pair, found)
 
     since: list[int] = []
     best = 0
@@ -75,6 +78,14 @@ def slowdowns(line: Sequence[Point], family: Family, confidence: float | None = 
             since, best = since[since.index(loss.bad) :], at
         elif len(since) == 1 or (found and (found.ratio > 1) == (family.better == "higher")):
             best = at
+
+
+def _without_interval(family: Family, a: Point, b: Point, found: Comparison | None) -> Comparison:
+    """Judge by the means alone, as after one run or at a figure of 0."""
+    was, now = (max(family.means[point.id], _TINY) for point in (a, b))
+    ratio = found.ratio if found else min(max(now / was, _TINY), 1 / _TINY)
+    is_worse = (ratio < 1) == (family.better == "higher") and abs(math.log(ratio)) > _UNTESTED_LOSS
+    return Comparison(ratio, None, None, "worse" if is_worse else "unclear")
 
 
 def _locate(places: list[int], compare: Callable[[int, int], Comparison | None], whole: Comparison) -> Loss:

@@ -1,7 +1,7 @@
 """What `experiment compare` is given: experiments, their environments, and folders of logs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +9,9 @@ from kernelscope.core.errors import InputError
 from kernelscope.experiment.comparing import Side
 from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.cells import report_cells
+from kernelscope.experiment.findings.rebuilds import BEFORE, earlier_builds
 from kernelscope.experiment.history import History
-from kernelscope.experiment.imports.collection import UNKNOWN_MACHINE, import_all
+from kernelscope.experiment.imports.collection import UNKNOWN_MACHINE, import_sides
 from kernelscope.experiment.imports.rows import WORK
 from kernelscope.experiment.journal import FOLDER, LOGS
 from kernelscope.experiment.matrix import load_experiment, user_signatures
@@ -35,7 +36,7 @@ class Source:
 
 
 def find_sources(paths: Sequence[Path]) -> list[Source]:
-    """Resolve the arguments. A folder of experiments stands for them all, in the order of their dated names."""
+    """Resolve the arguments. A folder of dated folders stands for them all, in the order of their names."""
     found = []
     for path in paths:
         folder, _, environment = str(path).rpartition("@")
@@ -49,6 +50,9 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
             found += [Source(file.parent.resolve()) for file in sorted(path.glob(f"*/{FILE}"))] or [
                 Source(path.resolve())
             ]
+    if len(found) == 1 and not found[0].is_experiment and found[0].folder.is_dir():
+        inner = (path for path in sorted(found[0].folder.glob("[!.]*")) if path.is_dir())
+        return [*map(Source, inner)] or found
     return found
 
 
@@ -56,6 +60,7 @@ def open_sides(sources: Sequence[Source], axes: re.Pattern[str] | None) -> tuple
     """Read each source. Also gives the `drift` of the newest."""
     if len(set(sources)) == 1 and not sources[0].environment and sources[0].is_experiment:
         sides = list(_environments(sources[0], "", every=True))
+        sides = sides if sides[1:] else [*_before_rebuild(sources[0], sides[0]), *sides]
         if len(sides) < 2 and not sources[1:]:
             raise InputError(
                 f"{sources[0].folder} has one environment, so there is nothing to compare. Name a second folder"
@@ -65,10 +70,10 @@ def open_sides(sources: Sequence[Source], axes: re.Pattern[str] | None) -> tuple
         raise InputError(f"there is nothing to compare {sources[0].folder} with. Name a second folder")
     else:
         names = _names({source.folder for source in sources})
+        foreign = [each for each in sources if not each.is_experiment]
+        logs = iter(_logs([each.folder for each in foreign], names, axes) if foreign else ())
         sides = [
-            next(_environments(each, names[each.folder], every=False))
-            if each.is_experiment
-            else _logs(each.folder, names[each.folder] or each.folder.name, axes)
+            next(_environments(each, names[each.folder], every=False) if each.is_experiment else logs)
             for each in sources
         ]
     return sides, load_experiment(sources[-1].folder).spec.drift if sources[-1].is_experiment else DRIFT
@@ -104,17 +109,21 @@ def _environments(source: Source, name: str, *, every: bool) -> Iterator[Side]:
         yield Side(label, each, list(cells.values()), experiment.design.separate)
 
 
-def _logs(path: Path, name: str, axes: re.Pattern[str] | None) -> Side:
-    findings = import_all([path], Signatures(user_signatures()), "unknown", axes).findings
-    if not findings.cells:
-        raise InputError(f"{path} holds neither an {FILE} nor a log in a format that we know")
-    if findings.environments[1:]:
-        raise InputError(f"{path} holds the logs of several environments. Name each one's folder")
-    (environment,) = findings.environments
-    return Side(
-        name,
-        None if environment == UNKNOWN_MACHINE else environment,
-        findings.cells,
-        WORK,
-        has_settings=False,
-    )
+def _before_rebuild(source: Source, now: Side) -> Iterator[Side]:
+    experiment = load_experiment(source.folder)
+    history, reports = History.read(experiment), {cell.id: cell for cell in now.cells}
+    builds = [earlier_builds(cell, reports[cell.id], history) for cell in experiment.cells]
+    if cells := [each[-1] for each in builds if each]:
+        yield Side(BEFORE, now.environment, cells, now.work)
+
+
+def _logs(paths: Sequence[Path], names: Mapping[Path, str], axes: re.Pattern[str] | None) -> Iterator[Side]:
+    for path, (environments, cells) in zip(
+        paths, import_sides(paths, Signatures(user_signatures()), axes), strict=True
+    ):
+        if not cells:
+            raise InputError(f"{path} holds neither an {FILE} nor a log in a format that we know")
+        if environments[1:]:
+            raise InputError(f"{path} holds the logs of several environments. Name each one's folder")
+        environment = None if environments[0] == UNKNOWN_MACHINE else environments[0]
+        yield Side(names[path] or path.name, environment, cells, WORK, has_settings=False)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -59,6 +60,9 @@ class Family:
     baselines: Mapping[str, Point]
     alpha_share: float = 1
     _compared: dict[tuple[str, ...], Comparison | None] = field(default_factory=dict)
+
+    # Whether the rivals ran in turns, so that a round is a time.
+    is_paired: ClassVar[bool] = True
 
     @cached_property
     def ranking(self) -> list[Point]:

@@ -16,6 +16,8 @@ from kernelscope.report.experiment_outline import conclusion
 from kernelscope.report.page import render_page
 
 _MAX_PLOTS, _MAX_ROWS = 200, 500
+# So that a long conclusion does not push the plots out of sight.
+_FIRST_LINES = 8
 # A plot's inner area, in the units of its viewBox.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 500, 22, 140
 # The vertical axis spans at least this share of the figure, so that noise does not look like a step.
@@ -45,10 +47,8 @@ def comparison_page(compared: Compared) -> str:
     """Make the page."""
     old, new = compared.sides[-2:]
     title = f"From {compared.sides[0]} to {new}" if compared.history else f"{new} against {old}"
-    blocks = [
-        *conclusion(compared.conclusion),
-        Block("h2", "The last two" if compared.history else "New over old"),
-    ]
+    first = conclusion(compared.conclusion[:_FIRST_LINES] if compared.history else compared.conclusion)
+    blocks = [Block("h2", "The last two" if compared.history else "New over old")]
     blocks += changes(compared.comparisons, compared.status_changes, _MAX_ROWS)
     blocks.append(
         Block(
@@ -57,11 +57,17 @@ def comparison_page(compared: Compared) -> str:
             f"a drift of {100 * compared.drift:g}% between days. Steps are found by circular binary segmentation.",
         )
     )
+    if compared.history and compared.conclusion[_FIRST_LINES:]:
+        first.append(Block("faint", "The rest of the conclusion is at the end."))
+        blocks += [
+            Block("h2", "The rest of the conclusion"),
+            *conclusion(compared.conclusion[_FIRST_LINES:])[1:],
+        ]
     return render_page(
         "experiment_compare.html",
         name=title,
         heading=title,
-        blocks=blocks,
+        blocks=[*first, *([Block("plots")] if compared.history else []), *blocks],
         notes="",
         plots=[_plot(series, compared.sides) for series in compared.history[:_MAX_PLOTS]],
         count=len(compared.history),

@@ -21,7 +21,8 @@ def grid_section(findings: Findings, most: int) -> Iterator[Block]:
     yield from wins_table(findings.wins, most)
     yield Block(
         "faint",
-        "In a grid, * marks the winner of a row, and ~ a figure that cannot be told from it.",
+        "In a grid, * marks the winner of a row, and ~ a figure that cannot be told from it. Where several cells "
+        "share a place, it shows the best.",
     )
     for grid in findings.grids[:most]:
         yield from grid_table(grid, most, _MAX_COLUMNS)

@@ -31,7 +31,7 @@ def outline(findings: Findings, most: int = 100, matrix_rows: int = 2000) -> lis
     ]
     sections = {
         "First bad versions": first_bad(findings, most),
-        "Since the last environment": upgrades(findings, most),
+        "Since the last change": upgrades(findings, most),
         "Reference values": references(findings, most),
         "Grids": grid_section(findings, most),
         "Compatibility": _compatibility(findings, matrix_rows),

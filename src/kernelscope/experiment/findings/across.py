@@ -1,13 +1,14 @@
 """The cells of one environment or folder against those of another. Their samples are never pooled."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kernelscope.experiment.axes import text_of
-from kernelscope.experiment.findings.gate import Regression
+from kernelscope.experiment.findings.gate import Regression, Shortfall
 from kernelscope.experiment.findings.model import CellReport, Pair, StatusChange
 from kernelscope.experiment.findings.phrases import change, rounded, some
+from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.unpaired import ALPHA, on_another_day, welch
 
@@ -19,8 +20,6 @@ UNKNOWN_TOOL = "other"
 _HEALTH = {"failed": 0, "partial": 1, "ok": 2}
 # Facts that are a run's output, not what it was made of.
 _OUTPUT_FACTS = ("text", "shapes", "build_number")
-# Cells that differ in one of these facts did different work.
-_WORK_FACTS = ("model size", "audio_s")
 
 
 @dataclass
@@ -38,18 +37,18 @@ def match_cells(old: Sequence[CellReport], new: Sequence[CellReport], work: Coll
     An axis that tells no cells apart may have changed its value, as when each folder has one version. That
     does not hold for the axes of the `work`.
     """
-    found = []
+    found: list[Match] = []
     for workload in dict.fromkeys(cell.workload for cell in new):
         ours, theirs = ([cell for cell in cells if cell.workload == workload] for cells in (old, new))
         known = {axis for cell in ours for axis in cell.axes}
         axes = [axis for axis in dict.fromkeys(a for cell in theirs for a in cell.axes) if axis in known]
-        best = _match_on(ours, theirs, axes)
-        # Two axes may have changed together, so one is dropped even if that alone gains nothing.
-        for axis in [axis for axis in reversed(axes) if axis not in work]:
-            fewer = [each for each in axes if each != axis]
-            if all(len(_by_key(cells, fewer)) == len(_by_key(cells, axes)) for cells in (ours, theirs)):
-                axes, best = fewer, max(best, _match_on(ours, theirs, fewer), key=len)
-        found += best
+        choices = [
+            axes,
+            *_shortened(axes, axes[::-1], work, ours, theirs),
+            *_shortened(axes, axes, work, ours, theirs),
+        ]
+        candidates = [_match_on(ours, theirs, each) for each in choices]
+        found.extend(max(candidates, key=lambda matches: len(matches)))
     lone_old, lone_new = (
         [cell for cell in cells if id(cell) not in matched]
         for cells, matched in ((old, {id(a) for a, _ in found}), (new, {id(b) for _, b in found}))
@@ -66,7 +65,12 @@ def compare_matches(matches: Sequence[Match], against: str, drift: float, share:
             if a.status != b.status:
                 across.status_changes.append(status := _status_change(a, b))
                 if status.what == "broke":
-                    across.regressions.append(Regression.of_failure(f"{b} broke since {against}", b, against))
+                    across.regressions.append(
+                        Regression.of_failure(f"{b} broke since {against}", b, identity(a))
+                    )
+            if b.status == "ok" and (lost := [metric for metric in a.metrics if metric not in b.metrics]):
+                text = f"{b} no longer gives {some(lost)}, as it did in {against}"
+                across.regressions.append(Regression(text, Shortfall(str(b), identity(a), " ".join(lost))))
     for a, b, metric in figures:
         was, now = a.metrics[metric], b.metrics[metric]
         first, second = on_another_day(was.samples, drift), on_another_day(now.samples, drift)
@@ -74,7 +78,9 @@ def compare_matches(matches: Sequence[Match], against: str, drift: float, share:
         if not first or not second:
             if (now.mean < was.mean) == (now.better == "higher") and (now.mean > 0) != (was.mean > 0):
                 text = f"{lead} {rounded(now.mean)} against {rounded(was.mean)}"
-                across.regressions.append(Regression.of_means(text, b, against, metric, was.mean, now.mean))
+                across.regressions.append(
+                    Regression.of_means(text, b, identity(a), metric, was.mean, now.mean)
+                )
             continue
         found = welch([first], [second], now.better, 1 - share * ALPHA / len(figures))
         across.comparisons.append(
@@ -93,8 +99,13 @@ def compare_matches(matches: Sequence[Match], against: str, drift: float, share:
         )
         if found.verdict == "worse":
             text = f"{lead} {change(found.ratio)}, a ratio of {found.ratio:.3f}"
-            across.regressions.append(Regression.of_ratio(text, b, against, metric, found))
+            across.regressions.append(Regression.of_ratio(text, b, identity(a), metric, found))
     return across
+
+
+def identity(cell: CellReport) -> str:
+    """Name old results by their content. A folder's name may pass to newer ones, and an acceptance must not."""
+    return f"the results {digest([cell.environment, *(figure.samples for figure in cell.metrics.values())])}"
 
 
 def differences(old: MachineFacts | None, new: MachineFacts | None, matches: Sequence[Match]) -> list[str]:
@@ -121,13 +132,23 @@ def _by_key(cells: Sequence[CellReport], axes: Sequence[str]) -> dict[tuple[str,
     return found
 
 
+def _shortened(
+    axes: Sequence[str], order: Sequence[str], work: Collection[str], *sides: Sequence[CellReport]
+) -> Iterator[list[str]]:
+    """Drop, one after another, the axes that tell no cells apart. Several may have changed together."""
+    for axis in (axis for axis in order if axis not in work):
+        fewer = [each for each in axes if each != axis]
+        if all(len(_by_key(cells, fewer)) == len(_by_key(cells, axes)) for cells in sides):
+            yield (axes := fewer)
+
+
 def _match_on(old: Sequence[CellReport], new: Sequence[CellReport], axes: Sequence[str]) -> list[Match]:
     earlier = _by_key(old, axes)
     return [
         (earlier[key][0], cell)
         for key, cells in _by_key(new, axes).items()
         for cell in cells
-        if len(earlier.get(key, ())) == 1 and _do_same_work(earlier[key][0], cell)
+        if len(earlier.get(key, ())) == 1
     ]
 
 
@@ -144,10 +165,6 @@ def _match_failed(cells: Sequence[CellReport], others: Sequence[CellReport]) -> 
                 (each, cell) for each in known.get(key, ()) if cell.workload in (each.workload, UNKNOWN_TOOL)
             ][:1]
     return found
-
-
-def _do_same_work(a: CellReport, b: CellReport) -> bool:
-    return all(a.facts[name] == b.facts[name] for name in _WORK_FACTS if name in a.facts and name in b.facts)
 
 
 def _status_change(a: CellReport, b: CellReport) -> StatusChange:

@@ -115,7 +115,7 @@ def _not_interleaved(cells: Sequence[CellReport], history: History) -> Iterator[
 
 
 def _drift(families: Sequence[Family]) -> Iterator[str]:
-    for family in families:
+    for family in (family for family in families if family.is_paired):
         series = [[rounds[at] for at in sorted(rounds)] for rounds in family.values.values()]
         moves = [each[-1] / each[0] - 1 for each in series if len(each) >= 3 and min(each) > 0]
         if len(moves) >= 3 and (min(moves) > _MIN_CHANGE or max(moves) < -_MIN_CHANGE):

@@ -23,14 +23,14 @@ def report_cells(
     """Judge each cell in one environment."""
     cells = [point for point in points if isinstance(point, Cell)]
     builds = {cell.id: history.failed_build(cell) for cell in cells}
-    reports = {p.id: _report_cell(p, env, history.runs(env, p.id), builds.get(p.id)) for p in points}
+    reports = {p.id: report_cell(p, env, history.runs(env, p.id), builds.get(p.id)) for p in points}
     for id in Bisection(Schedule(cells, design, history, env), cells).unneeded() if design.ordered else ():
         reports[id].reason = NOT_NEEDED
         reports[id].stages = dict.fromkeys(reports[id].stages, f"skipped: {NOT_NEEDED}")
     return reports
 
 
-def _report_cell(point: Point, environment: str, runs: Runs, failed_build: Build | None) -> CellReport:
+def report_cell(point: Point, environment: str, runs: Runs, failed_build: Build | None) -> CellReport:
     """Judge a cell by its simple and bench runs. Extended runs stand apart, since they probe its limits."""
     cell = CellReport(
         id=point.id, workload=point.workload, axes=point.axes, environment=environment, status="skipped"

@@ -80,11 +80,12 @@ def _environments(findings: Findings) -> Iterator[str]:
     for upgrade in findings.upgrades:
         ends = upgrade.old, upgrade.new
         pairs = [pair for pair in findings.comparisons if (pair.a_environment, pair.environment) == ends]
-        yield (
-            f"Environment {upgrade.new} has replaced {upgrade.old}: {'; '.join(upgrade.differences)}. "
-            f"{outcome_counts(pairs, upgrade.status_changes)}"
-        )
-    for earlier, later in () if findings.upgrades else pairwise(findings.environments):
+        lead = f"Environment {upgrade.new} has replaced {upgrade.old}"
+        lead = "The software has changed" if upgrade.old == upgrade.new else lead
+        yield f"{lead}: {'; '.join(upgrade.differences)}. {outcome_counts(pairs, upgrade.status_changes)}"
+    for earlier, later in (
+        () if any(each.old != each.new for each in findings.upgrades) else pairwise(findings.environments)
+    ):
         yield (
             f"Environments {earlier.id} and {later.id} are reported apart: {'; '.join(earlier.changes(later))}. "
             "`experiment compare` sets them side by side."
@@ -95,7 +96,11 @@ def _ordered(findings: Findings) -> Iterator[str]:
     for each in findings.first_bad:
         place = f"In environment {each.environment}, " if findings.environments[1:] else ""
         yield place + first_bad_sentence(each)
-    if not findings.first_bad and any(cell.reason == NOT_NEEDED for cell in findings.cells):
+    if (
+        not findings.first_bad
+        and not findings.regressions
+        and any(cell.reason == NOT_NEEDED for cell in findings.cells)
+    ):
         yield "No version that the bisection ran is slower or broken. Run without --bisect to try them all."
 
 

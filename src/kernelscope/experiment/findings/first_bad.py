@@ -71,6 +71,7 @@ def first_bad_sentence(found: FirstBad) -> str:
     )
     if found.comparison:
         text += f"{found.metric} is {change(found.comparison.ratio)} than up to {good}."
+        text += " No interval says whether that is chance." if found.comparison.low is None else ""
     else:
         text += f"{found.failure_class}. The last that works before it is {good}."
     if found.between:

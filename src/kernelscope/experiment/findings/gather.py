@@ -15,6 +15,7 @@ from kernelscope.experiment.findings.gate import Gate, Regression, against_basel
 from kernelscope.experiment.findings.grids import grids, total_wins
 from kernelscope.experiment.findings.model import CellReport, Findings, Upgrade
 from kernelscope.experiment.findings.rankings import pairs_of, ranking_of
+from kernelscope.experiment.findings.rebuilds import BEFORE, rebuild_matches
 from kernelscope.experiment.findings.references import check_references, missed_reference
 from kernelscope.experiment.history import History, Runs
 from kernelscope.experiment.matrix import Design, Experiment, Point, identical_cells
@@ -66,7 +67,7 @@ def gather(
     gathering = _Gathering(findings, design, history, envs, gate or Gate(), make_families)
     for env in envs:
         gathering.add_environment(points, env)
-    gathering.add_upgrades()
+    gathering.add_upgrades(points)
     findings.tallies = tallies(findings.cells)
     findings.failures = causes(findings.cells, history, signatures)
     findings.anomalies = anomalies(findings.cells, gathering.families, history, signatures)
@@ -98,27 +99,28 @@ class _Gathering:
             title += f" in environment {env}" if self.envs[1:] else ""
             self._add_group(title, group, {p.id: reports[p.id] for p in group}, env, share)
 
-    def add_upgrades(self) -> None:
-        """Compare each environment that was replaced with those that are in use."""
-        found, retired = self.findings, self.history.retired
-        ends = [
-            (a, b)
-            for a in found.environments
-            for b in found.environments
-            if a.id in retired and b.id not in retired
-        ]
-        for old, new in ends:
-            before = {cell.id: cell for cell in found.cells if cell.environment == old.id}
-            matches = [(before[c.id], c) for c in found.cells if c.environment == new.id and c.id in before]
-            across = compare_matches(matches, f"environment {old.id}", self.design.drift, 1 / len(ends))
-            found.comparisons += across.comparisons
-            found.upgrades.append(
-                Upgrade(
-                    old=old.id,
-                    new=new.id,
-                    differences=differences(old, new, matches),
-                    status_changes=across.status_changes,
+    def add_upgrades(self, points: Sequence[Point]) -> None:
+        """Compare each environment in use with those that it replaced, and with itself before its software changed."""
+        found, retired, drift = self.findings, self.history.retired, self.design.drift
+        cells = {
+            each.id: {c.id: c for c in found.cells if c.environment == each.id} for each in found.environments
+        }
+        upgrades = []
+        for new in (each for each in found.environments if each.id not in retired):
+            for old in (each for each in found.environments if each.id in retired):
+                before = cells[old.id]
+                upgrades.append(
+                    (old, new, [(before[id], cell) for id, cell in cells[new.id].items() if id in before])
                 )
+            if matches := list(rebuild_matches(points, cells[new.id], self.history, drift)):
+                upgrades.append((new, new, matches))
+        for old, new, matches in upgrades:
+            against = BEFORE if old is new else f"environment {old.id}"
+            across = compare_matches(matches, against, drift, 1 / len(upgrades))
+            found.comparisons += across.comparisons
+            changed = differences(old, new, matches)
+            found.upgrades.append(
+                Upgrade(old=old.id, new=new.id, differences=changed, status_changes=across.status_changes)
             )
             self.gate.judge(across.regressions)
 

@@ -14,6 +14,7 @@ LOG = "log"
 UNSET = "default"
 # llama-bench's default tests, which most tables quote.
 _FIRST_METRICS = ("pp512", "tg128")
+_TOLD_APART = 2 / 3
 _WORD = re.compile(r"[^\W_]+|.", re.DOTALL)
 _NUMBER = re.compile(r"[0-9]+")
 
@@ -70,6 +71,15 @@ def _rival_axes(rankings: Sequence[Ranking]) -> tuple[set[str], set[str]]:
         if len({place.axes[axis] for place in ranking.places}) > 1
     }
     if LOG not in varied:
+        # A setting that was swept in a few rankings must not split the columns of all. Those show their best figure.
+        ordered = [axis for axis in rankings[0].places[0].axes if axis in varied]
+        rivalries = [ranking.places for ranking in rankings if ranking.places[1:]]
+        for axes in (ordered[:count] for count in range(1, len(ordered))):
+            apart = sum(
+                len({tuple(map(p.axes.get, axes)) for p in places}) == len(places) for places in rivalries
+            )
+            if apart >= _TOLD_APART * len(rivalries):
+                return varied, set(axes)
         return varied, varied
     # Either the logs' names or their columns may be enough, and both together would scatter the figures.
     rivals = [_with_short_names(ranking) for ranking in rankings]
@@ -99,7 +109,7 @@ class _Table:
         for place, axes in zip(ranking.places, _with_short_names(ranking), strict=True):
             at, wins = self._column(axes)
             verdict = place.against_best.verdict if place.against_best else None
-            if ranking.places[1:]:
+            if ranking.places[1:] and at not in entries:
                 wins.entered += 1
                 wins.wins += not entries
                 wins.ties += verdict in ("same", "unclear")

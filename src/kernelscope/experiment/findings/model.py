@@ -271,7 +271,10 @@ class StatusChange(msgspec.Struct, kw_only=True):
 
 
 class Upgrade(msgspec.Struct, kw_only=True):
-    """What differs between an environment and one that has replaced it. Their ratios are among the comparisons."""
+    """What differs between an environment and one that has replaced it. Their ratios are among the comparisons.
+
+    Where `old` and `new` are the same, an image, program, model or tuning has changed in it.
+    """
 
     old: str
     new: str

@@ -108,7 +108,7 @@ def _telling_columns(rows: Sequence[Row], work: Sequence[str], path: Sequence[st
     """Pick, one by one, the column that tells most rivals apart. One that adds nothing to the others is no axis."""
     # A log's name says nothing by itself, so the columns that differ between logs count too.
     named = [axis for axis in path if axis != LOG]
-    groups = _split([rows], lambda row: (_contest(row, work), *map(row.path.get, named)))
+    groups = _split([rows], lambda row: (row.side, _contest(row, work), *map(row.path.get, named)))
     names = [
         *dict.fromkeys(name for group in groups for row in group for name in row.columns if name not in path)
     ]

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.words import plural
 from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.across import UNKNOWN_TOOL
+from kernelscope.experiment.findings.cells import report_cell
 from kernelscope.experiment.findings.gather import gather
 from kernelscope.experiment.findings.grids import LOG
-from kernelscope.experiment.findings.model import Findings
+from kernelscope.experiment.findings.model import CellReport, Findings
 from kernelscope.experiment.findings.phrases import some
 from kernelscope.experiment.history import History
-from kernelscope.experiment.imports.arrangement import arrange
+from kernelscope.experiment.imports.arrangement import Arrangement, arrange
 from kernelscope.experiment.imports.files import find_logs, softab_environment
 from kernelscope.experiment.imports.rivals import Rivals
 from kernelscope.experiment.imports.rows import Row, merge_lengths, name_models, rows_of, without_copies
@@ -73,24 +75,9 @@ def import_all(
 ) -> Imported:
     """Judge files and folders. The logs of each SoftAb folder stay in its environment."""
     logs, machines = judge_files(find_logs(paths), signatures, device)
-    known = [log for log in logs if log.outcome.status != "unknown"]
-    rows, unmatched = _rows(known, axes)
-    name_models(rows := without_copies(rows))
-    merge_lengths(rows)
-    arrangement, history, rivals = arrange(rows), History(), Rivals()
-    described = {log.machine.id if log.machine else None: log.machine for log in known}
-    # Machines that differ may be what the author compares, so then they are facts of the runs, and may be an axis.
-    common = (next(iter(described.values())) if len(described) == 1 else None) or UNKNOWN_MACHINE
-    environment_of = cache(lambda folder: softab_environment(folder) or common)
-    for point, own in arrangement.cells:
-        by_log = defaultdict(list)
-        for row in own:
-            by_log[id(row.log)].append(row)
-        for group in by_log.values():
-            history.add(Machine(environment=(environment := environment_of(group[0].log.file.path.parent))))
-            _enter(
-                point, group, environment.id, history, rivals, is_simple=not axes and _is_simple(group[0].log)
-            )
+    rows, unmatched = _rows(logs, axes)
+    arrangement, rivals = _arrange(rows), Rivals()
+    history = _history(arrangement.cells, rivals, has_stages=not axes)
     name = paths[0].resolve().name if len(paths) == 1 else "Imported logs"
     points, design = [point for point, _ in arrangement.cells], Design(separate=arrangement.work)
     findings = gather(name, points, design, history, signatures, make_families=rivals)
@@ -99,11 +86,74 @@ def import_all(
     return Imported(results=[_report(log, signatures) for log in logs], machines=machines, findings=findings)
 
 
+def import_sides(
+    paths: Sequence[Path], signatures: Signatures, axes: re.Pattern[str] | None
+) -> Iterator[tuple[list[MachineFacts], list[CellReport]]]:
+    """Give the environments and cells of each path. They are arranged together, so that all name things alike."""
+    files = [find_logs([path]) for path in paths]
+    is_flat = all(len({file.path.name for file in own}) == len(own) for own in files)
+    rows = []
+    for side, (path, own) in enumerate(zip(paths, files, strict=True)):
+        for file in own:
+            file.name = file.path.name if is_flat or path.is_file() else str(file.path.relative_to(path))
+        rows += [
+            replace(row, side=side) for row in _rows(judge_files(own, signatures, "unknown")[0], axes)[0]
+        ]
+    cells: list[dict[str, tuple[Point, list[Row]]]] = [{} for _ in paths]
+    for point, group in _arrange(rows).cells:
+        for row in group:
+            cells[row.side].setdefault(point.id, (point, []))[1].append(row)
+    for found in cells:
+        history, reports = _history(list(found.values()), Rivals(), has_stages=not axes), []
+        for place in history.used():
+            for point, group in found.values():
+                reports.append(report := report_cell(point, place.id, history.runs(place.id, point.id), None))
+                # So that `compare` can name a setting that has changed.
+                report.facts = {
+                    k: v for k, v in group[0].columns.items() if k not in _machine_columns(group[0])
+                } | report.facts
+        yield history.used(), reports
+
+
+def _machine_columns(row: Row) -> set[str]:
+    return {name.lower().replace(" ", "_") for name in row.log.machine.facts()} if row.log.machine else set()
+
+
+def _arrange(rows: list[Row]) -> Arrangement:
+    name_models(rows)
+    merge_lengths(rows)
+    return arrange(rows)
+
+
+def _history(cells: Sequence[tuple[Point, list[Row]]], rivals: Rivals, *, has_stages: bool) -> History:
+    """Enter the rows as results. With `has_stages`, SoftAb's names tell the simple runs."""
+    history, machines = History(), [row.log.machine for _, rows in cells for row in rows]
+    described = {machine.id if machine else None: machine for machine in machines}
+    # Machines that differ may be what the author compares, so then they are facts of the runs, and may be an axis.
+    common = (next(iter(described.values())) if len(described) == 1 else None) or UNKNOWN_MACHINE
+    environment_of = cache(lambda folder: softab_environment(folder) or common)
+    for point, own in cells:
+        by_log = defaultdict(list)
+        for row in own:
+            by_log[id(row.log)].append(row)
+        for group in by_log.values():
+            history.add(Machine(environment=(environment := environment_of(group[0].log.file.path.parent))))
+            _enter(
+                point,
+                group,
+                environment.id,
+                history,
+                rivals,
+                is_simple=has_stages and _is_simple(group[0].log),
+            )
+    return history
+
+
 def _rows(logs: Sequence[JudgedLog], axes: re.Pattern[str] | None) -> tuple[list[Row], list[JudgedLog]]:
     """Give the rows of the logs, and the logs whose paths the pattern does not match."""
     rows, unmatched = list[Row](), []
     tools = Counter(log.tool for log in logs if log.tool)
-    for log in logs:
+    for log in (log for log in logs if log.tool or log.outcome.failure):
         if axes and (found := _search(axes, log)):
             # A run that failed before its first row does not show which tool it was.
             tool = log.tool or (tools.most_common(1)[0][0] if tools else UNKNOWN_TOOL)
@@ -117,7 +167,7 @@ def _rows(logs: Sequence[JudgedLog], axes: re.Pattern[str] | None) -> tuple[list
             rows += rows_of(log, log.tool or UNKNOWN_TOOL, {LOG: log.file.name})
     if axes and unmatched and not rows:
         raise InputError(f"--axes matches the path of no log, such as {unmatched[0].file.path}")
-    return rows, unmatched
+    return without_copies(rows), unmatched
 
 
 def _search(axes: re.Pattern[str], log: JudgedLog) -> re.Match[str] | None:
@@ -150,7 +200,6 @@ def _enter(
             if not is_simple:
                 rivals.add(place, point.id, row)
     facts = log.outcome.facts | (log.machine.facts() if log.machine else {})
-    facts |= {"model size": size} if (size := rows[0].identity.get("size")) else {}
     facts |= {"commit": commit} if (commit := rows[0].columns.get("commit")) else {}
     outcomes = [RunOutcome("ok", None, metrics, log.outcome.warnings, facts) for metrics in runs.values()]
     if log.outcome.failure and _bears_failure(rows):

@@ -9,26 +9,23 @@ from functools import lru_cache
 from pathlib import Path
 
 from kernelscope.core.errors import InputError
-from kernelscope.core.files import read_text
+from kernelscope.core.files import open_bytes, read_text
+from kernelscope.experiment.imports.prefixes import without_prefixes
 from kernelscope.experiment.journal import LOGS
 from kernelscope.experiment.judge import clean
+from kernelscope.experiment.machine.description import may_describe_machine
 from kernelscope.experiment.machine.environment import MachineFacts
 from kernelscope.experiment.machine.softab import read_environment
 
 _LIMIT_MIB = 64
 _ENVIRONMENT = "ENVIRONMENT.txt"
-_SUFFIXES = (".log", ".txt", ".csv", ".json", ".jsonl", ".out", ".stdout", ".stderr", ".err")
+_SUFFIXES = (".log", ".txt", ".csv", ".json", ".jsonl", ".out", ".stdout", ".stderr", ".err", ".md")
 # run.jsonl, run.stdout.log, run.stderr.log, run_stderr.txt and run.log.err all have the stem `run`.
 _ENDING = re.compile(
-    r"(?i)(?:\.(?:log|txt|csv|jsonl?))?(?:(?:^|[._-])(std(?:out|err))|\.(out|err))?(?:\.(?:log|txt|csv|jsonl?))?(?:\.gz)?$"
+    r"(?i)(?:\.(?:log|txt|csv|jsonl?))?(?:(?:^|[._-])(std(?:out|err))|[._-](err)|\.out)?(?:\.(?:log|txt|csv|jsonl?))?(?:\.gz)?$"
 )
-# What CI systems, `gh run view`, `ts` and `docker compose` put before each line.
-_STAMP = re.compile(
-    r"(?m)^\ufeff?(?:(?:[^\t\n]{1,99}\t){2}|[\w.-]{1,99} +\| )?"
-    r"\[?(?:\d{4}-\d\d-\d\d[T ]|[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d+)?"
-    r"(?:Z|[+-]\d\d:?\d\d)?(?:\]| \d\d[OE]\+?)?(?: |$)"
-)
-_STAMPED_SHARE = 0.8
+# What we write ourselves may lie among the logs.
+_OURS = (b"environment,workload,", b'{\n "format": "kernelscope.')
 
 
 @dataclass
@@ -52,18 +49,32 @@ def find_logs(paths: Sequence[Path]) -> list[LogFile]:
         for file in _below(path) if path.is_dir() else [LogFile(path, path.name)]:
             found.setdefault(os.path.realpath(file.path), file)
     files, folders = list(found.values()), dict[Path, dict[str, list[str]]]()
+    _adopt_bare_stderr(files)
     listed = {(file.path.parent, _split(file.path.name)[0]) for file in files if not file.is_stderr}
-    files = [f for f in files if not f.is_stderr or (f.path.parent, _split(f.path.name)[0]) not in listed]
+    adopted = {path for file in files for path in file.stderr}
+    files = [f for f in files if f.path not in adopted and (not f.is_stderr or stem_of(f) not in listed)]
     for file in files:
         folder, (stem, is_stderr) = file.path.parent, _split(file.path.name)
         if folder not in folders:
             folders[folder] = _by_stem(folder)
         others = [name for name in folders[folder].get(stem, ()) if _split(name)[1] != is_stderr]
-        file.stderr = [folder / name for name in others[: 1 if is_stderr else None]]
+        file.stderr += [folder / name for name in others[: 1 if is_stderr else None]]
     if len({file.name for file in files}) < len(files):
         for file in files:
             file.name = str(file.path)
     return files
+
+
+def _adopt_bare_stderr(files: Sequence[LogFile]) -> None:
+    """A file that is called only `stderr` belongs to the one log of its folder."""
+    bare = {file.path.parent: file.path for file in files if file.is_stderr and not stem_of(file)[1]}
+    owners = defaultdict(list)
+    for file in (file for file in files if file.path.parent in bare and not file.is_stderr):
+        if not may_describe_machine(file.path.name):
+            owners[file.path.parent].append(file)
+    for folder, (owner, *others) in owners.items():
+        if not others and stem_of(owner)[1]:
+            owner.stderr.append(bare[folder])
 
 
 def stem_of(file: LogFile) -> tuple[Path, str]:
@@ -72,10 +83,16 @@ def stem_of(file: LogFile) -> tuple[Path, str]:
 
 
 def read_log(path: Path) -> str:
-    """Read a log as its program printed it: without colours, or a time stamp before each line."""
-    text = clean(read_text(path, _LIMIT_MIB, "a log"))
-    bare, stamped = _STAMP.subn("", text)
-    return bare if stamped and stamped >= _STAMPED_SHARE * sum(map(bool, text.split("\n"))) else text
+    """Read a log as its program printed it: without colours, or a prefix on each line."""
+    return without_prefixes(clean(read_text(path, _LIMIT_MIB, "a log")))
+
+
+def is_our_export(path: Path) -> bool:
+    """Tell whether a file is a CSV or JSON file of kernelscope's, and so no log."""
+    if path.suffix not in (".csv", ".json") or not path.is_file():
+        return False
+    with open_bytes(path) as stream:
+        return stream.read(64).startswith(_OURS)
 
 
 def softab_environment(folder: Path) -> MachineFacts | None:
@@ -92,11 +109,19 @@ def _below(path: Path) -> Iterator[LogFile]:
     for folder, inner, names in os.walk(home):
         inner[:] = [name for name in inner if name != ".git" and (name != "slurm" or home == path)]
         found += [Path(folder, name) for name in names if _is_log(name)]
-    if not (found := sorted(filter(Path.is_file, found))):
+    if not (found := sorted(file for file in found if file.is_file() and not _is_other(file))):
         raise InputError(f"{home} holds no log: no name ends in {', '.join(_SUFFIXES)}")
     # As long as they differ, the bare names are enough.
     is_flat = len({file.name for file in found}) == len(found)
     yield from (LogFile(file, file.name if is_flat else str(file.relative_to(home))) for file in found)
+
+
+def _is_other(file: Path) -> bool:
+    """Markdown with a heading is a document, which may quote logs. llama-bench's own has none."""
+    if file.suffix.lower() != ".md":
+        return is_our_export(file)
+    text = read_log(file)
+    return "t/s" not in text or bool(re.search(r"(?m)^#+ ", text))
 
 
 def _is_log(name: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from kernelscope.core.comparison import Comparison
 from kernelscope.experiment.history import Runs, bench_figures
@@ -22,6 +23,8 @@ class UnpairedFamily(Family):
     """One ranking's comparisons, by Welch's t-test. Each ranking has the whole alpha to itself."""
 
     estimates: dict[str, Estimate] = field(default_factory=dict)
+
+    is_paired: ClassVar[bool] = False
 
     def is_within_run(self, points: Iterable[Point]) -> bool:
         return any(self.estimates[point.id].within_run for point in points if point.id in self.estimates)

@@ -37,6 +37,8 @@ class Row:
     labels: Collection[str] = ()
     time: datetime | None = None
     is_last: bool = False
+    # Which of the folders that are being compared it is from.
+    side: int = 0
 
 
 def rows_of(log: JudgedLog, workload: str, path: Mapping[str, str]) -> Iterator[Row]:

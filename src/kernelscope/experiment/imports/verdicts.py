@@ -27,9 +27,15 @@ _FAILED = re.compile(
 # How programs of any kind end badly.
 _CRASH = re.compile(
     r"Traceback \(most recent call last\)|Segmentation fault|core dumped|terminate called|^Aborted|^Killed"
-    r"|^[ \t]*(?:\w{0,40}(?:Error|Exception)|error|ERROR|FATAL|[Ff]atal(?: error)?|panic):|\(\+0x[0-9a-f]+\) \[0x",
+    r"|\(\+0x[0-9a-f]+\) \[0x",
     re.MULTILINE,
 )
+# Good runs print such lines too, so only one near the end counts. With a number after it, it is a measured error.
+_LAST_ERROR = re.compile(
+    r"(?m)^[ \t]*(?:[\w.]{0,99}(?:Error|Exception)|error|ERROR|FATAL|[Ff]atal(?: error)?|panic): *"
+    r"(?![-+.\d ]|none|nan)\S.*"
+)
+_LAST_LINES = 3
 # A line that is more than ggml's list of devices, which its programs print before any work.
 _PAST_THE_BANNER = re.compile(r"(?m)^(?![ \t]*(?:ggml_\w+:|Device \d+:|load_backend:|$))")
 
@@ -87,6 +93,18 @@ def judge_files(
     return sorted(logs, key=lambda log: order[id(log.file)]), machines
 
 
+def _sign_of_failure(text: str) -> str | None:
+    """Give the line at which a program of any kind ends badly."""
+    tail = "\n".join(text.rstrip().rsplit("\n", _LAST_LINES)[-_LAST_LINES:])
+    if found := _LAST_ERROR.search(tail):
+        return last_line(found[0])
+    return (
+        last_line(text[: text.find("\n", crash.end()) % (len(text) + 1)])
+        if (crash := _CRASH.search(text))
+        else None
+    )
+
+
 def _is_text(file: LogFile) -> bool:
     return file.path.name.lower().removesuffix(".gz").endswith((".log", ".txt", ".out"))
 
@@ -99,7 +117,7 @@ def _machine(path: Path, text: str, *, is_log: bool) -> MachineReport | None:
     for tool, (read, _) in TOOLS.items():
         if gpus := read(text):
             return MachineReport(log=str(path), tool=tool, gpus=gpus)
-    if (environment := read_description(path.name, text)) and not _CRASH.search(text):
+    if (environment := read_description(path.name, text)) and not _sign_of_failure(text):
         return MachineReport(log=str(path), tool="description", environment=environment)
     return None
 
@@ -124,8 +142,8 @@ def _judge(
     said, is_whole = _FAILED.search(text), bool(more) or not file.is_stderr
     if said:
         reading.fault = reading.fault or Failure("no_result", said[0].strip())
-    if not known and _CRASH.search(text):
-        reading.fault = Failure("no_result", last_line(text))
+    if not known and (sign := _sign_of_failure(text)):
+        reading.fault = Failure("no_result", sign)
     elif not known and is_whole and not _PAST_THE_BANNER.search(text):
         reading.fault = Failure("no_result", last_line(text) or "the log is empty")
     code = int(said[1] or said[3] or 0) if said else 0

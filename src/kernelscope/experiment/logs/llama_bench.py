@@ -45,7 +45,10 @@ def read(text: str) -> Reading | None:
     if _TABLE_HEAD.search(text):
         reading = _from_table(text)
     elif head := _CSV_HEAD.search(text):
-        reading = _from_csv(text[text.rfind("\n", 0, head.start()) + 1 :], head[1])
+        table = text[text.rfind("\n", 0, head.start()) + 1 :]
+        if not re.search(r"(?i)n[_ ](prompt|gen)", table.partition("\n")[0]):
+            return None  # Someone's summary, which does not say what was measured.
+        reading = _from_csv(table, head[1])
     elif '"build_commit"' in text:
         reading = _from_json(text)
     else:
@@ -176,7 +179,7 @@ def _from_json(text: str) -> Reading:
 
 
 def _json_lines(text: str) -> tuple[list[dict[str, Any]], str]:
-    """Part an array, or the lines that are whole objects, from the rest. That is far quicker than a search for objects."""
+    """Part an array, or the lines that are whole objects, from the rest. A search is far slower."""
     # Python writes NaN and Infinity, which are no JSON.
     text = re.sub(r'": ?(?:NaN|-?Infinity)(?=[,}\s])', '": null', text)
     with suppress(msgspec.DecodeError, RecursionError, UnicodeError):

@@ -28,6 +28,11 @@ _LINE = re.compile(r"(?m)^[ \t]*([A-Za-z][\w -]{0,30}?)[ \t]*[:=][ \t]*(\S.*)")
 _MAX_CHARS, _MAX_VALUE = 1 << 18, 200
 
 
+def may_describe_machine(name: str) -> bool:
+    """Tell whether a file's name is one that such notes have."""
+    return bool(_FILE_NAME.search(name))
+
+
 def read_description(name: str, text: str) -> MachineFacts | None:
     """Read a JSON object, or lines of `key: value`. None means that the file called `name` is something else."""
     if len(text) > _MAX_CHARS:
@@ -35,9 +40,9 @@ def read_description(name: str, text: str) -> MachineFacts | None:
     try:
         pairs = list(msgspec.json.decode(text, type=dict[str, object]).items())
         # A log may open with such lines too, so only its name tells.
-        needed = 1 if _FILE_NAME.search(name) else 2
+        needed = 1 if may_describe_machine(name) else 2
     except (msgspec.DecodeError, RecursionError):
-        pairs, needed = _LINE.findall(text) if _FILE_NAME.search(name) else [], 1
+        pairs, needed = _LINE.findall(text) if may_describe_machine(name) else [], 1
     facts: dict[str, str] = {}
     for key, value in pairs:
         word = re.sub(r"[ -]", "_", key.lower())

@@ -14,6 +14,11 @@ from kernelscope.experiment.workloads.base import CellStep, Extended, Settings, 
 
 WALL_TIME = "wall_time"
 _INTERPRETER = re.compile(r"(.*/)?((ba|da|z)?sh|python[\d.]*|perl)")
+_LAUNCHER = re.compile(
+    r"(.*/)?(taskset|numactl|env|(io)?nice|chrt|setarch|stdbuf|timeout|nohup|mpi(run|exec)|srun)"
+)
+# The flags of launchers that take a path.
+_PATH_FLAG = re.compile(r"-[oefCD]|--?(output|error|(host|machine|rank)file|chdir|wdir)")
 _EXPONENT = re.compile(r"[eE][+-]?\d+\b")
 
 
@@ -101,7 +106,13 @@ class Command(Workload, frozen=True, kw_only=True):
 
 
 def programs_of(argv: list[str]) -> list[str]:
-    """Name a command's program if it is given by a path, and the script behind an interpreter."""
+    """Name a command's program if it is a path, also behind a launcher, and the script behind an interpreter."""
+    if _LAUNCHER.fullmatch(argv[0]):
+        for at, word in enumerate(argv[1:], 1):
+            is_path = "/" in word and "=" not in word and not _PATH_FLAG.fullmatch(argv[at - 1])
+            if is_path or _INTERPRETER.fullmatch(word):
+                return programs_of(argv[at:])
+        return []
     scripts = argv[1:2] if _INTERPRETER.fullmatch(argv[0]) else []
     return ([argv[0]] if "/" in argv[0] else []) + [
         script if "/" in script else f"./{script}" for script in scripts if not script.startswith("-")
