@@ -100,7 +100,7 @@ def _plot(series: Series, sides: list[str]) -> _Plot:
         ticks=[
             (y(value), rounded(value)) for value in (middle - half / 1.1, middle, middle + half / 1.1) if seen
         ],
-        dates=[(_LEFT, "start", shorten(sides[0], 32)), (_RIGHT, "end", shorten(sides[-1], 32))],
+        dates=[(_LEFT, "start", shorten(sides[0], 24)), (_RIGHT, "end", shorten(sides[-1], 24))],
         points=[
             (x(each.side), y(mean), y(low), y(high), f"{sides[each.side]}: {rounded(mean)} {series.unit}")
             for each, mean, low, high in seen

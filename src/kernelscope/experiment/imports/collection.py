@@ -91,11 +91,11 @@ def import_sides(
 ) -> Iterator[tuple[list[MachineFacts], list[CellReport]]]:
     """Give the environments and cells of each path. They are arranged together, so that all name things alike."""
     files = [find_logs([path]) for path in paths]
-    is_flat = all(len({file.path.name for file in own}) == len(own) for own in files)
+    shared = {name for own in files for name, count in Counter(f.path.name for f in own).items() if count > 1}
     rows = []
     for side, (path, own) in enumerate(zip(paths, files, strict=True)):
         for file in own:
-            file.name = file.path.name if is_flat or path.is_file() else str(file.path.relative_to(path))
+            file.name = str(file.path.relative_to(path)) if file.path.name in shared else file.path.name
         rows += [
             replace(row, side=side) for row in _rows(judge_files(own, signatures, "unknown")[0], axes)[0]
         ]

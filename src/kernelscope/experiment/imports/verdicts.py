@@ -150,6 +150,6 @@ def _judge(
     outcome = judge(text, reading, signatures, exit_code=code or None, device=device)
     if said and said[2] and outcome.failure and outcome.failure.name == "no_result":
         outcome = msgspec.structs.replace(outcome, failure=Failure("timeout", said[0].strip()))
-    if not known and is_whole and not outcome.failure:
+    if not known and not outcome.failure:
         outcome = msgspec.structs.replace(outcome, status="unknown")
     return JudgedLog(file, tool, reading, outcome)
