@@ -16,8 +16,19 @@ ROCBLAS_TYPES = {
     "i32": 162,
     "bf16": 168,
 }
-HIP_TYPES = {"f32": 0, "f64": 1, "f16": 2, "i8": 3, "i32": 10, "bf16": 14, "f8": 28, "bf8": 29}
-HIP_COMPUTE_TYPES = {"f32": 2, "f64": 7, "i32": 9}
+HIP_TYPES = {
+    "f32": 0,
+    "f64": 1,
+    "f16": 2,
+    "i8": 3,
+    "i32": 10,
+    "bf16": 14,
+    "f8": 28,
+    "bf8": 29,
+    "f8n": 1000,
+    "f4": 33,
+}
+HIP_COMPUTE_TYPES = {"f32": 2, "f32_bf16": 5, "tf32": 6, "f64": 7, "i32": 9}
 A, B, C, D, BIAS, WORKSPACE = (c.c_void_p(number << 40) for number in range(1, 7))
 long = c.c_int64
 
@@ -83,12 +94,13 @@ def hipblaslt(library, handle, *, trans, m, n, k, batch, types, ld, beta, epilog
     d = layout(result, (m, n), ld[2])
     settings = {0: c.c_int(TRANSPOSES[trans[0]]), 1: c.c_int(TRANSPOSES[trans[1]]), 2: c.c_int(epilogue)}
     settings |= {3: BIAS} if epilogue & 4 else {}
-    product = make("MatmulDesc", HIP_COMPUTE_TYPES[compute], HIP_TYPES[compute], settings=settings)
+    scale = compute if compute in HIP_TYPES else "f32"
+    product = make("MatmulDesc", HIP_COMPUTE_TYPES[compute], HIP_TYPES[scale], settings=settings)
     preference = make("MatmulPreference", settings={1: long(workspace)})
     found, count = c.create_string_buffer(256), c.c_int()
     library.hipblasLtMatmulAlgoGetHeuristic(handle, product, a, b, d, d, preference, 1, found, c.byref(count))
     return not count.value or library.hipblasLtMatmul(
-        *(handle, product, scalar(compute, 1), A, a, B, b, scalar(compute, beta), C, d, C, d),
+        *(handle, product, scalar(scale, 1), A, a, B, b, scalar(scale, beta), C, d, C, d),
         *(found, WORKSPACE, long(workspace), None),
     )
 

@@ -211,7 +211,44 @@ def test_split_k_that_is_left_to_run_time_and_stream_k(ask):
         return call.tiling.workgroups, len(call.helpers), call.doubts
 
     assert launch(globalSplitU=-1, globalAccumulation=2) == (4 * 21, 1, [])
-    assert launch(streamK=3) == launch(tileProcessingStrategy="StreamK") == (None, 0, [])
+    assert launch(streamK=3, depthU=128) == launch(tileProcessingStrategy="StreamK") == (None, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "workgroups", "helpers"),
+    [
+        ("-m 64 -n 64 -k 2048", 16, []),
+        ("-m 64 -n 64 -k 4096", 32, ["Cijk_SB_PostGSU8_VW4"]),
+        ("-m 64 -n 64 -k 4096 --workspace 0", 4, []),
+        ("-m 640 -n 480 -k 64", 200, []),
+    ],
+)
+def test_the_grid_of_stream_k(ask, flags, workgroups, helpers):
+    solutions = [solution(0, streamK=3, workspaceSizePerElemC=4)]
+    call = ask(single(0), f"{LT} {flags}", solutions=solutions)
+    assert (call.tiling.predicted_workgroups, [one.kernel for one in call.helpers]) == (workgroups, helpers)
+    assert len(call.doubts) == len(helpers)
+    assert not ask(single(0), f"{LT} {flags}\nRunning kernel: {call.kernel}", solutions=solutions).helpers
+
+
+@pytest.mark.parametrize(
+    "logic",
+    [
+        {"type": "DecisionTree", "trees": [{"tree": [], "value": single(2)}], "nullValue": single(1)},
+        {"type": "GranularitySelection", "indices": [2, 1]},
+        *(table(distance, [([8, 8, 8], 2), ([9, 9, 9], 1)]) for distance in ("JSD", "Random")),
+    ],
+)
+def test_a_search_that_is_not_followed_lists_its_candidates(ask, logic):
+    call = ask(logic, ROCBLAS, "MI300X")
+    assert (call.solution_index, [other.solution_index for other in call.alternatives]) == (2, [1])
+    assert "in no order" in call.doubts[0]
+
+
+def test_a_grid_that_does_not_fill_its_clusters_is_left_open(ask):
+    logic = first_that_holds(holds("ClusterDimCheck", [32, 32, 1, 2, 1]))
+    assert ask(logic, f"{LT} -m 64").solution_index == 0
+    assert "ClusterDimCheck" in ask(logic, f"{LT} -m 96").doubts[0]
 
 
 TILES = [
@@ -234,6 +271,22 @@ def test_origami_ranks_the_solutions_that_fit(ask):
     ]
     assert "ranked as in ROCm 7.2" in order(16, 16)[1]
     assert "in no order" in order(16, 16, arch="gfx1250", cus=8)[1]
+
+
+@pytest.mark.parametrize("tiles", [[(64, 128), (128, 64)], [(128, 64), (64, 128)]])
+def test_of_tiles_as_good_origami_takes_the_taller(ask, tiles):
+    solutions = [solution(index, tile=tile) for index, tile in enumerate(tiles)]
+    call = ask(PREDICTION | {"table": [0, 1]}, f"{LT} -m 1024 -n 1024 -k 64", solutions=solutions)
+    assert call.tiling.tile == (128, 64)
+
+
+def test_origami_favours_gfx950s_hand_written_xf32_tile(ask):
+    solutions = [solution(index, tile=(256, 256), depthU=depth) for index, depth in enumerate((64, 32))]
+    line = "hipblaslt-bench -r f32_r -m 8192 -n 8192 -k 8192 --transA T --compute_type"
+    logic = PREDICTION | {"table": [0, 1]}
+    assert [
+        ask(logic, f"{line} {kind}", solutions=solutions).solution_index for kind in ("f32_r", "xf32_r")
+    ] == [0, 1]
 
 
 @given(st.lists(st.integers(1, 1 << 20) | st.integers(1, 300), min_size=4, max_size=4))

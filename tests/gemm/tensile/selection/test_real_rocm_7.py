@@ -1,6 +1,7 @@
 """`which` against the real libraries of ROCm 7.2.4, run over a stand-in runtime by `make test-packages`."""
 
 import random
+from itertools import product
 
 import msgspec
 import pytest
@@ -9,6 +10,7 @@ from gemm.tensile.selection.test_which import branches, holds, table
 
 from kernelscope import which
 from kernelscope.gemm.call import Call
+from kernelscope.gemm.tensile.selection.problem import type_name
 
 from support import packages
 from support.hip_oracle import GPUS, LIBS, Oracle
@@ -196,3 +198,64 @@ def test_logic_that_debian_lacks(real, tmp_path, leaf, gpu):
     served = oracle.serve(gpu, calls, folder)
     theirs = [int(one.line.partition("--solution_index")[2].split()[0]) for one in served]
     assert [call.solution_index for call in answers(unforced(served), folder, gpu)] == theirs
+
+
+def stream_k_pool(folder, into, target, types, instruction_k):
+    """Write Stream-K solutions of many tiles for Origami, as gfx950's logic has, after one real solution."""
+    path = min(folder.glob("TensileLibrary_BB_BB_HA_Bias_SAV_Type*_Dijk_gfx90a.dat"))
+    real = msgspec.msgpack.decode(path.read_bytes().replace(b"gfx90a", target.encode()))["solutions"][0]
+    source, result = map(type_name, ({"f8": "f8e4m3"}.get(kind, kind) for kind in types[:2]))
+    kinds = {"aType": source, "bType": source, "cType": result, "dType": result, "eType": result}
+    kinds |= dict.fromkeys(
+        ("computeType", "activationComputeDataType"), "Int32" if result == "Int32" else "Float"
+    )
+    rng, edges, solutions = random.Random(1), (16, 32, 48, 64, 96, 128, 192, 256), []
+    for m, n, depth in product(edges, edges, (32, 64, 128, 256)):
+        side = 16 if m % 32 or n % 32 else rng.choice([16, 32])
+        for a, b in ((0, 0), (4, 0), (0, 4)) if depth >= instruction_k else ():
+            mapping = {
+                "macroTile": [m, n, 1],
+                "depthU": depth,
+                "matrixInstruction": [side, side, instruction_k * 16 // side, 1],
+                "CUOccupancy": rng.choice([1, 1, 2, 4]),
+                "CustomKernelName": "Custom" * (m == 256),
+                "nonTemporalA": a,
+                "nonTemporalB": b,
+                **{"streamK": 3, "globalSplitU": 0, "globalAccumulation": 4},
+            }
+            solutions.append(
+                real
+                | {"problemPredicate": holds("TruePred")}
+                | dict.fromkeys(("name", "kernelName"), f"Cijk_MT{m}x{n}x{depth}_NTA{a}_NTB{b}")
+                | {"sizeMapping": real["sizeMapping"] | mapping, "problemType": real["problemType"] | kinds}
+            )
+    rng.shuffle(solutions)
+    logic = {"type": "Prediction", "table": list(range(1, len(solutions) + 1))}
+    solutions = [one | {"index": index} for index, one in enumerate(solutions, 1)]
+    contents = msgspec.msgpack.encode({"solutions": solutions, "library": logic, "of": "UseBias"})
+    (into / f"TensileLibrary_lazy_{target}.dat").write_bytes(contents)
+    return into
+
+
+@pytest.mark.parametrize(
+    ("gpu", "types", "instruction_k"),
+    [
+        ("MI355X", "bf16 bf16 f32", 32),
+        ("MI355X", "f8 bf16 f32", 128),
+        ("MI355X", "i8 i32 i32", 64),
+        ("MI355X", "f32 f32 tf32", 32),
+        ("MI355X", "f32 f32 f32_bf16", 32),
+        ("MI350X", "f32 f32 f32", 4),
+        ("MI300X", "f16 f16 f32", 16),
+        ("MI300X", "f32 f32 tf32", 8),
+    ],
+)
+def test_origami_and_the_grid_of_stream_k(real, tmp_path, gpu, types, instruction_k):
+    oracle, real_folder = real(packages.NEW_HIPBLASLT, "hipblaslt")
+    folder = stream_k_pool(real_folder, tmp_path, GPUS[gpu][:6], types.split(), instruction_k)
+    served = unforced(oracle.serve(gpu, list(hipblaslt_calls(250, [types.split()])), folder))
+    assert len(served) > 240
+    assert {len(one.launches) for one in served} == {1, 2}
+    for one, call in zip(served, answers(served, folder, gpu), strict=True):
+        assert launches_of(call) == [name for name, *_ in one.launches], one.line
+        assert call.tiling.predicted_workgroups == one.launches[0][1], one.line

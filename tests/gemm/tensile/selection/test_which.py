@@ -159,8 +159,8 @@ def test_compute_units_decide_and_a_guess_is_flagged(library):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"logic": {"type": "DecisionTree"}}, "node of type DecisionTree"),
-        ({"logic": table("Random", [([8, 8, 8], 0)])}, "Random table"),
+        ({"logic": {"type": "Oracle"}}, "node of type Oracle"),
+        ({"logic": table("Cosine", [([8, 8, 8], 0)])}, "Cosine table"),
         ({"first": [(holds("MoonPhase"), {"type": "Single"})]}, "predicate MoonPhase"),
         ({"solutions": [SOLUTIONS[0], solution(1, holds("Fresh"))]}, "predicate Fresh"),
         ({"solutions": [SOLUTIONS[0], solution(1, holds("SizeEqual", 1, index=9))]}, "form of the predicate"),

@@ -112,6 +112,9 @@ class Answerer:
         doubts = choice.doubts
         if not code:
             doubts = [*doubts, f"No code object in {choice.file.path.parent} holds this kernel."]
+        helpers = tuple(self._helpers(seen, choice, problem))
+        if helpers and solution.size_mapping.is_stream_k and not seen.kernel:
+            doubts = [*doubts, "ROCm 7.2 sums this Stream-K kernel's parts in a second one. Others may not."]
         return Call(
             kernel=solution.kernel,
             file=code.file if code else None,
@@ -125,14 +128,20 @@ class Answerer:
             path=tuple(choice.path),
             row=choice.row,
             tiling=launches.tiling(solution, problem, self._machine) if problem else None,
-            helpers=tuple(self._helpers(seen, choice, problem)),
+            helpers=helpers,
             alternatives=tuple(Alternative(rival.kernel, rival.index) for rival in choice.rivals),
             code=code,
         )
 
     def _helpers(self, seen: Sighting, choice: Choice | None, problem: Problem | None) -> Iterator[Helper]:
         spellings = [("before", [name]) for name in seen.before] + [("after", [name]) for name in seen.after]
-        if choice and problem and not spellings:
+        # Whether a second kernel follows Stream-K depends on the release, so a log's silence counts.
+        if (
+            choice
+            and problem
+            and not spellings
+            and not (seen.kernel and choice.solution.size_mapping.is_stream_k)
+        ):
             spellings = list(launches.helpers(choice.solution, problem, self._machine).items())
         for when, names in spellings:
             found = (self._code.find(name, choice.file, compiled=True) for name in names if choice)

@@ -5,6 +5,7 @@ from math import prod
 
 import msgspec
 
+from kernelscope.gemm.tensile.selection import stream_k
 from kernelscope.gemm.tensile.selection.problem import TYPES, Machine, Problem
 from kernelscope.gemm.tensile.selection.schema import Solution
 
@@ -24,6 +25,8 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
     padded_flops: int
     # The share of `padded_flops` that is spent on padding.
     wasted: float
+    # For Stream-K, the workgroups that ROCm 7.2 launches. Other releases count otherwise.
+    predicted_workgroups: int | None = None
 
 
 def tile_count(solution: Solution, problem: Problem) -> int:
@@ -57,6 +60,28 @@ def workspace_bytes(solution: Solution, problem: Problem, machine: Machine) -> i
     return once * parts * (parts > 1) if problem.hipblaslt else once
 
 
+def stream_k_grid(solution: Solution, problem: Problem, machine: Machine) -> stream_k.Grid | None:
+    """Predict the grid of one of hipBLASLt's Stream-K kernels."""
+    mapping, tiles = solution.size_mapping, tile_count(solution, problem)
+    if not (
+        mapping.stream_k and problem.hipblaslt and machine.compute_units and tiles and mapping.depth_u > 0
+    ):
+        return None
+    tile_bytes = prod(mapping.macro_tile[:2]) * mapping.workspace_size_per_elem_c
+    iterations = -(-problem.gemm.k // mapping.depth_u)
+    grid = stream_k.grid(
+        tiles,
+        iterations,
+        machine.compute_units,
+        mapping.occupancy,
+        tile_bytes,
+        may_be_parallel=not mapping.custom_kernel,
+    )
+    # Without room for the partial sums, each tile gets a workgroup of its own.
+    has_partials = grid.parallel or tiles % grid.workgroups
+    return stream_k.Grid(tiles) if has_partials and grid.workgroups * tile_bytes > problem.workspace else grid
+
+
 def tiling(solution: Solution, problem: Problem, machine: Machine) -> Tiling:
     """Round the problem up to whole tiles, and k to whole matrix instructions."""
     mapping, (m, n, batch, k) = solution.size_mapping, problem.sizes
@@ -73,6 +98,7 @@ def tiling(solution: Solution, problem: Problem, machine: Machine) -> Tiling:
     padded = (counts[0] * steps[0], counts[1] * steps[1], counts[2] * steps[2])
     parts = splits(solution, problem, machine)
     fixed_grid = parts and not mapping.is_stream_k and not mapping.persistent_kernel
+    predicted = stream_k_grid(solution, problem, machine)
     return Tiling(
         tile=mapping.macro_tile[:2],
         splits_of_k=parts,
@@ -81,12 +107,17 @@ def tiling(solution: Solution, problem: Problem, machine: Machine) -> Tiling:
         padded=padded,
         padded_flops=msgspec.structs.replace(problem.gemm, m=padded[0], n=padded[1], k=padded[2]).flops,
         wasted=1 - m * n * k / prod(padded) if prod(padded) else 0,
+        predicted_workgroups=predicted.workgroups if predicted else None,
     )
 
 
 def helpers(solution: Solution, problem: Problem, machine: Machine) -> dict[str, list[str]]:
     """Name the kernels that run `before` and `after`. Each has a list of spellings, the newest first."""
     mapping, parts = solution.size_mapping, splits(solution, problem, machine) or 1
+    if (grid := stream_k_grid(solution, problem, machine)) and grid.parallel:
+        return {
+            "after": [_hipblaslt_sum(solution, problem, grid.workgroups // tile_count(solution, problem))]
+        }
     if mapping.is_stream_k or (problem.hipblaslt and (parts == 1 or mapping.global_accumulation == 3)):
         return {}
     output = f"Cijk_{_letters(problem.gemm.d_type)}" + "_GB" * (not solution.problem_type.strided_batched)

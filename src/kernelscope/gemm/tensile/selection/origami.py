@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from math import ceil, gcd, inf, sqrt
 from typing import NamedTuple
 
-from kernelscope.gemm.tensile.selection import chips
+from kernelscope.gemm.tensile.selection import chips, stream_k
 from kernelscope.gemm.tensile.selection.problem import Machine, Problem
 from kernelscope.gemm.tensile.selection.schema import SizeMapping, Solution
 
 _L2_BYTES = 4 << 20
 _NON_TEMPORAL = 4
 _TIED_WITHIN = 0.01
+_USUAL_CYCLES = 32
 
 
 class _Gpu(NamedTuple):
@@ -25,12 +26,36 @@ class _Gpu(NamedTuple):
     core_mhz: int
     memory_mhz: int
     lds_bytes: int
+    # By input type and an instruction's m and k, where they are not the usual ones.
+    cycles: dict[str, dict[tuple[int, int], int]]
 
 
+# As the library's debugging output has them. Its own table has more, under types that it never asks for.
+_BLOCKED = {(4, 4): 8, (32, 4): 64}
+_WIDE_FLOATS = {"Float": {(4, 1): 8, (32, 1): 64, (32, 2): 64}, "Double": {(4, 4): 16}}
+_CDNA2 = {
+    **_WIDE_FLOATS,
+    **dict.fromkeys(("Half", "Int8"), _BLOCKED | {(32, 8): 64}),
+    "BFloat16": _BLOCKED | {(16, 16): 16},
+}
+_CDNA3 = {
+    **_CDNA2,
+    "Half": _CDNA2["BFloat16"],
+    "Int8": _BLOCKED | {(16, 32): 16},
+    "Float8": {(16, 32): 16},
+}
+_CDNA4 = {
+    **_WIDE_FLOATS,
+    **dict.fromkeys(("Half", "BFloat16"), dict.fromkeys(((1, 64), (16, 16), (16, 32)), 16)),
+    "Double": {(4, 4): 16, (16, 4): 64},
+    "XFloat32": {(16, 16): 48, (16, 32): 48, (32, 8): 96, (32, 16): 96},
+    "Int8": _CDNA3["Int8"],
+    "BFloat8": {(16, 32): 16, (32, 64): 64},
+}
 _GPUS = {
-    "gfx90a": _Gpu(1, 5.5, 1.2, 1.2, 0.03, 1700, 1600, 64 << 10),
-    "gfx942": _Gpu(8, 17, 6, 4, 0.015, 2100, 1300, 64 << 10),
-    "gfx950": _Gpu(8, 17, 7, 6, 0.008, 2200, 1900, 160 << 10),
+    "gfx90a": _Gpu(1, 5.5, 1.2, 1.2, 0.03, 1700, 1600, 64 << 10, _CDNA2),
+    "gfx942": _Gpu(8, 17, 6, 4, 0.015, 2100, 1300, 64 << 10, _CDNA3),
+    "gfx950": _Gpu(8, 17, 7, 6, 0.008, 2200, 1900, 160 << 10, _CDNA4),
 }
 _MALL_FACTOR = 1.21875121875121875122 / 1.5
 
@@ -50,7 +75,10 @@ def ranked(solutions: Sequence[Solution], problem: Problem, machine: Machine) ->
     timed.sort(key=lambda pair: pair[0])
     tied = sum(cycles <= timed[0][0] * (1 + _TIED_WITHIN) for cycles, _ in timed)
     order = [one for _, one in timed]
-    return sorted(order[:tied], key=lambda one: -_intensity(one.size_mapping)) + order[tied:] + twins
+    best = sorted(order[:tied], key=lambda one: -_intensity(one.size_mapping))
+    alike = sum(_intensity(one.size_mapping) == _intensity(best[0].size_mapping) for one in best)
+    best[:alike] = sorted(best[:alike], key=lambda one: one.size_mapping.macro_tile, reverse=True)
+    return best + order[tied:] + twins
 
 
 def _features(mapping: SizeMapping) -> object:
@@ -83,7 +111,9 @@ class _Estimate:
         self.rows, self.columns = _steps(self.gemm.m, self.tile_m), _steps(self.gemm.n, self.tile_n)
         self.tiles = self.rows * self.columns * self.gemm.batch
         self.size_a, self.size_b, self.size_c = (max(int(problem.bytes_of(x)), 1) for x in "abc")
-        self.grid = self._stream_k_grid()
+        shape = mapping.matrix_instruction[:3]
+        self.instruction = shape if len(shape) == 3 and min(shape) > 0 else [1, 1, 64]
+        self.grid = stream_k.grid(self.tiles, _steps(self.gemm.k, self.depth), self.units).workgroups
         self.active, self.splits = min(self.grid, self.units), _steps(self.grid, self.tiles)
         self.drawn = min(gpu.share * self.active, 1)
         self.memory_rate = 1e6 * gpu.memory_rate / gpu.memory_mhz * self.drawn
@@ -106,7 +136,7 @@ class _Estimate:
             epilogue += partials / self.memory_rate + self.tile_m * self.tile_n * self.splits // 64 + 10_000
         epilogue += gemm.k % self.depth / gemm.k * 50_000
         iterations = max(_steps(_steps(gemm.k, self.splits), self.depth) - 1, 1)
-        loop = (max(compute, memory) * padding + 500) * iterations
+        loop = (max(compute, memory) * padding + self._conversion() + 500) * iterations
         wave = loop + 1.5 * memory * overlap * padding + 2 * epilogue + 1
         return float(wave * _steps(max(self.grid, self.tiles), self.units) * self._correction())
 
@@ -131,33 +161,30 @@ class _Estimate:
                 return mapping.non_temporal_a != _NON_TEMPORAL
         return bool(mapping.non_temporal_a or mapping.non_temporal_b)
 
-    def _stream_k_grid(self) -> int:
-        tiles, units, iterations = self.tiles, self.units, _steps(self.gemm.k, self.depth)
-        if tiles > units:
-            grids = (
-                int(tiles / (tiles // units + part) + 0.5) for part in (0, 1 / 2, 1 / 8, 1 / 5, 1 / 4, 1 / 3)
-            )
-            return next((grid for grid in grids if tiles % grid == 0 and grid <= units), tiles)
-        most = min(units // tiles, iterations // 8)
-        if iterations >= 64 and tiles <= 64:
-            return tiles * most
-        return tiles * next((splits for splits in (16, 12, 8, 6, 4, 3, 2) if splits <= most), 1)
-
     def _compute(self) -> int:
         """The matrix instructions of one iteration, on a compute unit's four SIMDs."""
-        shape = self.mapping.matrix_instruction[:3]
-        m, n, k = shape if len(shape) == 3 and min(shape) > 0 else (1, 1, 64)
-        kind, newest = self.problem.type_names(5)[4], self.processor == "gfx950"
-        if m < 16:
-            cycles = (16 if newest else 32) if m == 1 else 16 if kind == "Double" else 8
-        elif self.gemm.compute_type == "tf32":
-            cycles = 32 if self.processor == "gfx942" else 3 * m
-        elif kind == "Double":
-            cycles = 64 if newest else 32
-        else:
-            slow = kind == "Float" or (self.processor == "gfx90a" and kind != "BFloat16")
-            cycles = m * (2 if slow or k <= 4 or (m * k == 2048 and "8" in kind) else 1)
+        m, n, k = self.instruction
+        kind = "XFloat32" if self.gemm.compute_type == "tf32" else self.problem.type_names(5)[4]
+        cycles = self.gpu.cycles.get(kind.removesuffix("_fnuz"), {}).get((m, k), _USUAL_CYCLES)
         return cycles // 4 * _steps(self.tile_m, m) * _steps(self.tile_n, n) * _steps(self.depth, k)
+
+    def _conversion(self) -> float:
+        """What gfx950 spends in an iteration on turning f32 into bf16, less what the MFMAs hide of that."""
+        emulated = self.gemm.compute_type == "tf32"
+        if (
+            self.processor != "gfx950"
+            or self.size_a != 4
+            or not (emulated or self.gemm.compute_type == "f32_bf16")
+        ):
+            return 0
+        m, n, k = self.instruction
+        mfmas = self.tile_m / 2 / m * self.tile_n / 2 / n * (self.depth // k) * (3 if emulated else 1)
+        reads_a, reads_b = (
+            edge * self.depth / 64 / side for edge, side in ((self.tile_m, m), (self.tile_n, n))
+        )
+        transfers = 2 * reads_a + reads_b
+        needed = 6.5 * reads_a if emulated else (reads_a + reads_b) / 2
+        return m // 4 * max(needed - max(mfmas - transfers, 0) / 2 - transfers / 4, 0)
 
     def _memory(self) -> float:
         """The loads of one iteration, at the slowest of L2, the Infinity Cache (MALL) and memory."""
@@ -207,6 +234,12 @@ class _Estimate:
         return _steps(elements, line) * line
 
     def _correction(self) -> float:
-        """Origami's own adjustment for one tile that it would overrate."""
-        tile = (self.tile_m, self.tile_n, self.depth)
-        return 10 if tile == (64, 32, 32) and self.gemm.trans_b == "N" and self.size_a == 2 else 1
+        """Origami's own adjustments, for tiles that it would overrate and for gfx950's hand-written xf32 kernels."""
+        gemm, tile = self.gemm, (self.tile_m, self.tile_n, self.depth)
+        if self.processor != "gfx950" or gemm.compute_type != "tf32":
+            return 10 if tile == (64, 32, 32) and gemm.trans_b == "N" and self.size_a == 2 else 1
+        m, n, k = gemm.m, gemm.n, gemm.k
+        if tile == (256, 256, 32) and (layout := gemm.trans_a + gemm.trans_b) != "TT":
+            compute_bound = 1.5 * m * n * k / (m * n + n * k + m * k) >= 1000
+            return 0.4 if compute_bound else 0.6 if layout == "NT" else 0.8
+        return 0.5 if k >= 16 * max(m, n) and self.depth >= 128 else 1

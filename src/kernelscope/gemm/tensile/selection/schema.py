@@ -34,9 +34,15 @@ class TableRow(msgspec.Struct, gc=False):
 
 
 class Listed(msgspec.Struct, gc=False):
-    """An entry of a FreeSize node."""
+    """Names one solution."""
 
     index: int
+
+
+class Tree(msgspec.Struct, gc=False):
+    """A decision tree, which says for which problems its solution is taken."""
+
+    value: Listed
 
 
 class Node(msgspec.Struct):
@@ -54,6 +60,10 @@ class Node(msgspec.Struct):
     use_kd_tree: bool = msgspec.field(default=False, name="useKdTree")
     value: Any = None
     index: int = -1
+    # Of a DecisionTree, and of a GranularitySelection.
+    trees: list[Tree] = []
+    null_value: Listed | None = msgspec.field(default=None, name="nullValue")
+    indices: list[int] = []
 
 
 class SizeMapping(msgspec.Struct, rename="camel"):
@@ -74,6 +84,7 @@ class SizeMapping(msgspec.Struct, rename="camel"):
     tile_processing_strategy: str = "None"
     persistent_kernel: int = 0
     source_kernel: bool = False
+    custom_kernel: str = msgspec.field(default="", name="CustomKernelName")
     work_group_mapping: int = 1
     occupancy: int = msgspec.field(default=1, name="CUOccupancy")
     non_temporal_a: int = 0

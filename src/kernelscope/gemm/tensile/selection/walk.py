@@ -22,7 +22,13 @@ _MAX_DEPTH = 40
 _AXES = {"FreeSizeA": "m", "FreeSizeB": "n", "BatchSize": "batch", "BoundSize": "k"}
 _BRANCHING = ("Hardware", "Problem", "ProblemMap", "Placeholder")
 # Leaves whose solutions a model ranks at run time, with what it is called.
-_MODELS = {"Prediction": "Origami's model", "MLPClassification": "a neural network"}
+_MODELS = {
+    "Prediction": "Origami's model",
+    "MLPClassification": "a neural network",
+    "DecisionTree": "a forest of decision trees",
+    "GranularitySelection": "a model of tile granularity",
+    "Matching": "a search that we do not follow",
+}
 _SEARCHES: dict[str, Callable[[Table, tables.Key, tables.Accepts], tables.Match]] = {
     "Equality": Table.equal,
     "Range": Table.within,
@@ -119,7 +125,11 @@ class Selector:
             return [node.index]
         if node.type == "Matching":
             return list(dict.fromkeys(row.index for row in self._table(file, node).rows))
-        if node.type not in ("FreeSize", *_MODELS):
+        if node.type == "DecisionTree" and node.trees:
+            return [one.index for one in (*(tree.value for tree in node.trees), node.null_value) if one]
+        if node.type == "GranularitySelection" and node.indices:
+            return node.indices
+        if node.type not in ("FreeSize", "Prediction", "MLPClassification"):
             raise _unknown_node(file, node)
         entries = file.decode(node.table, list[int | Listed])
         return [entry if isinstance(entry, int) else entry.index for entry in entries]
@@ -205,6 +215,8 @@ class Selector:
     def _search(self, file: LogicFile, node: Node, context: Context) -> Choice | None:
         problem = context.problem
         kind = str(node.distance.get("type") if isinstance(node.distance, dict) else node.distance)
+        if kind in ("JSD", "Random"):
+            return self._predict(file, node, context)
         search = _SEARCHES.get(kind)
         if kind == "GridBased" and (node.use_kd_tree or not problem.hipblaslt):
             search = Table.kd_tree if node.use_kd_tree else Table.rocblas_grid

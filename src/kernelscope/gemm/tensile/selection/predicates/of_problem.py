@@ -54,6 +54,13 @@ def tiles(p: Problem, v: list[int]) -> int:
     return -(-p.gemm.m // v[0]) * -(-p.gemm.n // v[1])
 
 
+def _fills_clusters(p: Problem, v: list[int]) -> bool:
+    columns = -(-p.gemm.n // v[1]) * max(v[2], 1)
+    if -(-p.gemm.m // v[0]) % v[3] or columns % v[4]:
+        raise Unknown("whether this release pads a grid to whole clusters (ClusterDimCheck)")
+    return True
+
+
 def _activation(p: Problem) -> str:
     name = p.gemm.activation or "none"
     name = "silu" if name == "swish" else name
@@ -143,6 +150,7 @@ OF_PROBLEM: dict[str, Callable[[Problem, int, Any], object]] = {
     "WorkgroupNumberCheck": lambda p, i, v: (
         v[2] == -1 or tiles(p, v) * max(v[2], 1) * p.gemm.batch <= _MAX_WORKGROUPS
     ),
+    "ClusterDimCheck": lambda p, i, v: _fills_clusters(p, v),
     # Strides
     "StrideAEqual": lambda p, i, v: p.strides("a")[i] == v,
     "StrideBEqual": lambda p, i, v: p.strides("b")[i] == v,
