@@ -174,6 +174,15 @@ def test_a_range_keeps_its_bounds_and_answers_before_a_grid(library, tmp_path):
     assert {call.old_file for call in result.calls} == {"gfx942/Range/ranges.yaml"}
 
 
+@pytest.mark.parametrize("base", ["Equality", "Origami/Origami_ntb4"])
+def test_the_folders_within_origamis_count(library, tmp_path, base):
+    for edge, folder in enumerate(("Origami", "Origami/Origami_nta4", "Origami/Origami_ntb4"), 1):
+        winner(library / folder / "pool.yaml", kernel=tile(64 * edge), kind="Prediction")
+    new = winner(tmp_path / "new.yaml", kind="Equality" if base == "Equality" else "Prediction")
+    calls = merge_logic(library / base, new, tmp_path / "out").calls
+    assert {call.old_kernel for call in calls} == {"Origami's choice among 3"}
+
+
 def test_a_damaged_file_that_is_only_walked_does_not_stop_the_merge(library, tmp_path, cli):
     shipped = grid(library / "GridBased/amd.yaml")
     shipped.write_text(shipped.read_text().replace("[15, 0.0]", "[99, 0.0]"))

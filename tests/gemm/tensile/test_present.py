@@ -89,7 +89,7 @@ def test_a_winner_that_beats_the_librarys_kernel_is_merged(run, tmp_path, kind):
     ("present", "options", "cause"),
     [
         (110, {}, "makes 100 GFLOPS, and the library's kernel 110"),
-        ("fails", {}, "could not be timed: see "),
+        ("fails", {}, "tensile.log. To take the winner"),
         (90, {"shipped": solution(CustomKernelName="Custom")}, "hand-written"),
         (90, {"cus": 304}, "amd.yaml answers first"),
     ],
@@ -98,6 +98,17 @@ def test_any_other_is_left_out_with_the_reason(run, tmp_path, present, options, 
     outcome = run(present, **options)
     assert (outcome.code, merged(tmp_path), "install.sh" in outcome.out) == (0, [], False)
     assert cause in outcome.err
+
+
+@pytest.mark.parametrize(("edge", "taken"), [(32, False), (1024, True)])
+def test_no_winner_replaces_a_hand_written_kernel_that_origami_may_choose(run, tmp_path, edge, taken):
+    pool = [solution(depth=48, MacroTile0=side, MacroTile1=16) for side in (16, 32, 48)]
+    pool.append(solution(depth=48, MacroTile0=edge, MacroTile1=edge, CustomKernelName="Custom"))
+    rows = [((8, 8, 1, 8), each, 0.0) for each in pool]
+    path = tmp_path / LOGIC / "gfx942/Origami/Origami_nta4/pool.yaml"
+    write_logic(path, rows, kind="Prediction", SupportUserArgs=True, **KIND)
+    outcome = run(90)
+    assert (bool(merged(tmp_path)), "hand-written" in outcome.err) == (taken, not taken)
 
 
 def test_a_winner_does_without_user_arguments_where_they_would_hide_it(run, tmp_path):

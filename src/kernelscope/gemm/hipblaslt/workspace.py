@@ -5,6 +5,8 @@ from kernelscope.core.errors import InputError
 PYTORCH_WORKSPACE = 76 << 20
 # What hipblaslt-bench and Tensile's client lend when they are told nothing.
 BENCH_WORKSPACE = 128 << 20
+# However much it is lent, hipBLASLt takes no kernel whose split-K needs more.
+MAX_SPLIT_WORKSPACE = 128 << 20
 
 
 def workspace_in_bytes(mebibytes: int | None) -> int:

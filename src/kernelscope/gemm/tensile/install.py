@@ -16,7 +16,13 @@ from kernelscope.gemm.tensile.merge import Checks, merge_results
 from kernelscope.gemm.tensile.merged_library import headers_in
 from kernelscope.gemm.tensile.pairing import Gpu
 from kernelscope.gemm.tensile.plan import Job, Wanted
-from kernelscope.gemm.tensile.present import entry_of, keep_faster, parameter_defaults, present_kernels
+from kernelscope.gemm.tensile.present import (
+    can_be_timed,
+    entry_of,
+    keep_faster,
+    parameter_defaults,
+    present_kernels,
+)
 from kernelscope.gemm.tensile.problem import Size
 from kernelscope.gemm.tensile.results import TensileRun
 from kernelscope.gemm.tensile.run import Runner
@@ -104,7 +110,8 @@ def _faster(
         if any(presents):
             defaults = parameter_defaults(runner.checkout.parameters_source)
             rivals = [
-                _rival(job, present, defaults) for (job, _), present in zip(tuned, presents, strict=True)
+                _rival(job, present, defaults, runner.target)
+                for (job, _), present in zip(tuned, presents, strict=True)
             ]
     except InputError as error:
         failure = str(error)
@@ -115,15 +122,19 @@ def _faster(
     kept, losses = [], []
     for (_, logic), present, rival in zip(tuned, presents, rivals, strict=True):
         timed = [read_logic(path) for path in timer.results(rival)] if rival else []
-        why = f"see {timer.log(rival)}" if rival else failure
+        why = f"{failure}. See {timer.log(rival)}" if rival else failure
         its_kept, its_losses = keep_faster(logic, present, timed, why)
         kept += its_kept
         losses += its_losses
     return kept, losses
 
 
-def _rival(job: Job, present: dict[Size, Pick], defaults: dict[str, object]) -> Job | None:
-    made = {size: [entry_of(each, defaults) for each in pick.solutions] for size, pick in present.items()}
+def _rival(job: Job, present: dict[Size, Pick], defaults: dict[str, object], target: Target) -> Job | None:
+    made = {
+        shape.size: [entry_of(each, defaults) for each in pick.solutions]
+        for shape in job.shapes
+        if (pick := present.get(shape.size)) and can_be_timed(pick, shape.gemm, target)
+    }
     entries = {yaml_files.one_line(entry): entry for its in made.values() for entry in its if entry}
     sizes = [size for size, its in made.items() if any(its)]
     return job._replace(group=Group(job.group.problem, sizes, {}, list(entries.values()))) if sizes else None

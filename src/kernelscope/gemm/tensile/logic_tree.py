@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -62,14 +63,19 @@ class LogicTree:
         return [header for header in found if header]
 
     def _other_folders(self) -> Iterator[Path]:
-        if self._folder.name not in _TABLE_FOLDERS:
+        """A table's folder may have further ones, such as Origami/Origami_nta4 for thin sizes on gfx950."""
+        table = next(
+            (path for path in (self._folder, self._folder.parent) if path.name in _TABLE_FOLDERS), None
+        )
+        if not table:
             return
-        homes = [own := self._folder.parent]
+        homes = [own := table.parent]
         if named := _GPU_FOLDER.fullmatch(own.name):
             siblings = ((path, _GPU_FOLDER.fullmatch(path.name)) for path in sorted(own.parent.glob("*")))
             homes = [path for path, its in siblings if its and its[1] == named[1]]
-        folders = (home / name for home in homes for name in _TABLE_FOLDERS)
-        yield from (folder for folder in folders if folder.is_dir() and folder != self._folder)
+        for home, name in product(homes, _TABLE_FOLDERS):
+            folders = (home / name, *sorted((home / name).glob("[!.]*/")))
+            yield from (folder for folder in folders if folder.is_dir() and folder != self._folder)
 
 
 def _stamp(path: Path) -> object:

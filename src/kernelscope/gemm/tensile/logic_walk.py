@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kernelscope.gemm.hipblaslt.workspace import MAX_SPLIT_WORKSPACE
 from kernelscope.gemm.tensile.logic import Header, Logic, Solution
 from kernelscope.gemm.tensile.pairing import Gpu, traits
 from kernelscope.gemm.tensile.problem import Size
@@ -62,6 +63,10 @@ def refusal(header: Header, solution: Solution, size: Size, workspace: int) -> s
     if splits > 1 and size.k < splits * LEAST_K_PER_SPLIT:
         return f"k is too short for GlobalSplitU {splits}"
     needed = size.m * size.n * size.batch * splits * number("_WorkspaceSizePerElemC", 4)
+    if splits > 1 and MAX_SPLIT_WORKSPACE < needed <= workspace:
+        return (
+            f"it needs {-(-needed >> 20):,} MiB of workspace, and split-K may use {MAX_SPLIT_WORKSPACE >> 20}"
+        )
     if splits > 1 and needed > workspace:
         return f"it needs {-(-needed >> 20):,} MiB of workspace, and the program lends {workspace >> 20:,}"
     return None
@@ -107,21 +112,14 @@ class _Node:
         if self._kind == "Prediction":
             found = [each for index, each in enumerate(self._solutions) if accepts(index)]
             return Pick(self._headers[found[0][0]], [each for _, each in found], None) if found else None
-        if self._kind == "Range":
-            row = next((row for row in self._rows if _within(size, row.key) and accepts(row.index)), None)
-        else:
-            search = Table.equal if self._kind == "Equality" else Table.hipblaslt_grid
-            match = search(self._table, tuple(size), accepts) if self._rows else None
-            row = match[0] if match else None
-        if not row:
+        search = {"Equality": Table.equal, "Range": Table.within}.get(self._kind, Table.hipblaslt_grid)
+        # A Range has each size twice: for its least and for its most.
+        key = tuple(each for each in size for _ in range(1 + (self._kind == "Range")))
+        if not (match := search(self._table, key, accepts) if self._rows else None):
             return None
+        row = match[0]
         at, solution = self._solutions[row.index]
         return Pick(self._headers[at], [solution], size if self._kind == "Range" else Size(*row.key))
-
-
-def _within(size: Size, bounds: Sequence[int]) -> bool:
-    limits = zip(size, bounds[::2], bounds[1::2], strict=False)
-    return all(low <= value and (high == -1 or value <= high) for value, low, high in limits)
 
 
 class Walker:

@@ -5,17 +5,33 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import read_text
+from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.tensile.config import Entry
 from kernelscope.gemm.tensile.effect import Concern, calls_for, label
 from kernelscope.gemm.tensile.logic import Logic, Solution
 from kernelscope.gemm.tensile.logic_walk import Pick, Walker
 from kernelscope.gemm.tensile.problem import Size
+from kernelscope.gemm.tensile.selection import origami, schema
+from kernelscope.gemm.tensile.selection.problem import Machine, Problem
+from kernelscope.gemm.tensile.target import Target
 
 _DEFAULTS = "defaultBenchmarkCommonParameters"
 # With a nine-number MatrixInstruction, Tensile derives these.
 _DERIVED = ("ThreadTile", "MatrixInstruction")
+# Origami changes with each release, so any of its first few may be the library's choice.
+_LIKELY = 3
+# A library file's name for each parameter.
+_ORIGAMI_READS = {
+    "matrixInstruction": "MatrixInstruction",
+    "depthU": "DepthU",
+    "CUOccupancy": "CUOccupancy",
+    "nonTemporalA": "NonTemporalA",
+    "nonTemporalB": "NonTemporalB",
+}
 
 
 def parameter_defaults(source: Path) -> dict[str, Any]:
@@ -30,12 +46,38 @@ def parameter_defaults(source: Path) -> dict[str, Any]:
     raise InputError(f"{source} does not list Tensile's parameters in a form that we know")
 
 
+def _is_hand_written(solution: Solution) -> bool:
+    custom = solution.get("CustomKernel")
+    named = isinstance(custom, dict) and custom.get("name") and not custom.get("generated")
+    return bool(named or solution.get("CustomKernelName"))
+
+
+def can_be_timed(pick: Pick, gemm: Gemm, target: Target) -> bool:
+    """Tell whether the library's choice is surely none of the hand-written kernels, which Tensile cannot make."""
+    if not any(map(_is_hand_written, pick.solutions)):
+        return True
+    try:
+        pool = [_for_origami(index, solution) for index, solution in enumerate(pick.solutions)]
+    except msgspec.ValidationError:
+        return False
+    ranked = origami.ranked(pool, Problem(gemm, hipblaslt=True), Machine(target.arch, target.cus))
+    return not any(
+        _is_hand_written(pick.solutions[one.index]) for one in (ranked or pool)[: _LIKELY if ranked else None]
+    )
+
+
+def _for_origami(index: int, solution: Solution) -> schema.Solution:
+    mapping = {theirs: solution[name] for theirs, name in _ORIGAMI_READS.items() if name in solution}
+    mapping |= {
+        "workGroup": [1, 1, 1],
+        "macroTile": [solution.get("MacroTile0"), solution.get("MacroTile1"), 1],
+    }
+    return msgspec.convert({"index": index, "name": "", "sizeMapping": mapping}, schema.Solution)
+
+
 def entry_of(solution: Solution, defaults: dict[str, Any]) -> Entry | None:
     """Give the parameters from which Tensile makes a solution again. None for a hand-written kernel."""
-    custom = solution.get("CustomKernel")
-    if solution.get("CustomKernelName") or (
-        isinstance(custom, dict) and custom.get("name") and not custom.get("generated")
-    ):
+    if _is_hand_written(solution):
         return None
     # The current Tensile tells `true` from 1, and logic files do not.
     entry = {
@@ -81,7 +123,6 @@ def keep_faster(
 def _losses(
     winners: Logic, present: dict[Size, Pick], theirs: dict[tuple[int, ...], float], failure: str
 ) -> Iterator[Concern]:
-
     needs, name = calls_for(winners.header)[0], winners.header.path.name
     for row in winners.rows:
         if (size := Size(*row.size[:4])) not in present:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelscope.core.gemm import TYPE_BITS
+from kernelscope.gemm.hipblaslt.workspace import MAX_SPLIT_WORKSPACE
 from kernelscope.gemm.tensile.families import family_of
 from kernelscope.gemm.tensile.model import features
 from kernelscope.gemm.tensile.model.features import DEPTHS, SPLITS, Pool
@@ -82,7 +83,7 @@ class SpaceMaker:
         builds = np.array([[design is not None for design in row] for row in designs])
         tiles = np.stack([pool.rows[chosen], pool.columns[chosen]], axis=1)
         splits = [STREAM_K, 1] if self._target.facts.stream_k else SPLITS.tolist()
-        usable = _usable_splits(problem, sizes, self._target.workspace)
+        usable = _usable_splits(problem, sizes, min(self._target.workspace, MAX_SPLIT_WORKSPACE))
         joint = np.zeros((len(chosen), len(DEPTHS), len(splits)))
         for shape, near, trust, chances in zip(shapes, nears, trusts, by_size[:, chosen], strict=True):
             by_depth = weights.depth.chances(features.depth_features(shape, tiles, near), trust, builds)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from kernelscope.gemm.hipblaslt.workspace import MAX_SPLIT_WORKSPACE
 from kernelscope.gemm.tensile.selection import chips, launches
 from kernelscope.gemm.tensile.selection.predicates.context import Context, Unknown
 from kernelscope.gemm.tensile.selection.predicates.of_problem import tiles
 from kernelscope.gemm.tensile.selection.schema import Solution
 
-_MAX_SPLIT_WORKSPACE = 128 << 20
 _OLD_SYNCHRONIZER_SIZE = 409_600
 # The compute units of an MI300A, an MI308X and the partitions.
 _PARTS_OF_GFX942 = (20, 38, 64, 80, 228)
@@ -81,7 +81,7 @@ def _workspace_fits(context: Context, value: Any) -> bool:
         context.doubts["A kernel sizes its workspace at run time. The workspace is taken to be enough."] = (
             None
         )
-    return needed <= problem.workspace and not (problem.hipblaslt and needed > _MAX_SPLIT_WORKSPACE)
+    return needed <= problem.workspace and not (problem.hipblaslt and needed > MAX_SPLIT_WORKSPACE)
 
 
 def _launch_fits(context: Context, value: Any) -> bool:
