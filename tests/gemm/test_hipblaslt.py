@@ -119,6 +119,13 @@ def test_the_scales_of_c_and_d_get_the_value_that_the_bench_asks_for():
     assert "--scaleC 1 --scaleD 1" in " ".join(bench_arguments(gemm))
 
 
+@pytest.mark.parametrize("mode", [3, 6, 1001])
+def test_block_scales_keep_their_format(mode):
+    (gemm,) = parse_bench(f"hipblaslt-bench -r f4_r --scaleA {mode} --scaleB 1").gemms
+    assert f"--scaleA {mode} --scaleB 1" in " ".join(bench_arguments(gemm))
+    assert (gemm.hipblaslt is None) == (mode == 3)
+
+
 def test_the_bench_gets_pytorchs_workspace_and_another_one_means_a_new_search(tune, tmp_path):
     def lent():
         calls = map(json.loads, (tmp_path / "calls").read_text().splitlines())

@@ -59,6 +59,8 @@ class HipblasltExtras(msgspec.Struct, frozen=True, kw_only=True):
     bias_source: Literal["a", "b", "d"] = "d"
     swizzle_a: bool = False
     swizzle_b: bool = False
+    # For an operand with block scales, their format as hipblaslt-bench's --scaleA and --scaleB number it. 3 is MX's.
+    block_formats: tuple[str, str] = ("3", "3")
 
 
 class Gemm(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from kernelscope.core.environment import Environment
+from kernelscope.core.environment import Environment, Gpu
 from kernelscope.core.gemm import Gemm
+from kernelscope.core.targets import find_device
 
 _UNREAD_SHOWN = 5
 
@@ -28,6 +29,7 @@ class Workload:
     # The AMD target that a log names, such as gfx942, and the GPU, such as AMD Instinct MI300X.
     arch: str = ""
     device: str = ""
+    compute_units: int | None = None
 
     def add(self, gemm: Gemm, calls: int = 1, total_ns: float | None = None) -> None:
         """Count calls of a Gemm, which took `total_ns` together if that is known."""
@@ -68,6 +70,15 @@ class Workload:
         self.unread_count += other.unread_count
         self.unread = [*self.unread, *other.unread][:_UNREAD_SHOWN]
         self.arch, self.device = self.arch or other.arch, self.device or other.device
+        self.compute_units = self.compute_units or other.compute_units
+
+    @property
+    def amd_gpu(self) -> Gpu | None:
+        """The AMD GPU that the program ran on, as far as a capture or a log tells."""
+        known = find_device(self.device)
+        arch = self.arch or (known.arch if known else "")
+        logged = Gpu(name=self.device or arch, arch=arch, compute_units=self.compute_units)
+        return next((gpu for gpu in (*self.environment.gpus, logged) if gpu.arch.startswith("gfx")), None)
 
     def describe_unread(self) -> str:
         """Say which lines were not understood."""

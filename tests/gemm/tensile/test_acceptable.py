@@ -76,6 +76,40 @@ def test_rocminfo_tells_the_chip_and_a_checkout_may_have_a_folder_for_it(config,
         )
 
 
+@pytest.mark.parametrize(
+    ("named", "arch", "cus", "device"),
+    [
+        ("Device ID 0 : AMD Instinct MI355X gfx950:sramecc+:xnack-", None, 256, "75a3"),
+        ("Device ID 0 : AMD Instinct MI355X", "gfx950", 256, "75a3"),
+        ("Device ID 0 : AMD Instinct MI355X", "MI350X", 256, "75a0"),
+        ("Device ID 0 : AMD Instinct MI300A gfx942", None, 228, "0049"),
+        (
+            "transA,transB,m,n,k,d_type,us,gcnArchName,CUs\nN,N,8,8,8,f16_r,1,gfx942:xnack-,80",
+            None,
+            80,
+            "0049",
+        ),
+    ],
+)
+def test_the_gpu_that_a_log_names_is_tuned_for(config, caplog, named, arch, cus, device):
+    path = config(f"{TN}\n{named}", arch, fast=True)
+    assert f"with {cus} CUs" in path.read_text()
+    assert (load(path)["LibraryLogic"]["DeviceNames"][0], caplog.text) == (f"Device {device}", "")
+
+
+def test_a_log_of_another_gpu_than_this_machines_gets_a_warning(config, tmp_path, caplog):
+    (tmp_path / "rocminfo").write_text("#!/bin/sh\nprintf 'Agent 1\\n Name: gfx1100\\n Compute Unit: 96\\n'")
+    (tmp_path / "rocminfo").chmod(0o755)
+    path = config(f"{TN}\nDevice ID 0 : AMD Instinct MI300X", None, fast=True)
+    assert load(path)["LibraryLogic"]["ArchitectureName"] == "gfx1100"
+    assert "ran on AMD Instinct MI300X" in caplog.text
+
+
+def test_an_xcc_count_that_does_not_divide_the_cus_is_not_used(config, monkeypatch):
+    monkeypatch.setenv("XCC", "8")
+    assert groups_in(config(TN, "MI300A", fast=True))[0].forks["WorkGroupMappingXCC"] == [1]
+
+
 def test_int8_keeps_its_integer_alpha(config, calls, tmp_path):
     sizes = "M: {Exact: 64}, N: {Exact: 64}, Batch: {Exact: 1}, K: {Exact: 64}"
     types = "DataType: i8_r, DestDataType: i32_r, ComputeDataType: i32_r, TransposeA: T, TransposeB: N"
@@ -98,6 +132,7 @@ def test_int8_keeps_its_integer_alpha(config, calls, tmp_path):
         ("MI300X", f"-r f8_r {MX}", "need gfx950"),
         ("MI355X", f"-r f8_r {MX} --transA N", "the layout TN"),
         ("MI355X", "-r f8_r --d_type bf16_r --scaleA 3", "on both operands"),
+        ("MI355X", f"-r f4_r {MX} --scaleA 6 --scaleB 6", "only E8M0 scales"),
         ("MI300X", "-r f32_r --swizzleA", "only 16-bit and 8-bit floats"),
         ("gfx1100", "-r f8_r", "no 8-bit floats"),
         ("gfx1201", "-r f32_r", "no matrix instruction"),
@@ -155,6 +190,7 @@ def test_the_sizes_of_a_grid_share_only_what_runs_them_all(tmp_path):
 def test_the_workspace_bounds_split_k_and_reaches_tensiles_client(config, calls, cli, tmp_path):
     assert load(config(calls / "workspace.log"))["GlobalParameters"]["MaxWorkspaceSize"] == 76 << 20
     assert not all_run(config(calls / "workspace.log", workspace_mib=128))
+    assert all_run(config("-m 2048 -n 2048 -k 262144", workspace_mib=1024), workspace=128 << 20)
     cli(
         "gemm",
         "tensile",
@@ -188,8 +224,9 @@ def test_gfx950_tries_its_own_parameters_with_the_types_that_tensile_checks(conf
 
 
 @pytest.mark.parametrize(("name", "letters"), [("f8_r", "F8"), ("f4_r", "F4")])
-def test_mx_gemms_get_subtile_kernels(config, name, letters):
-    path = config(f"{TN} -r {name} {MX}", "MI355X")
+def test_mx_gemms_get_subtile_kernels(config, caplog, name, letters):
+    path = config(f"{TN} -n 8192 -r {name} {MX}", "MI355X")
+    assert "pre-swizzled" in caplog.text
     (group,) = groups_in(path)
     kind = group.problem_type
     assert (kind["DataType"], kind["MXBlockA"], kind["MXBlockB"], "UseScaleAB" in kind) == (
@@ -201,6 +238,8 @@ def test_mx_gemms_get_subtile_kernels(config, name, letters):
     assert load(path)["GlobalParameters"]["MXScaleFormat"] == 1
     assert {each[:4] for each in group.instructions} == {(16, 16, 128, 1)}
     assert all(s["UseSubtileImpl"] is True and s["DepthU"] % 256 == 0 for s in group.solutions)
+    largest = [s for s in group.solutions if s["MatrixInstruction"][5:] == [8, 8, 2, 2]]
+    assert {s["PrefetchGlobalRead"] for s in largest} == {1 if letters == "F8" else 2}
 
 
 def test_a_swizzled_operand_goes_straight_to_registers(config):

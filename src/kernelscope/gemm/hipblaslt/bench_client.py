@@ -16,7 +16,7 @@ from kernelscope.gemm.logs.format import UnreadLine
 
 _TUNING_VARIABLE = "HIPBLASLT_TUNING_FILE"
 _SPELLINGS = {name: spelled for spelled, name in TYPE_NAMES.items()}
-_SCALE_MODES = {"scalar": "1", "vector": "2", "block": "3"}
+_SCALE_MODES = {"scalar": "1", "vector": "2"}
 _TIMEOUT_SECONDS = 3600
 
 
@@ -74,8 +74,8 @@ def bench_arguments(gemm: Gemm) -> list[str]:
         **{name: _SPELLINGS.get(kind) for name, kind in types.items()},
         "bias_source": extras.bias_source if gemm.bias_type else None,
         "activation_type": gemm.activation,
-        "scaleA": _SCALE_MODES.get(gemm.scale_a or ""),
-        "scaleB": _SCALE_MODES.get(gemm.scale_b or ""),
+        "scaleA": gemm.scale_a and _SCALE_MODES.get(gemm.scale_a, extras.block_formats[0]),
+        "scaleB": gemm.scale_b and _SCALE_MODES.get(gemm.scale_b, extras.block_formats[1]),
         # The library logs these two bare, but the bench wants a value.
         **dict.fromkeys(("scaleC", "scaleD"), 1 if extras.scale_cd else None),
     }

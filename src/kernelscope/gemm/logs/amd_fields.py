@@ -188,6 +188,11 @@ def _compute_type(fields: Fields, default: str, a_type: str) -> str:
     return "tf32" if fast and a_type == compute == "f32" else compute
 
 
+def _block_format(fields: Fields, name: str) -> str:
+    mode = last(fields, name).lower()
+    return "3" if mode in _SCALES else mode[:20]
+
+
 def _extras(fields: Fields, d_type: str) -> HipblasltExtras | None:
     source = last(fields, "bias_source", "d").lower() if is_on(fields, "bias_vector") else "d"
     extras = HipblasltExtras(
@@ -200,5 +205,6 @@ def _extras(fields: Fields, d_type: str) -> HipblasltExtras | None:
         bias_source="a" if source == "a" else "b" if source == "b" else "d",
         swizzle_a=is_on(fields, "swizzleA"),
         swizzle_b=is_on(fields, "swizzleB"),
+        block_formats=(_block_format(fields, "scaleA"), _block_format(fields, "scaleB")),
     )
     return None if extras == HipblasltExtras() else extras

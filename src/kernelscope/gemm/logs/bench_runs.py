@@ -150,6 +150,8 @@ class RunsLog:
             for gemm in call.gemms:
                 workload.add(gemm, counts[key], ns and ns * counts[key])
             workload.arch = workload.arch or row.get("gcnArchName", "").partition(":")[0]
+            if (units := row.get("CUs", "")).isdecimal() and len(units) < 5:
+                workload.compute_units = workload.compute_units or int(units)
 
     def finish(self, workload: Workload) -> None:
         counted = BenchLog()

@@ -105,6 +105,11 @@ def _swizzled_parameters(problem: Problem, arch: str, design: Design) -> dict[st
     return {f"DirectToVgpr{side}": True, f"VectorWidth{side}": 1, **widths}
 
 
+def _halves_depth(problem: Problem, design: Design) -> bool:
+    """For this tile Tensile stages MXFP8 half a DepthU at a time. AMD tests that with one-deep prefetch."""
+    return problem.a_type == "f8e4m3" and (*design.instruction.macro_tile, design.depth) == (256, 256, 256)
+
+
 def _fit_mx(problem: Problem, arch: str, design: Design) -> Design | None:
     """Scales come in blocks of 32 rows by 256 along k, and a wave fetches its own with one load."""
     mfma = design.instruction
@@ -114,7 +119,9 @@ def _fit_mx(problem: Problem, arch: str, design: Design) -> Design | None:
         return None
     scales = design.depth // MX_BLOCK
     row_bytes = design.depth * TYPE_BITS[problem.a_type] // 8 + scales
-    fits = 2 * sum(mfma.macro_tile) * row_bytes <= architectures()[arch].lds_bytes
+    fits = 2 * sum(mfma.macro_tile) * row_bytes <= architectures()[arch].lds_bytes or _halves_depth(
+        problem, design
+    )
     return design if fits and max(mfma.macro_tile) * scales <= 16 * mfma.threads else None
 
 
@@ -132,6 +139,6 @@ _WMMA = Family(
 _SWIZZLED = Family(_fit_swizzled, _swizzled_parameters, {})
 _MX = Family(
     _fit_mx,
-    lambda problem, arch, design: {},
+    lambda problem, arch, design: {"PrefetchGlobalRead": 1} if _halves_depth(problem, design) else {},
     {"UseSubtileImpl": [True], "DirectToLds": [1], "1LDSBuffer": [0], "StaggerU": [0], "SourceSwap": [False]},
 )

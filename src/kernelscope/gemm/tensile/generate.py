@@ -32,6 +32,10 @@ from kernelscope.gemm.workload import Workload
 
 _log = logging.getLogger(__name__)
 _NOT_EXHAUSTIVE = "--exhaustive has no space for RDNA, swizzled operands or block scales: use --budget"
+_ONLY_PRESWIZZLED = (
+    "MX kernels read their scales pre-swizzled (BLK32_UE8M0_32_8_EXT), which a log does not tell. hipBLASLt gives "
+    "calls with plain scales to rocRoller: without rocRoller, these kernels would get them and compute wrong results"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +79,7 @@ def generate_configs(request: Request, progress: Progress) -> TensilePlan:
         else read_workload([Path(log) for log in request.logs])
     )
     version = request.version or (checkout.version if checkout else "current")
-    target = choose_target(request.arch, request.cus, version, workload.arch)
+    target = choose_target(request.arch, request.cus, version, workload.amd_gpu)
     chip = target.chip if not checkout or checkout.chip_folder(target) else None
     target = target._replace(chip=chip, workspace=request.workspace)
     settings = read_template(template_path, target, request.iters)
@@ -84,6 +88,8 @@ def generate_configs(request: Request, progress: Progress) -> TensilePlan:
         special = {shape.gemm for shape in shapes if family_of(shape.problem, target.arch) is not MFMA}
         skipped |= {shape.gemm: _NOT_EXHAUSTIVE for shape in shapes if shape.gemm in special}
         shapes = [shape for shape in shapes if shape.gemm not in special]
+    if any(shape.problem.scale_ab == "block" for shape in shapes):
+        _log.warning(_ONLY_PRESWIZZLED)
     if request.grid and request.topk:
         _log.warning("a grid is tuned whole: --topk is for logs")
     shapes = sorted(shapes, key=lambda shape: shape.size) if request.grid else shapes[: request.topk]

@@ -28,7 +28,7 @@ _RESULTS = {
 _INTEGERS = ("i8", "i32")
 # The elements along k that share a block scale.
 MX_BLOCK = 32
-# With a swizzled B, n and k must be multiples of the tile. Such tiles divide this.
+# With a swizzled B in Tensile 6.4, n and k must be multiples of the tile. Such tiles divide this.
 SWIZZLED_B_MULTIPLE = 256
 
 
@@ -151,7 +151,7 @@ def problem_of(gemm: Gemm, target: Target) -> Problem:
         "it is empty": not gemm.flops,
         "it is part of a grouped call, which hipBLASLt does not look up by size": extras.grouped,
         **(_swizzle_refusals(gemm, extras, math, target) if extras.swizzle_a or extras.swizzle_b else {}),
-        **(_mx_refusals(gemm, target) if "block" in scales or "f4e2m1" in types else {}),
+        **(_mx_refusals(gemm, extras, target) if "block" in scales or "f4e2m1" in types else {}),
         f"{', '.join(sorted(types - set(_LETTERS)))} is not supported": types - set(_LETTERS),
         f"{target.arch} has no fnuz types": target.arch != "gfx942" and "fnuz" in gemm.a_type + gemm.b_type,
         f"{target.arch} has no 8-bit floats": "f8" not in target.facts.instructions
@@ -208,19 +208,21 @@ def _swizzle_refusals(gemm: Gemm, extras: HipblasltExtras, math: str, target: Ta
         or gemm.trans_a + gemm.trans_b != "TN",
         "only 16-bit and 8-bit floats are swizzled, and never converted": converts
         or math not in ("f16", "bf16", "f8"),
-        f"a swizzled B needs n and k to be multiples of {SWIZZLED_B_MULTIPLE}": extras.swizzle_b
+        f"in Tensile 6.4, a swizzled B needs n and k to be multiples of {SWIZZLED_B_MULTIPLE}": extras.swizzle_b
+        and target.version == "6.4"
         and bool(gemm.n % SWIZZLED_B_MULTIPLE or gemm.k % SWIZZLED_B_MULTIPLE),
     }
 
 
-def _mx_refusals(gemm: Gemm, target: Target) -> dict[str, bool]:
+def _mx_refusals(gemm: Gemm, extras: HipblasltExtras, target: Target) -> dict[str, bool]:
     return {
         "block scales and 4-bit floats need gfx950": target.arch != "gfx950",
         "MX kernels need block scales on both operands": {gemm.scale_a, gemm.scale_b} != {"block"},
+        f"only E8M0 scales for blocks of {MX_BLOCK} are tuned": not {*extras.block_formats} <= {"3", "1001"},
         "only MXFP8 and MXFP4 are tuned, with both operands of one type": gemm.a_type != gemm.b_type
         or gemm.a_type not in ("f8e4m3", "f4e2m1")
         or gemm.compute_type != "f32",
-        "MX kernels write f32 or bf16": gemm.d_type not in ("f32", "bf16"),
+        "MX kernels write f32, f16 or bf16": gemm.d_type not in ("f32", "f16", "bf16"),
         f"MX kernels need the layout TN, and k a multiple of {MX_BLOCK}": gemm.trans_a + gemm.trans_b != "TN"
         or bool(gemm.k % MX_BLOCK),
     }

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from kernelscope.core.environment import Gpu
 from kernelscope.core.errors import InputError
 from kernelscope.core.stored import load_table
 from kernelscope.core.targets import Device, device_for, devices, find_device, parse_arch
@@ -72,22 +73,27 @@ class Target(NamedTuple):
         return self.facts.nominal or min(alike, key=lambda device: abs(device.compute_units - self.cus))
 
 
-def choose_target(arch: str | None, cus: int | None, version: Version, logged_arch: str = "") -> Target:
+def choose_target(arch: str | None, cus: int | None, version: Version, logged: Gpu | None = None) -> Target:
     """Take the GPU from the arguments, else from GPU_TARGET and CU, else from this machine or the log."""
     named = arch or os.environ.get("GPU_TARGET")
     device = find_device(named) if named else None
     cus = cus or (device.compute_units if arch and device else count_from_environment("CU"))
-    present = [] if device else amd_gpus()
-    named = named or (present[0].arch if present else logged_arch)
+    gpus = [] if device else [*amd_gpus(), *filter(None, [logged])]
+    if not named and logged and _processor(logged.arch) != _processor(gpus[0].arch):
+        logging.getLogger(__name__).warning(
+            f"the calls ran on {logged.name}, and the configs are for this machine's {gpus[0].name}. Choose with --arch"
+        )
+    named = named or (gpus[0].arch if gpus else None)
     if not named:
         raise InputError("rocminfo shows no AMD GPU here. Name the target: --arch gfx942, for example")
-    gfx = parse_arch(named).partition(":")[0]
+    gfx = _processor(parse_arch(named))
     if gfx not in architectures():
         raise InputError(f"{gfx} cannot be tuned for. The targets are {', '.join(architectures())}")
     if gfx == "gfx950" and version == "6.4":
         raise InputError("the Tensile of ROCm 6.4 has no gfx950. Use --tensile-version current")
-    found = (gpu.compute_units for gpu in present if gpu.arch == gfx)
-    cus = cus or (device.compute_units if device else next(found, None))
+    if gpu := next((gpu for gpu in gpus if _processor(gpu.arch) == gfx), None):
+        cus, device = cus or gpu.compute_units, find_device(gpu.name)
+    cus = cus or (device.compute_units if device else None)
     if not cus:
         usual = architectures()[gfx].nominal or device_for(gfx)
         cus = usual.compute_units
@@ -95,8 +101,11 @@ def choose_target(arch: str | None, cus: int | None, version: Version, logged_ar
     if not 0 < cus <= _MAX_CUS:
         raise InputError(f"no GPU has {cus} CUs. Give the count that rocminfo shows")
     facts = architectures()[gfx]
-    device = device or next((find_device(gpu.name) for gpu in present if gpu.arch == gfx), None)
     return Target(gfx, cus, _xccs(facts, cus), version, facts.chips.get(device.name) if device else None)
+
+
+def _processor(arch: str) -> str:
+    return arch.partition(":")[0]
 
 
 def count_from_environment(name: str) -> int | None:
@@ -112,6 +121,10 @@ def _xccs(facts: Architecture, cus: int) -> int:
         return 1
     given = count_from_environment("XCC")
     count = given or next((cus // size for size in facts.cus_per_xcc if cus % size == 0), 1)
-    if given and given not in _XCC_COUNTS:
-        logging.getLogger(__name__).warning(f"Tensile cannot map work groups onto XCC={given}: using 1")
-    return count if count in _XCC_COUNTS else 1
+    # A kernel whose count does not divide the CUs refuses every size.
+    usable = count in _XCC_COUNTS and cus % count == 0
+    if given and not usable:
+        logging.getLogger(__name__).warning(
+            f"Tensile cannot map work groups onto XCC={given} with {cus} CUs: using 1"
+        )
+    return count if usable else 1

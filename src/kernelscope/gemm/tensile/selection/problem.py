@@ -29,7 +29,6 @@ TYPES = {
 }
 # The elements that share a scale, and the scale's type, by hipblaslt-bench's --scaleA and --scaleB.
 BLOCK_SCALES = {
-    "": (32, "E8"),
     "3": (32, "E8"),
     "4": (16, "E8"),
     "5": (32, "Float8"),
@@ -72,8 +71,6 @@ class Problem:
     deterministic: bool = False
     flags: int = 0
     workspace: int = DEFAULT_WORKSPACE
-    # For A and B, the hipblaslt-bench number of a block scale's format. Unstated, a block scale is MX's.
-    scale_formats: tuple[str, str] = ("", "")
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -167,7 +164,6 @@ def problem_of(call: BenchCall, workspace: int | None = None, processor: str = "
         else int(stated)
         if _is_count(stated) and (hipblaslt or int(stated))
         else default_workspace(hipblaslt, processor),
-        scale_formats=(flags.get("scaleA", ""), flags.get("scaleB", "")),
     )
 
 

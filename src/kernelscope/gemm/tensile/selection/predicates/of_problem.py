@@ -30,9 +30,9 @@ def _loads_fit(p: Problem, v: dict[str, int]) -> bool:
 def _block_scale(p: Problem, operand: int) -> tuple[int, str]:
     if (p.gemm.scale_a, p.gemm.scale_b)[operand] != "block":
         return 0, "E8"
-    if p.scale_formats[operand] not in BLOCK_SCALES:
-        raise Unknown(f"the scale format {p.scale_formats[operand][:20]}, which we do not know")
-    return BLOCK_SCALES[p.scale_formats[operand]]
+    if (mode := p.extras.block_formats[operand]) not in BLOCK_SCALES:
+        raise Unknown(f"the scale format {mode}, which we do not know")
+    return BLOCK_SCALES[mode]
 
 
 def _even_tiles(p: Problem, tile: int) -> bool:
