@@ -1,9 +1,9 @@
 """The CSV rows that hipblaslt-bench and rocblas-bench print, and those of a tuning (override) file."""
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
-from typing import NamedTuple
 
 from kernelscope.gemm.logs.format import UnreadLine
 
@@ -32,7 +32,9 @@ _TUNING_COLUMNS = tuple(
 )
 
 
-class Header(NamedTuple):
+# Known by its identity, since rows are cached by their header and hashing its columns takes long.
+@dataclass(frozen=True, eq=False)
+class Header:
     """Names the cells of the rows below it. The columns differ from version to version."""
 
     columns: tuple[str, ...] = ()

@@ -53,26 +53,25 @@ class Runs:
             return None
         if "transA" in line:
             self.header = parse_header(line) or self.header
+        elif self.header.separator in line and (found := _row(line, self.header, self._command)):
+            result, commanded = found
+            # The other kernels that a run tries, and the best of them, are no further calls.
+            repeated = self._winner or self.header.later_candidate
+            last, self._last, self._winner = self._last, result.call, False
+            if repeated and last and last.gemms == result.call.gemms:
+                return None
+            if commanded and not self._answered:
+                self._answered = True
+                self.devices.target = result.call.flags.get("device", self.devices.target)
+                return result._replace(command=self._command)
+            return result
         elif line.rstrip().endswith("Winner:"):
             self._winner = True
-        elif self.header.separator in line and (found := _row(line, self.header, self._command)):
-            call, ns, row, commanded = found
-            # The other kernels that a run tries, and the best of them, are no further calls.
-            repeated = (self._winner or self.header.later_candidate) and self._last
-            last, self._last, self._winner = self._last, call, False
-            if repeated and last and last.gemms == call.gemms:
-                return None
-            first = commanded and not self._answered
-            self._answered |= commanded
-            self.devices.target = call.flags.get("device", self.devices.target)
-            return Result(call, ns, row, self._command if first else None)
         return None
 
 
 @lru_cache(maxsize=1 << 13)
-def _row(
-    line: str, header: Header, command: str
-) -> tuple[BenchCall, float | None, dict[str, str], bool] | None:
+def _row(line: str, header: Header, command: str) -> tuple[Result, bool] | None:
     row = parse_row(line, header)
     # geam and gemmt have transposes too, but only two sizes.
     if not row or (header.of_rocblas and not {"m", "n", "k"} <= row.keys()):
@@ -80,7 +79,7 @@ def _row(
     cells = tuple((name, row[name]) for name in problem_columns(tuple(row)))
     call, commanded = _call(cells, "rocblas" if "rocblas-Gflops" in row else "hipblaslt", command)
     timed = len(call.gemms) == 1 and not header.later_candidate
-    return call, nanoseconds(row.get("us", ""), 1e3) if timed else None, row, commanded
+    return Result(call, nanoseconds(row.get("us", ""), 1e3) if timed else None, row, None), commanded
 
 
 @lru_cache(maxsize=1 << 13)
@@ -134,18 +133,19 @@ class RunsLog:
             return
         # Equal lines share their `row`, whose id is much quicker to look up than a Gemm.
         results: dict[int, Result] = {}
-        counts: Counter[int] = Counter()
+        seen: list[int] = []
         for line in text.split("\n"):
             try:
                 if has_commands and "-bench " in line:
                     runs.note_command(line)
                 elif result := runs.read(line):
-                    results[id(result.row)] = result
-                    counts[id(result.row)] += 1
+                    results[key := id(result.row)] = result
+                    seen.append(key)
                     if result.command:
                         self._commands[result.command] += 1
             except UnreadLine as why:
                 chunk.unread(workload, line, why)
+        counts = Counter(seen)
         for key, (call, ns, row, _) in results.items():
             for gemm in call.gemms:
                 workload.add(gemm, counts[key], ns and ns * counts[key])
