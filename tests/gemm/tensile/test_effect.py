@@ -183,6 +183,15 @@ def test_the_folders_within_origamis_count(library, tmp_path, base):
     assert {call.old_kernel for call in calls} == {"Origami's choice among 3"}
 
 
+@pytest.mark.parametrize("other", [{"DataTypeB": 11}, {"TransposeA": True}])
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_the_rows_of_another_type_hide_none_of_a_calls_own(library, tmp_path, other, names):
+    winner(library / f"Equality/{names[0]}.yaml", kernel=tile(64))
+    winner(library / f"Equality/{names[1]}.yaml", kernel=tile(128), **other)
+    result = merge_logic(library / "Equality", winner(tmp_path / "new.yaml"), tmp_path / "out")
+    assert ({call.old_kernel for call in result.calls}, result.concerns) == ({"MT64x64x64 GSU 1"}, [])
+
+
 def test_a_damaged_file_that_is_only_walked_does_not_stop_the_merge(library, tmp_path, cli):
     shipped = grid(library / "GridBased/amd.yaml")
     shipped.write_text(shipped.read_text().replace("[15, 0.0]", "[99, 0.0]"))

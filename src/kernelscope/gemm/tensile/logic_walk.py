@@ -134,7 +134,8 @@ class Walker:
                 name = lazy_name(header.problem_type)
                 # Files for one chip or CU count come first, and then those with the shortest name.
                 hardware = (gpu.chip not in header.chips, not header.cus)
-                joined[hardware, len(name), name, _TABLES.index(header.library_type)].append(header)
+                table = _TABLES.index(header.library_type)
+                joined[hardware, len(name), name, table, _kind_of_call(header)].append(header)
         self._nodes = [_Node(joined[key], read, workspace) for key in sorted(joined)]
         self._serving: dict[str, list[tuple[_Node, list[bool]]]] = {}
 
@@ -144,6 +145,14 @@ class Walker:
             asked = ((node, [_serves(each, needs) for each in node.traits]) for node in self._nodes)
             self._serving[key] = [(node, serving) for node, serving in asked if any(serving)]
         return next(filter(None, (node.pick(serving, size) for node, serving in self._serving[key])), None)
+
+
+def _kind_of_call(header: Header) -> str:
+    """Spell the rest of a `.dat` file's name. The build joins two files only if that is the same too."""
+    unnamed = (*_NOT_COMPARED, *OPTIONAL, "DataTypeE")
+    return repr(
+        [int(v) if isinstance(v, bool) else v for name, v in traits(header).items() if name not in unnamed]
+    )
 
 
 def _serves(offered: dict[str, Any], needs: Needs) -> bool:
