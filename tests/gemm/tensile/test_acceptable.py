@@ -128,6 +128,11 @@ def test_int8_keeps_its_integer_alpha(config, calls, tmp_path):
             "-r i8_r --compute_type i32_r --bias_vector --bias_type f32_r",
             "cannot add a bias of f32",
         ),
+        ("MI300X", "-r i8_r --d_type i32_r --compute_type i32_r --bias_vector", "cannot add a bias of i32"),
+        ("MI300X", "-r i8_r --compute_type i32_r --scaleD 1", "scale C and D"),
+        ("MI300X", "-r i8_r --d_type f16_r --gradient --bias_vector", "no gradient"),
+        ("MI300X", "-r f64_r --compute_type f64_r --activation_type relu", "no epilogue"),
+        ("MI300X", "-r f16_r --a_type f8_r --scaleA 2", "vector of scales"),
         ("MI300X", "-r i8_r --c_type f16_r --d_type f16_r --compute_type i32_r", "cannot write f16"),
         ("MI300X", f"-r f8_r {MX}", "need gfx950"),
         ("MI355X", f"-r f8_r {MX} --transA N", "the layout TN"),
@@ -141,6 +146,21 @@ def test_int8_keeps_its_integer_alpha(config, calls, tmp_path):
 def test_what_no_kernel_computes_rightly_is_not_tuned(config, arch, line, cause):
     with pytest.raises(InputError, match=cause):
         config(f"{TN} {line}", arch)
+
+
+@pytest.mark.parametrize("line", ["-r f16_r --swizzleB", "-r f8_r --activation_type gelu --use_e"])
+def test_what_only_later_tensiles_can_write(config, line):
+    assert config(f"{TN} -n 100 {line}", fast=True)
+    with pytest.raises(InputError, match=r"Tensile 6\.4 cannot"):
+        config(f"{TN} {line}", tensile_version="6.4")
+
+
+def test_an_f64_grid_has_no_epilogue(tmp_path):
+    sizes = "M: {Exact: 64}, N: {Exact: 64}, Batch: {Exact: 1}, K: {Exact: 64}"
+    types = "DataType: f64_r, DestDataType: f64_r, ComputeDataType: f64_r, TransposeA: N, TransposeB: N"
+    (tmp_path / "grid").write_text(f"- {{{types}, {sizes}}}")
+    (group,) = groups_in(tune_tensile(grid=tmp_path / "grid", arch="MI300X", output=tmp_path).configs[0].path)
+    assert not {"UseBias", "Activation", "UseScaleAlphaVec"} & set(group.problem_type)
 
 
 def runs(solution, kind, size, workspace=76 << 20):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kernelscope.core.gemm import TYPE_BITS
-from kernelscope.gemm.tensile.problem import MX_BLOCK, SWIZZLED_B_MULTIPLE, Problem
+from kernelscope.gemm.tensile.problem import MX_BLOCK, Problem
 from kernelscope.gemm.tensile.rules import WAVE, WIDEST_LOADS, Design, fit, load_widths
 from kernelscope.gemm.tensile.target import architectures
 
@@ -87,8 +87,6 @@ def _fit_swizzled(problem: Problem, arch: str, design: Design) -> Design | None:
     if (mfma.m, mfma.blocks) != (16, 1) or design.depth < 4 * mfma.k or mfma.threads > 4 * WAVE:
         return None
     side = int(problem.extras.swizzle_b)
-    if side and (SWIZZLED_B_MULTIPLE % mfma.macro_tile[1] or SWIZZLED_B_MULTIPLE % design.depth):
-        return None
     direct, staged, edge = mfma[5 + side], mfma[6 - side], mfma.macro_tile[1 - side]
     per_tile = design.depth * size * mfma.m // (4 * WAVE)
     loads, rest = divmod(edge * design.depth * size, 16 * mfma.threads)

@@ -51,7 +51,7 @@ class _Entry(msgspec.Struct, rename="pascal"):
 
 
 def read_grid(path: Path) -> list[Gemm]:
-    """List a grid's GEMMs. Each has an epilogue, since a grid's kernels must serve calls with and without."""
+    """List a grid's GEMMs. Each has what epilogue its type allows, to serve calls with and without one."""
     try:
         document = yaml_files.parse(yaml_files.read_text(path), path, as_strings=True)
         entries = msgspec.convert(document, list[_Entry], strict=False)
@@ -73,6 +73,6 @@ def _gemm(entry: _Entry, m: int, n: int, k: int, batch: int) -> Gemm:
         c_type=result,
         d_type=result,
         compute_type=type_name(entry.compute_data_type.strip()),
-        bias_type={"f64": "f64", "i8": None, "i32": None}.get(result, "f32"),
-        hipblaslt=HipblasltExtras(scale_alpha_vector=True),
+        bias_type={"f64": None, "i8": None, "i32": None}.get(result, "f32"),
+        hipblaslt=None if result == "f64" else HipblasltExtras(scale_alpha_vector=True),
     )

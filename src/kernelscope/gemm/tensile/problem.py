@@ -28,8 +28,6 @@ _RESULTS = {
 _INTEGERS = ("i8", "i32")
 # The elements along k that share a block scale.
 MX_BLOCK = 32
-# With a swizzled B in Tensile 6.4, n and k must be multiples of the tile. Such tiles divide this.
-SWIZZLED_B_MULTIPLE = 256
 
 
 class Size(NamedTuple):
@@ -166,15 +164,14 @@ def problem_of(gemm: Gemm, target: Target) -> Problem:
         and math != "f8"
         and not a == b == math,
         f"a kernel that computes in i32 cannot write {d}": integral and d not in _INTEGERS,
-        f"a kernel that computes in i32 cannot add a bias of {gemm.bias_type}": integral
-        and gemm.bias_type not in (None, "i32"),
+        **_epilogue_refusals(gemm, extras, math, target, integral=integral),
     }
     for why, applies in refusals.items():
         if applies:
             raise Untunable(why)
     # hipBLASLt ships bias, activation and the alpha vector together: so the winners join its own files.
     epilogue = bool(gemm.bias_type or gemm.activation or extras.scale_alpha_vector or aux_type)
-    with_bias = epilogue and math != "f64" and not integral and not extras.gradient
+    with_bias = epilogue and not integral and not extras.gradient
     return Problem(
         a,
         b,
@@ -198,6 +195,26 @@ def problem_of(gemm: Gemm, target: Target) -> Problem:
     )
 
 
+def _epilogue_refusals(
+    gemm: Gemm, extras: HipblasltExtras, math: str, target: Target, *, integral: bool
+) -> dict[str, bool]:
+    """Tensile accepts these, and then stops its whole run when it comes to write their code."""
+    scales = {gemm.scale_a, gemm.scale_b}
+    needs_f32 = bool(gemm.bias_type or extras.aux_type or extras.scale_cd)
+    return {
+        f"a kernel that computes in i32 cannot add a bias of {gemm.bias_type}": integral
+        and bool(gemm.bias_type),
+        "a kernel that computes in i32 cannot write E, or scale C and D": integral and needs_f32,
+        "f64 kernels have no epilogue": math == "f64"
+        and bool(needs_f32 or gemm.activation or extras.scale_alpha_vector or "vector" in scales),
+        "int8 kernels compute no gradient": math == "i8" and extras.gradient,
+        "Tensile cannot convert an operand that has a vector of scales": "vector" in scales
+        and math != "f8"
+        and gemm.a_type not in (gemm.b_type, math),
+        "Tensile 6.4 cannot keep E in 8 bits": target.version == "6.4" and "8" in (extras.aux_type or ""),
+    }
+
+
 def _swizzle_refusals(gemm: Gemm, extras: HipblasltExtras, math: str, target: Target) -> dict[str, bool]:
     converts = math != "f8" and not gemm.a_type == gemm.b_type == math
     return {
@@ -208,9 +225,7 @@ def _swizzle_refusals(gemm: Gemm, extras: HipblasltExtras, math: str, target: Ta
         or gemm.trans_a + gemm.trans_b != "TN",
         "only 16-bit and 8-bit floats are swizzled, and never converted": converts
         or math not in ("f16", "bf16", "f8"),
-        f"in Tensile 6.4, a swizzled B needs n and k to be multiples of {SWIZZLED_B_MULTIPLE}": extras.swizzle_b
-        and target.version == "6.4"
-        and bool(gemm.n % SWIZZLED_B_MULTIPLE or gemm.k % SWIZZLED_B_MULTIPLE),
+        "Tensile 6.4 cannot assemble a kernel for a swizzled B": extras.swizzle_b and target.version == "6.4",
     }
 
 
