@@ -27,7 +27,10 @@ def register(commands: Subcommands) -> None:
     add("--gridbase-config", metavar="GRID", help="or tune a grid of sizes")
     add("--tensile-config", metavar="TEMPLATE", help="take other settings from this config (default: ours)")
     add("-o", "--output", default=".", metavar="DIR", help="where to write TEMPLATE.0.yaml and so on")
-    add("--arch", help="a target such as gfx942, or a GPU's name (default: GPU_TARGET, else this machine's)")
+    add(
+        "--arch",
+        help="a target such as gfx942, or a GPU's name (default: GPU_TARGET, else this machine's, else the log's)",
+    )
     add("--cus", type=positive_int, metavar="N", help="its compute units (default: CU, else as detected)")
     add("--tensile-version", choices=("6.4", "current"), help="default: that of --run, else current")
     add("--gpus", type=positive_int, default=1, metavar="N", help="share the work among N GPUs")

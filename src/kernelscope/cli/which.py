@@ -48,7 +48,10 @@ def register(commands: Subcommands) -> None:
         "--cus", type=positive_int, metavar="N", help="the GPU's compute units, as HIP counts them"
     )
     parser.add_argument(
-        "--workspace", type=_mebibytes, metavar="MIB", help="the library's workspace (default: 32)"
+        "--workspace",
+        type=_mebibytes,
+        metavar="MIB",
+        help="the library's workspace (default: 32, or rocBLAS's own 128 on gfx942 and gfx950)",
     )
     parser.add_argument("--asm", action="store_true", help="go on to each kernel's assembly")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write the one kernel's linked listing")

@@ -317,4 +317,8 @@ def test_newer_rocblas_counts_indices_down(ask):
 def test_rocblas_has_more_workspace_on_mi300(ask):
     needy = [solution(0, holds("WorkspaceCheck"), workspaceSizePerElemC=64), solution(1)]
     logic, line = first_that_holds(holds("TruePred")), f"{ROCBLAS} -m 1024 -n 1024"
-    assert [ask(logic, line, arch, needy).solution_index for arch in ("MI300X", "MI250X")] == [0, 1]
+    assert [ask(logic, line, arch, needy).solution_index for arch in ("MI300X", "MI355X", "MI250X")] == [
+        0,
+        0,
+        1,
+    ]

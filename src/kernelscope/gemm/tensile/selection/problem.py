@@ -137,7 +137,7 @@ def type_name(kind: str) -> str:
 
 def default_workspace(hipblaslt: bool, processor: str) -> int:
     """Give what rocBLAS allocates for itself. hipBLASLt gets its own from the caller, so there we assume."""
-    return 128 << 20 if processor.startswith("gfx94") and not hipblaslt else DEFAULT_WORKSPACE
+    return 128 << 20 if processor.startswith(("gfx94", "gfx95")) and not hipblaslt else DEFAULT_WORKSPACE
 
 
 def problem_of(call: BenchCall, workspace: int | None = None, processor: str = "") -> Problem:
