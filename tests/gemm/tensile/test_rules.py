@@ -1,9 +1,11 @@
 import csv
 import re
 
+import pytest
 from fit_tensile_model import csv_problem, read_winners_csv
 
 from kernelscope.gemm.tensile import rules
+from kernelscope.gemm.tensile.problem import Problem
 
 
 def verdicts(shared_data, name):
@@ -33,3 +35,18 @@ def test_the_rules_keep_the_real_winners(shared_data):
     winners = read_winners_csv(shared_data / "gemm/winners/equality_winners.csv")
     kept = [bool(rules.fit(w.shape.problem, w.shape.arch, w.instruction, w.depth)) for w in winners]
     assert sum(kept) / len(kept) >= 0.98
+
+
+@pytest.mark.parametrize(
+    ("trans_a", "tiles", "depth", "builds"),
+    [
+        (False, (1, 1, 2, 1), 512, False),
+        (True, (1, 3, 1, 1), 256, False),
+        (True, (14, 1, 2, 1), 64, False),
+        (True, (4, 7, 2, 1), 128, False),
+        (True, (4, 6, 2, 1), 128, True),
+    ],
+)
+def test_designs_whose_code_tensile_could_not_write_are_dropped(trans_a, tiles, depth, builds):
+    problem = Problem("bf16", "bf16", "bf16", "bf16", trans_a, trans_b=False)
+    assert bool(rules.fit(problem, "gfx942", rules.Instruction(16, 16, 16, 1, 1, *tiles), depth)) == builds

@@ -20,6 +20,7 @@ LEAST_K_PER_SPLIT = 32
 _REGISTERS = 256
 # Addresses and temporaries.
 _FIXED_REGISTERS = 8
+_MANY_LOADS = 48
 # The most elements in one global load of A and of B.
 Loads = tuple[int, int]
 WIDEST_LOADS = (16, 16)
@@ -88,9 +89,24 @@ def fit(
         return None
     for padded, clustered in ((True, True), (True, False), (False, True), (False, False)):
         design = Design(instruction, depth, padded, clustered, buffers, loads)
+        if not clustered and _seldom_builds_unclustered(problem, arch, design):
+            continue
         if not derivation_fault(problem, arch, design) and not register_fault(problem, arch, design):
             return design
     return None
+
+
+def _seldom_builds_unclustered(problem: Problem, arch: str, design: Design) -> bool:
+    """A long loop of few MFMAs has no time to read LDS, and many loads take more registers than we count."""
+    instruction = design.instruction
+    if design.depth >= 8 * instruction.k and instruction.tile_m * instruction.tile_n <= 4:
+        return True
+    sides = zip(instruction.macro_tile, load_widths(problem, arch, design), strict=True)
+    loads = sum(edge * design.depth // (instruction.threads * width) for edge, width in sides)
+    return (
+        loads > _MANY_LOADS
+        and registers(problem, arch, design)[0] + loads // 2 > _REGISTERS - _FIXED_REGISTERS
+    )
 
 
 def derivation_fault(problem: Problem, arch: str, design: Design) -> str | None:
