@@ -206,9 +206,8 @@ def stream_k_pool(folder, into, target, types, instruction_k):
     real = msgspec.msgpack.decode(path.read_bytes().replace(b"gfx90a", target.encode()))["solutions"][0]
     source, result = map(type_name, ({"f8": "f8e4m3"}.get(kind, kind) for kind in types[:2]))
     kinds = {"aType": source, "bType": source, "cType": result, "dType": result, "eType": result}
-    kinds |= dict.fromkeys(
-        ("computeType", "activationComputeDataType"), "Int32" if result == "Int32" else "Float"
-    )
+    if result == "Int32":
+        kinds |= {"computeType": result, "activationComputeDataType": result, "useBias": 0}
     rng, edges, solutions = random.Random(1), (16, 32, 48, 64, 96, 128, 192, 256), []
     for m, n, depth in product(edges, edges, (32, 64, 128, 256)):
         side = 16 if m % 32 or n % 32 else rng.choice([16, 32])
