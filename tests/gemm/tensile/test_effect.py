@@ -174,6 +174,24 @@ def test_a_range_keeps_its_bounds_and_answers_before_a_grid(library, tmp_path):
     assert {call.old_file for call in result.calls} == {"gfx942/Range/ranges.yaml"}
 
 
+@pytest.mark.parametrize("base", ["Equality", "Origami/Origami_ntb4"])
+def test_the_folders_within_origamis_count(library, tmp_path, base):
+    for edge, folder in enumerate(("Origami", "Origami/Origami_nta4", "Origami/Origami_ntb4"), 1):
+        winner(library / folder / "pool.yaml", kernel=tile(64 * edge), kind="Prediction")
+    new = winner(tmp_path / "new.yaml", kind="Equality" if base == "Equality" else "Prediction")
+    calls = merge_logic(library / base, new, tmp_path / "out").calls
+    assert {call.old_kernel for call in calls} == {"Origami's choice among 3"}
+
+
+@pytest.mark.parametrize("other", [{"DataTypeB": 11}, {"TransposeA": True}])
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_the_rows_of_another_type_hide_none_of_a_calls_own(library, tmp_path, other, names):
+    winner(library / f"Equality/{names[0]}.yaml", kernel=tile(64))
+    winner(library / f"Equality/{names[1]}.yaml", kernel=tile(128), **other)
+    result = merge_logic(library / "Equality", winner(tmp_path / "new.yaml"), tmp_path / "out")
+    assert ({call.old_kernel for call in result.calls}, result.concerns) == ({"MT64x64x64 GSU 1"}, [])
+
+
 def test_a_damaged_file_that_is_only_walked_does_not_stop_the_merge(library, tmp_path, cli):
     shipped = grid(library / "GridBased/amd.yaml")
     shipped.write_text(shipped.read_text().replace("[15, 0.0]", "[99, 0.0]"))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kernelscope.core.gemm import TYPE_BITS
-from kernelscope.gemm.tensile.problem import MX_BLOCK, SWIZZLED_B_MULTIPLE, Problem
+from kernelscope.gemm.tensile.problem import MX_BLOCK, Problem
 from kernelscope.gemm.tensile.rules import WAVE, WIDEST_LOADS, Design, fit, load_widths
 from kernelscope.gemm.tensile.target import architectures
 
@@ -87,8 +87,6 @@ def _fit_swizzled(problem: Problem, arch: str, design: Design) -> Design | None:
     if (mfma.m, mfma.blocks) != (16, 1) or design.depth < 4 * mfma.k or mfma.threads > 4 * WAVE:
         return None
     side = int(problem.extras.swizzle_b)
-    if side and (SWIZZLED_B_MULTIPLE % mfma.macro_tile[1] or SWIZZLED_B_MULTIPLE % design.depth):
-        return None
     direct, staged, edge = mfma[5 + side], mfma[6 - side], mfma.macro_tile[1 - side]
     per_tile = design.depth * size * mfma.m // (4 * WAVE)
     loads, rest = divmod(edge * design.depth * size, 16 * mfma.threads)
@@ -105,6 +103,11 @@ def _swizzled_parameters(problem: Problem, arch: str, design: Design) -> dict[st
     return {f"DirectToVgpr{side}": True, f"VectorWidth{side}": 1, **widths}
 
 
+def _halves_depth(problem: Problem, design: Design) -> bool:
+    """For this tile Tensile stages MXFP8 half a DepthU at a time. AMD tests that with one-deep prefetch."""
+    return problem.a_type == "f8e4m3" and (*design.instruction.macro_tile, design.depth) == (256, 256, 256)
+
+
 def _fit_mx(problem: Problem, arch: str, design: Design) -> Design | None:
     """Scales come in blocks of 32 rows by 256 along k, and a wave fetches its own with one load."""
     mfma = design.instruction
@@ -114,7 +117,9 @@ def _fit_mx(problem: Problem, arch: str, design: Design) -> Design | None:
         return None
     scales = design.depth // MX_BLOCK
     row_bytes = design.depth * TYPE_BITS[problem.a_type] // 8 + scales
-    fits = 2 * sum(mfma.macro_tile) * row_bytes <= architectures()[arch].lds_bytes
+    fits = 2 * sum(mfma.macro_tile) * row_bytes <= architectures()[arch].lds_bytes or _halves_depth(
+        problem, design
+    )
     return design if fits and max(mfma.macro_tile) * scales <= 16 * mfma.threads else None
 
 
@@ -132,6 +137,6 @@ _WMMA = Family(
 _SWIZZLED = Family(_fit_swizzled, _swizzled_parameters, {})
 _MX = Family(
     _fit_mx,
-    lambda problem, arch, design: {},
+    lambda problem, arch, design: {"PrefetchGlobalRead": 1} if _halves_depth(problem, design) else {},
     {"UseSubtileImpl": [True], "DirectToLds": [1], "1LDSBuffer": [0], "StaggerU": [0], "SourceSwap": [False]},
 )

@@ -30,9 +30,9 @@ def _loads_fit(p: Problem, v: dict[str, int]) -> bool:
 def _block_scale(p: Problem, operand: int) -> tuple[int, str]:
     if (p.gemm.scale_a, p.gemm.scale_b)[operand] != "block":
         return 0, "E8"
-    if p.scale_formats[operand] not in BLOCK_SCALES:
-        raise Unknown(f"the scale format {p.scale_formats[operand][:20]}, which we do not know")
-    return BLOCK_SCALES[p.scale_formats[operand]]
+    if (mode := p.extras.block_formats[operand]) not in BLOCK_SCALES:
+        raise Unknown(f"the scale format {mode}, which we do not know")
+    return BLOCK_SCALES[mode]
 
 
 def _even_tiles(p: Problem, tile: int) -> bool:
@@ -52,6 +52,13 @@ def _ring_wraps_in_tail(p: Problem, packed: int) -> bool:
 def tiles(p: Problem, v: list[int]) -> int:
     """Count the tiles of one batch member, whose sides are the first two values."""
     return -(-p.gemm.m // v[0]) * -(-p.gemm.n // v[1])
+
+
+def _fills_clusters(p: Problem, v: list[int]) -> bool:
+    columns = -(-p.gemm.n // v[1]) * max(v[2], 1)
+    if -(-p.gemm.m // v[0]) % v[3] or columns % v[4]:
+        raise Unknown("whether this release pads a grid to whole clusters (ClusterDimCheck)")
+    return True
 
 
 def _activation(p: Problem) -> str:
@@ -143,6 +150,7 @@ OF_PROBLEM: dict[str, Callable[[Problem, int, Any], object]] = {
     "WorkgroupNumberCheck": lambda p, i, v: (
         v[2] == -1 or tiles(p, v) * max(v[2], 1) * p.gemm.batch <= _MAX_WORKGROUPS
     ),
+    "ClusterDimCheck": lambda p, i, v: _fills_clusters(p, v),
     # Strides
     "StrideAEqual": lambda p, i, v: p.strides("a")[i] == v,
     "StrideBEqual": lambda p, i, v: p.strides("b")[i] == v,
