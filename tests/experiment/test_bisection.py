@@ -70,6 +70,12 @@ def test_a_bisection_copes_with_other_histories(versions, speed, right):
     assert bool(findings.regressions) >= bool(right)
 
 
+@pytest.mark.parametrize("spoiled", range(1, 8))
+def test_one_spoiled_version_among_a_few_is_found_anywhere(tmp_path, spoiled):
+    few = load(tmp_path, 8, top='repeats = 5\nordered = ["cell"]')
+    assert named(bisect(few, 0, lambda at: 0.5 if at == spoiled else 1)[0]) == [("slower", spoiled, [])]
+
+
 def test_a_steady_decline_does_not_run_every_version(versions):
     findings, _ = bisect(versions, 0, lambda at: 0.96**at, noise=0.002)
     assert named(findings) == [("slower", 1, [])]

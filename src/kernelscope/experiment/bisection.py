@@ -15,6 +15,8 @@ from kernelscope.experiment.statistics import Family
 
 # Two versions with few repeats may not prove a loss. One that is this likely is followed up.
 _SUSPICION = 0.8
+# With no loss between the ends, a fault may still have come and gone. The search for one stops at this many versions.
+_MAX_SAMPLED = 10
 
 
 class Bisection:
@@ -106,8 +108,7 @@ def choose(line: Sequence[Cell], states: Sequence[State], families: Sequence[Fam
     if not losses:
         suspected = (loss for family in families for loss in slowdowns(line, family, _SUSPICION))
         losses = sorted(suspected, key=lambda loss: -loss.size)[:1]
-    # With no loss between the ends, a fault may still have come and gone. That gets what a bisection would cost.
-    if not is_proven and len(tried) >= budget:
+    if not is_proven and len(tried) >= max(budget, _MAX_SAMPLED):
         return []
     if not is_proven:
         losses += sorted((Loss(*gap) for gap in pairwise(tried)), key=lambda gap: gap.good - gap.bad)
