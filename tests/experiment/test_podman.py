@@ -178,3 +178,30 @@ def test_a_build_past_its_time_limit_leaves_nothing(lab, podman):
     (lab.folder / "Containerfile").write_text(f"FROM {BASE}\nRUN sleep 600")
     assert lab("build", "--json").json["images"][0]["failure_class"] == "timeout"
     assert not leftovers(podman)
+
+
+def test_a_bisection_builds_only_what_it_needs_and_steps_round_a_failed_build(lab, podman):
+    lab.write(
+        """
+        repeats = 1
+        ordered = ["speed"]
+        [axes]
+        speed = [101, 102, 103, 104, "broken", 105, 51, 52]
+        [build]
+        file = "Containerfile"
+        args = { SPEED = "{speed}" }
+        flags = ["--network=none"]
+        [run]
+        image = "localhost/bisected:{speed}"
+        [[workload]]
+        name = "mine"
+        bench = ["cat", "/speed"]
+        metrics = [{ name = "speed", pattern = 'speed: ([0-9.]+)' }]
+        """
+    )
+    (lab.folder / "Containerfile").write_text(CONTAINERFILE)
+    findings = lab.run("--bisect")
+    assert [(each["value"], each["what"]) for each in findings["first_bad"]] == [(51, "slower")]
+    assert lab.verdicts(findings)["broken"] == "build_failed"
+    built = podman("images", "--format={{.Tag}}", "localhost/bisected").split()
+    assert {"101", "52", "105", "51"} <= set(built) <= {"101", "52", "105", "51", "104"}

@@ -68,7 +68,9 @@ class Family:
     def ranking(self) -> list[Point]:
         """The rivals, the best first."""
         sign = -1 if self.better == "higher" else 1
-        return sorted(self.points, key=lambda point: sign * self.means[point.id])
+        # In a bisection, the plain means hold the drift between their rounds.
+        level = fit.level if (fit := self._block_fit) else self.means.__getitem__
+        return sorted(self.points, key=lambda point: sign * level(point.id))
 
     @cached_property
     def means(self) -> dict[str, float]:
@@ -195,7 +197,7 @@ class Family:
     @cached_property
     def _block_fit(self) -> BlockFit | None:
         """The model of a bisection, in which no round holds all cells."""
-        return None if self._shared_rounds(self.values) else fit_blocks(self.values)
+        return None if not self.is_paired or self._shared_rounds(self.values) else fit_blocks(self.values)
 
     def _bonferroni_alpha(self, ids: tuple[str, ...]) -> float:
         if not self._planned:
