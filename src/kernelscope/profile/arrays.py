@@ -19,6 +19,8 @@ def floats(column: pa.ChunkedArray) -> Array:
 
 def integers(column: pa.ChunkedArray, missing: int = -1) -> Array:
     """Give a column as integers."""
+    if column.null_count == len(column):
+        return np.broadcast_to(np.int64(missing), len(column))
     column = column.cast(pa.int64())
     values: Array = (column.fill_null(missing) if column.null_count else column).to_numpy()
     return values

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kernelscope.profile.arrays import integers, row_codes, stable_order
+
 
 def added_time(dispatches: pa.Table) -> NDArray[np.int64]:
     """Give each dispatch the nanoseconds that no earlier one on its stream already covers.
@@ -19,16 +21,11 @@ def busy_time(dispatches: pa.Table) -> int:
 
 
 def _uncovered(dispatches: pa.Table, lane: tuple[str, ...]) -> NDArray[np.int64]:
-    start, end, reached = _covered(dispatches, lane)
-    return np.where(dispatches["start_ns"].is_valid(), np.maximum(end - np.maximum(start, reached), 0), 0)
-
-
-def _covered(dispatches: pa.Table, lane: tuple[str, ...]) -> tuple[NDArray[np.int64], ...]:
-    """Give each dispatch's start and end, and the latest end of those that started before it in its lane."""
-    start, end, *keys = (dispatches[name].fill_null(0).to_numpy() for name in ("start_ns", "end_ns", *lane))
-    order = np.lexsort((start, *keys))
-    changes = np.flatnonzero(np.diff(np.stack(keys)[:, order]).any(axis=0)) + 1
-    reached = np.zeros(len(order), np.int64)
-    for rows in np.split(order, changes) if len(order) else ():
-        reached[rows] = np.concatenate((start[rows[:1]], np.maximum.accumulate(end[rows])[:-1]))
-    return start, end, reached
+    start, end, *keys = (integers(dispatches[name], 0) for name in ("start_ns", "end_ns", *lane))
+    lanes, order = row_codes(*keys), np.argsort(start, kind="stable")
+    order = order[stable_order(lanes[order])]
+    added = end - start
+    for rows in np.split(order, np.cumsum(np.bincount(lanes))[:-1]):
+        reached = np.maximum.accumulate(end[rows[:-1]])
+        added[rows[1:]] -= (reached - start[rows[1:]]).clip(0)
+    return np.where(dispatches["start_ns"].is_valid(), added.clip(0), 0)

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -153,11 +153,23 @@ def make_table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
         [
             _as_arrow(columns[column.name]).cast(column.type)
             if column.name in columns and rows
-            else pa.nulls(rows, column.type)
+            else _nulls(rows, column.type)
             for column in schema
         ],
         schema=schema,
     )
+
+
+def _nulls(rows: int, kind: pa.DataType) -> pa.Array:
+    """Make a column of nulls. All of one length share their memory."""
+    if pa.types.is_dictionary(kind):
+        return pa.DictionaryArray.from_arrays(_nulls(rows, kind.index_type), pa.array([], kind.value_type))
+    return pa.Array.from_buffers(kind, rows, [_zeros(rows)] * 2, null_count=rows)
+
+
+@lru_cache(1)
+def _zeros(rows: int) -> pa.Buffer:
+    return pa.py_buffer(bytes(8 * rows))
 
 
 def recorded(table: pa.Table) -> pa.Table | None:
@@ -243,10 +255,16 @@ def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
 
     try:
         with pa.OSFile(bytes(path)) as file:
-            table = pq.ParquetFile(file).read()
-        for column in schema:
-            if column.name not in table.column_names and column.name not in ("id", "kernel"):
-                table = table.append_column(column, pa.nulls(len(table), column.type))
-        return table.select(schema.names).cast(schema).unify_dictionaries()
+            stored = pq.ParquetFile(file)
+            table = pa.table({"": _nulls(stored.metadata.num_rows, pa.int8())})
+            # One at a time, so that the decoder's buffers and the empty columns never add up.
+            for column in schema:
+                values = None
+                if column.name in (*stored.schema_arrow.names, "id", "kernel"):
+                    values = stored.read([column.name], use_threads=False)[column.name]
+                if values is None or values.null_count == len(table):
+                    values = _nulls(len(table), column.type)
+                table = table.append_column(column, values.cast(column.type))
+        return table.select(schema.names).unify_dictionaries()
     except (OSError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None

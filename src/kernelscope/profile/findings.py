@@ -17,11 +17,11 @@ from kernelscope.profile.analysis import (
     Standing,
 )
 from kernelscope.profile.arrays import Array, integers
-from kernelscope.profile.attribution import lines_at, modules_at, origins
+from kernelscope.profile.attribution import lines_at, modules_at
 from kernelscope.profile.budget.gpus import has_clock
 from kernelscope.profile.budget.ranks import rank_waits
 from kernelscope.profile.budget.shares import collective_shares, operator_shares, shares, unattributed
-from kernelscope.profile.busy import added_time, busy_time
+from kernelscope.profile.busy import busy_time
 from kernelscope.profile.caveats import caveats
 from kernelscope.profile.explanation import causes_of, describe_part, explain_dispatch, explain_kernel
 from kernelscope.profile.groups.signals import SIGNAL_METRICS
@@ -43,14 +43,16 @@ def summarise(study: Study) -> Analysis:
     lanes = table.select(["start_ns", "end_ns", "process", "device", "stream"])
     times = np.nan_to_num(evaluator.durations)
     traced = has_clock(capture) and table["start_ns"].null_count < max(len(table), 1)
-    kernels = _kernels(study, about, times, added_time(lanes) if traced else times)
+    kernels = _kernels(study, about, times, study.added_time if traced else times)
     first_rows = np.sort(study.rows)
     listed = _dispatches(study, first_rows[:MAX_LISTED_DISPATCHES])
     asked = first_rows[:MAX_STANDINGS] if study.filters.dispatches else first_rows[:0]
     roofs = {name: (roof, evaluator.number(evaluator.bind(roof[2]))) for name, roof in _roofs(study).items()}
     total, operators = times[study.rows].sum(), operator_shares(capture, study.rows, times)
-    moments = origins(capture)
-    modules, lines = (shares(find(capture, moments), study.rows, times) for find in (modules_at, lines_at))
+    modules, lines = (
+        None if events is None else shares(find(capture, study.origins), study.rows, times)
+        for events, find in ((capture.modules, modules_at), (capture.frames, lines_at))
+    )
     return Analysis(
         path=str(study.path),
         source=capture.info.source,

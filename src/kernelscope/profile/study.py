@@ -11,13 +11,16 @@ import numpy as np
 
 from kernelscope.core.errors import InputError
 from kernelscope.profile.arrays import Array, integers, stable_order
+from kernelscope.profile.attribution import origins
 from kernelscope.profile.budget.gpus import Run, study_run
+from kernelscope.profile.busy import added_time
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.groups.factors import LaunchFacts
 from kernelscope.profile.groups.signals import SIGNAL_METRICS, read_signals
 from kernelscope.profile.groups.split import Part, split_kernel
 from kernelscope.profile.metrics.catalog import Catalog, Panel, catalog_for, target_of
 from kernelscope.profile.metrics.evaluate import NORMAL_UNITS, Evaluator, counters_named
+from kernelscope.profile.nesting import Moments
 from kernelscope.profile.readers import read_profile
 from kernelscope.profile.selection import Filters, is_under, select_panels, select_rows
 from kernelscope.profile.summary import KernelSummary, rank_kernels
@@ -63,9 +66,19 @@ class Study:
     launches: Array
 
     @cached_property
+    def added_time(self) -> Array:
+        """For each row of the capture, the time that no earlier dispatch of its stream covers."""
+        return added_time(self.capture.dispatches)
+
+    @cached_property
+    def origins(self) -> Moments:
+        """For each row of the capture, the moment at which the program asked for it."""
+        return origins(self.capture)
+
+    @cached_property
     def run(self) -> Run:
         """The time budgets, which no filter changes."""
-        return study_run(self.capture)
+        return study_run(self.capture, self.added_time)
 
     @property
     def metrics(self) -> list[str]:

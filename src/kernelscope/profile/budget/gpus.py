@@ -1,23 +1,41 @@
 """The time budget of each GPU, and how much each dispatch adds to the steady state."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import get_args
 
 import msgspec
 import numpy as np
 
-from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, text_codes
+from kernelscope.profile.arrays import Array, first_rows, integers, pick, row_codes, text_codes
 from kernelscope.profile.budget.idle import find_gaps
-from kernelscope.profile.budget.intervals import covered_twice, union
+from kernelscope.profile.budget.intervals import Intervals, covered_twice, union
 from kernelscope.profile.budget.places import Places
 from kernelscope.profile.budget.results import Budget, Copies, IdleCause, IdleKind, Steps, TimeBudget
 from kernelscope.profile.budget.steps import find_steps
-from kernelscope.profile.budget.work import COMPUTE, COPY, Work, collective_kernels, work_of_gpus
-from kernelscope.profile.busy import added_time
+from kernelscope.profile.budget.work import (
+    COMMUNICATION,
+    COMPUTE,
+    COPY,
+    Work,
+    collective_kernels,
+    work_of_gpus,
+)
 from kernelscope.profile.capture import Capture, durations
 from kernelscope.profile.nesting import Moments, middles
 
 MAX_LISTED_STEPS = 1000
+CAUSES: tuple[IdleKind, ...] = get_args(IdleKind)
+
+
+@dataclass(frozen=True)
+class IdleGaps:
+    """A GPU's gaps. Each has its largest cause, an index into CAUSES, and that one's place, or -1."""
+
+    start: Array
+    end: Array
+    cause: Array
+    place: Array
 
 
 @dataclass(frozen=True)
@@ -29,6 +47,10 @@ class Run:
     budgets: list[TimeBudget] = field(default_factory=list)
     # The waits with no known cause before kernels outside graphs.
     unexplained: list[Array] = field(default_factory=list)
+    # For each budget: the times at which its steps begin and end, and its gaps.
+    step_bounds: list[Array] = field(default_factory=list)
+    gaps: list[IdleGaps] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
 
 
 def has_clock(capture: Capture) -> bool:
@@ -37,15 +59,16 @@ def has_clock(capture: Capture) -> bool:
     return not capture.counters.replay and table["duration_ns"].null_count == len(table)
 
 
-def study_run(capture: Capture) -> Run:
-    """Work out the budgets."""
+def study_run(capture: Capture, added: Array) -> Run:
+    """Work out the budgets. `added` is each dispatch's `added_time`."""
     table = capture.dispatches
     if not has_clock(capture) or table["start_ns"].null_count == len(table):
         return Run(np.where(collective_kernels(table), 0, np.nan_to_num(durations(table))))
-    run, added = Run(np.zeros(len(table))), added_time(table)
     timelines = [_Timeline(capture, work) for work in work_of_gpus(capture)]
-    places = _find_places(capture, timelines)
+    places = Places(capture, [one for timeline in timelines for one in timeline.asked()])
+    run, codes = Run(np.zeros(len(table)), places=places.labels()), iter(places.codes)
     for timeline in timelines:
+        timeline.take_places(codes)
         work, steps = timeline.work, None
         window = whole = (int(work.start[0]), int(work.end.max()))
         if found := find_steps(capture, work):
@@ -61,11 +84,11 @@ def study_run(capture: Capture) -> Run:
             )
         parts = msgspec.structs.asdict(timeline.budget(*whole, places))
         run.budgets.append(TimeBudget(device=work.device, steps=steps, **parts))
-        compute = work.kind == COMPUTE
-        run.exposed[work.row[compute]] = _alone(
-            work.end[compute] - added[work.row[compute]], work.end[compute], window
-        )
+        rows, ends = (column[work.kind == COMPUTE] for column in (work.row, work.end))
+        run.exposed[rows] = _alone(ends - added[rows], ends, window)
         run.unexplained.append(timeline.unexplained(*window))
+        run.step_bounds.append(found.bounds if found else np.empty(0, np.int64))
+        run.gaps.append(timeline.labelled_gaps())
     return run
 
 
@@ -83,16 +106,26 @@ class _Timeline:
     def __init__(self, capture: Capture, work: Work) -> None:
         self.capture, self.work, self.gaps = capture, work, find_gaps(capture, work)
         self.copies = np.flatnonzero(work.kind == COPY)
-        self._compute, self._kernels, self._busy = (
-            union(work.start[work.kind <= kind], work.end[work.kind <= kind]) for kind in range(COPY + 1)
-        )
-        # Where the moments of each blame, and then of the copies, begin among those of the Places.
-        self.offsets: list[int] = []
+        self._blame_places: list[Array | None] = []
+        self._copy_places = np.empty(0, np.int64)
+
+    def asked(self) -> list[tuple[Array, Moments]]:
+        """Give the moments whose places are needed: those of the blames, then those of the copies."""
+        calls = self.work.call[self.copies]
+        blamed = (blame.asked for blame in self.gaps.blames if blame.asked)
+        return [*blamed, (calls, middles(self.capture.api_calls, calls))]
+
+    def take_places(self, codes: Iterator[Array]) -> None:
+        """Take the answers to `asked`."""
+        self._blame_places = [next(codes) if blame.asked else None for blame in self.gaps.blames]
+        self._copy_places = next(codes)
+
+    def _covered(self, last_kind: int) -> Intervals:
+        chosen = self.work.kind <= last_kind
+        return union(self.work.start[chosen], self.work.end[chosen])
 
     def budget(self, start: int, end: int, places: Places) -> Budget:
-        compute, kernels, busy = (
-            one.within(start, end) for one in (self._compute, self._kernels, self._busy)
-        )
+        compute, kernels, busy = (self._covered(kind).within(start, end) for kind in range(COPY + 1))
         return Budget(
             span_ns=end - start,
             compute_ns=compute,
@@ -104,10 +137,21 @@ class _Timeline:
         )
 
     def unexplained(self, start: int, end: int) -> Array:
-        gaps, work = self.gaps, self.work
-        time: Array = next(blame.time for blame in gaps.blames if blame.cause == "unknown")
-        chosen = np.flatnonzero(self._inside(start, end) & (work.kind[gaps.next] != COPY))
-        return time[chosen[integers(self.capture.dispatches["graph_node"])[work.row[gaps.next[chosen]]] <= 0]]
+        work, blame = self.work, next(blame for blame in self.gaps.blames if blame.cause == "unknown")
+        in_graphs = integers(self.capture.dispatches["graph_node"]) > 0
+        plain = (work.kind != COPY) & ~pick(in_graphs, work.row, False)
+        time: Array = blame.time[(self._inside(start, end) & plain[self.gaps.next])[blame.gaps]]
+        return time
+
+    def labelled_gaps(self) -> IdleGaps:
+        count = len(self.gaps.start)
+        most, cause, place = np.zeros(count, np.int64), np.zeros(count, np.int8), np.zeros(count, np.int32)
+        for blame, codes in zip(self.gaps.blames, self._blame_places, strict=True):
+            larger = blame.time > most[blame.gaps]
+            gaps = blame.gaps[larger]
+            most[gaps], cause[gaps] = blame.time[larger], CAUSES.index(blame.cause)
+            place[gaps] = -1 if codes is None else codes[larger]
+        return IdleGaps(self.gaps.start, self.gaps.end, cause, place)
 
     def _inside(self, start: int, end: int) -> Array:
         inside: Array = (self.gaps.start >= start) & (self.gaps.end <= end)
@@ -115,16 +159,15 @@ class _Timeline:
 
     def _idle_causes(self, start: int, end: int, places: Places) -> list[IdleCause]:
         inside, causes = self._inside(start, end), []
-        for cause in get_args(IdleKind):
-            chosen, times = [], []
-            for blame, offset in zip(self.gaps.blames, self.offsets, strict=False):
+        for cause in CAUSES:
+            times, codes = [], []
+            for blame, own in zip(self.gaps.blames, self._blame_places, strict=True):
                 if blame.cause == cause:
-                    own = np.flatnonzero(inside[blame.time > 0])
-                    chosen.append(offset + own)
-                    times.append(blame.time[blame.time > 0][own])
+                    times.append(blame.time[inside[blame.gaps]])
+                    codes += [] if own is None else [own[inside[blame.gaps]]]
             if count := sum(map(len, times)):
                 time = np.concatenate(times)
-                found = places.costliest(np.concatenate(chosen), time)
+                found = places.costliest(np.concatenate(codes), time) if codes else []
                 causes.append(IdleCause(cause=cause, total_ns=int(time.sum()), count=count, places=found))
         return sorted(causes, key=lambda cause: -cause.total_ns)
 
@@ -140,10 +183,11 @@ class _Timeline:
         )
         inside = np.flatnonzero((begun >= start) & (begun < end))
         codes, found = row_codes(kinds[rows[inside]], pageable[rows[inside]]), []
+        kernels = self._covered(COMMUNICATION)
         for code, first in enumerate(rows[inside[first_rows(codes)]]):
             own = inside[codes == code]
             times, covered = ended[own] - begun[own], union(begun[own], ended[own].clip(max=end))
-            hidden = self._kernels.overlap(covered.start, covered.end)
+            hidden = kernels.overlap(covered.start, covered.end)
             found.append(
                 Copies(
                     kind=names[kinds[first]] or None,
@@ -152,24 +196,7 @@ class _Timeline:
                     bytes=None if (sizes[rows[own]] < 0).any() else int(sizes[rows[own]].sum()),
                     total_ns=int(times.sum()),
                     exposed_ns=int((covered.end - covered.start - hidden).sum()),
-                    places=places.costliest(self.offsets[-1] + own, times),
+                    places=places.costliest(self._copy_places[own], times),
                 )
             )
         return sorted(found, key=lambda copies: -copies.exposed_ns)
-
-
-def _find_places(capture: Capture, timelines: list[_Timeline]) -> Places:
-    """Look all moments up at once, since each look-up sorts the host's events."""
-    parts, count = [np.empty((4, 0), np.int64)], 0
-    for timeline in timelines:
-        calls = timeline.work.call[timeline.copies]
-        asked = [(blame.call, blame.moments, blame.time > 0) for blame in timeline.gaps.blames]
-        for rows, at, chosen in [
-            *asked,
-            (calls, middles(capture.api_calls, calls), np.ones(len(calls), bool)),
-        ]:
-            parts.append(np.array([column[chosen] for column in (rows, at.process, at.thread, at.time)]))
-            timeline.offsets.append(count)
-            count += parts[-1].shape[1]
-    rows, *moments = np.concatenate(parts, axis=1)
-    return Places(capture, rows, Moments(*moments))

@@ -1,7 +1,8 @@
 """Why a GPU was idle: each gap in its work is divided among causes, by what the host did meanwhile."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +26,12 @@ _UNUSUAL_NS, _UNUSUAL_FACTOR = 1_000_000, 20
 
 @dataclass(frozen=True)
 class Blame:
-    """One cause's nanoseconds of each gap, with the API call and the moment that are responsible."""
+    """One cause's nanoseconds of some `gaps`. Where a place is responsible, each has its API call and moment."""
 
     cause: IdleKind
+    gaps: Array
     time: Array
-    call: Array
-    moments: Moments
+    asked: tuple[Array, Moments] | None
 
 
 @dataclass(frozen=True)
@@ -54,46 +55,61 @@ def find_gaps(capture: Capture, work: Work) -> Gaps:
 def _blames(capture: Capture, work: Work, following: Array, start: Array, end: Array) -> Iterator[Blame]:
     calls = events.API_CALLS.empty_table() if capture.api_calls is None else capture.api_calls
     call_start, call_end = spans(calls)
-    call = work.call[following]
-    launched, returned = pick(call_start, call, NO_TIME), pick(call_end, call, NO_TIME)
-    left, nobody = end - start, np.full(len(call), -1)
+    call, left = work.call[following], end - start
 
-    def blame(cause: IdleKind, most: Array, rows: Array = nobody, moments: Moments | None = None) -> Blame:
-        time = np.minimum(most, left)
-        np.subtract(left, time, out=left)
-        return Blame(cause, time, rows, moments or middles(calls, rows))
+    def blame(
+        cause: IdleKind, most: Array, ask: Callable[[Array], tuple[Array, Moments]] | None = None
+    ) -> Blame:
+        gaps = np.flatnonzero((most > 0) & (left > 0))
+        time = np.minimum(most[gaps], left[gaps])
+        left[gaps] -= time
+        return Blame(cause, gaps, time, ask(gaps) if ask else None)
+
+    def in_calls(rows: Array, gaps: Array) -> tuple[Array, Moments]:
+        return rows[gaps], middles(calls, rows[gaps])
+
+    def in_latest(table: pa.Table, gaps: Array) -> tuple[Array, Moments]:
+        order = np.argsort(begun := spans(table)[0], kind="stable")
+        latest = pick(order, np.searchsorted(begun[order], end[gaps]) - 1)
+        return np.full(len(gaps), -1), middles(table, latest)
+
+    def in_the_middle(gaps: Array) -> tuple[Array, Moments]:
+        rows, time = call[gaps], start[gaps] + (end[gaps] - start[gaps]) // 2
+        return np.where(call_start[rows] < time, rows, -1), replace(middles(calls, rows), time=time)
 
     if (graphs := capture.whole_graphs) is not None:
         own = graphs.filter(integers(graphs["device"]) == work.device)
         yield blame("graphs", union(*spans(own)).overlap(start, end))
-    blocking = _blocking_calls(capture, calls)
-    staged = (work.kind[following] == COPY) & pick(blocking | _pageable_calls(capture, calls), call, False)
-    # The kernels of one graph launch share its call, which may return after they start.
-    queued = (returned <= start) | np.isin(following, np.unique(work.call, return_index=True)[1], invert=True)
-    yield blame("queued", np.where(queued & (returned != NO_TIME), left, 0))
+    if (traced := pick(call_end != NO_TIME, call, False)).any():
+        # The kernels of one graph launch share its call, which may return after they start.
+        queued = np.ones(len(work.call), bool)
+        queued[np.unique(work.call, return_index=True)[1]] = False
+        yield blame("queued", left * (traced & (queued[following] | (call_end[call] <= start))))
 
-    processes = np.unique(integers(calls["process"])[work.call[work.call >= 0]])
+    processes, threads = (
+        np.unique(integers(calls[name])[work.call[work.call >= 0]]) for name in ("process", "thread")
+    )
     taken = NOTHING
     for cause, table in _host_activities(capture):
         if len(processes) and cause != "profiler":
             table = table.filter(np.isin(integers(table["process"]), processes))
-        begun, ended = spans(table)
-        before, taken = taken, taken.joined(begun, ended)
-        order = np.argsort(begun, kind="stable")
-        latest = pick(order, np.searchsorted(begun[order], end) - 1)
-        moments = middles(None if cause == "profiler" else table, latest)
-        yield blame(cause, taken.overlap(start, end) - before.overlap(start, end), moments=moments)
+        before, taken = taken, taken.joined(*spans(table))
+        most = taken.overlap(start, end) - before.overlap(start, end)
+        yield blame(cause, most, None if cause == "profiler" else partial(in_latest, table))
 
-    yield blame("unknown", np.where(returned == NO_TIME, left, 0))
-    yield blame("copies", np.where(staged, end - np.maximum(start, launched), 0).clip(0), call)
-    launchers = np.unique(integers(calls["thread"])[work.call[work.call >= 0]])
-    blocking &= np.isin(integers(calls["thread"]), launchers) & np.isin(integers(calls["process"]), processes)
-    yield blame("synchronization", *_lost_lead(np.flatnonzero(blocking), call_start, call_end, end, left))
+    yield blame("unknown", left * ~traced)
+    if not left.any():
+        return
+    blocking = _blocking_calls(capture, calls)
+    staged = (work.kind[following] == COPY) & (blocking | _pageable_calls(capture, calls))[call]
+    yield blame("copies", staged * (end - np.maximum(start, call_start[call])), partial(in_calls, call))
+    blocking &= np.isin(integers(calls["thread"]), threads) & np.isin(integers(calls["process"]), processes)
+    lead, culprit = _lost_lead(np.flatnonzero(blocking), call_start, call_end, end, left)
+    yield blame("synchronization", lead, partial(in_calls, culprit))
     usual = np.median(left[left > 0]) if left.any() else 0
     long = left > min(_HOST_WORK_NS, max(_UNUSUAL_NS, _UNUSUAL_FACTOR * usual))
-    middle = replace(middles(calls, call), time=start + (end - start) // 2)
-    yield blame("host", np.where(long, left, 0), np.where(launched < middle.time, call, -1), middle)
-    yield blame("launches", left, call)
+    yield blame("host", left * long, in_the_middle)
+    yield blame("launches", left, partial(in_calls, call))
 
 
 def _host_activities(capture: Capture) -> Iterator[tuple[IdleKind, pa.Table]]:

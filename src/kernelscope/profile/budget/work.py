@@ -1,10 +1,11 @@
 """The kernels, copies and memsets of each GPU, as one timeline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from kernelscope.profile import events
 from kernelscope.profile.arrays import Array, integers, matching, text_codes
@@ -36,25 +37,17 @@ def work_of_gpus(capture: Capture) -> Iterator[Work]:
     """Give the work that has times, by rising device."""
     kernels = capture.dispatches
     copies = events.COPIES.empty_table() if capture.copies is None else capture.copies
-    start, end, device, row, call = (
-        np.concatenate(pair)
-        for pair in zip(
-            *(
-                (
-                    *spans(table),
-                    integers(table["device"]),
-                    np.arange(len(table)),
-                    launch_calls(table, capture.api_calls),
-                )
-                for table in (kernels, copies)
-            ),
-            strict=True,
-        )
-    )
-    kind = np.concatenate(
-        (np.where(collective_kernels(kernels), COMMUNICATION, COMPUTE), np.full(len(copies), COPY))
-    )
-    kernel = np.concatenate((text_codes(kernels["kernel"])[0], np.full(len(copies), -1)))
+
+    def joined(column: Callable[[pa.Table], Array], kind: DTypeLike = np.int64) -> Array:
+        return np.concatenate((column(kernels), column(copies)), dtype=kind, casting="unsafe")
+
+    start, end = joined(lambda table: spans(table)[0]), joined(lambda table: spans(table)[1])
+    device = joined(lambda table: integers(table["device"]))
+    row = joined(lambda table: np.arange(len(table)), np.int32)
+    call = joined(lambda table: launch_calls(table, capture.api_calls), np.int32)
+    kind, kernel = np.full(len(row), COPY, np.int8), np.full(len(row), -1, np.int32)
+    kind[: len(kernels)] = np.where(collective_kernels(kernels), COMMUNICATION, COMPUTE)
+    kernel[: len(kernels)] = text_codes(kernels["kernel"])[0]
     # A copy with no GPU, beside kernels that have one, ran on the host.
     on_host = (kind == COPY) & (device < 0) & (device[: len(kernels)] >= 0).all()
     order = np.lexsort((start, device))

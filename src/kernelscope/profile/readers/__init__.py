@@ -5,6 +5,8 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
+import pyarrow as pa
+
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, open_bytes
 from kernelscope.profile.capture import MANIFEST, Capture, is_capture, read_capture
@@ -50,7 +52,7 @@ def read_profile(path: Path, prefetch: Prefetch = prefetch_nothing, *, one_run: 
     if path.name == MANIFEST:
         path = path.parent
     if is_capture(path):
-        return read_capture(path)
+        return _trimmed(read_capture(path))
     source = Source(path, b"" if path.is_dir() else _first_bytes(path), prefetch, one_run)
     for name in _FOLDER_READERS if path.is_dir() else _FILE_READERS:
         read: Callable[[Source], Capture | None] = import_module(f"{__name__}.{name}").read
@@ -60,8 +62,14 @@ def read_profile(path: Path, prefetch: Prefetch = prefetch_nothing, *, one_run: 
                     "No kernel ran, or the profiler's kernel or dispatch filter matched none"
                 )
                 raise InputError(f"{path} ({capture.info.source}) holds no dispatches. {cause}")
-            return capture
+            return _trimmed(capture)
     raise InputError(_refusal(source))
+
+
+def _trimmed(capture: Capture) -> Capture:
+    # Arrow keeps the memory that a reader has freed, and numpy, which does the rest, cannot use it.
+    pa.default_memory_pool().release_unused()
+    return capture
 
 
 def _first_bytes(path: Path) -> bytes:

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec, module_from_spec
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
@@ -115,8 +117,8 @@ def read_columns(header: Header, kinds: Mapping[str, Kind]) -> pa.Table:
     return pa.table(columns)
 
 
-def _blocks(header: Header) -> Iterator[bytes]:
-    """Yield whole lines in UTF-8."""
+def _blocks(header: Header) -> Iterator[bytes | memoryview]:
+    """Yield whole lines in UTF-8. Each block is valid until the next."""
     with open_bytes(header.path) as raw:
         start = raw.read(1 << 20)
     plain = sniff_encoding(start[:4]) == "utf-8-sig" and (b"\n" in start or b"\r" not in start)
@@ -124,8 +126,12 @@ def _blocks(header: Header) -> Iterator[bytes]:
         with open_bytes(header.path) as raw:
             for _ in range(header.line):
                 raw.readline()
-            while block := raw.read(_BLOCK_BYTES):
-                yield block + raw.readline()
+            # One buffer serves all blocks: fresh pages for each would cost a fifth of the time.
+            buffer = np.empty(_BLOCK_BYTES + _MAX_PREAMBLE, np.uint8).data
+            while count := cast(BufferedIOBase, raw).readinto(buffer[:_BLOCK_BYTES]):
+                rest = raw.readline(_MAX_PREAMBLE)
+                buffer[count : count + len(rest)] = rest
+                yield buffer[: count + len(rest)]
     else:
         with open_text(header.path) as text:
             for _ in range(header.line):
@@ -134,7 +140,7 @@ def _blocks(header: Header) -> Iterator[bytes]:
                 yield (characters + text.readline()).encode()
 
 
-def _read_block(header: Header, block: bytes, kinds: Mapping[str, Kind]) -> pa.Table:
+def _read_block(header: Header, block: bytes | memoryview, kinds: Mapping[str, Kind]) -> pa.Table:
     # Between semicolons, 1.024 may be a whole number. Only the careful path can tell.
     if header.delimiter == ",":
         try:
@@ -154,7 +160,7 @@ def _read_block(header: Header, block: bytes, kinds: Mapping[str, Kind]) -> pa.T
     return pa.table(columns)
 
 
-def _parse(header: Header, block: bytes, types: Mapping[str, pa.DataType]) -> pa.Table:
+def _parse(header: Header, block: bytes | memoryview, types: Mapping[str, pa.DataType]) -> pa.Table:
     return arrow_csv.read_csv(
         pa.BufferReader(block),
         arrow_csv.ReadOptions(column_names=header.names, use_threads=False, block_size=len(block) + 1),
