@@ -34,7 +34,7 @@ _LIMITS = (
     "valu_utilization",
 )
 # Launches that differ in these do different work.
-_WORK = {"gemm_shape", "grid"}
+_WORK = {"gemm_shape", "message_size", "operator", "input_shapes", "grid"}
 
 
 def all_steps(study: Study, analysis: Analysis, trail: Trail, *, tuning_helps: bool = True) -> list[Step]:
@@ -199,7 +199,7 @@ def _even_out(kernels: list[KernelAnalysis], study: Study) -> Iterator[Step]:
             f"Find out why some launches of kernel {kernel.rank} are slow",
             f"{worst.dispatch_count:,} of its {kernel.dispatch_count:,} launches ({worst.description}) take "
             f"{worst.total_ns / worst.dispatch_count / fastest:.1f} times as long as the fastest group. "
-            "No grid or GEMM shape explains it, though other arguments may.",
+            "No grid, shape or message size explains it, though other arguments may.",
             float(np.minimum(times - fastest, exposed)[exposed > 0].sum()),
             kernel.rank,
         )

@@ -65,6 +65,11 @@ def operator_names(capture: Capture, rows: Array) -> Labels | None:
     return Labels(pick(codes, rows), texts)
 
 
+def shapes_label(shapes: str) -> str:
+    """Write `[[8,4],[],[4,16]]` as `8x4, 4x16`. Inputs that are no tensors, or scalars, are left out."""
+    return ", ".join(sizes.replace(",", "x") for sizes in re.findall(r"\[([\d,]+)\]", shapes)) or "none"
+
+
 def modules_at(capture: Capture, moments: Moments) -> Labels | None:
     """Name the innermost module at each moment, as `BertLayer/BertOutput/Linear`."""
     if capture.modules is None:

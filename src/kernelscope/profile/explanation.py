@@ -11,6 +11,9 @@ HIT_RATES = ("l2_hit_rate", "l1_hit_rate")
 
 _CAUSES: dict[Cause, str] = {
     "gemm_shape": "the GEMM shape",
+    "message_size": "the message size",
+    "operator": "the operator",
+    "input_shapes": "the operator's input shapes",
     "grid": "the grid",
     "gpu": "the GPU",
     "stream": "the stream",

@@ -2,17 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 
 from kernelscope.binary.demangle import display_name
-from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, stable_order
+from kernelscope.core.words import shorten
+from kernelscope.profile.arrays import Array, first_rows, integers, pick, row_codes, stable_order, text_codes
+from kernelscope.profile.attribution import operator_rows, shapes_label
+from kernelscope.profile.budget.shares import collective_rows
 from kernelscope.profile.capture import Capture, gemm_of_dispatches
 
 # In order of preference, where several fit.
 Cause = Literal[
-    "gemm_shape", "grid", "gpu", "stream", "process", "first_launch", "period", "previous_kernel", "drift"
+    "gemm_shape",
+    "message_size",
+    "operator",
+    "input_shapes",
+    "grid",
+    "gpu",
+    "stream",
+    "process",
+    "first_launch",
+    "period",
+    "previous_kernel",
+    "drift",
 ]
 
 _PERIOD_WINDOW = 8192  # launches
@@ -37,12 +52,17 @@ class LaunchFacts:
         """`order` lists the rows as they were launched, and `ranks` indexes `names` for each row."""
         self._capture, self._order, self._ranks, self._names = capture, order, ranks, names
         self._columns: dict[str, Array] = {}
+        self._texts: dict[str, list[str]] = {}
+        self._varying: dict[str, bool] = {}
 
     def recorded(self, rows: Array) -> Iterator[Factor]:
         """Give the factors that vary among these rows."""
         shape = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
         kinds: list[tuple[Cause, list[str], Callable[[int], str]]] = [
             ("gemm_shape", ["gemm"], self._gemm),
+            ("message_size", ["message"], self._message),
+            ("operator", ["operator"], partial(self._text, "operator", "{}", "no operator")),
+            ("input_shapes", ["shapes"], partial(self._text, "shapes", "inputs {}", "no recorded shapes")),
             ("grid", shape, self._grid),
             ("gpu", ["device"], lambda row: f"GPU {self._column('device')[row]}"),
             ("stream", ["stream"], lambda row: f"stream {self._column('stream')[row]}"),
@@ -50,9 +70,18 @@ class LaunchFacts:
             ("previous_kernel", ["previous"], self._previous),
         ]
         for cause, names, word in kinds:
-            columns = [column[rows] for name in names if len(column := self._column(name))]
+            columns = [self._column(name)[rows] for name in names if self._varies(name)]
             if columns and (levels := row_codes(*columns)).any():
                 yield Factor(cause, levels, _lister(rows, levels, word))
+
+    def _varies(self, name: str) -> bool:
+        """Tell whether a column differs within any kernel. Most do not, and need no look for each."""
+        if name not in self._varying:
+            column, one_of_rank = self._column(name), np.zeros(len(self._names), np.int64)
+            if len(column):
+                one_of_rank[self._ranks] = column
+            self._varying[name] = bool(len(column) and (one_of_rank[self._ranks] != column).any())
+        return self._varying[name]
 
     def _column(self, name: str) -> Array:
         """Give a column of integers, or none at all if the capture lacks it."""
@@ -60,6 +89,10 @@ class LaunchFacts:
             table, calls = self._capture.dispatches, self._capture.gemm_calls
             if name == "previous":
                 self._columns[name] = self._previous_ranks()
+            elif name == "message":
+                self._columns[name] = self._message_bytes()
+            elif name in ("operator", "shapes"):
+                self._columns[name] = self._of_operators(name)
             elif name == "gemm" and len(calls):
                 self._columns[name] = gemm_of_dispatches(self._capture)
             elif name == "gemm" or table[name].null_count == len(table):
@@ -67,6 +100,34 @@ class LaunchFacts:
             else:
                 self._columns[name] = integers(table[name])
         return self._columns[name]
+
+    @cached_property
+    def _operator_rows(self) -> Array:
+        return operator_rows(self._capture)
+
+    def _of_operators(self, name: str) -> Array:
+        if (operators := self._capture.operators) is None:
+            return np.empty(0, np.int64)
+        codes, self._texts[name] = text_codes(operators["name" if name == "operator" else name])
+        return pick(codes, self._operator_rows)
+
+    def _message_bytes(self) -> Array:
+        if (table := self._capture.collectives) is None:
+            return np.empty(0, np.int64)
+        rows, sizes = collective_rows(self._capture), np.full(len(self._ranks), -1)
+        sizes[rows[rows >= 0]] = integers(table["bytes"])[rows >= 0]
+        return sizes
+
+    def _message(self, row: int) -> str:
+        size = self._column("message")[row]
+        return "no recorded message" if size < 0 else f"a message of {size:,} bytes"
+
+    def _text(self, name: str, form: str, otherwise: str, row: int) -> str:
+        code = self._column(name)[row]
+        text = self._texts[name][code] if code >= 0 else ""
+        return (
+            form.format(shorten(shapes_label(text) if name == "shapes" else text, 80)) if text else otherwise
+        )
 
     def _previous_ranks(self) -> Array:
         device = row_codes(integers(self._capture.dispatches["device"]))

@@ -17,7 +17,7 @@ from kernelscope.profile.groups.valley import find_far_gap, find_valley
 MAX_GROUPS = 8
 
 # Launches of another shape do other work, so a few of them are evidence enough.
-_SHAPE_CAUSES = ("gemm_shape", "grid")
+_SHAPE_CAUSES = ("gemm_shape", "message_size", "input_shapes", "grid")
 # Two or three stray launches can always be read as a period.
 _MIN_REPEATS = 4
 # Any run has a few delayed launches. They are a group only with one of these shares of the launches or the time.
