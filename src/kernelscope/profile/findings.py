@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from kernelscope.binary.demangle import display_name
+from kernelscope.core.targets import find_device
 from kernelscope.profile.analysis import (
     Analysis,
     Dispatch,
@@ -19,8 +20,9 @@ from kernelscope.profile.analysis import (
 from kernelscope.profile.arrays import Array, integers
 from kernelscope.profile.attribution import lines_at, modules_at
 from kernelscope.profile.budget.gpus import has_clock
+from kernelscope.profile.budget.operators import operator_shares
 from kernelscope.profile.budget.ranks import rank_waits
-from kernelscope.profile.budget.shares import collective_shares, operator_shares, shares, unattributed
+from kernelscope.profile.budget.shares import collective_shares, shares, unattributed
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.caveats import caveats
 from kernelscope.profile.explanation import causes_of, describe_part, explain_dispatch, explain_kernel
@@ -48,7 +50,12 @@ def summarise(study: Study) -> Analysis:
     listed = _dispatches(study, first_rows[:MAX_LISTED_DISPATCHES])
     asked = first_rows[:MAX_STANDINGS] if study.filters.dispatches else first_rows[:0]
     roofs = {name: (roof, evaluator.number(evaluator.bind(roof[2]))) for name, roof in _roofs(study).items()}
-    total, operators = times[study.rows].sum(), operator_shares(capture, study.rows, times)
+    gpus = capture.info.environment.gpus
+    device = study.filters.device or (find_device(gpus[0].name) if gpus else None)
+    total, operators = (
+        times[study.rows].sum(),
+        operator_shares(capture, study.rows, times, study.ranks, device),
+    )
     modules, lines = (
         None if events is None else shares(find(capture, study.origins), study.rows, times)
         for events, find in ((capture.modules, modules_at), (capture.frames, lines_at))
@@ -56,7 +63,7 @@ def summarise(study: Study) -> Analysis:
     return Analysis(
         path=str(study.path),
         source=capture.info.source,
-        gpus=list(capture.info.environment.gpus),
+        gpus=list(gpus),
         dispatch_count=len(study.rows),
         total_ns=_int_if_whole(total),
         busy_ns=busy_time(lanes if len(study.rows) == len(table) else lanes.take(first_rows))

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 from kernelscope.core.words import plural, shorten
 from kernelscope.profile.analysis import Analysis, Changes
+from kernelscope.profile.attribution import shapes_label
 from kernelscope.profile.budget.results import Budget, IdleKind, Share, TimeBudget
 from kernelscope.report.terminal import print_table, say
-from kernelscope.report.units import UNKNOWN, share, size
+from kernelscope.report.units import UNKNOWN, rate, share, size, times
 
 Time = Callable[[float | None], str]
 
@@ -163,6 +164,20 @@ def print_shares(analysis: Analysis, limit: int, time: Time) -> None:
             rows.append((rest or 0, f"{count:,}", "(unattributed)"))
         cells = ([time(ns), share(ns, analysis.capture_total_ns), *others] for ns, *others in rows)
         print_table([">time", ">share", ">dispatches", title], cells)
+        say("")
+    if rated := [(one, shape) for one in analysis.operators or () for shape in one.shapes if shape.tflops]:
+        rates = (
+            [
+                time(shape.total_ns),
+                f"{shape.calls:,}",
+                rate(shape.tflops),
+                times(shape.roofline_distance),
+                shorten(one.name, 50),
+                shorten(shapes_label(shape.shapes), 60),
+            ]
+            for one, shape in sorted(rated, key=lambda pair: -pair[1].total_ns)[:limit]
+        )
+        print_table([">time", ">calls", ">TFLOP/s", ">over floor", "operator", "inputs"], rates)
         say("")
     if analysis.collectives:
         collectives = (

@@ -25,6 +25,11 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 1e3 else f"{value:.4g}"
 
 
+def rate(value: float | None) -> str:
+    """Write TFLOP/s or GB/s."""
+    return UNKNOWN if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def size(count: float | None) -> str:
     """Write a number of bytes."""
     if count is None:

@@ -102,13 +102,22 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True):
     shapes: str
     total_ns: int
     calls: int
+    tflops: float | None = None
+    roofline_distance: float | None = None
 
 
 class OperatorShare(Share, frozen=True, kw_only=True):
-    """The kernels that an operator launched itself. `calls` are those of its calls that launched any."""
+    """The kernels that an operator launched itself. `calls` are those of its calls that launched any.
+
+    `ranks` are those kernels, the costliest first. A GEMM, an attention or a convolution has its TFLOP/s and its
+    time over its floor, both of the calls whose work is known.
+    """
 
     calls: int
     shapes: list[Shape]
+    ranks: list[int] = []
+    tflops: float | None = None
+    roofline_distance: float | None = None
 
 
 class Collective(msgspec.Struct, frozen=True, kw_only=True):

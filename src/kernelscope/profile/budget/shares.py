@@ -1,13 +1,12 @@
 """The kernels' time by operator, module, source line and collective."""
 
 import re
-from collections import defaultdict
 
 import numpy as np
 
 from kernelscope.profile.arrays import Array, first_rows, integers, row_codes, text_codes
-from kernelscope.profile.attribution import Labels, operator_names, operator_rows
-from kernelscope.profile.budget.results import Collective, OperatorShare, Shape, Share
+from kernelscope.profile.attribution import Labels
+from kernelscope.profile.budget.results import Collective, OperatorShare, Share
 from kernelscope.profile.capture import Capture
 
 
@@ -27,34 +26,6 @@ def shares(labels: Labels | None, rows: Array, times: Array) -> list[Share] | No
 def unattributed(found: list[Share] | list[OperatorShare] | None, total_ns: float) -> int | None:
     """Give the time that a table has no row for."""
     return None if found is None else round(total_ns) - sum(share.total_ns for share in found)
-
-
-def operator_shares(capture: Capture, rows: Array, times: Array) -> list[OperatorShare] | None:
-    """Total the chosen `rows` of the dispatches by operator, and within it by shape."""
-    if (table := capture.operators) is None:
-        return None
-    operators = operator_rows(capture)
-    totals = shares(operator_names(capture, operators), rows, times) or []
-    rows = rows[operators[rows] >= 0]
-    calls, call_of_row = np.unique(operators[rows], return_inverse=True)
-    (names, name_texts), (shapes, shape_texts) = text_codes(table["name"]), text_codes(table["shapes"])
-    kinds = row_codes(names[calls], shapes[calls])
-    by_name = defaultdict(list)
-    columns = (calls[first_rows(kinds)], np.bincount(kinds[call_of_row], times[rows]), np.bincount(kinds))
-    for call, total, count in zip(*(column.tolist() for column in columns), strict=True):
-        by_name[name_texts[names[call]]].append(
-            Shape(shapes=shape_texts[shapes[call]], total_ns=round(total), calls=count)
-        )
-    return [
-        OperatorShare(
-            name=share.name,
-            total_ns=share.total_ns,
-            dispatch_count=share.dispatch_count,
-            calls=sum(shape.calls for shape in by_name[share.name]),
-            shapes=sorted((s for s in by_name[share.name] if s.shapes), key=lambda s: -s.total_ns),
-        )
-        for share in totals
-    ]
 
 
 def collective_rows(capture: Capture) -> Array:

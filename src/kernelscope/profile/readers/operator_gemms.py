@@ -1,40 +1,31 @@
 """The GEMMs that PyTorch's operators ask for, from their recorded shapes."""
 
-import math
+import re
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from kernelscope.core.gemm import Gemm, Size, dense_gemm
-from kernelscope.profile.arrays import Array, first_rows, integers, matching, pick, row_codes, text_codes
+from kernelscope.core.gemm import Gemm, dense_gemm
+from kernelscope.profile.arrays import (
+    Array,
+    first_rows,
+    integers,
+    matching,
+    passing,
+    pick,
+    row_codes,
+    text_codes,
+)
 from kernelscope.profile.attribution import operator_rows
 from kernelscope.profile.capture import GEMM_CALLS, Capture, make_table
+from kernelscope.profile.products import INPUTS, PRODUCTS, gemm_of_operator
 
-# The operators that are one GEMM, and where the first factor stands among their inputs.
-_PRODUCTS = {
-    "aten::mm": 0,
-    "aten::bmm": 0,
-    "aten::addmm": 1,
-    "aten::baddbmm": 1,
-    "aten::_addmm_activation": 1,
-    "aten::_scaled_mm": 0,
-}
-_TYPES = {
-    "double": "f64",
-    "float": "f32",
-    "c10::Half": "f16",
-    "c10::BFloat16": "bf16",
-    "c10::Float8_e4m3fn": "f8e4m3",
-    "c10::Float8_e5m2": "f8e5m2",
-    "c10::Float8_e4m3fnuz": "f8e4m3fnuz",
-    "c10::Float8_e5m2fnuz": "f8e5m2fnuz",
-}
-# By c10::ScalarType.
-_OUTPUT_TYPES = {"5": "f16", "6": "f32", "15": "bf16"}
-_INPUTS = ("shapes", "strides", "types", "scalars")
+_TENSILE = re.compile("(?:Custom_)?Cijk_A(ilk|lik)_B(ljk|jlk)_(?=.*_MT)")
+# CUTLASS's s1688gemm names its input type, unless that is TF32. Tensile marks XF32 as MX.
+_TF32 = re.compile(r"tf32|tensorop_s1688gemm_\d|Cijk_\w{9}_S_MX_")
+_LAYOUT = ("trans_a", "trans_b", "lda", "ldb", "stride_a", "stride_b")
 
 
 def with_gemms(capture: Capture, named: Array) -> Capture:
@@ -47,12 +38,22 @@ def with_gemms(capture: Capture, named: Array) -> Capture:
     both = (rows >= 0) & (named >= 0)
     if 2 * np.sum(rows[both] == named[both]) >= both.sum():
         rows = np.where(rows < 0, named, rows)
-    calls = np.unique(rows[pick(matching(operators["name"], f"^({'|'.join(_PRODUCTS)})$"), rows, False)])
+    calls = np.unique(rows[pick(matching(operators["name"], f"^({'|'.join(PRODUCTS)})$"), rows, False)])
     if not len(calls):
         return capture
     products = operators.take(calls)
-    kinds = row_codes(*(text_codes(products[name])[0] for name in ("name", *_INPUTS)))
-    found = [_gemm(row) for row in products.take(first_rows(kinds)).to_pylist()]
+    codes, names = text_codes(table["kernel"])
+    telling = np.isin(rows, calls) & passing(
+        table["kernel"], lambda name: _TENSILE.match(name) or _TF32.search(name)
+    )
+    kernels = np.full(len(calls), -1)
+    kernels[np.searchsorted(calls, rows[telling])] = codes[telling]
+    kinds = row_codes(kernels, *(text_codes(products[name])[0] for name in ("name", *INPUTS)))
+    firsts = first_rows(kinds)
+    found = [
+        _as_it_ran(gemm_of_operator(row), names[kernel] if kernel >= 0 else "")
+        for row, kernel in zip(products.take(firsts).to_pylist(), kernels[firsts], strict=True)
+    ]
     gemms = {gemm: index for index, gemm in enumerate(dict.fromkeys(filter(None, found)))}
     indices = np.array([gemms[gemm] if gemm else -1 for gemm in found])[kinds]
     calls, indices = calls[indices >= 0], indices[indices >= 0]
@@ -68,31 +69,15 @@ def with_gemms(capture: Capture, named: Array) -> Capture:
     )
 
 
-def _gemm(operator: dict[str, Any]) -> Gemm | None:
-    """PyTorch is row-major, so the library computes the transposed product, with the factors swapped."""
-    first = _PRODUCTS[operator["name"]]
-    try:
-        shapes, strides, types, scalars = (msgspec.json.decode(operator[name] or "[]") for name in _INPUTS)
-        (*batch, rows, inner), (*_, columns) = msgspec.convert(shapes[first : first + 2], list[list[Size]])
-        transposes = "".join("N" if not strides or strides[at][-1] == 1 else "T" for at in (first + 1, first))
-        count = msgspec.convert(math.prod(batch), Size)
-        gemm = dense_gemm(columns, rows, inner, _TYPES[types[first]], transposes, count)
-        if operator["name"] == "aten::_scaled_mm":
-            return _scaled(gemm, shapes, types, scalars)
-        # PyTorch adds a vector in the epilogue, and copies anything else into the output first.
-        if first and shapes[0] == [columns] and not batch:
-            return msgspec.structs.replace(gemm, bias_type=gemm.d_type)
-        return msgspec.structs.replace(gemm, beta_zero=not first or scalars[3:4] in (["0"], ["0."]))
-    except (KeyError, IndexError, TypeError, ValueError, msgspec.DecodeError):
+def _as_it_ran(gemm: Gemm | None, kernel: str) -> Gemm | None:
+    """Take from the kernel's name what the inputs do not say, or may get wrong where the result has other strides."""
+    if gemm is None:
         return None
-
-
-def _scaled(gemm: Gemm, shapes: list[list[int]], types: list[str], scalars: list[str]) -> Gemm:
-    """Since PyTorch 2.5 the inputs are self, mat2, scale_a, scale_b, bias, scale_result and out_dtype."""
-    output = next((_OUTPUT_TYPES[text] for text in scalars if text in _OUTPUT_TYPES), gemm.d_type)
-    gemm = msgspec.structs.replace(gemm, a_type=_TYPES[types[1]], c_type=output, d_type=output)
-    if types[2:4] != ["float", "float"]:
-        return gemm
-    kinds = {gemm.m: "vector", gemm.n: "vector", 1: "scalar"}
-    scale_b, scale_a = (kinds.get(math.prod(shape), "block") for shape in shapes[2:4])
-    return msgspec.structs.replace(gemm, scale_a=scale_a, scale_b=scale_b, bias_type=_TYPES.get(types[4]))
+    if gemm.a_type == "f32" and _TF32.search(kernel):
+        gemm = msgspec.structs.replace(gemm, compute_type="tf32")
+    if layout := _TENSILE.match(kernel):
+        transposes = "NT"[layout[1] == "lik"] + "NT"[layout[2] == "jlk"]
+        if transposes != gemm.trans_a + gemm.trans_b:
+            dense = dense_gemm(gemm.m, gemm.n, gemm.k, gemm.a_type, transposes, gemm.batch)
+            gemm = msgspec.structs.replace(gemm, **{name: getattr(dense, name) for name in _LAYOUT})
+    return gemm
