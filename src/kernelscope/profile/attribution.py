@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelscope.profile.arrays import Array, first_rows, integers, passing, pick, row_codes, text_codes
 from kernelscope.profile.capture import Capture
-from kernelscope.profile.nesting import Moments, enclosing, launch_calls, middles
+from kernelscope.profile.nesting import NO_TIME, Moments, enclosing, launch_calls, middles, spans
 
 # A module is named by its class and those of the two around it, which tell one Linear from another.
 _MODULE_DEPTH = 3
@@ -53,7 +53,14 @@ def as_in_forward(capture: Capture, moments: Moments) -> Moments:
         return moments
     forward = integers(operators["forward"])
     linked = np.flatnonzero(forward >= 0)
-    rows = pick(forward[linked], enclosing(operators.take(linked), moments)[0])
+    if not len(linked):
+        return moments
+    backward = pick(linked, enclosing(operators.take(linked), moments)[0])
+    rows = pick(forward, backward)
+    if (modules := capture.modules) is not None:
+        # Activation checkpointing calls the modules again, within a backward operator.
+        called = pick(spans(modules)[0], enclosing(modules, moments)[0], NO_TIME)
+        rows[called > pick(spans(operators)[0], backward, NO_TIME)] = -1
     return moments.replaced(rows >= 0, middles(operators, rows))
 
 

@@ -48,8 +48,10 @@ def gemm_of_operator(operator: Mapping[str, Any]) -> Gemm | None:
     first = PRODUCTS[operator["name"]]
     try:
         shapes, strides, types, scalars = (msgspec.json.decode(operator[name] or "[]") for name in INPUTS)
-        factors = (msgspec.convert(each[first : first + 2], list[list[Size]]) for each in (shapes, strides))
-        gemm = _product(*factors, TYPES[types[first]])
+        sizes, steps = (
+            msgspec.convert(each[first : first + 2], list[list[Size]]) for each in (shapes, strides)
+        )
+        gemm = _product(sizes, steps, TYPES[types[first]])
         if operator["name"] == "aten::_scaled_mm":
             return _scaled(gemm, shapes, types, scalars)
         # PyTorch adds a vector in the epilogue, and copies anything else into the output first.

@@ -66,8 +66,8 @@ def collective_shares(capture: Capture, rows: Array, times: Array) -> list[Colle
 def _bus_factor(name: str, ranks: int | None) -> float | None:
     """The bytes on a link for each byte of the message, as nccl-tests counts them."""
     plain = name.replace("_", "").lower()
-    if plain in ("broadcast", "reduce", "send", "recv"):
+    if plain in ("broadcast", "reduce", "send", "recv", "sendrecv"):
         return 1
-    if not ranks or not re.search("allreduce|allgather|reducescatter|alltoall", plain):
+    if not ranks or " and " in name or not re.search("allreduce|allgather|reducescatter|alltoall", plain):
         return None
     return (2 if "allreduce" in plain else 1) * (ranks - 1) / ranks

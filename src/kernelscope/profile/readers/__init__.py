@@ -13,10 +13,11 @@ from kernelscope.profile.capture import MANIFEST, Capture, is_capture, read_capt
 from kernelscope.profile.readers.source import Prefetch, Source, prefetch_nothing
 
 # Modules of this package, tried in turn. Each has `read(source)`, which gives None for another format.
-_FOLDER_READERS = ("omniperf", "rocprof", "rank_folder")
+_FOLDER_READERS = ("omniperf", "rocprof", "xplane", "rank_folder")
 _FILE_READERS = (
     "databases",
     "ncu_report",
+    "xplane",
     "rocprof_json",
     "kineto",
     "omniperf",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,7 +23,7 @@ from kernelscope.profile.readers.jax_events import JaxEvents
 from kernelscope.profile.readers.kineto_events import Rows, SortedEvents, whole
 from kernelscope.profile.readers.operator_gemms import with_gemms
 from kernelscope.profile.readers.source import Source
-from kernelscope.profile.readers.trace_json import UNREADABLE, TraceFile
+from kernelscope.profile.readers.trace_json import UNREADABLE, Trace, TraceFile
 
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _FRAME = re.compile(r"(.*?)\((\d{1,9})\): (.*)", re.DOTALL)
@@ -44,7 +45,12 @@ def read(source: Source) -> Capture | None:
 
 def read_trace(source: Source) -> tuple[Capture, int]:
     """Give a trace, and the time from which its clock counts."""
-    file, found, jax = TraceFile(source), SortedEvents(), JaxEvents()
+    return read_events(source.path, TraceFile(source))
+
+
+def read_events(path: Path, file: Trace) -> tuple[Capture, int]:
+    """Give the same for events from any container."""
+    found, jax = SortedEvents(), JaxEvents()
     try:
         for piece in file.pieces():
             jax.rewrite(piece)
@@ -53,13 +59,13 @@ def read_trace(source: Source) -> tuple[Capture, int]:
             devices = found.rows[kind].numbers("device")
             devices[:] = [jax.devices.get(pid, pid) for pid in devices.tolist()]
         base = file.value("baseTimeNanoseconds")
-        capture = _capture(found, file, "JAX trace" if jax.devices else "PyTorch trace")
+        capture = _capture(found, file, "JAX trace" if jax.devices or jax.hosts else "PyTorch trace")
         return capture, base if isinstance(base, int) and 0 <= base < 1 << 62 else 0
     except (*UNREADABLE, OverflowError, pa.ArrowException) as error:
-        raise InputError(f"{source.path} is a truncated or damaged trace: {error}") from None
+        raise InputError(f"{path} is a truncated or damaged trace: {error}") from None
 
 
-def _capture(found: SortedEvents, file: TraceFile, source: str) -> Capture:
+def _capture(found: SortedEvents, file: Trace, source: str) -> Capture:
     rows = found.rows
     kernels, calls = rows["kernel"], _calls(rows["call"])
     frames, modules = _python(rows.pop("frame", Rows()))
@@ -75,7 +81,7 @@ def _capture(found: SortedEvents, file: TraceFile, source: str) -> Capture:
     info = CaptureInfo(
         source=source,
         environment=Environment(gpus=tuple(map(_gpu, devices))),
-        notes=tuple(_notes(len(kernels), file.malformed + found.malformed)),
+        notes=tuple(_notes(source, len(kernels), file.malformed + found.malformed)),
     )
     capture = Capture(
         info,
@@ -93,10 +99,12 @@ def _capture(found: SortedEvents, file: TraceFile, source: str) -> Capture:
     return with_gemms(capture, named[order])
 
 
-def _notes(kernels: int, malformed: int) -> Iterator[str]:
+def _notes(source: str, kernels: int, malformed: int) -> Iterator[str]:
     if malformed:
         yield f"Left out: {plural(malformed, 'malformed event')} of the trace."
-    if not kernels:
+    if not kernels and source.startswith("JAX"):
+        yield "JAX ran nothing on a GPU, or could not load CUPTI or ROCm's tracer"
+    elif not kernels:
         yield "Profile with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]"
 
 

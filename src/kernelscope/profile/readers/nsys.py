@@ -7,7 +7,9 @@ import pyarrow as pa
 from kernelscope.core.environment import Environment, Gpu
 from kernelscope.profile.arrays import integers
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo, make_table
+from kernelscope.profile.readers.nccl_calls import with_collectives
 from kernelscope.profile.readers.nsys_events import GRAPHS, process_ids, with_events
+from kernelscope.profile.readers.nsys_nccl import nccl_calls
 from kernelscope.profile.readers.sqlite import Database
 
 TABLES = {"StringIds"}
@@ -51,7 +53,8 @@ def read_database(database: Database) -> Capture:
         columns["process"] = process_ids(columns["process"])
     if "static" in columns and "dynamic" in columns:
         columns["shared_bytes"] = integers(columns["static"], 0) + integers(columns["dynamic"], 0)
-    return with_events(Capture(info, make_table(DISPATCHES, columns)), database)
+    capture = with_events(Capture(info, make_table(DISPATCHES, columns)), database)
+    return with_collectives(capture, nccl_calls(database))
 
 
 def _gpus(database: Database) -> tuple[Gpu, ...]:

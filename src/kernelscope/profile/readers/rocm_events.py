@@ -14,10 +14,11 @@ from kernelscope.profile import events
 from kernelscope.profile.arrays import integers, map_texts, matching
 from kernelscope.profile.capture import Capture, make_table
 from kernelscope.profile.readers.delimited import Kind, find_header, read_columns
+from kernelscope.profile.readers.nccl_calls import NCCL_CALLS, with_collectives
 from kernelscope.profile.readers.rocprof_tables import device_numbers
 from kernelscope.profile.readers.source import table_name
 
-# Tables by their field in the Capture.
+# Tables by their field in the Capture, and RCCL's calls as "rccl".
 Events = dict[str, pa.Table]
 
 _COMMON = {"start_ns": "Start_Timestamp", "end_ns": "End_Timestamp", "correlation": "Correlation_Id"}
@@ -28,6 +29,12 @@ _COPIES = {
     "destination": "Destination_Agent_Id",
     "stream": "Stream_Id",
     **_COMMON,
+}
+_COUNTS = ("count", "sendcount", "recvcount")
+# By the number of ncclDataType_t, and by those of its names that hold no width.
+_TYPE_BYTES = {
+    **{str(number): size for number, size in enumerate((1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1))},
+    **{"ncclChar": 1, "ncclHalf": 2, "ncclInt": 4, "ncclFloat": 4, "ncclDouble": 8},
 }
 _TEXTS = ("name", "kind", "source", "destination")
 
@@ -56,7 +63,17 @@ def with_events(capture: Capture, parts: Iterable[Events]) -> Capture:
     joined: dict[str, Any] = {
         name: pa.concat_tables(own).unify_dictionaries() for name, own in tables.items()
     }
-    return replace(capture, **joined)
+    rccl = joined.pop("rccl", NCCL_CALLS.empty_table())
+    return with_collectives(replace(capture, **joined), rccl)
+
+
+def message_bytes(arguments: Mapping[str, object]) -> int | None:
+    """Give the count times the size of the type, from the arguments of an RCCL call as rocprofv3 prints them."""
+    count = next((str(arguments[name]) for name in _COUNTS if name in arguments), "")
+    kind = str(arguments.get("datatype"))
+    bits = re.fullmatch(r"nccl[A-Za-z]+(8|16|32|64)(e\dm\d)?", kind)
+    size = int(bits[1]) // 8 if bits else _TYPE_BYTES.get(kind)
+    return int(count) * size if size and re.fullmatch("[0-9]{1,17}", count) else None
 
 
 def csv_events(trace: Path) -> Events:
@@ -72,6 +89,8 @@ def csv_events(trace: Path) -> Events:
                 found["api_calls"] = make_table(events.API_CALLS, columns)
             elif name == f"{prefix}marker_api_trace.csv" and (columns := _columns(file, _CALLS)):
                 found["ranges"] = make_table(events.RANGES, columns)
+            elif name == f"{prefix}rccl_api_trace.csv" and (columns := _columns(file, _CALLS)):
+                found["rccl"] = make_table(NCCL_CALLS, columns)
         except (KeyError, pa.ArrowException) as error:
             raise InputError(f"{file} is damaged: {error}") from None
     return found

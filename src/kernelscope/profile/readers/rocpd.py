@@ -1,13 +1,18 @@
 """rocprofv3's SQLite output. Its tables' names carry a UUID, so we query its views."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
 
 from kernelscope.profile import events
 from kernelscope.profile.capture import DISPATCHES, Capture, make_table
 from kernelscope.profile.readers.amd_specs import Hardware, describe_gpu
+from kernelscope.profile.readers.nccl_calls import NCCL_CALLS
 from kernelscope.profile.readers.passes import Pass, join_passes
-from kernelscope.profile.readers.rocm_events import Events, copy_table, with_events
+from kernelscope.profile.readers.rocm_events import Events, copy_table, message_bytes, with_events
 from kernelscope.profile.readers.rocprof_tables import amd_dispatches, long_passes
 from kernelscope.profile.readers.sqlite import Database, open_database
 
@@ -94,7 +99,23 @@ def _events(database: Database) -> Events:
         found["api_calls"] = make_table(events.API_CALLS, calls)
         if "extdata" in present:
             found["ranges"] = make_table(events.RANGES, database.query(_RANGES))
+        found["rccl"] = _rccl_calls(database)
     return found
+
+
+def _rccl_calls(database: Database) -> pa.Table:
+    rccl = "WHERE category LIKE 'RCCL_API%'"
+    calls: dict[str, Any] = database.select(
+        "regions", {**_SPAN, "name": "name", "thread": "tid", "id": "id"}, rccl
+    )
+    if "id" in calls and len(calls["id"]) and database.columns("region_args") >= {"id", "name", "value"}:
+        arguments: dict[int, dict[str, object]] = defaultdict(dict)
+        for row in database.records(
+            f"SELECT id, name, value FROM region_args WHERE id IN (SELECT id FROM regions {rccl})"
+        ):
+            arguments[row["id"]][row["name"]] = row["value"]
+        calls["bytes"] = [message_bytes(arguments[id]) for id in calls["id"].to_pylist()]
+    return make_table(NCCL_CALLS, calls)
 
 
 def _passes(database: Database, label: str) -> list[Pass]:

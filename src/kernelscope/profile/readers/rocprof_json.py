@@ -1,4 +1,4 @@
-"""rocprofv3's JSON output: its kernels, copies, HIP calls and ROCTx ranges."""
+"""rocprofv3's JSON output: its kernels, copies, HIP and RCCL calls and ROCTx ranges."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from kernelscope.core.files import read_text, sniff_encoding
 from kernelscope.profile import events
 from kernelscope.profile.capture import Capture, make_table
 from kernelscope.profile.readers.amd_specs import Hardware, describe_gpu
+from kernelscope.profile.readers.nccl_calls import NCCL_CALLS
 from kernelscope.profile.readers.passes import Pass
-from kernelscope.profile.readers.rocm_events import Events, copy_table, with_events
+from kernelscope.profile.readers.rocm_events import Events, copy_table, message_bytes, with_events
 from kernelscope.profile.readers.rocprof_tables import amd_dispatches
 from kernelscope.profile.readers.source import Source
 
@@ -64,11 +65,21 @@ class _Copy(_Record, gc=False, kw_only=True):
     bytes: int | None = None
 
 
+class _Argument(msgspec.Struct, gc=False):
+    name: str = ""
+    value: str | int = ""
+
+
+class _RcclCall(_Record, gc=False, kw_only=True):
+    args: list[_Argument] = []
+
+
 class _Records(msgspec.Struct):
     kernel_dispatch: list[_Dispatch] = []
     memory_copy: list[_Copy] = []
     hip_api: list[_Record] = []
     marker_api: list[_Record] = []
+    rccl_api: list[_RcclCall] = []
 
 
 class _Symbol(msgspec.Struct):
@@ -198,6 +209,10 @@ def _events(process: _Process) -> Events:
         "api_calls": make_table(events.API_CALLS, calls),
         "ranges": make_table(events.RANGES, {"name": names, **_integers(_common(process, ranges))}),
     }
+    if rccl := records.rccl_api:
+        sizes = [message_bytes({one.name: one.value for one in call.args}) for call in rccl]
+        numbers = _integers(_common(process, rccl) | {"bytes": sizes})
+        found["rccl"] = make_table(NCCL_CALLS, {"name": operations(rccl), **numbers})
     if copies := records.memory_copy:
         columns = _common(process, copies) | {
             "bytes": [one.bytes for one in copies],

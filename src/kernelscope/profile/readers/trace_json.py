@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -38,6 +38,18 @@ class Event(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(list[Event], strict=False).decode
+
+
+class Trace(Protocol):
+    """Events, and the keys that a Chrome trace has beside them."""
+
+    malformed: int
+
+    def pieces(self) -> Iterator[list[Event]]:
+        """Yield the events, some thousands at a time."""
+
+    def value(self, key: str) -> Any:
+        """Give one of the other keys, or None."""
 
 
 class TraceFile:
