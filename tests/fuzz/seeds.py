@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 import subprocess
+import tempfile
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
@@ -112,7 +113,11 @@ def kineto(scratch):
 
 
 def jax(scratch):
-    return [joined({"traceEvents": traces.JAX})]
+    return [joined({"traceEvents": traces.JAX}), traces.XPLANE]
+
+
+def nccl_export(scratch):
+    return [traces.write_nccl_export(Path(tempfile.mkdtemp(dir=scratch), "nccl.sqlite")).read_bytes()]
 
 
 def ranks(scratch):

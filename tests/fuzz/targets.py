@@ -291,6 +291,7 @@ TARGETS = {
     "ncu": Target(profile, seeds.ncu),
     "kineto": Target(profile, seeds.kineto),
     "jax": Target(profile, seeds.jax),
+    "nsys-nccl": Target(profile, seeds.nccl_export),
     "ranks": Target(profile_folder, seeds.ranks, ("0.json", "1.json")),
     "rocprof-json": Target(profile, seeds.rocprof_json),
     "rocprof-events": Target(

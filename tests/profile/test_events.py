@@ -2,11 +2,12 @@
 
 import json
 import sqlite3
+import struct
 from contextlib import closing
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelscope import InputError, analyze, open_capture
@@ -26,6 +27,7 @@ from support.traces import (
     JAX,
     NSYS_CSV,
     ROCPROF_JSON,
+    XPLANE,
     call,
     copy,
     event,
@@ -34,6 +36,7 @@ from support.traces import (
     kernel,
     operator,
     rank_trace,
+    write_nccl_export,
     write_trace,
 )
 
@@ -201,6 +204,85 @@ def test_jax(tmp_path):
     columns = ("kernel", "device", "stream", "correlation", "grid_x", "registers", "shared_bytes")
     assert rows(capture.dispatches, *columns) == [("fusion", 3, 13, 4, 64, 16, 5)]
     assert rows(capture.copies, "kind", "device", "bytes", "pageable") == [("HtoD", 3, 8, True)]
+
+
+def test_jax_xplane(tmp_path):
+    (folder := tmp_path / "plugins/profile/today").mkdir(parents=True)
+    (folder / "host.xplane.pb").write_bytes(XPLANE)
+    for path in (tmp_path, folder / "host.xplane.pb"):
+        capture, analysis = open_capture(path), analyze(path)
+        assert rows(capture.dispatches, "kernel", "device", "stream", "start_ns", "end_ns", "registers") == [
+            ("fusion_1", 3, 13, 10_001, 18_001, 16),
+            ("old", 3, 13, 40_000, 41_000, None),
+        ]
+        assert rows(capture.copies, "kind", "device", "bytes") == [("HtoD", 3, 64)]
+        assert (rows(capture.ranges, "name"), len(capture.api_calls)) == ([("step 0",)], 2)
+        assert [one.name for one in (*analysis.operators, *analysis.modules)] == ["dot", "jit_f"]
+    (folder / "host.xplane.pb").write_bytes(XPLANE[:-9])
+    with pytest.raises(InputError, match="truncated or damaged"):
+        open_capture(tmp_path)
+    (folder / "other.xplane.pb").write_bytes(XPLANE)
+    with pytest.raises(InputError, match="2 profiles of JAX"):
+        open_capture(tmp_path)
+
+
+@given(place=st.integers(0, len(XPLANE) - 1), noise=st.binary(min_size=1, max_size=2))
+def test_a_damaged_xplane_gets_a_message_or_a_result(tmp_path, place, noise):
+    (tmp_path / "f").write_bytes(XPLANE[:place] + noise + XPLANE[place + len(noise) :])
+    try:
+        outcome = analyze(tmp_path / "f").dispatch_count > 0
+    except InputError as error:
+        outcome = str(tmp_path) in str(error)
+    assert outcome
+
+
+def test_nccls_message_sizes_from_nsys(tmp_path):
+    path = write_nccl_export(tmp_path / "f")
+    assert rows(open_capture(path).collectives, "dispatch", "name", "bytes", "group_size") == [
+        (0, "allreduce", 1000, 4),
+        (1, "allgather", 4 * 2000, 4),
+        (2, "sendrecv", 3000, 4),
+    ]
+    assert [one.bus_gb_per_s for one in analyze(path).collectives] == [30, 120, 60]
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("DELETE FROM NVTX_EVENTS WHERE text = 'ncclCommInitRank'")
+    assert rows(open_capture(path).collectives, "bytes", "group_size") == [
+        (1000, None),
+        (None, None),
+        (3000, None),
+    ]
+
+
+@settings(max_examples=25)
+@given(payload=st.binary(max_size=20), size=st.integers(0, 2**64 - 1), schema=st.integers(1, 3))
+def test_any_nvtx_payload_is_read(tmp_path, payload, size, schema):
+    (tmp_path / "f").unlink(missing_ok=True)
+    with closing(sqlite3.connect(write_nccl_export(tmp_path / "f"))) as database, database:
+        data = struct.pack("<4Q", 1, schema, size, 0) + payload
+        database.execute("UPDATE NVTX_EVENTS SET binaryData = ?", [data])
+    assert [one.bytes is None or one.bytes >= 0 for one in analyze(tmp_path / "f").collectives] == [True] * 3
+
+
+@pytest.mark.parametrize("datatype", ["9", "ncclBfloat16"])
+def test_rccls_message_sizes_from_rocprofv3(tmp_path, datatype):
+    whole = json.loads(json.dumps(ROCPROF_JSON).replace("k.kd", "rcclGenericKernel"))
+    [process] = whole["rocprofiler-sdk-tool"]
+    process["strings"]["buffer_records"].append({"operations": ["ncclAllReduce"]})
+    arguments = [{"name": "count", "value": "500"}, {"name": "datatype", "value": datatype}]
+    own = {"kind": 2, "correlation_id": {"internal": 3}, "args": arguments}
+    process["buffer_records"]["rccl_api"] = [process["buffer_records"]["hip_api"][0] | own]
+    (tmp_path / "f").write_text(json.dumps(whole))
+    with closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.executescript(f"""
+            CREATE VIEW kernels AS SELECT 1 dispatch_id, 'rccl' name, 30 start, 40 "end", 9 pid, 5 stack_id;
+            CREATE TABLE regions (id, category, name, start, "end", pid, tid, stack_id);
+            INSERT INTO regions VALUES (1, 'HIP_RUNTIME_API_EXT', 'hipExtLaunchKernel', 5, 25, 9, 9, 5),
+                (2, 'RCCL_API_EXT', 'ncclAllReduce', 1, 28, 9, 9, 4);
+            CREATE TABLE region_args (id, name, value);
+            INSERT INTO region_args VALUES (2, 'count', '500'), (2, 'datatype', '{datatype}'), (1, 'count', '7');
+        """)
+    for name in ("f", "db"):
+        assert rows(open_capture(tmp_path / name).collectives, "name", "bytes") == [("allreduce", 1000)]
 
 
 @pytest.mark.parametrize(("unit", "scale", "separator"), [("ns", 1, ","), ("us", 1000, ","), ("ns", 1, ";")])

@@ -1,6 +1,9 @@
 """Small PyTorch traces, made for tests. Times are in microseconds."""
 
 import json
+import sqlite3
+import struct
+from contextlib import closing
 
 H100 = {"name": "NVIDIA H100 80GB HBM3", "numSms": 132}
 
@@ -65,6 +68,140 @@ JAX = [
     {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "/device:GPU:3"}},
     {},
 ]
+
+
+def _message(*fields):
+    """Encode protobuf fields, each a number and its value."""
+
+    def varint(number):
+        return bytes([number & 127 | 128]) + varint(number >> 7) if number > 127 else bytes([number])
+
+    return b"".join(
+        varint(number << 3) + varint(value)
+        if isinstance(value, int)
+        else varint(number << 3 | 2) + varint(len(value)) + value
+        for number, value in fields
+    )
+
+
+def _plane(name, line, events):
+    """An event is a name, its start and length in ps, and its stats. A stat's text is stored by reference."""
+    texts = sorted(
+        {one for *_, stats in events for pair in stats.items() for one in pair if isinstance(one, str)}
+    )
+
+    def stat(key, value):
+        own = (7, 1 + texts.index(value)) if isinstance(value, str) else (3, value)
+        return 4, _message((1, 1 + texts.index(key)), own)
+
+    def names(field, names):
+        entries = enumerate((name.encode() for name in names), 1)
+        return [(field, _message((1, id), (2, _message((1, id), (2, name))))) for id, name in entries]
+
+    encoded = (
+        (4, _message((1, id), (2, start), (3, length), *(stat(*pair) for pair in stats.items())))
+        for id, (_, start, length, stats) in enumerate(events, 1)
+    )
+    lines = (3, _message((1, line), (3, 17 * 10**17), *encoded))
+    return 1, _message((2, name), lines, *names(4, (one[0] for one in events)), *names(5, texts))
+
+
+_COPY = {"correlation_id": 5, "memcpy_details": "kind:Unknown size:64 dest:2 async:1"}
+XPLANE = _message(
+    _plane(
+        b"/device:GPU:3",
+        13,
+        [
+            (
+                "fusion_1",
+                10_001_000,
+                8_000_000,
+                {"correlation_id": 4, "kernel_details": "regs:16 grid:64,1,1"},
+            ),
+            ("CopyHostToDevice", 30_000_000, 2_000_000, _COPY),
+            (
+                "old",
+                40_000_000,
+                1_000_000,
+                {"kernel_details": "regs:2191500840 static_shared:32462 grid:2,1,1"},
+            ),
+        ],
+    ),
+    _plane(
+        b"/host:CPU",
+        7,
+        [
+            ("train", 1_000_000, 50_000_000, {"step_num": 0}),
+            (
+                "hipLaunch",
+                2_000_000,
+                3_000_000,
+                {"correlation_id": 4, "hlo_op": "dot.1", "hlo_module": "jit_f"},
+            ),
+            ("CopyHostToDevice", 25_000_000, 3_000_000, _COPY),
+        ],
+    ),
+)
+
+
+def write_nccl_export(path):
+    """An export of nsys: an all-reduce, then an all-gather and a send with its receive, each in a group."""
+
+    def payload(schema, form, *values):
+        size = struct.calcsize(form)
+        return struct.pack("<4Q", 1, schema, size, 32 + size) + struct.pack(form, *values)
+
+    ranges = [("ncclCommInitRank", 1, payload(1, "<Qi", 2**63 + 5, 4))]
+    for start, names in (
+        (100, ["AllReduce"]),
+        (200, ["(", "AllGather", ")"]),
+        (300, ["(", "Send", "Recv", ")"]),
+    ):
+        for at, name in enumerate(names):
+            word = {"(": "GroupStart", ")": "GroupEnd"}.get(name)
+            data = None if word else payload(2, "<QQ", 2**63 + 5, 10 * start)
+            ranges.append((f"nccl{word or name}", start + 10 * at, data))
+    process = 9 << 24
+    with closing(sqlite3.connect(path)) as database, database:
+        database.executescript(f"""
+            CREATE TABLE StringIds AS SELECT 1 id, 'ncclDevKernel_Generic' value UNION SELECT 2, 'cuLaunchKernelEx';
+            CREATE TABLE NVTX_PAYLOAD_SCHEMA_ENTRIES (schemaId, name, "offset");
+            INSERT INTO NVTX_PAYLOAD_SCHEMA_ENTRIES VALUES (1, 'NCCL communicator ID', NULL), (1, 'No. of ranks', 8),
+                (2, 'NCCL communicator ID', NULL), (2, 'Message size [bytes]', 8);
+            CREATE TABLE NVTX_EVENTS (text, start, binaryData, "end", textId, eventType, globalTid);
+            CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME AS SELECT column1 start, column1 + 2 "end", 2 nameId,
+                {process + 3} globalTid, column1 correlationId FROM (VALUES (102), (222), (332), (400));
+            CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL AS SELECT start + 20 start, start + 70 "end", 1 shortName,
+                0 deviceId, {process} globalPid, correlationId FROM CUPTI_ACTIVITY_KIND_RUNTIME;
+        """)
+        rows = ((name, start, data, start + 8, None, 59, process + 3) for name, start, data in ranges)
+        database.executemany("INSERT INTO NVTX_EVENTS VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    return path
+
+
+def training_trace(relu="relu"):
+    """Four steps. In each, `.item()` at train.py:30 waits for a long kernel, and the GPU then runs dry."""
+    events = []
+    for step in range(4):
+        at, id = 1000 + 2000 * step, 10 * step
+        events += [
+            event("user_annotation", f"ProfilerStep#{step}", at, 1990),
+            frame("train.py(10): step", at, 1990),
+        ]
+        events += [frame("nn.Module: Net_0", at + 1, 90), frame("model.py(5): forward", at + 2, 85)]
+        events += [
+            frame("nn.Module: Linear_0", at + 3, 30),
+            operator("aten::mm", at + 5, 20),
+            call(at + 10, id),
+        ]
+        events += [kernel("gemm", at + 20, 1200, id), frame("train.py(30): log_loss", at + 100, 1200)]
+        events += [operator("aten::item", at + 101, 1150), call(at + 105, id + 1, "cudaMemcpyAsync")]
+        events += [copy("Memcpy DtoH (Device -> Pinned)", at + 1220, 2, id + 1, bytes=4)]
+        events += [call(at + 110, id + 2, "cudaStreamSynchronize", 1120)]
+        events += [frame("nn.Module: ReLU_0", at + 1590, 30), operator("aten::relu", at + 1595, 20)]
+        events += [call(at + 1600, id + 3), kernel(relu, at + 1610, 400, id + 3)]
+    return events
+
 
 NSYS_CSV = """Processing [report.sqlite] with [cuda_gpu_trace.py]...
 Start (ns),Duration (ns),CorrId,GrdX,GrdY,GrdZ,BlkX,BlkY,BlkZ,Reg/Trd,Bytes (MB),SrcMemKd,DstMemKd,Device,Strm,Name

@@ -1,8 +1,8 @@
 """From each kernel to the GEMM calls that launched it, and to its code."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, Ranking, rank
 from kernelscope.gemm.tuning_folder import GemmTuning
 from kernelscope.gemm.workload import Workload
-from kernelscope.profile.capture import durations, gemm_of_dispatches
+from kernelscope.profile.capture import Capture, durations, gemm_of_dispatches
 from kernelscope.profile.code import code_of, dispatches_at
 from kernelscope.profile.study import KernelStudy, Study
 
@@ -60,7 +60,7 @@ def follow(
 ) -> Trail:
     """Follow the chosen kernels. `libraries` hold the code that the capture lacks, or `calls` say where it is."""
     capture, workload = study.capture, Workload()
-    add_capture(capture, workload)
+    add_capture(_with_chosen_calls(study), workload)
     ranking = rank(workload, study.filters.device)
     ranks = _ranks_by_gemm(study) if ranking.gemms else {}
     logged = capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls)
@@ -83,6 +83,15 @@ def follow(
     ]
     known = {call.code.name: call.code for call in calls if call.code}
     return Trail(ranking, gemms, _listings(study, libraries, known))
+
+
+def _with_chosen_calls(study: Study) -> Capture:
+    """Keep the GEMM calls that launched a chosen dispatch. Each still counts with all its kernels."""
+    capture = study.capture
+    if len(study.rows) == len(capture.dispatches):
+        return capture
+    rows = np.unique(capture.call_rows[study.rows])
+    return replace(capture, gemm_calls=capture.gemm_calls.take(rows[rows >= 0]))
 
 
 def _ranks_by_gemm(study: Study) -> dict[object, list[int]]:
@@ -116,13 +125,15 @@ def _listings(
 
     kernels = study.kernels[:MAX_LISTINGS]
     with ThreadPoolExecutor(1 if catalog or known else 4) as threads:
-        code = {
-            kernel.rank: found for kernel, found in zip(kernels, threads.map(listing, kernels), strict=True)
-        }
-    room = MAX_INSTRUCTIONS
-    for number, found in code.items():
-        if isinstance(found, Listing) and len(found.instructions) > room:
-            code[number] = f"its {len(found.instructions):,} instructions do not fit this page"
-        elif isinstance(found, Listing):
-            room -= len(found.instructions)
-    return code
+        code = within_limit(threads.map(listing, kernels))
+    return {kernel.rank: found for kernel, found in zip(kernels, code, strict=True)}
+
+
+def within_limit(listings: Iterable[Listing | str]) -> list[Listing | str]:
+    """Put a reason in the place of each listing that would take a page past its limit."""
+    room, kept = MAX_INSTRUCTIONS, list[Listing | str]()
+    for found in listings:
+        count = len(found.instructions) if isinstance(found, Listing) else 0
+        kept.append(found if count <= room else f"its {count:,} instructions do not fit this page")
+        room -= count * (count <= room)
+    return kept

@@ -115,11 +115,12 @@ def analyze(
     analysis = msgspec.structs.replace(analysis, advice=advise(study, analysis, winners))
     if csv or parquet or perfetto or tables or database:
         from kernelscope.profile import export
+        from kernelscope.profile.perfetto import write_perfetto
 
         for target, write in (
             (csv, export.write_csv),
             (parquet, export.write_parquet),
-            (perfetto, export.write_perfetto),
+            (perfetto, write_perfetto),
         ):
             if target:
                 write(study, Path(target))
@@ -131,7 +132,9 @@ def analyze(
         from kernelscope.advice.evidence import gather_evidence
         from kernelscope.report.analysis_page import analysis_page
 
-        evidence = gather_evidence(study, analysis, winners, as_paths(library))
+        evidence = gather_evidence(
+            study, analysis, winners, as_paths(library), tuning_path=Path(tuning) if tuning else None
+        )
         write_atomic(Path(html), analysis_page(evidence, codec=codec))
     return analysis
 

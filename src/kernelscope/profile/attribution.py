@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from kernelscope.profile.arrays import Array, first_rows, integers, passing, pick, row_codes, text_codes
 from kernelscope.profile.capture import Capture
@@ -89,10 +90,9 @@ def modules_at(capture: Capture, moments: Moments) -> Labels | None:
 
 
 def lines_at(capture: Capture, moments: Moments) -> Labels | None:
-    """Name the innermost frame at each moment that is not PyTorch's, Triton's or Python's own."""
-    if capture.frames is None:
+    """Name the innermost frame of the program's own at each moment."""
+    if (frames := program_frames(capture)) is None:
         return None
-    frames = capture.frames.filter(passing(capture.frames["file"], _is_the_programs))
     rows = enclosing(frames, moments)[0]
     used, rows = np.unique(rows, return_inverse=True)
     frames, rows = frames.take(used[used >= 0]), rows - np.sum(used < 0)
@@ -104,6 +104,12 @@ def lines_at(capture: Capture, moments: Moments) -> Labels | None:
         for row in first_rows(codes)
     ]
     return Labels(np.where(rows < 0, -1, codes), texts)
+
+
+def program_frames(capture: Capture) -> pa.Table | None:
+    """Give the frames that are not PyTorch's, Triton's or Python's own."""
+    frames = capture.frames
+    return None if frames is None else frames.filter(passing(frames["file"], _is_the_programs))
 
 
 def _is_the_programs(path: str) -> bool:

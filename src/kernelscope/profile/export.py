@@ -1,4 +1,4 @@
-"""An analysis as files for other programs: CSV, Parquet, SQLite and a Perfetto trace."""
+"""An analysis as files for other programs: CSV, Parquet and SQLite."""
 
 import csv
 import io
@@ -13,17 +13,13 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from kernelscope.binary.demangle import display_name
 from kernelscope.core.atomic import atomic_path
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.outputs import Folder
 from kernelscope.profile.analysis import Analysis
-from kernelscope.profile.arrays import Array, integers
-from kernelscope.profile.groups.signals import SIGNAL_METRICS
 from kernelscope.profile.metrics.aggregate import Figure
 from kernelscope.profile.study import Study
 
-_EVENTS_A_WRITE = 50_000
 _TABLE_FILES = ("kernels.csv", "metrics.csv")
 
 
@@ -121,82 +117,6 @@ def _tables(analysis: Analysis) -> Iterator[tuple[str, list[str], Iterable[Seque
     )
     headings = ["rank", "kernel", "group", "id", "metric", "unit", *Figure.__struct_fields__]
     yield "metrics", headings, rows
-
-
-def timeline(study: Study, rows: Array) -> tuple[Array, Array]:
-    """Give starts from 0 and durations, in nanoseconds. Without a clock, dispatches are laid end to end."""
-    times = np.nan_to_num(study.evaluator.durations)
-    starts = study.capture.dispatches["start_ns"]
-    if starts.null_count or not len(times):
-        return (np.cumsum(times) - times)[rows], times[rows]
-    clock = integers(starts)
-    return (clock[rows] - clock.min()).astype(np.float64), times[rows]
-
-
-def write_perfetto(study: Study, path: Path) -> None:
-    """Write the dispatches as a JSON trace for Perfetto: a process a GPU, a track a stream."""
-    rows = np.sort(study.rows)
-    table = study.capture.dispatches
-    ids, devices, streams = (integers(table[name], 0)[rows] for name in ("id", "device", "stream"))
-    starts, times = timeline(study, rows)
-    names = {kernel.rank: display_name(kernel.name) for kernel in study.kernels}
-    arguments = {"id": ids, "group": study.groups[rows], "device": devices, "stream": streams}
-    for name in SIGNAL_METRICS:
-        if name != "duration" and study.evaluator.metric(name):
-            arguments[name] = study.evaluator.values(name, rows).value
-    tracks, track = _tracks(devices, streams, starts, times)
-    with atomic_path(path) as draft, draft.open("wb") as out:
-        out.write(b'{"displayTimeUnit":"ns","traceEvents":' + msgspec.json.encode(tracks)[:-1])
-        for first in range(0, len(rows), _EVENTS_A_WRITE):
-            part = slice(first, first + _EVENTS_A_WRITE)
-            columns = (
-                study.ranks[rows[part]],
-                starts[part] / 1e3,
-                times[part] / 1e3,
-                devices[part] + 1,
-                track[part],
-            )
-            own = zip(*(column[part].tolist() for column in arguments.values()), strict=True)
-            events = [
-                {
-                    "ph": "X",
-                    "cat": "kernel",
-                    "name": names[rank],
-                    "ts": ts,
-                    "dur": dur,
-                    "pid": pid,
-                    "tid": tid,
-                }
-                | {"args": dict(zip(arguments, values, strict=True))}
-                for rank, ts, dur, pid, tid, values in zip(*(c.tolist() for c in columns), own, strict=True)
-            ]
-            out.write(b"," + msgspec.json.encode(events)[1:-1])
-        out.write(b"]}\n")
-
-
-def _tracks(
-    devices: Array, streams: Array, starts: Array, times: Array
-) -> tuple[list[dict[str, object]], Array]:
-    """Perfetto drops a slice that partly overlaps another on its track, so such a stream gets more tracks."""
-    events: list[dict[str, object]] = [
-        {"ph": "M", "name": "process_name", "pid": device + 1, "args": {"name": f"GPU {device}"}}
-        for device in np.unique(devices).tolist()
-    ]
-    lanes: dict[tuple[int, int], list[list[float]]] = {}
-    track = np.zeros(len(starts), np.int64)
-    order = np.argsort(starts, kind="stable")
-    columns = (order, devices[order], streams[order], starts[order], (starts + times)[order])
-    for row, device, stream, start, end in zip(*(column.tolist() for column in columns), strict=True):
-        own = lanes.setdefault((device, stream), [])
-        free = next((lane for lane in own if lane[0] <= start), None)
-        if free is None:
-            own.append(free := [end, len(events) + 1_000_000])
-            name = f"stream {stream}" + (" (overlapping)" if len(own) > 1 else "")
-            events.append(
-                {"ph": "M", "name": "thread_name", "pid": device + 1, "tid": free[1], "args": {"name": name}}
-            )
-        free[0], track[row] = end, free[1]
-    return events, track
 
 
 def _as_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -71,6 +71,15 @@ def enclosing(table: pa.Table, moments: Moments, depth: int = 1) -> Array:
     return found
 
 
+def parent_rows(table: pa.Table) -> Array:
+    """Give the row of the innermost event around each, or -1."""
+    found, (start, end) = np.full(len(table), -1), spans(table)
+    for rows in _by_code(row_codes(integers(table["process"]), integers(table["thread"]))).values():
+        ordered = rows[np.lexsort((~end[rows], start[rows]))]
+        found[ordered] = pick(ordered, _parents(end[ordered]))
+    return found
+
+
 def _by_code(codes: Array) -> dict[int, Array]:
     order = stable_order(codes)
     parts = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)

@@ -1,6 +1,7 @@
 """An analysis as one HTML file that works offline."""
 
 import base64
+import re
 import zlib
 from collections import defaultdict
 
@@ -11,9 +12,13 @@ from kernelscope.advice.evidence import Evidence
 from kernelscope.advice.trail import MAX_LISTINGS
 from kernelscope.core.stored import to_json
 from kernelscope.isa.codec import Codec
+from kernelscope.profile.analysis import Analysis
 from kernelscope.profile.arrays import Array
+from kernelscope.profile.attribution import shapes_label
+from kernelscope.profile.budget.gpus import CAUSES
+from kernelscope.profile.budget.idle import IDLE_CAUSES
+from kernelscope.profile.timeline import Track
 from kernelscope.report.assembly_page import view_of
-from kernelscope.report.budget_text import IDLE_CAUSES
 from kernelscope.report.encodings import encodings_of
 from kernelscope.report.kernel_names import short_names
 from kernelscope.report.page import render_page
@@ -21,6 +26,7 @@ from kernelscope.report.page import render_page
 MAX_TABLE_ROWS = 2000
 _NAME_WIDTH = 70
 _GEMMS_SHOWN = 100
+_SHARES_SHOWN = 100
 _GEMMS_OF_A_KERNEL = 20
 
 
@@ -43,15 +49,22 @@ def analysis_page(
     labels = dict(
         zip((kernel.rank for kernel in analysis.kernels), short_names(names, _NAME_WIDTH), strict=True)
     )
+    code = {f"kernel-{rank}": found for rank, found in trail.code.items()}
+    code |= {f"winner-{number}": one.code for number, one in enumerate(evidence.winners)}
+    rest = dict.fromkeys(("comparison", "operators", "modules", "lines", "collectives"))
     data = {
-        "analysis": msgspec.structs.replace(analysis, kernels=kernels, dispatches=[], comparison=None),
+        "analysis": msgspec.structs.replace(analysis, kernels=kernels, dispatches=[], **rest),
         "names": labels,
         "lanes": series.lanes,
         "encodings": {
-            rank: encodings_of(found, codec)
-            for rank, found in trail.code.items()
+            key: encodings_of(found, codec)
+            for key, found in code.items()
             if codec and not isinstance(found, str)
         },
+        "winners": [one.gemm.ranks for one in evidence.winners],
+        "tracks": [*map(_pack_track, series.tracks)],
+        "causes": CAUSES,
+        "trees": evidence.trees,
         "columns": {
             name: _pack(values, rising=name in ("id", "start", "sample")) for name, values in columns.items()
         },
@@ -71,12 +84,42 @@ def analysis_page(
         gemms=trail.gemms[:_GEMMS_SHOWN],
         gemms_of={rank: gemms[:_GEMMS_OF_A_KERNEL] for rank, gemms in gemms_of.items()},
         tuned=any(one.tuned for one in trail.gemms),
-        code={
-            rank: found if isinstance(found, str) else view_of(found) for rank, found in trail.code.items()
-        },
+        code={key: found if isinstance(found, str) else view_of(found) for key, found in code.items()},
+        winners=evidence.winners,
+        winner_of={one.gemm.row.gemm: number for number, one in enumerate(evidence.winners)},
+        notes=[_with_titles(note, analysis) for note in analysis.notes],
+        trees=[*evidence.trees],
+        thinned=series.thinned,
+        shapes_label=shapes_label,
+        most_rows=_SHARES_SHOWN,
         max_listings=MAX_LISTINGS,
         **more,
     )
+
+
+def _with_titles(note: str, analysis: Analysis) -> str:
+    """A metric's name is what -b and the JSON take. The page knows it only by its title."""
+
+    def title(name: re.Match[str]) -> str:
+        return f"“{analysis.metrics[name[0]].title}”" if name[0] in analysis.metrics else name[0]
+
+    return re.sub(r"\b[a-z]\w*_\w+", title, note)
+
+
+def _pack_track(track: Track) -> dict[str, object]:
+    used, codes = np.unique(track.code, return_inverse=True)
+    return {
+        "kind": track.kind,
+        "title": track.title,
+        "device": track.device,
+        "texts": [track.texts[code] for code in used],
+        "columns": {
+            "start": _pack(track.start, rising=True),
+            "duration": _pack(track.end - track.start, rising=True),
+            "code": _pack(codes),
+            "value": _pack(track.value),
+        },
+    }
 
 
 def _pack(values: Array, *, rising: bool = False) -> dict[str, object]:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from kernelscope.core.words import plural, shorten
 from kernelscope.profile.analysis import Analysis, Changes
 from kernelscope.profile.attribution import shapes_label
-from kernelscope.profile.budget.results import Budget, IdleKind, Share, TimeBudget
+from kernelscope.profile.budget.idle import IDLE_CAUSES
+from kernelscope.profile.budget.results import Budget, Share, TimeBudget
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import UNKNOWN, rate, share, size, times
 
@@ -15,18 +16,6 @@ ROWS_LISTED = 8
 _ADVICE_SHOWN = 3
 _LEAST_SHARE = 0.005
 _PARTS = (">span", ">compute", ">exposed communication", ">copies", ">idle")
-IDLE_CAUSES: dict[IdleKind, str] = {
-    "launches": "the host fell behind",
-    "host": "the host paused for long",
-    "synchronization": "a synchronising call drained the queue",
-    "data": "it waited for data",
-    "communication": "it waited for another rank",
-    "copies": "the host staged a copy",
-    "queued": "the next work was already queued",
-    "graphs": "graphs ran, traced without their kernels",
-    "profiler": "the profiler's own work",
-    "unknown": "no launch call was recorded",
-}
 
 
 def print_budgets(analysis: Analysis, time: Time) -> None:

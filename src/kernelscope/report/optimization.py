@@ -72,6 +72,7 @@ def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | N
         study,
         summarise(study),
         open_gemm_tuning(folder / "tuning") if result.searched and is_tuning(folder / "tuning") else None,
+        tuning_path=folder / "tuning",
         tuning_helps=result.speedup.verdict in ("better", "unclear"),
         calls=KERNELS_FORMAT.read(folder / KERNELS_FILE).calls if (folder / KERNELS_FILE).is_file() else [],
     )

@@ -19,7 +19,15 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for formatter in (units.duration, units.size, units.share, units.times, units.interval, units.counted):
+    for formatter in (
+        units.duration,
+        units.size,
+        units.share,
+        units.times,
+        units.interval,
+        units.counted,
+        units.rate,
+    ):
         templates.filters[formatter.__name__] = formatter
     return templates
 

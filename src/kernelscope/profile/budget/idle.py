@@ -15,6 +15,19 @@ from kernelscope.profile.budget.work import COPY, Work
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.nesting import NO_TIME, Moments, launch_calls, middles, spans
 
+IDLE_CAUSES: dict[IdleKind, str] = {
+    "launches": "the host fell behind",
+    "host": "the host paused for long",
+    "synchronization": "a synchronising call drained the queue",
+    "data": "it waited for data",
+    "communication": "it waited for another rank",
+    "copies": "the host staged a copy",
+    "queued": "the next work was already queued",
+    "graphs": "graphs ran, traced without their kernels",
+    "profiler": "the profiler's own work",
+    "unknown": "no launch call was recorded",
+}
+
 # Calls that return only when the GPU has finished what was queued.
 _BLOCKING = r"Synchronize|Memcpy(?!.*Async)|^(cuda|hip|cuMem)Free(_v2)?$"
 _LOADING = r"DataLoader|(?i:^data[ _]?load)"

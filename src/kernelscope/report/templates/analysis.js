@@ -1,4 +1,5 @@
 const byId = (id) => document.getElementById(id);
+const copyOf = (id) => byId(id)?.content.cloneNode(true);
 
 // All text goes in as text nodes, so a kernel's name can never be markup.
 function make(tag, properties, ...children) {
@@ -43,7 +44,7 @@ const data = JSON.parse(new TextDecoder().decode(await inflate(byId("data").text
 const { analysis } = data, columns = {};
 for (const [name, packed] of Object.entries(data.columns)) columns[name] = await unpack(packed);
 const kernelRows = [...document.querySelectorAll("#kernels tbody tr")];
-let kernel, points = { rows: [], values: [] }, metric;
+let kernel, listing, points = { rows: [], values: [] }, metric;
 
 const format = (name, value) => (analysis.metrics[name].unit === "ns" ? time(value) : number(value));
 const typical = (figure) => figure?.pooled ?? figure?.mean ?? null;
@@ -58,36 +59,6 @@ function withUnit(name, figure) {
 function describeDispatch(row) {
   const { id, group, duration, rank } = columns;
   return `dispatch ${id[row]}, group ${group[row]}, ${time(duration[row])}\n${data.names[rank[row]]}`;
-}
-
-function paintTimeline(plot) {
-  const { start, duration, lane, rank } = columns, lanes = data.lanes.length;
-  let end = 1;
-  for (let row = 0; row < start.length; row++) end = Math.max(end, start[row] + duration[row]);
-  const pitch = Math.max(Math.min(30, 600 / lanes), 2);
-  const x = { low: start[0], high: Math.max(end, start[0] + 1), label: (ns) => time(ns, 9), title: "time" };
-  const y = { low: lanes - 0.5, high: -0.5, ticks: pitch > 11 ? [...data.lanes.keys()] : [], label: (at) => data.lanes[at] };
-  plot.frame(Math.ceil(54 + lanes * pitch), x, y, 124);
-  // A weighted majority vote (Boyer-Moore) gives each pixel to the kernel that takes most of its time.
-  const leader = new Int32Array(lanes * plot.width).fill(-1), lead = new Float64Array(leader.length);
-  for (let row = 0; row < start.length && start[row] <= plot.x.high; row++) {
-    const from = Math.max(plot.toX(start[row]), plot.left), to = Math.min(plot.toX(start[row] + duration[row]), plot.right);
-    for (let pixel = from | 0; pixel <= to && from <= to; pixel++) {
-      const at = lane[row] * plot.width + pixel, share = Math.min(to, pixel + 1) - Math.max(from, pixel);
-      const agrees = leader[at] >= 0 && rank[leader[at]] === rank[row];
-      lead[at] += agrees ? share : -share;
-      if (lead[at] < 0 || leader[at] < 0) [leader[at], lead[at]] = [row, Math.abs(lead[at])];
-    }
-  }
-  for (let at = 0, length = 1; at < leader.length; at += length) {
-    const row = leader[at];
-    for (length = 1; leader[at + length] === row; length++);
-    if (row < 0) continue;
-    const from = at % plot.width, middle = plot.toY(lane[row]), height = pitch * (rank[row] === kernel.rank ? 0.85 : 0.5);
-    plot.mark(row, from, middle, length);
-    plot.pen.fillStyle = colour(rank[row]);
-    plot.pen.fillRect(from, middle - height / 2, length - (length > 3), height);
-  }
 }
 
 function paintScatter(plot) {
@@ -167,16 +138,22 @@ function showGroups() {
   byId("groups").replaceChildren(table(["group", ">dispatches", ...titles, "which launches"], rows));
 }
 
-function showTrail() {
-  const copy = (id) => byId(id)?.content.cloneNode(true);
-  byId("calls").replaceChildren(copy(`calls-${kernel.rank}`) ?? "");
-  byId("assembly").replaceChildren(copy(`assembly-${kernel.rank}`) ?? copy("assembly-other"));
-  // Each address names the kernel too, so that a reload finds the same line.
-  const prefix = `kernel-${kernel.rank}-`;
-  for (const line of document.querySelectorAll("#code > div[id]")) line.id = prefix + line.id;
-  for (const link of document.querySelectorAll('#assembly a[href^="#i"]')) link.hash = prefix + link.hash.slice(1);
-  Object.assign(byId("to-assembly"), { hidden: !byId("code"), hash: `${prefix}assembly` });
-  if (data.encodings[kernel.rank]) {
+// A kernel whose own code is not at hand shows that of a winner that replaces it.
+function usualListing() {
+  const own = `kernel-${kernel.rank}`, winner = data.winners.findIndex((ranks) => ranks.includes(kernel.rank));
+  return winner < 0 || byId(`assembly-${own}`)?.content.querySelector("#code") ? own : `winner-${winner}`;
+}
+
+function showListing(key) {
+  listing = key;
+  byId("assembly").replaceChildren(copyOf(`assembly-${key}`) ?? copyOf("assembly-other"));
+  // Each address names the listing too, so that a reload finds the same line.
+  for (const line of document.querySelectorAll("#code > div[id]")) line.id = `${key}-${line.id}`;
+  for (const link of document.querySelectorAll('#assembly a[href^="#i"]')) link.hash = `${key}-${link.hash.slice(1)}`;
+  const usual = usualListing(), textContent = `Go to ${usual.startsWith("winner") ? "its winner's" : "its"} assembly`;
+  const hidden = !byId(`assembly-${usual}`)?.content.querySelector("#code");
+  Object.assign(byId("to-assembly"), { hidden, textContent, hash: `${usual}-assembly` });
+  if (data.encodings[key]) {
     byId("code").before(make("p", { className: "faint" }, "Choose an instruction's address to see its encoding."));
   }
   const hot = document.querySelector("#code .hot");
@@ -184,7 +161,7 @@ function showTrail() {
 }
 
 function showEncoding(line) {
-  const { refusal, words, forms } = data.encodings[kernel.rank];
+  const { refusal, words, forms } = data.encodings[listing];
   const [hex, form] = words?.[line.id.split("-i")[1]] ?? ["", refusal ?? "This line has no word."];
   const parts = [make("p", {}, hex && `0x${hex}  `, forms?.[form]?.syntax ?? form)];
   const bits = hex && BigInt(`0x${hex}`).toString(2).padStart(128, "0");
@@ -199,12 +176,15 @@ function showEncoding(line) {
   line.after(make("aside", { id: "encoding" }, ...parts));
 }
 
-// The address names a kernel, so reload, Back and a shared address lead to it.
+// The address names a kernel or a winner, so reload, Back and a shared address lead to it.
 async function followLink() {
-  const [, rank, part] = location.hash.match(/^#kernel-(\d+)(?:-(\w+))?$/) ?? [];
-  const wanted = rank ? Number(rank) : analysis.kernels[0].rank, isNew = wanted !== kernel?.rank;
-  if (isNew) await showKernel(wanted);
-  if (!rank) return;
+  const [, kind, number, part] = location.hash.match(/^#(kernel|winner)-(\d+)(?:-(\w+))?$/) ?? [];
+  const ranks = (kind === "winner" ? data.winners[number] : kind && [Number(number)]) ?? [analysis.kernels[0].rank];
+  const before = listing;
+  if (!ranks.includes(kernel?.rank)) await showKernel(ranks[0]);
+  const wanted = kind === "winner" ? `winner-${number}` : usualListing();
+  if (wanted !== listing) showListing(wanted);
+  if (!kind) return;
   const line = byId(location.hash.slice(1)), section = byId(part === "assembly" ? part : "kernel");
   if (!line) {
     section.focus({ preventScroll: true });
@@ -212,8 +192,8 @@ async function followLink() {
     return;
   }
   // The line did not exist when the browser looked for it.
-  if (isNew) location.replace(location.hash);
-  if (data.encodings[kernel.rank]) showEncoding(line);
+  if (listing !== before) location.replace(location.hash);
+  if (data.encodings[listing]) showEncoding(line);
 }
 
 function chooseKernel(rank) {
@@ -313,7 +293,8 @@ async function showKernel(rank) {
   byId("name").textContent = kernel.display_name;
   byId("explanation").replaceChildren(...kernel.explanation.map((sentence) => make("p", {}, sentence)));
   showGroups();
-  showTrail();
+  byId("calls").replaceChildren(copyOf(`calls-${kernel.rank}`) ?? "");
+  showListing(usualListing());
   showChart();
   showPanels();
   byId("roofline-section").hidden = !analysis.roofs.length;
@@ -343,7 +324,8 @@ byId("filter").oninput = ({ target }) => {
 
 let timeline, scatter, roofline;
 if (kernelRows.length) {
-  timeline = new Plot(byId("timeline"), { paint: paintTimeline, describe: describeDispatch, pick: (row) => chooseKernel(columns.rank[row]) });
+  timeline = await makeTimeline();
+  if (byId("icicle")) makeIcicle();
   scatter = new Plot(byId("scatter"), {
     paint: paintScatter,
     describe: (at) => `${format(metric, points.values[at])}\n${describeDispatch(points.rows[at])}`,

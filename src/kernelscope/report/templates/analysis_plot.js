@@ -36,8 +36,8 @@ const ZOOM_KEYS = {
 
 // `paint(plot)` calls `frame`, then `mark` for each item. `describe(item)` gives the tip's text.
 class Plot {
-  constructor(canvas, { paint, describe, pick, zoomable = true }) {
-    Object.assign(this, { canvas, paint, range: null });
+  constructor(canvas, { paint, describe, pick, zoomed, zoomable = true }) {
+    Object.assign(this, { canvas, paint, zoomed, range: null });
     const [tip, band] = ["tip", "band"].map((id) => document.getElementById(id));
     let pressed = null, picking;
     const within = (pixel) => Math.min(Math.max(pixel, this.left), this.right);
@@ -91,6 +91,7 @@ class Plot {
     if (width < 2) return;
     low = Math.max(Math.min(low, this.whole.high - width), this.whole.low);
     this.range = width < this.whole.high - this.whole.low ? { low, high: low + width } : null;
+    this.zoomed?.();
     this.draw();
   }
 
