@@ -72,6 +72,14 @@ def measure(label: str, *command: object) -> None:
     print(f"{label:58}{cpu:7.2f} CPU s{wall:7.2f} s{usage.ru_maxrss / 1024:7.0f} MB{result}", flush=True)
 
 
+def compile_bytecode(scratch: Path, *warm_ups: list[object]) -> None:
+    """Do as pip does with what it installs, which a development environment may not have."""
+    os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    for warm_up in warm_ups:
+        subprocess.run([*map(str, warm_up)], capture_output=True, check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", type=Path)
@@ -89,11 +97,8 @@ def main() -> None:
         scratch = Path(name)
         os.environ["KERNELSCOPE_CACHE"] = str(scratch / "cache")
         small = repeat_workload(args.workload, scratch / "small", 300)
-        # pip compiles what it installs, and a development environment may not have.
-        os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        for warm_up in ([*ours, args.workload], *([[*args.peer, "analyze", "--help"]] if args.peer else [])):
-            subprocess.run(warm_up, capture_output=True, check=True)
+        peer = [[*args.peer, "analyze", "--help"]] if args.peer else []
+        compile_bytecode(scratch, [*ours, args.workload], *peer)
         measure("full report, 300 dispatches", *ours, small)
         if args.peer:
             measure("  rocprof-compute", *args.peer, "analyze", "-p", small)

@@ -1,18 +1,20 @@
-"""CPU time and memory of `analyze` on a PyTorch trace that is repeated to a given size.
+"""CPU time and memory of `analyze` on PyTorch traces: repeated to a given size, or as they are beside TraceLens.
 
     python benchmarks/analyze_trace.py TRACE [--gigabytes 5]
+    python benchmarks/analyze_trace.py TRACE.. --peer TraceLens_generate_perf_report_pytorch
 
 Each repeat has later times and new correlation ids.
 """
 
 import argparse
 import json
+import shlex
 import sys
 import tempfile
 from pathlib import Path
 
 import msgspec
-from analyze_speed import measure
+from analyze_speed import compile_bytecode, measure
 
 from kernelscope.core.files import open_bytes
 
@@ -40,14 +42,22 @@ def repeat_trace(source: Path, path: Path, size: float) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trace", type=Path)
+    parser.add_argument("traces", type=Path, nargs="+")
     parser.add_argument("--gigabytes", type=float, default=5)
+    parser.add_argument("--peer", type=shlex.split, help="the command that writes TraceLens's report")
     args = parser.parse_args()
+    ours = (sys.executable, "-m", "kernelscope", "analyze")
     with tempfile.TemporaryDirectory() as name:
-        path = Path(name, "trace.json")
-        count = repeat_trace(args.trace, path, args.gigabytes * 1e9)
-        label = f"a trace of {args.gigabytes:g} GB, {count:,} events"
-        measure(label, sys.executable, "-m", "kernelscope", "analyze", path)
+        compile_bytecode(
+            Path(name), [*ours, args.traces[0]], *([[*args.peer, "--help"]] if args.peer else [])
+        )
+        for trace in args.traces:
+            if args.peer:
+                measure(trace.name[-56:], *ours, trace)
+                measure("  TraceLens", *args.peer, "--profile_json_path", trace, "--output_csvs_dir", name)
+            else:
+                count = repeat_trace(trace, path := Path(name, "trace.json"), args.gigabytes * 1e9)
+                measure(f"a trace of {args.gigabytes:g} GB, {count:,} events", *ours, path)
 
 
 if __name__ == "__main__":
