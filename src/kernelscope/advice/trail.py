@@ -1,27 +1,27 @@
 """From each kernel to the GEMM calls that launched it, and to its code."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.kernel import Kernel
-from kernelscope.gemm.call import Call
 from kernelscope.gemm.cuda.tuning import TunedGemm
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
-from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, Ranking, rank
 from kernelscope.gemm.tuning_folder import GemmTuning
 from kernelscope.gemm.workload import Workload
 from kernelscope.profile.capture import Capture, durations, gemm_of_dispatches
-from kernelscope.profile.code import code_of, dispatches_at
 from kernelscope.profile.study import KernelStudy, Study
+
+# What only a page or AMD's logs need is imported late: on a small trace, imports are most of `analyze`'s time.
+if TYPE_CHECKING:
+    from kernelscope.gemm.call import Call
 
 MAX_LISTINGS = 12
 MAX_INSTRUCTIONS = 40_000
@@ -35,7 +35,7 @@ class GemmTrail:
     tuned: TunedGemm | hipblaslt.Choice | None
     ranks: list[int]
     # On AMD: its kernels as its library knows them, and whether no call of it reached hipBLASLt.
-    calls: Sequence[Call] = ()
+    calls: Sequence["Call"] = ()
     of_rocblas: bool = False
 
     @property
@@ -56,7 +56,7 @@ class Trail:
 
 
 def follow(
-    study: Study, tuning: GemmTuning | None, libraries: Sequence[Path] = (), calls: Sequence[Call] = ()
+    study: Study, tuning: GemmTuning | None, libraries: Sequence[Path] = (), calls: Sequence["Call"] = ()
 ) -> Trail:
     """Follow the chosen kernels. `libraries` hold the code that the capture lacks, or `calls` say where it is."""
     capture, workload = study.capture, Workload()
@@ -64,7 +64,11 @@ def follow(
     ranking = rank(workload, study.filters.device)
     ranks = _ranks_by_gemm(study) if ranking.gemms else {}
     logged = capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls)
-    of_rocblas = only_of_rocblas(capture) if logged else set()
+    of_rocblas = set()
+    if logged:
+        from kernelscope.gemm.hipblaslt.served import only_of_rocblas
+
+        of_rocblas = only_of_rocblas(capture)
     # A logged call that is tied to no dispatch belongs to no choice of kernels, only to the whole run.
     untied_too = logged and len(study.rows) == len(capture.dispatches)
     named: dict[object, dict[str | None, Call]] = {}
@@ -110,6 +114,11 @@ def _listings(
 ) -> dict[int, Listing | str]:
     if not study.capture.code and not libraries and not known:
         return {}
+    from concurrent.futures import ThreadPoolExecutor
+
+    from kernelscope.binary.catalog import Catalog
+    from kernelscope.profile.code import code_of, dispatches_at
+
     catalog = Catalog(list(libraries)) if libraries else None
 
     def listing(kernel: KernelStudy) -> Listing | str:

@@ -17,7 +17,7 @@ class JaxEvents:
     """Knows, once all pieces have passed, which GPU each process of the trace stands for."""
 
     def __init__(self) -> None:
-        self.devices: dict[Any, int] = {}
+        self.devices: dict[str, int] = {}
         self.hosts: set[Any] = set()
 
     def rewrite(self, events: list[Event]) -> None:
@@ -26,7 +26,7 @@ class JaxEvents:
         for event in plain:
             if event.name == "process_name":
                 if gpu := re.search(rb"/device:GPU:(\d{1,9})", bytes(event.args)):
-                    self.devices[event.pid] = int(gpu[1])
+                    self.devices[str(event.pid)] = int(gpu[1])
                 elif b"/host:" in bytes(event.args):
                     self.hosts.add(event.pid)
         for event in plain:

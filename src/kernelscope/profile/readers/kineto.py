@@ -57,7 +57,7 @@ def read_events(path: Path, file: Trace) -> tuple[Capture, int]:
             found.add(piece)
         for kind in ("kernel", "copy") if jax.devices else ():
             devices = found.rows[kind].numbers("device")
-            devices[:] = [jax.devices.get(pid, pid) for pid in devices.tolist()]
+            devices[:] = [jax.devices.get(f"{pid:.0f}", pid) for pid in devices.tolist()]
         base = file.value("baseTimeNanoseconds")
         capture = _capture(found, file, "JAX trace" if jax.devices or jax.hosts else "PyTorch trace")
         return capture, base if isinstance(base, int) and 0 <= base < 1 << 62 else 0

@@ -120,7 +120,8 @@ class _XSpace:
                 "M", None, "process_name", pid, args=_raw({"name": plane.name.decode(errors="replace")})
             )
             for line in plane.lines:
-                tid, start = line.id, (line.timestamp_ns - base) / 1e3
+                # Shortened as in trace.json: a thread's id may be a hash.
+                tid, start = line.id & 0xFFFFFFFF, (line.timestamp_ns - base) / 1e3
                 for event in line.events:
                     if event.stats:
                         ts, args = start + event.offset_ps / 1e6, _raw(_stats(event.stats, stat_names))
