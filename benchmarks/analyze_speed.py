@@ -63,13 +63,20 @@ def write_trace(folder: Path, count: int) -> None:
     write_capture(Capture(CaptureInfo(source="benchmark"), make_table(DISPATCHES, columns)), folder)
 
 
-def measure(label: str, *command: object) -> None:
+def measure(label: str, *command: object, runs: int = 1) -> None:
+    """Print the figures of the run with the median CPU time."""
+    cpu, wall, kib, status = sorted(_run(command) for _ in range(runs))[runs // 2]
+    print(
+        f"{label:58}{cpu:7.2f} CPU s{wall:7.2f} s{kib / 1024:7.0f} MB{'  FAILED' if status else ''}",
+        flush=True,
+    )
+
+
+def _run(command: tuple[object, ...]) -> tuple[float, float, int, int]:
     began = time.perf_counter()
     process = subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    result = "  FAILED" if status else ""
-    print(f"{label:58}{cpu:7.2f} CPU s{wall:7.2f} s{usage.ru_maxrss / 1024:7.0f} MB{result}", flush=True)
+    return usage.ru_utime + usage.ru_stime, time.perf_counter() - began, usage.ru_maxrss, status
 
 
 def compile_bytecode(scratch: Path, *warm_ups: list[object]) -> None:

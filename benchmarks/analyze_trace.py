@@ -53,8 +53,10 @@ def main() -> None:
         )
         for trace in args.traces:
             if args.peer:
-                measure(trace.name[-56:], *ours, trace)
-                measure("  TraceLens", *args.peer, "--profile_json_path", trace, "--output_csvs_dir", name)
+                measure(trace.name[-56:], *ours, trace, runs=5)
+                measure(
+                    "  TraceLens", *args.peer, "--profile_json_path", trace, "--output_csvs_dir", name, runs=5
+                )
             else:
                 count = repeat_trace(trace, path := Path(name, "trace.json"), args.gigabytes * 1e9)
                 measure(f"a trace of {args.gigabytes:g} GB, {count:,} events", *ours, path)

@@ -253,6 +253,13 @@ def test_nccls_message_sizes_from_nsys(tmp_path):
     ]
 
 
+def test_a_schema_with_a_stray_byte_is_called_damaged(tmp_path):
+    path = write_nccl_export(tmp_path / "f")
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE", b"CREATE T\xbcBLE"))
+    with pytest.raises(InputError, match="damaged SQLite file"):
+        open_capture(path)
+
+
 @settings(max_examples=25)
 @given(payload=st.binary(max_size=20), size=st.integers(0, 2**64 - 1), schema=st.integers(1, 3))
 def test_any_nvtx_payload_is_read(tmp_path, payload, size, schema):

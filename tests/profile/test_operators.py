@@ -159,3 +159,9 @@ def test_a_recomputed_kernel_keeps_its_own_module(tmp_path):
     ]
     modules = analyze(write_trace(tmp_path / "t", events)).modules
     assert [(one.name, one.total_ns) for one in modules] == [("Conv2d", 9000), ("ReLU", 3000)]
+
+
+def test_a_tensor_subclasss_hook_is_not_the_line_to_blame(tmp_path):
+    events = [frame("model.py(5): forward", 1, 20), frame("parameter.py(122): __torch_function__", 2, 15)]
+    lines = analyze(write_trace(tmp_path / "t", [*events, call(5, 1), kernel("k", 9, 1, 1)])).lines
+    assert [one.name for one in lines] == ["model.py:5 in forward"]

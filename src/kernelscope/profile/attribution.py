@@ -7,7 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from kernelscope.profile.arrays import Array, first_rows, integers, passing, pick, row_codes, text_codes
+from kernelscope.profile.arrays import (
+    Array,
+    first_rows,
+    integers,
+    matching,
+    passing,
+    pick,
+    row_codes,
+    text_codes,
+)
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.nesting import NO_TIME, Moments, enclosing, launch_calls, middles, spans
 
@@ -108,8 +117,11 @@ def lines_at(capture: Capture, moments: Moments) -> Labels | None:
 
 def program_frames(capture: Capture) -> pa.Table | None:
     """Give the frames that are not PyTorch's, Triton's or Python's own."""
-    frames = capture.frames
-    return None if frames is None else frames.filter(passing(frames["file"], _is_the_programs))
+    if (frames := capture.frames) is None:
+        return None
+    # A tensor subclass's hook only passes its caller's operator on.
+    hooks = matching(frames["name"], "^__torch_(function|dispatch)__$")
+    return frames.filter(passing(frames["file"], _is_the_programs) & ~hooks)
 
 
 def _is_the_programs(path: str) -> bool:

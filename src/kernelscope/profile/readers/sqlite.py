@@ -68,5 +68,12 @@ def open_database(path: Path) -> Iterator[Database]:
             connection = sqlite3.connect(f"{plain.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
             connection.text_factory = lambda text: text.decode(errors="replace")
             yield Database(stack.enter_context(closing(connection)))
-        except (sqlite3.Error, pa.ArrowException, msgspec.ValidationError, KeyError) as error:
+        # SQLite's own message may quote bytes of the file that are no UTF-8.
+        except (
+            sqlite3.Error,
+            UnicodeDecodeError,
+            pa.ArrowException,
+            msgspec.ValidationError,
+            KeyError,
+        ) as error:
             raise InputError(f"{path} is a truncated or damaged SQLite file: {error}") from None
