@@ -1,27 +1,27 @@
 """From each kernel to the GEMM calls that launched it, and to its code."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelscope.binary.catalog import Catalog
 from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.kernel import Kernel
-from kernelscope.gemm.call import Call
 from kernelscope.gemm.cuda.tuning import TunedGemm
 from kernelscope.gemm.hipblaslt import tuning as hipblaslt
-from kernelscope.gemm.hipblaslt.served import only_of_rocblas
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.ranking import RankedGemm, Ranking, rank
 from kernelscope.gemm.tuning_folder import GemmTuning
 from kernelscope.gemm.workload import Workload
-from kernelscope.profile.capture import durations, gemm_of_dispatches
-from kernelscope.profile.code import code_of, dispatches_at
+from kernelscope.profile.capture import Capture, durations, gemm_of_dispatches
 from kernelscope.profile.study import KernelStudy, Study
+
+# What only a page or AMD's logs need is imported late: on a small trace, imports are most of `analyze`'s time.
+if TYPE_CHECKING:
+    from kernelscope.gemm.call import Call
 
 MAX_LISTINGS = 12
 MAX_INSTRUCTIONS = 40_000
@@ -35,7 +35,7 @@ class GemmTrail:
     tuned: TunedGemm | hipblaslt.Choice | None
     ranks: list[int]
     # On AMD: its kernels as its library knows them, and whether no call of it reached hipBLASLt.
-    calls: Sequence[Call] = ()
+    calls: Sequence["Call"] = ()
     of_rocblas: bool = False
 
     @property
@@ -56,15 +56,19 @@ class Trail:
 
 
 def follow(
-    study: Study, tuning: GemmTuning | None, libraries: Sequence[Path] = (), calls: Sequence[Call] = ()
+    study: Study, tuning: GemmTuning | None, libraries: Sequence[Path] = (), calls: Sequence["Call"] = ()
 ) -> Trail:
     """Follow the chosen kernels. `libraries` hold the code that the capture lacks, or `calls` say where it is."""
     capture, workload = study.capture, Workload()
-    add_capture(capture, workload)
+    add_capture(_with_chosen_calls(study), workload)
     ranking = rank(workload, study.filters.device)
     ranks = _ranks_by_gemm(study) if ranking.gemms else {}
     logged = capture.gemm_calls["bench_line"].null_count < len(capture.gemm_calls)
-    of_rocblas = only_of_rocblas(capture) if logged else set()
+    of_rocblas = set()
+    if logged:
+        from kernelscope.gemm.hipblaslt.served import only_of_rocblas
+
+        of_rocblas = only_of_rocblas(capture)
     # A logged call that is tied to no dispatch belongs to no choice of kernels, only to the whole run.
     untied_too = logged and len(study.rows) == len(capture.dispatches)
     named: dict[object, dict[str | None, Call]] = {}
@@ -85,6 +89,15 @@ def follow(
     return Trail(ranking, gemms, _listings(study, libraries, known))
 
 
+def _with_chosen_calls(study: Study) -> Capture:
+    """Keep the GEMM calls that launched a chosen dispatch. Each still counts with all its kernels."""
+    capture = study.capture
+    if len(study.rows) == len(capture.dispatches):
+        return capture
+    rows = np.unique(capture.call_rows[study.rows])
+    return replace(capture, gemm_calls=capture.gemm_calls.take(rows[rows >= 0]))
+
+
 def _ranks_by_gemm(study: Study) -> dict[object, list[int]]:
     numbers = gemm_of_dispatches(study.capture)
     rows = study.rows[numbers[study.rows] >= 0]
@@ -101,6 +114,11 @@ def _listings(
 ) -> dict[int, Listing | str]:
     if not study.capture.code and not libraries and not known:
         return {}
+    from concurrent.futures import ThreadPoolExecutor
+
+    from kernelscope.binary.catalog import Catalog
+    from kernelscope.profile.code import code_of, dispatches_at
+
     catalog = Catalog(list(libraries)) if libraries else None
 
     def listing(kernel: KernelStudy) -> Listing | str:
@@ -116,13 +134,15 @@ def _listings(
 
     kernels = study.kernels[:MAX_LISTINGS]
     with ThreadPoolExecutor(1 if catalog or known else 4) as threads:
-        code = {
-            kernel.rank: found for kernel, found in zip(kernels, threads.map(listing, kernels), strict=True)
-        }
-    room = MAX_INSTRUCTIONS
-    for number, found in code.items():
-        if isinstance(found, Listing) and len(found.instructions) > room:
-            code[number] = f"its {len(found.instructions):,} instructions do not fit this page"
-        elif isinstance(found, Listing):
-            room -= len(found.instructions)
-    return code
+        code = within_limit(threads.map(listing, kernels))
+    return {kernel.rank: found for kernel, found in zip(kernels, code, strict=True)}
+
+
+def within_limit(listings: Iterable[Listing | str]) -> list[Listing | str]:
+    """Put a reason in the place of each listing that would take a page past its limit."""
+    room, kept = MAX_INSTRUCTIONS, list[Listing | str]()
+    for found in listings:
+        count = len(found.instructions) if isinstance(found, Listing) else 0
+        kept.append(found if count <= room else f"its {count:,} instructions do not fit this page")
+        room -= count * (count <= room)
+    return kept

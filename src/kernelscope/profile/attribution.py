@@ -5,10 +5,20 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
-from kernelscope.profile.arrays import Array, first_rows, integers, passing, pick, row_codes, text_codes
+from kernelscope.profile.arrays import (
+    Array,
+    first_rows,
+    integers,
+    matching,
+    passing,
+    pick,
+    row_codes,
+    text_codes,
+)
 from kernelscope.profile.capture import Capture
-from kernelscope.profile.nesting import Moments, enclosing, launch_calls, middles
+from kernelscope.profile.nesting import NO_TIME, Moments, enclosing, launch_calls, middles, spans
 
 # A module is named by its class and those of the two around it, which tell one Linear from another.
 _MODULE_DEPTH = 3
@@ -53,7 +63,14 @@ def as_in_forward(capture: Capture, moments: Moments) -> Moments:
         return moments
     forward = integers(operators["forward"])
     linked = np.flatnonzero(forward >= 0)
-    rows = pick(forward[linked], enclosing(operators.take(linked), moments)[0])
+    if not len(linked):
+        return moments
+    backward = pick(linked, enclosing(operators.take(linked), moments)[0])
+    rows = pick(forward, backward)
+    if (modules := capture.modules) is not None:
+        # Activation checkpointing calls the modules again, within a backward operator.
+        called = pick(spans(modules)[0], enclosing(modules, moments)[0], NO_TIME)
+        rows[called > pick(spans(operators)[0], backward, NO_TIME)] = -1
     return moments.replaced(rows >= 0, middles(operators, rows))
 
 
@@ -63,6 +80,11 @@ def operator_names(capture: Capture, rows: Array) -> Labels | None:
         return None
     codes, texts = text_codes(capture.operators["name"])
     return Labels(pick(codes, rows), texts)
+
+
+def shapes_label(shapes: str) -> str:
+    """Write `[[8,4],[],[4,16]]` as `8x4, 4x16`. Inputs that are no tensors, or scalars, are left out."""
+    return ", ".join(sizes.replace(",", "x") for sizes in re.findall(r"\[([\d,]+)\]", shapes)) or "none"
 
 
 def modules_at(capture: Capture, moments: Moments) -> Labels | None:
@@ -77,10 +99,9 @@ def modules_at(capture: Capture, moments: Moments) -> Labels | None:
 
 
 def lines_at(capture: Capture, moments: Moments) -> Labels | None:
-    """Name the innermost frame at each moment that is not PyTorch's, Triton's or Python's own."""
-    if capture.frames is None:
+    """Name the innermost frame of the program's own at each moment."""
+    if (frames := program_frames(capture)) is None:
         return None
-    frames = capture.frames.filter(passing(capture.frames["file"], _is_the_programs))
     rows = enclosing(frames, moments)[0]
     used, rows = np.unique(rows, return_inverse=True)
     frames, rows = frames.take(used[used >= 0]), rows - np.sum(used < 0)
@@ -92,6 +113,15 @@ def lines_at(capture: Capture, moments: Moments) -> Labels | None:
         for row in first_rows(codes)
     ]
     return Labels(np.where(rows < 0, -1, codes), texts)
+
+
+def program_frames(capture: Capture) -> pa.Table | None:
+    """Give the frames that are not PyTorch's, Triton's or Python's own."""
+    if (frames := capture.frames) is None:
+        return None
+    # A tensor subclass's hook only passes its caller's operator on.
+    hooks = matching(frames["name"], "^__torch_(function|dispatch)__$")
+    return frames.filter(passing(frames["file"], _is_the_programs) & ~hooks)
 
 
 def _is_the_programs(path: str) -> bool:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 from kernelscope.core.words import plural, shorten
 from kernelscope.profile.analysis import Analysis, Changes
-from kernelscope.profile.budget.results import Budget, IdleKind, Share, TimeBudget
+from kernelscope.profile.attribution import shapes_label
+from kernelscope.profile.budget.idle import IDLE_CAUSES
+from kernelscope.profile.budget.results import Budget, Share, TimeBudget
 from kernelscope.report.terminal import print_table, say
-from kernelscope.report.units import UNKNOWN, share, size
+from kernelscope.report.units import UNKNOWN, rate, share, size, times
 
 Time = Callable[[float | None], str]
 
@@ -14,18 +16,6 @@ ROWS_LISTED = 8
 _ADVICE_SHOWN = 3
 _LEAST_SHARE = 0.005
 _PARTS = (">span", ">compute", ">exposed communication", ">copies", ">idle")
-IDLE_CAUSES: dict[IdleKind, str] = {
-    "launches": "the host fell behind",
-    "host": "the host paused for long",
-    "synchronization": "a synchronising call drained the queue",
-    "data": "it waited for data",
-    "communication": "it waited for another rank",
-    "copies": "the host staged a copy",
-    "queued": "the next work was already queued",
-    "graphs": "graphs ran, traced without their kernels",
-    "profiler": "the profiler's own work",
-    "unknown": "no launch call was recorded",
-}
 
 
 def print_budgets(analysis: Analysis, time: Time) -> None:
@@ -163,6 +153,20 @@ def print_shares(analysis: Analysis, limit: int, time: Time) -> None:
             rows.append((rest or 0, f"{count:,}", "(unattributed)"))
         cells = ([time(ns), share(ns, analysis.capture_total_ns), *others] for ns, *others in rows)
         print_table([">time", ">share", ">dispatches", title], cells)
+        say("")
+    if rated := [(one, shape) for one in analysis.operators or () for shape in one.shapes if shape.tflops]:
+        rates = (
+            [
+                time(shape.total_ns),
+                f"{shape.calls:,}",
+                rate(shape.tflops),
+                times(shape.roofline_distance),
+                shorten(one.name, 50),
+                shorten(shapes_label(shape.shapes), 60),
+            ]
+            for one, shape in sorted(rated, key=lambda pair: -pair[1].total_ns)[:limit]
+        )
+        print_table([">time", ">calls", ">TFLOP/s", ">over floor", "operator", "inputs"], rates)
         say("")
     if analysis.collectives:
         collectives = (
