@@ -1,6 +1,9 @@
 """Imported logs as their author's matrix: axes, rivals, grids, and the files that are no runs."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -280,3 +283,10 @@ def test_a_description_gives_its_kernel_and_never_its_host(kernel, form):
     found = read_description("system_info", form.format("Kernel", f"Linux secret {kernel} #1 SMP"))
     assert found.facts() == {"Kernel": kernel}
     assert read_description("system_info", form.format("hostname", kernel)) is None
+
+
+def test_json_is_utf_8_in_an_ascii_locale(tmp_path):
+    (tmp_path / "run.log").write_text(table(("pp512", 1), model="démo | 1 GiB | 1 B"))
+    command = [sys.executable, "-m", "kernelscope", "experiment", "import", tmp_path, "--json"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert json.loads(printed)["findings"]["cells"][0]["axes"]["model"] == "démo"

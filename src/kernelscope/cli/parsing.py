@@ -74,7 +74,9 @@ def print_json(result: object) -> None:
     """Print a result as JSON, with null for NaN."""
     from kernelscope.core.stored import to_json
 
-    print(to_json(result, indent=1).decode())
+    # JSON is UTF-8 whatever the locale, which may lack a letter of a name.
+    sys.stdout.flush()
+    sys.stdout.buffer.write(to_json(result, indent=1) + b"\n")
 
 
 def print_json_rows(key: str, rows: Sequence[object], **others: object) -> None:

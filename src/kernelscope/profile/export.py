@@ -1,7 +1,5 @@
 """An analysis as files for other programs: CSV, Parquet and SQLite."""
 
-import csv
-import io
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -14,6 +12,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 from kernelscope.core.atomic import atomic_path
+from kernelscope.core.csv_text import as_csv, as_text
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.outputs import Folder
 from kernelscope.profile.analysis import Analysis
@@ -27,7 +26,7 @@ def dispatch_table(study: Study, *, for_spreadsheet: bool = False) -> pa.Table:
     """Give a row a dispatch. `NAME.weight` holds the denominators with which metric NAME is pooled."""
     rows = np.sort(study.rows)
     table = study.capture.dispatches.take(rows)
-    names = [_as_text(kernel.name) if for_spreadsheet else kernel.name for kernel in study.all_kernels]
+    names = [as_text(kernel.name) if for_spreadsheet else kernel.name for kernel in study.all_kernels]
     columns = {name: table[name] for name in table.column_names if table[name].null_count < len(table)}
     columns.update(
         id=table["id"],
@@ -41,7 +40,7 @@ def dispatch_table(study: Study, *, for_spreadsheet: bool = False) -> pa.Table:
     )
     for name in study.metrics:
         values = study.evaluator.values(name, rows)
-        columns[_as_text(name)] = pa.array(values.value, from_pandas=True)
+        columns[as_text(name)] = pa.array(values.value, from_pandas=True)
         if values.weight is not None and (values.weight != 1).any():
             columns[f"{name}.weight"] = pa.array(values.weight, from_pandas=True)
     return pa.table(columns)
@@ -70,7 +69,7 @@ def check_tables(folder: Path) -> list[Path]:
 def write_tables(analysis: Analysis, folder: Path) -> None:
     """Write kernels.csv and metrics.csv."""
     for name, headings, rows in _tables(analysis):
-        Folder(folder).write(f"{name}.csv", _as_csv(headings, rows))
+        Folder(folder).write(f"{name}.csv", as_csv(headings, rows))
 
 
 def write_database(analysis: Analysis, path: Path) -> None:
@@ -117,16 +116,3 @@ def _tables(analysis: Analysis) -> Iterator[tuple[str, list[str], Iterable[Seque
     )
     headings = ["rank", "kernel", "group", "id", "metric", "unit", *Figure.__struct_fields__]
     yield "metrics", headings, rows
-
-
-def _as_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(headings)
-    writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    return text.getvalue()
-
-
-def _as_text(text: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
