@@ -109,3 +109,18 @@ def test_cublaslt_scale_modes(listed, shared_data, mode, scale):
     text = (shared_data / "faults/gemm/cublaslt_mxfp8.log").read_text().replace("VEC32_UE8M0", mode, 1)
     (found,) = listed(text).gemms
     assert (found.gemm.scale_a, found.gemm.scale_b) == (scale, "block")
+
+
+@pytest.mark.parametrize("piece", [9, 150, 1 << 20])
+@pytest.mark.parametrize("space", [" ", "\t"])
+def test_the_remarks_of_a_bench_program_do_not_part_a_command_from_its_row(listed, monkeypatch, piece, space):
+    monkeypatch.setattr(logs, "CHUNK_CHARACTERS", piece)
+    text = (
+        f"rocblas-bench{space}-f gemm -r d -m 400 -n 5 -k 600\n"
+        "rocblas-bench INFO: lda < min_lda, setting lda = 400\n"
+        "rocblas-bench INFO: ldb < min_ldb, setting ldb = 600\n"
+        f"{HEADER}\nN,N,400,5,600,1,400,0,600,400, 2, 10, 0.1, 7\n"
+    )
+    (found,) = listed(text).gemms
+    assert (found.gemm.label, found.calls, found.total_ns) == ("NN 400x5x600 f64", 1, 7000)
+    assert [call.bench.gemms for call in read_trace(text.splitlines()).calls] == [(found.gemm,)]

@@ -1,6 +1,8 @@
 """A run of a bench program: its command, where the log has that, and the result rows below it."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,6 +22,8 @@ from kernelscope.gemm.logs.format import Chunk, UnreadLine
 from kernelscope.gemm.workload import Workload
 
 _MAX_ROW = 1 << 13
+# The programs also put their name before their remarks: `rocblas-bench INFO: lda < min_lda`.
+_COMMAND = re.compile(rf"{PROGRAM.pattern}(?!\s+[A-Za-z]+:)")
 Cells = tuple[tuple[str, str], ...]
 
 
@@ -42,10 +46,11 @@ class Runs:
         self._last: BenchCall | None = None
         self._winner = False
 
-    def note_command(self, line: str) -> None:
-        """Take a line that may start a run."""
-        if program := PROGRAM.search(line):
-            self._command, self._answered, self._last = line[program.start() :], False, None
+    def note_command(self, line: str) -> bool:
+        """Take a line that may start a run, and tell whether it does."""
+        if command := _COMMAND.search(line):
+            self._command, self._answered, self._last = line[command.start() :], False, None
+        return bool(command)
 
     def read(self, line: str) -> Result | None:
         """Take any other line. Raises UnreadLine for a row that cannot be understood."""
@@ -114,6 +119,13 @@ def _shape(gemm: Gemm) -> object:
     return gemm.m, gemm.n, gemm.k, gemm.batch, gemm.trans_a, gemm.trans_b
 
 
+def _bench_lines_backwards(text: str) -> Iterator[str]:
+    start = len(text)
+    while (at := text.rfind("-bench", 0, start)) >= 0:
+        start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
+        yield text[start:end] if end >= 0 else text[start:]
+
+
 class RunsLog:
     """Counts each run as one call, with its time, in place of its command."""
 
@@ -128,15 +140,15 @@ class RunsLog:
             runs.devices.read(chunk.text)
         if not (runs.header.columns or may_hold_rows(chunk.text)):
             # The output of the last command may begin in the next chunk.
-            if has_commands and (at := text.rfind("-bench ")) >= 0:
-                runs.note_command(text[text.rfind("\n", 0, at) + 1 :].partition("\n")[0])
+            if has_commands:
+                any(map(runs.note_command, _bench_lines_backwards(text)))
             return
         # Equal lines share their `row`, whose id is much quicker to look up than a Gemm.
         results: dict[int, Result] = {}
         seen: list[int] = []
         for line in text.split("\n"):
             try:
-                if has_commands and "-bench " in line:
+                if has_commands and "-bench" in line:
                     runs.note_command(line)
                 elif result := runs.read(line):
                     results[key := id(result.row)] = result
