@@ -62,7 +62,8 @@ def test_each_run_is_one_call_wherever_the_pieces_end(listed, monkeypatch, runs,
     assert all(row.gemm.hipblaslt.swizzle_a for row in rows)
     assert {row.gemm.m for row in rows if row.measured} == {m for m, ran, _ in runs if ran}
     assert all(row.total_ns == 10_000 * row.calls for row in rows if row.measured)
-    assert len(read_trace(text.replace("\\\n", "").splitlines()).calls) == len(runs)
+    asked = [call.bench.gemms[0].label for call in read_trace(text.splitlines(keepends=True)).calls]
+    assert asked == [f"NN {m}x8x8 bf16" for m, *_ in runs]
 
 
 def test_a_row_of_another_size_or_a_second_run_is_a_call_of_its_own(listed):

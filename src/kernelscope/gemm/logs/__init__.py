@@ -28,7 +28,7 @@ FORMATS: tuple[Callable[[], LogFormat], ...] = (
 
 CHUNK_CHARACTERS = 1 << 20
 _MAX_LINE = 1 << 24
-_MAX_CONTINUED_LINES = 200
+MAX_CONTINUED_LINES = 200
 
 
 def read_log(path: Path, workload: Workload) -> None:
@@ -51,10 +51,10 @@ def _chunks(path: Path) -> Iterator[Chunk]:
             if len(rest) == _MAX_LINE:
                 line = number + text.count("\n")
                 raise InputError(f"{path}:{line} is over {_MAX_LINE:,} characters long. Is this a log?")
-            for _ in range(_MAX_CONTINUED_LINES):
+            for _ in range(MAX_CONTINUED_LINES):
                 if not (text[-2:] + rest[-2:]).endswith("\\\n"):
                     break
-                rest += stream.readline(_MAX_LINE // _MAX_CONTINUED_LINES)
+                rest += stream.readline(_MAX_LINE // MAX_CONTINUED_LINES)
             # A log copied from a web page has no-break spaces.
             text = (text + rest).replace("\xa0", " ")
             yield Chunk(path, number, text)

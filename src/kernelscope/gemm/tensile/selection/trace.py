@@ -1,13 +1,13 @@
 """A log's GEMM calls in order: bench lines, and the kernels that TENSILE_DB or AMD_LOG_LEVEL name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
-from kernelscope.gemm.logs import bench_devices
+from kernelscope.gemm.logs import MAX_CONTINUED_LINES, bench_devices
 from kernelscope.gemm.logs.bench_command import BenchCall, parse_bench
 from kernelscope.gemm.logs.bench_results import may_hold_rows
 from kernelscope.gemm.logs.bench_runs import Result, Runs
@@ -74,7 +74,7 @@ def read_trace(lines: Iterable[str]) -> Trace:
     # Helpers that ran before their kernel was named.
     waiting: list[str] = []
     parse = lru_cache(maxsize=1 << 16)(parse_bench)
-    for number, line in enumerate((line.replace("\xa0", " ") for line in lines), 1):
+    for number, line in _whole_lines(lines):
         if "-bench" in line:
             try:
                 trace.calls += [Sighting(bench)] if (bench := parse(line)) else []
@@ -101,6 +101,19 @@ def read_trace(lines: Iterable[str]) -> Trace:
             trace.calls.append(Sighting(logic_index=int(event["logic_index"])))
     trace.calls, trace.device = _paired(trace.calls), runs.devices.name
     return trace
+
+
+def _whole_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Number the lines, and join a bench command that backslashes spread over several."""
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        if "\\" in line and "-bench" in line:
+            parts = [line.rstrip()]
+            while parts[-1].endswith("\\") and len(parts) <= MAX_CONTINUED_LINES:
+                parts[-1:] = parts[-1][:-1], next(numbered, (0, ""))[1].rstrip()
+            yield number, " ".join(parts).replace("\xa0", " ")
+        else:
+            yield number, line.replace("\xa0", " ")
 
 
 def _add_result(calls: list[Sighting], result: Result) -> None:
