@@ -125,3 +125,15 @@ def test_the_remarks_of_a_bench_program_do_not_part_a_command_from_its_row(liste
     (found,) = listed(text).gemms
     assert (found.gemm.label, found.calls, found.total_ns) == ("NN 400x5x600 f64", 1, 7000)
     assert [call.bench.gemms for call in read_trace(text.splitlines()).calls] == [(found.gemm,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        ("hipblaslt-bench --yaml sizes.yaml\n" + output(1) + output(2), [1, 2]),
+        ("hipblaslt-bench --help\n" + command(1) + output(1), [1]),
+        (command(1) + output(2) + output(1), [1, 2]),
+    ],
+)
+def test_which_neither_invents_nor_loses_a_call(text, sizes):
+    assert [call.bench.gemms[0].m for call in read_trace(text.splitlines()).calls] == sizes

@@ -21,6 +21,8 @@ _EVENT = re.compile(
     r"|index of winning solution: (?P<logic_index>\d{1,18})"
 )
 _MAIN_KERNEL = re.compile(r"^(?:Custom_)?Cijk_A[a-z]{3}C?_B|_MT\d+x\d+x\d+")
+# With these, a bench program takes its problems from a file, or runs none.
+_NO_CALL = frozenset(("yaml", "data", "help", "h", "version"))
 _BUILT_FOR = re.compile(r"_ISA(\d[0-9a-f]{2,3})_")
 
 
@@ -73,11 +75,14 @@ def read_trace(lines: Iterable[str]) -> Trace:
     trace, runs = Trace(), Runs()
     # Helpers that ran before their kernel was named.
     waiting: list[str] = []
+    command: Sighting | None = None
     parse = lru_cache(maxsize=1 << 16)(parse_bench)
     for number, line in _whole_lines(lines):
         if "-bench" in line:
             try:
-                trace.calls += [Sighting(bench)] if (bench := parse(line)) else []
+                if bench := parse(line):
+                    command = Sighting(bench) if _NO_CALL.isdisjoint(bench.flags) else None
+                    trace.calls += [command] if command else []
             except UnreadLine as why:
                 trace.calls.append(Sighting(unread=f"line {number}: {why}"))
             runs.note_command(line)
@@ -88,7 +93,7 @@ def read_trace(lines: Iterable[str]) -> Trace:
                 continue
             try:
                 if result := runs.read(line.rstrip()):
-                    _add_result(trace.calls, result)
+                    _add_result(trace.calls, result, command)
             except UnreadLine as why:
                 trace.calls.append(Sighting(unread=f"line {number}: {why}"))
         elif event["kernel"]:
@@ -116,11 +121,10 @@ def _whole_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             yield number, line.replace("\xa0", " ")
 
 
-def _add_result(calls: list[Sighting], result: Result) -> None:
+def _add_result(calls: list[Sighting], result: Result, command: Sighting | None) -> None:
     """Note a bench program's result row. With its command above it, the two are one call."""
-    asked = next((call for call in reversed(calls) if call.bench), None) if result.command else None
-    if asked and asked.bench:
-        asked.bench = replace(result.call, count=asked.bench.count)
+    if result.command and command and command.bench:
+        command.bench, asked = replace(result.call, count=command.bench.count), command
     else:
         calls.append(asked := Sighting(result.call))
     index = result.row.get("solution_index", "")
