@@ -99,7 +99,9 @@ def _launch(tiling: Tiling) -> str:
         else plural(tiling.workgroups, "workgroup")
     )
     split = f", k split in {tiling.splits_of_k}" if (tiling.splits_of_k or 1) > 1 else ""
-    return f"{groups} of {tiling.workgroup_size} threads, tile {tiling.tile[0]}x{tiling.tile[1]}{split}"
+    launch = f"{groups} of {tiling.workgroup_size} threads, tile {tiling.tile[0]}x{tiling.tile[1]}{split}"
+    predicted = tiling.predicted_workgroups
+    return f"{launch}; ROCm 7.2 launches {plural(predicted, 'workgroup')}" if predicted else launch
 
 
 def _padding(tiling: Tiling, flops: int) -> str:

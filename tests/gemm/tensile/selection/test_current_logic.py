@@ -322,3 +322,11 @@ def test_rocblas_has_more_workspace_on_mi300(ask):
         0,
         1,
     ]
+
+
+@pytest.mark.parametrize(("mapping", "shown"), [({"streamK": 3}, True), ({}, False)])
+def test_the_terminal_shows_the_predicted_grid(ask, cli, tmp_path, mapping, shown):
+    line = f"{LT} -m 640 -n 480 -k 64"
+    ask(single(0), line, solutions=[solution(0, workspaceSizePerElemC=4, **mapping)])
+    printed = cli("which", "--library", tmp_path, "--arch", "MI350X", "--", *line.split()).out
+    assert ("ROCm 7.2 launches 200 workgroups" in printed) == shown
