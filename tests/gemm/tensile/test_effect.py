@@ -197,3 +197,10 @@ def test_a_damaged_file_that_is_only_walked_does_not_stop_the_merge(library, tmp
     shipped.write_text(shipped.read_text().replace("[15, 0.0]", "[99, 0.0]"))
     outcome = cli("gemm", "merge", library / "Equality", winner(tmp_path / "new.yaml"), library / "Equality")
     assert (outcome.code, outcome.err.count("Its calls are not followed")) == (0, 1)
+
+
+@pytest.mark.parametrize(("device", "warns"), [("75a0", False), ("75a3", True)])
+def test_one_chips_winners_do_not_enter_the_logic_of_all_in_silence(tmp_path, cli, device, warns):
+    base = winner(tmp_path / "base/all.yaml", LARGE, arch="gfx950", device="75a0").parent
+    outcome = cli("gemm", "merge", base, winner(tmp_path / "new.yaml", arch="gfx950", device=device), base)
+    assert (outcome.code, "serves every gfx950, and gets sizes tuned on" in outcome.err) == (0, warns)

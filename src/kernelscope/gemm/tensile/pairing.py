@@ -193,5 +193,7 @@ def _warn_of_differences(base: Header, incremental: Header) -> None:
     warn, facts = logging.getLogger(__name__).warning, architectures().get(base.arch)
     if not base.cus and incremental.cus and facts and incremental.cus != facts.full_cus:
         warn(f"{base.path} serves every {base.arch}, and gets sizes tuned on {incremental.cus} CUs")
+    if _own_chips(incremental) and not _own_chips(base):
+        warn(f"{base.path} serves every {base.arch}, and gets sizes tuned on {_chips(incremental)}")
     if base.version.partition(".")[0] != incremental.version.partition(".")[0]:
         warn(f"{base.path} is of Tensile {base.version}, and gets solutions of {incremental.version}")
