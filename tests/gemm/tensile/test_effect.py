@@ -204,3 +204,14 @@ def test_one_chips_winners_do_not_enter_the_logic_of_all_in_silence(tmp_path, cl
     base = winner(tmp_path / "base/all.yaml", LARGE, arch="gfx950", device="75a0").parent
     outcome = cli("gemm", "merge", base, winner(tmp_path / "new.yaml", arch="gfx950", device=device), base)
     assert (outcome.code, "serves every gfx950, and gets sizes tuned on" in outcome.err) == (0, warns)
+
+
+def test_a_narrow_range_shows_its_effect(library, tmp_path):
+    grid(library / "GridBased/amd.yaml")
+    new = winner(tmp_path / "new.yaml", (300, 400, 300, 400, 1, 1, 64, -1), kind="Range")
+    (library / "Range").mkdir()
+    result = merge_logic(library / "Range", new, library / "Range", strict=True)
+    assert {(call.size, call.tuned) for call in result.calls} == {
+        ((300, 300, 1, 64), True),
+        ((400, 400, 1, 8192), True),
+    }

@@ -56,6 +56,8 @@ class Arrival(NamedTuple):
     path: Path
     header: Header
     winners: dict[Size, Solution]
+    # The least and the greatest size of each new row of a Range table.
+    bounds: list[Size]
 
 
 def calls_for(header: Header) -> list[Needs]:
@@ -80,7 +82,8 @@ def follow(
     """Walk the library before and after. The files `beside` the merged folder are named with their own."""
     own = calls_for(arrival.header)
     bare = own[0] | {name: 0 for name in OPTIONAL if own[0][name]}
-    sizes = [*arrival.winners, *_untuned_sizes(arrival)]
+    tuned = dict.fromkeys([*arrival.winners, *arrival.bounds])
+    sizes = tuned | dict.fromkeys(_untuned_sizes(arrival))
     changes, captured = [], []
     for needs, size in product(own if bare in own else [bare, *own], sizes):
         old, new = before.pick(needs, size), after.pick(needs, size)
@@ -89,7 +92,7 @@ def follow(
         change = CallChange(
             label=label(needs, size),
             size=tuple(size),
-            tuned=size in arrival.winners,
+            tuned=size in tuned,
             old_file=_file(old, beside),
             old_kernel=_kernel(old),
             new_file=_file(new, beside),
@@ -103,6 +106,13 @@ def follow(
         *_unreached(arrival, after, workspace),
         *_captured(arrival, captured),
     ]
+
+
+def bounds_of(row: Sequence[int]) -> list[Size]:
+    """Give the ends of a Range row, in which -1 is no limit."""
+    least = Size(*(max(side, 1) for side in row[::2]))
+    most = (max(low, _SIDES[-1]) if side == -1 else side for low, side in zip(least, row[1::2], strict=True))
+    return [least, Size(*most)]
 
 
 def _untuned_sizes(arrival: Arrival) -> list[Size]:

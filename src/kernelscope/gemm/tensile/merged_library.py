@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from kernelscope.core.errors import InputError
-from kernelscope.gemm.tensile.effect import Arrival, CallChange, Concern, follow
+from kernelscope.gemm.tensile.effect import Arrival, CallChange, Concern, bounds_of, follow
 from kernelscope.gemm.tensile.logic import Header, Logic, logic_files, read_header
 from kernelscope.gemm.tensile.logic_tree import LogicTree
 from kernelscope.gemm.tensile.logic_walk import Walker
@@ -81,11 +81,14 @@ class MergedLibrary:
         )
 
     def _note_arrival(self, name: str, header: Header, logic: Logic, sizes: Sequence[SizeChange]) -> None:
-        winners = self._arrivals.setdefault(name, Arrival(name, logic.header.path, header, {})).winners
-        if header.library_type in ("Equality", "GridBased"):
-            taken = {size.size[:4] for size in sizes if size.action in ("added", "replaced")}
+        arrival = self._arrivals.setdefault(name, Arrival(name, logic.header.path, header, {}, []))
+        new = [size.size for size in sizes if size.action in ("added", "replaced")]
+        if header.library_type == "Range":
+            arrival.bounds.extend(end for row in new if len(row) == 8 for end in bounds_of(row))
+        elif header.library_type in ("Equality", "GridBased"):
+            taken = {size[:4] for size in new}
             rows = (row for row in logic.rows if len(row.size) >= 4 and row.size[:4] in taken)
-            winners |= {Size(*row.size[:4]): logic.solutions[row.position] for row in rows}
+            arrival.winners.update({Size(*row.size[:4]): logic.solutions[row.position] for row in rows})
 
     def effect(self, workspace: int) -> tuple[list[CallChange], list[Concern]]:
         """Find the calls whose kernels have changed, and what speaks against the changes."""
