@@ -12,6 +12,7 @@ from kernelscope.core.files import open_text
 from kernelscope.core.kernel import bare_name
 from kernelscope.core.targets import devices, find_device, parse_arch
 from kernelscope.gemm.call import Call, Calls
+from kernelscope.gemm.logs.bench_lines import is_cut_short
 from kernelscope.gemm.tensile.selection import chips, installed
 from kernelscope.gemm.tensile.selection.answers import Answerer
 from kernelscope.gemm.tensile.selection.library import Library
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from kernelscope.profile.capture import Capture
 
 _MAX_LINE = 1 << 20
+_CUT = "The line seems cut short. What it lacks, such as a size or the types, is the bench's default."
 _TIED = "The call is tied to its dispatch by order, and checked by the kernel's name and grid."
 
 
@@ -62,7 +64,15 @@ def explain_calls(
             raise InputError(f"{log} holds no GEMM call. List its kernels with: kernelscope analyze {log}")
     answerer, machine = _answerer(trace, library, arch, cus, workspace_bytes)
     calls = [answerer.answer(seen) for seen in trace.calls]
+    if line is None:
+        calls = list(map(_doubted_if_cut, trace.calls, calls))
     return _found(answerer, machine, _completed(captured, calls) if captured else calls)
+
+
+def _doubted_if_cut(seen: Sighting, call: Call) -> Call:
+    if seen.bench and is_cut_short(seen.bench):
+        return replace(call, uncertain=True, doubts=(*call.doubts, _CUT))
+    return call
 
 
 def distinct_calls(capture: "Capture", library: Sequence[Path]) -> Calls:

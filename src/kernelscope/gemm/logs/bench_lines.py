@@ -63,11 +63,15 @@ def _parse_whole(command: str) -> tuple[Gemm, ...]:
         if PROGRAM.match(command) and " -m " in command and " -f " not in command and " -k " in command:
             raise UnreadLine("a bench line that names no GEMM function")
         return ()
-    sizes = [name for name in "mnk" if name in call.flags]
-    if _lacks_its_end(call) or 0 < len(sizes) < 3:
+    if is_cut_short(call):
         raise UnreadLine(f"a {call.library}-bench line that is cut short, or lacks -m, -n or -k")
     # Without sizes it is a mention of the program, such as `hipblaslt-bench --help`.
-    return call.gemms if sizes else ()
+    return call.gemms if "m" in call.flags else ()
+
+
+def is_cut_short(call: BenchCall) -> bool:
+    """Tell whether a log's line seems to have lost its end, so that defaults stand in for its values."""
+    return _lacks_its_end(call) or 0 < sum(name in call.flags for name in "mnk") < 3
 
 
 def _lacks_its_end(call: BenchCall) -> bool:

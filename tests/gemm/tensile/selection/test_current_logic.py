@@ -330,3 +330,16 @@ def test_the_terminal_shows_the_predicted_grid(ask, cli, tmp_path, mapping, show
     ask(single(0), line, solutions=[solution(0, workspaceSizePerElemC=4, **mapping)])
     printed = cli("which", "--library", tmp_path, "--arch", "MI350X", "--", *line.split()).out
     assert ("ROCm 7.2 launches 200 workgroups" in printed) == shown
+
+
+def test_a_logs_line_that_is_cut_short_is_answered_with_a_doubt(ask, tmp_path):
+    whole = "hipblaslt-bench --api_method c -m 64 -n 64 -k 64 --lda 64 --a_type bf16_r --d_type bf16_r"
+    lines = [whole, whole.partition(" --a_type")[0], whole.partition(" -k")[0]]
+    assert not ask(single(0), lines[-1]).doubts
+    (tmp_path / "log").write_text("\n".join(lines))
+    calls = which(tmp_path / "log", library=tmp_path, arch="MI350X").calls
+    assert [(call.solution_index, "cut short" in call.doubts[-1]) for call in calls] == [
+        (0, False),
+        (0, True),
+        (0, True),
+    ]
