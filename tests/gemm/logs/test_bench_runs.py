@@ -62,7 +62,8 @@ def test_each_run_is_one_call_wherever_the_pieces_end(listed, monkeypatch, runs,
     assert all(row.gemm.hipblaslt.swizzle_a for row in rows)
     assert {row.gemm.m for row in rows if row.measured} == {m for m, ran, _ in runs if ran}
     assert all(row.total_ns == 10_000 * row.calls for row in rows if row.measured)
-    assert len(read_trace(text.replace("\\\n", "").splitlines()).calls) == len(runs)
+    asked = [call.bench.gemms[0].label for call in read_trace(text.splitlines(keepends=True)).calls]
+    assert asked == [f"NN {m}x8x8 bf16" for m, *_ in runs]
 
 
 def test_a_row_of_another_size_or_a_second_run_is_a_call_of_its_own(listed):
@@ -109,3 +110,30 @@ def test_cublaslt_scale_modes(listed, shared_data, mode, scale):
     text = (shared_data / "faults/gemm/cublaslt_mxfp8.log").read_text().replace("VEC32_UE8M0", mode, 1)
     (found,) = listed(text).gemms
     assert (found.gemm.scale_a, found.gemm.scale_b) == (scale, "block")
+
+
+@pytest.mark.parametrize("piece", [9, 150, 1 << 20])
+@pytest.mark.parametrize("space", [" ", "\t"])
+def test_the_remarks_of_a_bench_program_do_not_part_a_command_from_its_row(listed, monkeypatch, piece, space):
+    monkeypatch.setattr(logs, "CHUNK_CHARACTERS", piece)
+    text = (
+        f"rocblas-bench{space}-f gemm -r d -m 400 -n 5 -k 600\n"
+        "rocblas-bench INFO: lda < min_lda, setting lda = 400\n"
+        "rocblas-bench INFO: ldb < min_ldb, setting ldb = 600\n"
+        f"{HEADER}\nN,N,400,5,600,1,400,0,600,400, 2, 10, 0.1, 7\n"
+    )
+    (found,) = listed(text).gemms
+    assert (found.gemm.label, found.calls, found.total_ns) == ("NN 400x5x600 f64", 1, 7000)
+    assert [call.bench.gemms for call in read_trace(text.splitlines()).calls] == [(found.gemm,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        ("hipblaslt-bench --yaml sizes.yaml\n" + output(1) + output(2), [1, 2]),
+        ("hipblaslt-bench --help\n" + command(1) + output(1), [1]),
+        (command(1) + output(2) + output(1), [1, 2]),
+    ],
+)
+def test_which_neither_invents_nor_loses_a_call(text, sizes):
+    assert [call.bench.gemms[0].m for call in read_trace(text.splitlines()).calls] == sizes
