@@ -86,6 +86,9 @@ def open_page(program):
             page.on("pageerror", errors.append)
             page.on("console", lambda message: message.type == "error" and errors.append(message.text))
             page.goto(Path(path).resolve().as_uri())
+            if page.locator("#kernels").count():
+                # Its rows are there before its script has unpacked the data, and a click on one would be lost.
+                page.wait_for_selector("body[data-ready]")
             return page
 
         yield visit

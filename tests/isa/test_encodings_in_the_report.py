@@ -43,7 +43,7 @@ def test_from_the_verdict_to_an_instructions_bits(codec, open_page, tmp_path):
 
     press(page, "#gemms tr:nth-child(3) a")
     page.wait_for_function("document.getElementById('rank').textContent !== '0'")
-    assert "does not hold the code" in page.inner_text("#assembly")
+    assert "Assembly of the winner" in page.inner_text("#assembly")
 
     press(page, "#steps a")
     page.wait_for_function("document.getElementById('name').textContent === 'rows'")

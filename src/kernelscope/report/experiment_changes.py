@@ -45,10 +45,9 @@ def changes(pairs: Sequence[Pair], statuses: Sequence[StatusChange], most: int) 
 def upgrades(findings: Findings, most: int) -> Iterator[Block]:
     """Lay out each environment against those that it replaced."""
     for each in findings.upgrades:
-        pairs = [p for p in findings.comparisons if (p.a_environment, p.environment) == (each.old, each.new)]
         title = f"Environment {each.new} against {each.old}"
         yield Block("h3", "Against the runs before the software changed" if each.old == each.new else title)
-        yield from changes(pairs, each.status_changes, most)
+        yield from changes(each.comparisons, each.status_changes, most)
 
 
 def first_bad(findings: Findings, most: int) -> Iterator[Block]:

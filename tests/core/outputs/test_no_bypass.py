@@ -38,12 +38,14 @@ NO_OUTPUTS = {
     "experiment build": "cell",
     "experiment run": "cell analyst",
     "experiment report": "analyst",
-    "experiment import": "logs signatures analyst",
+    "experiment import": "logs signatures analyst axes",
+    "experiment compare": "folders axes",
 }
 # The most calls with which a module may write other than through a `Folder`, by the reason.
 WRITERS = {
     "a file that the user names, after check_outputs": "api/analyze 1, api/isa_kernels 2, api/kernels 1, "
-    "cli/asm 1, cli/which 1, isa/solver/cache 3, profile/export 8",
+    "cli/asm 1, cli/which 1, isa/solver/cache 3, profile/export 6, profile/perfetto 2, api/experiment 2, "
+    "api/experiment_compare 2",
     "the cache": "binary/cache 1, core/files 3, experiment/hashes 1, gemm/cuda/compiler 2, "
     "gemm/hipblaslt/override 1, launch/build 4, profile/readers/column_cache 3",
     "a temporary folder": "binary/disassembly/llvm 1, binary/disassembly/sass 1, gemm/hipblaslt/bench_client 1, "

@@ -78,11 +78,9 @@ def _health(findings: Findings) -> Iterator[str]:
 
 def _environments(findings: Findings) -> Iterator[str]:
     for upgrade in findings.upgrades:
-        ends = upgrade.old, upgrade.new
-        pairs = [pair for pair in findings.comparisons if (pair.a_environment, pair.environment) == ends]
         lead = f"Environment {upgrade.new} has replaced {upgrade.old}"
         lead = "The software has changed" if upgrade.old == upgrade.new else lead
-        yield f"{lead}: {'; '.join(upgrade.differences)}. {outcome_counts(pairs, upgrade.status_changes)}"
+        yield f"{lead}: {'; '.join(upgrade.differences)}. {outcome_counts(upgrade.comparisons, upgrade.status_changes)}"
     for earlier, later in (
         () if any(each.old != each.new for each in findings.upgrades) else pairwise(findings.environments)
     ):

@@ -117,10 +117,16 @@ class _Gathering:
         for old, new, matches in upgrades:
             against = BEFORE if old is new else f"environment {old.id}"
             across = compare_matches(matches, against, drift, 1 / len(upgrades))
-            found.comparisons += across.comparisons
+            found.comparisons += [] if old is new else across.comparisons
             changed = differences(old, new, matches)
             found.upgrades.append(
-                Upgrade(old=old.id, new=new.id, differences=changed, status_changes=across.status_changes)
+                Upgrade(
+                    old=old.id,
+                    new=new.id,
+                    differences=changed,
+                    comparisons=across.comparisons,
+                    status_changes=across.status_changes,
+                )
             )
             self.gate.judge(across.regressions)
 

@@ -271,7 +271,7 @@ class StatusChange(msgspec.Struct, kw_only=True):
 
 
 class Upgrade(msgspec.Struct, kw_only=True):
-    """What differs between an environment and one that has replaced it. Their ratios are among the comparisons.
+    """What differs between an environment and one that has replaced it.
 
     Where `old` and `new` are the same, an image, program, model or tuning has changed in it.
     """
@@ -279,6 +279,7 @@ class Upgrade(msgspec.Struct, kw_only=True):
     old: str
     new: str
     differences: list[str]
+    comparisons: list[Pair]
     status_changes: list[StatusChange]
 
 
