@@ -125,6 +125,13 @@ REFUSED = {
 }
 # A target, its input, what to take from the result, and what that must be.
 READ = {
+    "a long word in JAX's details": (
+        "jax",
+        '{"traceEvents": [{"ph": "X", "pid": 1, "tid": 0, "name": "k", "ts": 1, "dur": 3, '
+        f'"args": {{"kernel_details": "regs:16 {WORD}"}}}}]}}',
+        times,
+        [3000],
+    ),
     "a long word in a profile": ("gemm-logs", BENCH + f"- {{ function: matmul, {WORD}}}", unread_calls, 1),
     "a long word in a trace": (
         "gemm-logs",

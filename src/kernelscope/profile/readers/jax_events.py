@@ -10,7 +10,7 @@ from kernelscope.profile.readers.trace_json import UNREADABLE, Event
 
 _OURS = re.compile(rb'"(?:(kernel|memcpy|[mM]emset)_details|correlation_id|step_num)"')
 _MOST_REGISTERS = 512
-_PAIR = re.compile(r"(\w+):(\S+)")
+_PAIR = re.compile(r"\b(\w+):(\S+)")
 
 
 class JaxEvents:
@@ -52,7 +52,9 @@ def _on_host(event: Event, args: dict[str, Any]) -> Iterator[Event]:
     event.cat = "cuda_runtime"
     event.args = msgspec.Raw(msgspec.json.encode({"correlation": args.get("correlation_id")}))
     if instruction := args.get("hlo_op"):
-        yield msgspec.structs.replace(event, cat="cpu_op", name=re.sub(r"(\.\d+)+$", "", instruction))
+        yield msgspec.structs.replace(
+            event, cat="cpu_op", name=re.sub(r"(\.\d{1,20}){1,9}$", "", instruction)
+        )
     if program := args.get("hlo_module"):
         yield msgspec.structs.replace(event, cat="python_function", name=f"nn.Module: {program}")
 
