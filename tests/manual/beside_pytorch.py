@@ -134,4 +134,5 @@ def test_a_separate_environment_serves_a_program_in_another(installer, standin, 
     assert "8x8x8" in check("kernelscope", "gemm", "list", "capture", **on_standin)
     library_tuning(folder / "tuning")
     applied = check("kernelscope", "apply", "--json", "tuning", "--", "python", "-c", script, **on_standin)
-    assert [use["calls"] for use in json.loads(applied)["routing"]["winners"]] == [1]
+    winners = json.loads(applied)["routing"]["winners"]
+    assert {use["gemm"]["m"]: use["rerouted"] for use in winners if use["rerouted"]} == {8: 1}
