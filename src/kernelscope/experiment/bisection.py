@@ -57,7 +57,7 @@ class Bisection:
                 return
             build(cells := [cell for _, cell in probes])
             yield from schedule.simple(cells)
-            passed = [(line, cell) for line, cell in probes if self._states([cell]) == ["untried"]]
+            passed = [(line, cell) for line, cell in probes if self._state(cell) == "untried"]
             start = max((at + 1 for cell in schedule.groups[group] for at in self._rounds(cell)), default=0)
             yield from self._bench(group, passed, start)
 
@@ -76,20 +76,23 @@ class Bisection:
             ids = set()
             for line, cell in probes:
                 # A probe that has failed is no longer compared, so it needs no anchor.
-                if self._states([cell])[0] in ("untried", "works"):
+                if self._state(cell) in ("untried", "works"):
                     ids |= self._anchor(line)
                 ids.add(cell.id)
             yield from (task for task in self._schedule.bench(group, repeat) if task.cell.id in ids)
 
     def _anchor(self, line: Sequence[Cell]) -> set[str]:
-        timed = [cell for cell in line if self._rounds(cell) and self._states([cell]) == ["works"]]
+        timed = [cell for cell in line if self._rounds(cell) and self._state(cell) == "works"]
         return {min(timed, key=lambda cell: min(self._rounds(cell))).id} if timed else set()
 
     def _rounds(self, cell: Cell) -> list[int]:
         return [repeat for stage, _, repeat in self._schedule.runs(cell) if stage == "bench"]
 
     def _states(self, line: Sequence[Cell]) -> list[State]:
-        return [state_of(cell, self._schedule.history, self._schedule.environment) for cell in line]
+        return [self._state(cell) for cell in line]
+
+    def _state(self, cell: Cell) -> State:
+        return state_of(cell, self._schedule.history, self._schedule.environment)
 
 
 def choose(line: Sequence[Cell], states: Sequence[State], families: Sequence[Family]) -> list[Cell]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from kernelscope.core.errors import InputError
@@ -14,7 +15,7 @@ from kernelscope.experiment.history import History
 from kernelscope.experiment.imports.collection import UNKNOWN_MACHINE, import_sides
 from kernelscope.experiment.imports.rows import WORK
 from kernelscope.experiment.journal import FOLDER, LOGS
-from kernelscope.experiment.matrix import load_experiment, user_signatures
+from kernelscope.experiment.matrix import Experiment, load_experiment, user_signatures
 from kernelscope.experiment.spec import DRIFT, FILE
 
 
@@ -58,9 +59,12 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
 
 def open_sides(sources: Sequence[Source], axes: re.Pattern[str] | None) -> tuple[list[Side], float]:
     """Read each source. Also gives the `drift` of the newest."""
+    load = cache(load_experiment)
     if len(set(sources)) == 1 and not sources[0].environment and sources[0].is_experiment:
-        sides = list(_environments(sources[0], "", every=True))
-        sides = sides if sides[1:] else [*_before_rebuild(sources[0], sides[0]), *sides]
+        experiment = load(sources[0].folder)
+        history = History.read(experiment)
+        sides = list(_environments(sources[0], experiment, history, "", every=True))
+        sides = sides if sides[1:] else [*_before_rebuild(experiment, history, sides[0]), *sides]
         if len(sides) < 2 and not sources[1:]:
             raise InputError(
                 f"{sources[0].folder} has one environment, so there is nothing to compare. Name a second folder"
@@ -73,10 +77,10 @@ def open_sides(sources: Sequence[Source], axes: re.Pattern[str] | None) -> tuple
         foreign = [each for each in sources if not each.is_experiment]
         logs = iter(_logs([each.folder for each in foreign], names, axes) if foreign else ())
         sides = [
-            next(_environments(each, names[each.folder], every=False) if each.is_experiment else logs)
+            _side_of(each, load(each.folder), names[each.folder]) if each.is_experiment else next(logs)
             for each in sources
         ]
-    return sides, load_experiment(sources[-1].folder).spec.drift if sources[-1].is_experiment else DRIFT
+    return sides, load(sources[-1].folder).spec.drift if sources[-1].is_experiment else DRIFT
 
 
 def _names(folders: set[Path]) -> dict[Path, str]:
@@ -87,9 +91,13 @@ def _names(folders: set[Path]) -> dict[Path, str]:
     return {folder: "/".join(folder.parts[-depth:]) for folder in folders}
 
 
-def _environments(source: Source, name: str, *, every: bool) -> Iterator[Side]:
-    experiment = load_experiment(source.folder)
-    history = History.read(experiment)
+def _side_of(source: Source, experiment: Experiment, name: str) -> Side:
+    return next(_environments(source, experiment, History.read(experiment), name, every=False))
+
+
+def _environments(
+    source: Source, experiment: Experiment, history: History, name: str, *, every: bool
+) -> Iterator[Side]:
     # After going back to an earlier environment, that is the newest.
     used = sorted(history.used(), key=lambda each: each.id not in history.retired)
     if not used:
@@ -109,9 +117,8 @@ def _environments(source: Source, name: str, *, every: bool) -> Iterator[Side]:
         yield Side(label, each, list(cells.values()), experiment.design.separate)
 
 
-def _before_rebuild(source: Source, now: Side) -> Iterator[Side]:
-    experiment = load_experiment(source.folder)
-    history, reports = History.read(experiment), {cell.id: cell for cell in now.cells}
+def _before_rebuild(experiment: Experiment, history: History, now: Side) -> Iterator[Side]:
+    reports = {cell.id: cell for cell in now.cells}
     builds = [earlier_builds(cell, reports[cell.id], history) for cell in experiment.cells]
     if cells := [each[-1] for each in builds if each]:
         yield Side(BEFORE, now.environment, cells, now.work)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from scipy import special
@@ -243,19 +243,31 @@ class Family:
         return 2 * float(variances.sum()) / (k - 1), (k - 1) * df
 
 
+_F = TypeVar("_F", bound=Family)
+
+
 def families(group: Sequence[Point], runs: Mapping[str, Runs], design: Design, share: float) -> list[Family]:
-    """Set up a family for each metric of a group. They split `share` of the experiment's alpha evenly."""
-    found: dict[str, Family] = {}
+    """Set up the families of a group's cells that passed. They split `share` of the experiment's alpha evenly."""
+    passed = {point.id: runs[point.id] for point in group if all_passed(runs[point.id])}
+    found = families_by_metric(Family, group, passed, design)
+    for family in found:
+        family.alpha_share = share / len(found)
+    return found
+
+
+def families_by_metric(
+    kind: type[_F], group: Sequence[Point], runs: Mapping[str, Runs], design: Design
+) -> list[_F]:
+    """Set up a family for each metric of a group. A cell that `runs` lacks is in none."""
+    found: dict[str, _F] = {}
     baselines = design.baselines(group)
     for point in group:
-        for name, rounds in bench_figures(runs[point.id]).items() if all_passed(runs[point.id]) else ():
+        for name, rounds in bench_figures(runs.get(point.id, {})).items():
             if name not in found:
                 first = next(iter(rounds.values()))
-                found[name] = Family(name, first.unit, first.better, design, [], {}, baselines)
+                found[name] = kind(name, first.unit, first.better, design, [], {}, baselines)
             found[name].points.append(point)
             found[name].values[point.id] = {at: metric.value for at, metric in rounds.items()}
-    for family in found.values():
-        family.alpha_share = share / len(found)
     return list(found.values())
 
 

@@ -123,7 +123,7 @@ def print_conclusion(lines: Sequence[str]) -> None:
 
 
 def _print_summary(findings: Findings, *, with_failures: bool = True) -> None:
-    if any(grid.rows[1:] for grid in findings.grids):
+    if findings.has_grid_of_several_rows:
         print_blocks(
             block
             for grid in findings.grids[:2]

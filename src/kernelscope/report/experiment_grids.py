@@ -16,7 +16,7 @@ _COLUMNS_IN_VIEW = 6
 
 def grid_section(findings: Findings, most: int) -> Iterator[Block]:
     """Lay out the tally and then each grid. One whose rankings each stand alone says nothing new."""
-    if not any(grid.rows[1:] for grid in findings.grids):
+    if not findings.has_grid_of_several_rows:
         return
     yield from wins_table(findings.wins, most)
     yield Block(

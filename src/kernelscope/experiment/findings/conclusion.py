@@ -103,7 +103,7 @@ def _ordered(findings: Findings) -> Iterator[str]:
 
 
 def _winners(findings: Findings) -> Iterator[str]:
-    if any(grid.rows[1:] for grid in findings.grids):
+    if findings.has_grid_of_several_rows:
         for each in (each for each in findings.wins[:MAX_NAMES] if each.wins):
             ties = f", and cannot be told from the winner in {each.ties:,} more" if each.ties else ""
             name = name_cell(each.workload, set_axes(each.axes))

@@ -338,6 +338,11 @@ class Findings(msgspec.Struct, kw_only=True):
     # Over all grids, the most wins first.
     wins: list[Wins] = []
 
+    @property
+    def has_grid_of_several_rows(self) -> bool:
+        """Whether some grid says more than a single ranking does."""
+        return any(grid.rows[1:] for grid in self.grids)
+
     def broken_down(self) -> list[list[Pair]]:
         """Group the explained comparisons by their two cells. Those that found a difference come first."""
         groups: dict[str, list[Pair]] = {}

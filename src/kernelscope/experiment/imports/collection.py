@@ -109,14 +109,9 @@ def import_sides(
             for point, group in found.values():
                 reports.append(report := report_cell(point, place.id, history.runs(place.id, point.id), None))
                 # So that `compare` can name a setting that has changed.
-                report.facts = {
-                    k: v for k, v in group[0].columns.items() if k not in _machine_columns(group[0])
-                } | report.facts
+                machine = group[0].log.machine_columns()
+                report.facts = {k: v for k, v in group[0].columns.items() if k not in machine} | report.facts
         yield history.used(), reports
-
-
-def _machine_columns(row: Row) -> set[str]:
-    return {name.lower().replace(" ", "_") for name in row.log.machine.facts()} if row.log.machine else set()
 
 
 def _arrange(rows: list[Row]) -> Arrangement:
@@ -199,7 +194,7 @@ def _enter(
             seen[row.metric.test] += 1
             if not is_simple:
                 rivals.add(place, point.id, row)
-    facts = log.outcome.facts | (log.machine.facts() if log.machine else {})
+    facts = log.facts()
     facts |= {"commit": commit} if (commit := rows[0].columns.get("commit")) else {}
     outcomes = [RunOutcome("ok", None, metrics, log.outcome.warnings, facts) for metrics in runs.values()]
     if log.outcome.failure and _bears_failure(rows):
@@ -250,5 +245,5 @@ def _report(log: JudgedLog, signatures: Signatures) -> LogReport:
         advice=signatures.explain(failure.name).advice if failure else None,
         metrics=outcome.metrics,
         warnings=outcome.warnings,
-        facts=outcome.facts | (log.machine.facts() if log.machine else {}),
+        facts=log.facts(),
     )

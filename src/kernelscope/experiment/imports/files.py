@@ -50,7 +50,7 @@ def find_logs(paths: Sequence[Path]) -> list[LogFile]:
             found.setdefault(os.path.realpath(file.path), file)
     files, folders = list(found.values()), dict[Path, dict[str, list[str]]]()
     _adopt_bare_stderr(files)
-    listed = {(file.path.parent, _split(file.path.name)[0]) for file in files if not file.is_stderr}
+    listed = {stem_of(file) for file in files if not file.is_stderr}
     adopted = {path for file in files for path in file.stderr}
     files = [f for f in files if f.path not in adopted and (not f.is_stderr or stem_of(f) not in listed)]
     for file in files:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from kernelscope.core.comparison import Comparison
-from kernelscope.experiment.history import Runs, bench_figures
+from kernelscope.experiment.history import Runs
 from kernelscope.experiment.imports.rows import Row
 from kernelscope.experiment.matrix import Design, Point
-from kernelscope.experiment.statistics import MIN_REPEATS, UNTESTED_INTERACTION, Family
+from kernelscope.experiment.statistics import MIN_REPEATS, UNTESTED_INTERACTION, Family, families_by_metric
 from kernelscope.experiment.unpaired import ALPHA, Estimate, estimate, welch
 
 # A Markdown table gives a spread but no count. llama-bench's default is 5, and fewer than 3 is rare.
@@ -60,21 +60,13 @@ class Rivals:
         self, group: Sequence[Point], runs: Mapping[str, Runs], design: Design, share: float
     ) -> list[UnpairedFamily]:
         """Rank every row that was printed whole, also of a log that failed later."""
-        found: dict[str, UnpairedFamily] = {}
-        baselines = design.baselines(group)
-        for point in group:
-            for name, rounds in bench_figures(runs[point.id]).items():
-                first, environment = (
-                    next(iter(rounds.values())),
-                    next(iter(runs[point.id].values())).environment,
-                )
-                if name not in found:
-                    found[name] = UnpairedFamily(name, first.unit, first.better, design, [], {}, baselines)
-                found[name].points.append(point)
-                found[name].values[point.id] = {at: metric.value for at, metric in rounds.items()}
-                if each := _estimate(self._rows[environment, point.id, name]):
-                    found[name].estimates[point.id] = each
-        return list(found.values())
+        found = families_by_metric(UnpairedFamily, group, runs, design)
+        for family in found:
+            for point in family.points:
+                environment = next(iter(runs[point.id].values())).environment
+                if each := _estimate(self._rows[environment, point.id, family.metric]):
+                    family.estimates[point.id] = each
+        return found
 
 
 def _estimate(rows: Sequence[Row]) -> Estimate | None:

@@ -46,9 +46,7 @@ def rows_of(log: JudgedLog, workload: str, path: Mapping[str, str]) -> Iterator[
     reading, facts = log.reading, log.outcome.facts
     metrics = [] if log.outcome.status == "failed" else log.outcome.metrics
     shared = {name: facts[name] for name in _FACTS_AS_COLUMNS if name in facts}
-    shared |= (
-        {name.lower().replace(" ", "_"): v for name, v in log.machine.facts().items()} if log.machine else {}
-    )
+    shared |= log.machine_columns()
     sections = defaultdict(set)
     for metric in metrics:
         sections[metric.test].add(metric.settings.get("section"))

@@ -59,6 +59,15 @@ class JudgedLog:
     outcome: RunOutcome
     machine: MachineFacts | None = None
 
+    def facts(self) -> dict[str, str]:
+        """Give the run's facts together with its machine's."""
+        return self.outcome.facts | (self.machine.facts() if self.machine else {})
+
+    def machine_columns(self) -> dict[str, str]:
+        """Give its machine's facts, named as columns are."""
+        facts = self.machine.facts() if self.machine else {}
+        return {name.lower().replace(" ", "_"): value for name, value in facts.items()}
+
 
 def judge_files(
     files: Sequence[LogFile], signatures: Signatures, device: IntendedDevice

@@ -17,7 +17,7 @@ from kernelscope.experiment.workloads.base import (
 
 # llama-completion is what older builds call llama-cli. Only the cell's own shell can tell which it has.
 _EITHER = 'p=$(command -v "$0") || p=$1; shift; exec "$p" "$@"'
-_NO_GPU = re.compile(r"warning: no usable GPU found.*|offloaded 0/\d+ layers to GPU")
+NO_GPU = re.compile(r"warning: no usable GPU found.*|offloaded 0/\d+ layers to GPU")
 
 
 class LlamaExtended(Extended, frozen=True, kw_only=True):
@@ -88,7 +88,7 @@ class Llama(Workload, frozen=True, kw_only=True):
             return llama_bench.read(stdout) or Reading(
                 fault=Failure("no_result", "llama-bench printed no row")
             )
-        reading = Reading(on_cpu=sign[0] if (sign := _NO_GPU.search(text)) else None)
+        reading = Reading(on_cpu=sign[0] if (sign := NO_GPU.search(text)) else None)
         if self.expect.casefold() not in stdout.casefold():
             said = f"expected {self.expect!r} after {self.prompt!r}, but got {stdout.strip()[:120]!r}"
             reading.fault = Failure("wrong_result", said)

@@ -21,6 +21,7 @@ from kernelscope.experiment.workloads.base import (
     program_in,
 )
 from kernelscope.experiment.workloads.command import programs_of
+from kernelscope.experiment.workloads.llama import NO_GPU
 from kernelscope.experiment.workloads.pytorch import PROGRAMS
 
 Engine = Literal["vllm", "sglang", "llama"]
@@ -52,10 +53,7 @@ _COMPARED = (
     "median_tpot",
     "median_e2e",
 )
-_ON_CPU = re.compile(
-    r"device_config=cpu\b|server_args=ServerArgs\(.*? device='cpu'"
-    r"|warning: no usable GPU found.*|offloaded 0/\d+ layers to GPU"
-)
+_ON_CPU = re.compile(r"device_config=cpu\b|server_args=ServerArgs\(.*? device='cpu'|" + NO_GPU.pattern)
 # Room in llama-server's context for the tokens that a tokenizer adds.
 _SPARE_TOKENS = 64
 
