@@ -56,22 +56,26 @@ def compile_c(arguments: list[str], output: Path) -> None:
 
 def injectable(name: Literal["agent", "interposer"]) -> Path:
     """Return a path of a built library that LD_PRELOAD and a container's mounts can name."""
-    library = native_library(name)
-    if not _SPECIAL.search(str(library)):
-        return library
+    return plain_path(native_library(name))
+
+
+def plain_path(path: Path) -> Path:
+    """Give a path to the same file that can stand in a list such as LD_PRELOAD or PYTHONPATH."""
+    if not _SPECIAL.search(str(path)):
+        return path
     # The link stays, since a program's children may outlive us.
     parent = "/tmp" if _SPECIAL.search(tempfile.gettempdir()) else tempfile.gettempdir()
     links = Path(parent, f"kernelscope-links-{os.geteuid()}")
     links.mkdir(mode=0o755, exist_ok=True)
     if (found := links.lstat()).st_uid != os.geteuid() or found.st_mode & 0o022:
         raise KernelscopeError(
-            f"LD_PRELOAD cannot name {library}, and {links} is no place for a link to it, since others can "
+            f"a search path cannot name {path}, and {links} is no place for a link to it, since others can "
             "change it. Set KERNELSCOPE_CACHE to a folder with no space, colon or $, or set TMPDIR"
         )
-    link = links / hashlib.sha256(bytes(library.parent)).hexdigest()[:16]
+    link = links / hashlib.sha256(bytes(path.parent)).hexdigest()[:16]
     with suppress(FileExistsError):
-        link.symlink_to(library.parent)
-    return link / library.name
+        link.symlink_to(path.parent)
+    return link / path.name
 
 
 def preload_variables() -> dict[str, str]:
