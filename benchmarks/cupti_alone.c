@@ -3,9 +3,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#ifndef KIND
 #define KIND 10 /* CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL */
-#endif
 
 static void requested(uint8_t **buffer, size_t *bytes, size_t *max_records) {
     *buffer = malloc(*bytes = 8 << 20);

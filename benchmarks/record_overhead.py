@@ -3,13 +3,16 @@
 It also holds the recorder's count of dispatches against torch.profiler's. Needs an NVIDIA GPU, PyTorch and
 transformers.
 
-    python benchmarks/record_overhead.py FOLDER
+    python benchmarks/record_overhead.py FOLDER [SRC]
+
+SRC is the src folder of another version, whose `record` is timed too.
 """
 
 import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 
@@ -18,9 +21,9 @@ from turns import KERNELSCOPE, Rival, serve, take_turns
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.launch.build import compile_c
 
-PROCESSES = 2
+PROCESSES = 4
 # A machine's speed drifts within seconds, so the turns are short and many.
-ROUNDS = 14
+ROUNDS = 20
 TOKENS = 8
 
 
@@ -45,6 +48,14 @@ def be_llama():
             held["prompt"] = torch.randint(32000, (1, 64))
         generate()
 
+    def with_stacks():
+        build()
+        profile(stacks=True)
+
+    def without_stacks():
+        profile()
+        build()
+
     def pin():
         # Cores differ in speed too, so all rivals take their turns on one. Only this thread moves.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
@@ -57,10 +68,11 @@ def be_llama():
         torch.cuda.synchronize()
         return time.perf_counter() - began
 
-    def profile():
-        held["profiler"] = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    def profile(stacks=False):
+        kinds = torch.profiler.ProfilerActivity
+        activities = [kinds.CUDA, kinds.CPU] if stacks else [kinds.CUDA]
+        held["profiler"] = torch.profiler.profile(activities=activities, with_stack=stacks)
         held["profiler"].start()
-        build()
 
     def count():
         held["profiler"].stop()
@@ -68,37 +80,52 @@ def be_llama():
         on_gpu = [event.name() for event in events if event.device_type() == torch.autograd.DeviceType.CUDA]
         return sum(not name.startswith(("Memcpy", "Memset")) for name in on_gpu)
 
-    serve(build=build, pin=pin, generate=generate, profile=profile, count=count)
+    serve(
+        build=build,
+        pin=pin,
+        generate=generate,
+        with_stacks=with_stacks,
+        without_stacks=without_stacks,
+        count=count,
+    )
     os._exit(0)  # a profiler that is still on would take long to hand its events over
 
 
-def cupti_alone(library, *flags):
-    compile_c(["-shared", *flags, str(Path(__file__).parent / "cupti_alone.c")], library)
+def cupti_alone(library):
+    compile_c(["-shared", str(Path(__file__).parent / "cupti_alone.c")], library)
     return ["env", f"CUDA_INJECTION64_PATH={library}", f"KERNELSCOPE_CUPTI={find_cuda_library('cupti')}"]
 
 
-def main(folder):
+def main(folder, other=None):
     from kernelscope import open_capture
     from kernelscope.core.comparison import compare
 
-    def recorder(name):
-        return [*KERNELSCOPE, "record", "-o", folder / str(name), "--"]
+    def recorder(name, *options):
+        return [*KERNELSCOPE, "record", *options, "-o", folder / name, "--"]
 
     llama = [sys.executable, __file__, "--serve"]
     # Processes differ in speed by their luck with memory, so each side has several.
     prefixes = {
         "plain": [[]] * PROCESSES,
-        "record": [recorder(number) for number in range(PROCESSES)],
-        "CUPTI alone": [cupti_alone(folder / "concurrent.so")] * PROCESSES,
-        "CUPTI alone, serial": [cupti_alone(folder / "serial.so", "-DKIND=3")] * PROCESSES,
-        "torch.profiler": [[]] * PROCESSES,
+        "CUPTI alone": [cupti_alone(folder / "cupti_alone.so")] * 2,
+        "record --no-python": [recorder(f"bare{number}", "--no-python") for number in range(PROCESSES)],
+        "record": [recorder(f"whole{number}") for number in range(2)],
+        "torch.profiler, GPU": [[]] * 2,
+        "torch.profiler, stacks": [[]] * 2,
     }
+    if other:
+        path = f"PYTHONPATH={other}:{os.environ.get('PYTHONPATH', '')}"
+        prefixes["the other version"] = [
+            ["env", path, *recorder(f"other{number}")] for number in range(PROCESSES)
+        ]
     sides = {name: [Rival([*prefix, *llama]) for prefix in each] for name, each in prefixes.items()}
-    rivals = [rival for turn in zip(*sides.values(), strict=True) for rival in turn]
+    rivals = [rival for turn in zip_longest(*sides.values()) for rival in turn if rival]
     counted, profiled = Rival([*recorder("counted"), *llama]), Rival(llama)
 
     def start(rival):
-        rival.ask("profile" if rival in (profiled, *sides["torch.profiler"]) else "build")
+        if rival in sides["torch.profiler, stacks"]:
+            return rival.ask("with_stacks")
+        return rival.ask("without_stacks" if rival in (profiled, *sides["torch.profiler, GPU"]) else "build")
 
     with ThreadPoolExecutor(len(rivals) + 2) as pool:
         list(pool.map(start, (*rivals, counted, profiled)))
@@ -116,7 +143,7 @@ def main(folder):
     fastest = {name: median(min(times[rival]) for rival in side) for name, side in sides.items()}
     for name in sides:
         cost = compare(turns["plain"], turns[name])
-        print(f"{name:20} all turns {cost.ratio:.3f} ({cost.low:.3f} to {cost.high:.3f}),", end=" ")
+        print(f"{name:24} all turns {cost.ratio:.3f} ({cost.low:.3f} to {cost.high:.3f}),", end=" ")
         print(f"fastest {fastest[name] / fastest['plain']:.3f} ({fastest[name] * 1e3:.1f} ms)")
     print(f"dispatches: {len(capture.dispatches)} recorded, {wanted} by torch.profiler")
     rows = capture.dispatches.select(["kernel", "code"]).to_pylist()
@@ -127,4 +154,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    be_llama() if "--serve" in sys.argv else main(Path(sys.argv[1]).absolute())
+    be_llama() if "--serve" in sys.argv else main(*(Path(word).absolute() for word in sys.argv[1:]))

@@ -53,7 +53,7 @@ def _words(rows, path):
 
 
 _WRITERS = {".dat": _msgpack, ".parquet": _parquet, ".db": _sqlite}
-_WRITERS |= dict.fromkeys(("dispatches", "launches", "nodes"), _words)
+_WRITERS |= dict.fromkeys(("dispatches", "launches", "nodes", "copies", "host", "frames"), _words)
 _NOT_SUCH_DATA = (
     ValueError,
     TypeError,

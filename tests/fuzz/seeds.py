@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sqlite3
+import struct
 import subprocess
 import tempfile
 from contextlib import closing
@@ -257,6 +258,9 @@ def isa_statements(scratch):
     yield b"STG.E.64 [R2.64+0x10], R4 ; desc=UR4 alt=1"
 
 
+SPOOL_FILES = ("events", "dispatches", "launches", "nodes", "copies", "host", "frames", "texts")
+
+
 def spool(scratch):
     from kernelscope.core.gemm import dense_gemm
     from kernelscope.gemm.cuda.wire import encode_key
@@ -267,8 +271,15 @@ def spool(scratch):
         "library\tcuBLAS\t130100\t/lib/libcublas.so\ndropped\t1\nend\n"
     )
     dispatches = [[1, 10, 20, 0, 7, *[1] * 6, 32, 0, node, id] for node, id in ((0, 1), (5, 2), (6, 3))]
-    launches, nodes = [[1, 0, 1, 1, 1], [2, 0, 0, 0, 1]], [[5, 0, 2, 1, 1], [6, 5, 0, 0, 0]]
-    yield joined(events.encode(), dispatches, launches, nodes)
+    launches, nodes = [[1, 0, 1, 1, 1], [2, 0, 0, 0, 1]], [[5, 0, 2, 1, 1, 1], [6, 5, 0, 0, 0, 0]]
+    copies, frames = [[1, 2, 8, 0, 7, 4, 100, 1]], [[1, 0, 8, 8, 3, 0], [2, 1, 8, 16, 4, 8]]
+    host = [[kind, 8, 7, 1, 9, 2, first, 16] for kind, first in enumerate((1, 0, 5, 64, 0, 0))]
+    host.append([2, 8, 8, 11, 19, 0, -5, 0])
+    texts = b"".join(
+        struct.pack("qq", id, len(text)) + text for id, text in ((8, b"a.py"), (16, b"[]\t" * 3))
+    )
+    tables = (dispatches, launches, nodes, copies, host, frames)
+    yield joined(events.encode(), *tables, texts)
 
 
 def sass_listings(scratch):

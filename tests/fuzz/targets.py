@@ -332,7 +332,7 @@ TARGETS = {
     "isa-statement": Target(isa_statement, seeds.isa_statements, ()),
     "isa-spec": Target(isa_spec, seeds.isa_forms),
     "isa-source": Target(isa_source, seeds.isa_source, ()),
-    "spool": Target(spool, seeds.spool, ("7-0/events", "7-0/dispatches", "7-0/launches", "7-0/nodes")),
+    "spool": Target(spool, seeds.spool, tuple(f"7-0/{name}" for name in seeds.SPOOL_FILES)),
     "sass-listing": Target(sass_listing, seeds.sass_listings),
     "solver-listing": Target(solver_listing, seeds.life_ranges, ()),
     "amd-listing": Target(amd_listing, seeds.amd_listings, ()),

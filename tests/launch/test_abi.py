@@ -36,7 +36,9 @@ def test_constants_and_structs(headers, program):
         for name in ("CUlaunchAttribute", "CUmemPoolProps", "CUtensorMap", "cublasLtMatmulHeuristicResult_t")
     ]
     assert len(checks) > 120
-    includes = "".join(f"#include <{name}.h>\n" for name in ("cupti", "cublasLt", "cuda_abi"))
+    includes = "".join(
+        f"#include <{name}.h>\n" for name in ("cupti", "cublasLt", "nvtx3/nvToolsExt", "cuda_abi")
+    )
     compile_checks(
         program, includes + "".join(f'_Static_assert({c}, "{c}");\n' for c in checks), f"-I{headers}"
     )

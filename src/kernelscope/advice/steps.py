@@ -53,7 +53,19 @@ def all_steps(study: Study, analysis: Analysis, trail: Trail, *, tuning_helps: b
         *_speed_up(others, analysis, trail, exposed),
     ]
     worth = [step for step in steps if step.saving_ns > _LEAST_SHARE * exposed.sum()]
-    return sorted(worth, key=lambda step: -step.saving_ns)
+    return sorted((_with_line(step, study) for step in worth), key=lambda step: -step.saving_ns)
+
+
+def _with_line(step: Step, study: Study) -> Step:
+    """Name the line that launches most of the steady time of the step's kernel."""
+    if step.rank is None or (lines := study.lines) is None:
+        return step
+    rows = study.rows[study.ranks[study.rows] == step.rank]
+    code = int(np.bincount(lines.codes[rows] + 1, study.run.exposed[rows], 1).argmax()) - 1
+    if code < 0:
+        return step
+    line = lines.texts[code]
+    return replace(step, line=line, evidence=f"{step.evidence} Kernel {step.rank} comes mostly from {line}.")
 
 
 def best_steps(study: Study, analysis: Analysis, trail: Trail, *, tuning_helps: bool = True) -> list[Step]:

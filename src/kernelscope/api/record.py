@@ -24,6 +24,7 @@ def record(
     counters: bool | Sequence[str] = False,
     kernel: str | None = None,
     launch_count: int | None = None,
+    python: bool = True,
     stdout: Stream = None,
     progress: Progress = silent,
 ) -> Capture:
@@ -31,6 +32,7 @@ def record(
 
     Recording starts `skip` seconds after the program does. After `duration` more, the capture is written
     and the program is stopped, unless `keep_running`. `stdout` takes the program's standard output.
+    With `python`, a PyTorch program's operators, modules and source lines are recorded too.
 
     `counters` collects the usual hardware counters or the named ones, for the kernels that match the
     regular expression `kernel` and for at most `launch_count` launches.
@@ -43,7 +45,7 @@ def record(
     if not request and (kernel or launch_count):
         raise InputError("--kernel and --launch-count choose where counters are collected. Add --counters")
     window = Window(skip, duration, partial(write_capture, folder=folder) if keep_running else None)
-    recorder = choose_recorder(window, request, progress)
+    recorder = choose_recorder(window, request, progress, python=python)
 
     def start(
         words: Sequence[str], variables: Mapping[str, str], is_over: Callable[[], bool] | None

@@ -8,12 +8,17 @@ from kernelscope.cli.parsing import Subcommands, add_command, positive_int, prin
 
 
 def register(commands: Subcommands) -> None:
-    summary = "record the kernels and GEMM calls of an unmodified program"
+    summary = "record the kernels, copies, operators and GEMM calls of an unmodified program"
     parser = add_command(commands, "record", summary, run, takes_program=True)
     parser.usage = "%(prog)s -o CAPTURE [options] -- PROGRAM [ARGUMENT ...]"
     parser.add_argument("-o", "--output", required=True, metavar="CAPTURE", help="the folder to write")
     add_window(parser)
     parser.add_argument("--keep-running", action="store_true", help="let the program run on after --duration")
+    parser.add_argument(
+        "--no-python",
+        action="store_true",
+        help="leave out PyTorch's operators, modules and lines, at less cost",
+    )
     parser.add_argument(
         "--counters",
         nargs="*",
@@ -50,6 +55,7 @@ def _record(args: Namespace) -> int:
         counters=args.counters is not None and (",".join(args.counters).replace(",", " ").split() or True),
         kernel=args.kernel,
         launch_count=args.launch_count,
+        python=not args.no_python,
         stdout=sys.stderr if args.json else None,
         progress=lambda doing, done=0, total=None: print(doing, file=sys.stderr),
     )

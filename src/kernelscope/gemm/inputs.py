@@ -52,10 +52,16 @@ def _is_trace(path: Path) -> bool:
 
 def _read_folder(folder: Path, workload: Workload) -> None:
     from kernelscope.profile.capture import is_capture, read_capture
+    from kernelscope.profile.readers import rank_folder
+    from kernelscope.profile.readers.source import Source
 
-    if not is_capture(folder):
+    if is_capture(folder):
+        capture = read_capture(folder)
+    elif traces := rank_folder.read(Source(folder)):
+        capture = traces
+    else:
         raise InputError(f"{folder} is a folder, and not a capture. Name the logs in it: {folder}/*.log")
-    add_capture(read_capture(folder), workload)
+    add_capture(capture, workload)
 
 
 def add_capture(capture: "Capture", workload: Workload) -> None:

@@ -5,6 +5,7 @@ import msgspec
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.targets import Device, device_for, devices, find_device
 from kernelscope.gemm.workload import Workload
+from kernelscope.profile.budget.arithmetic import of_gemm
 
 # No call takes much less than this, however small its problem.
 LAUNCH_NS = 2000
@@ -33,19 +34,7 @@ class Ranking(msgspec.Struct, frozen=True, kw_only=True):
 
 def floor_ns(gemm: Gemm, device: Device) -> float:
     """The least time for one call: its arithmetic or its memory traffic at the device's peak."""
-    return max(gemm.flops / (_peak_tflops(gemm, device) * 1e3), gemm.bytes_moved / device.memory_gb_per_s)
-
-
-def _peak_tflops(gemm: Gemm, device: Device) -> float:
-    if gemm.compute_type == "tf32":
-        unit = "tf32"
-    elif gemm.compute_type in ("f32_f16", "f32_bf16"):
-        unit = "f16"
-    elif gemm.a_type.startswith(("f8", "f6", "f4")):
-        unit = "f16" if gemm.b_type in ("f16", "bf16") else "f8"
-    else:
-        unit = {"bf16": "f16", "c32": "f32", "c64": "f64"}.get(gemm.a_type, gemm.a_type)
-    return device.tflops.get(unit) or device.tflops["f16" if unit == "f8" else "f32"]
+    return of_gemm(gemm).floor_ns(device)
 
 
 def _likely_device(workload: Workload) -> Device:

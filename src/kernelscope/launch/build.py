@@ -20,10 +20,11 @@ FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "
 _SPECIAL = re.compile(r"[\s:$]")
 
 
-def find_compiler() -> list[str] | None:
-    """Give the command of the C compiler: CC, else the first usual one on the PATH."""
-    named = shlex.split(os.environ.get("CC", ""))
-    commands = [named] if named else [["cc"], ["gcc"], ["clang"]]
+def find_compiler(language: Literal["c", "c++"] = "c") -> list[str] | None:
+    """Give the command of a compiler: CC or CXX, else the first usual one on the PATH."""
+    variable, *usual = ("CC", "cc", "gcc", "clang") if language == "c" else ("CXX", "c++", "g++", "clang++")
+    named = shlex.split(os.environ.get(variable, ""))
+    commands = [named] if named else [[name] for name in usual]
     return next((command for command in commands if find_program(command[0])), None)
 
 

@@ -23,8 +23,11 @@ from kernelscope.profile.nesting import NO_TIME, Moments, enclosing, launch_call
 # A module is named by its class and those of the two around it, which tell one Linear from another.
 _MODULE_DEPTH = 3
 _FRAMEWORK = re.compile(
-    r"(.*/(site|dist)-packages/)?(torch|triton)/|<(?!stdin|ipython)|.*/lib/python[\d.]+/(?!site-|dist-)"
+    r"(.*/(site|dist)-packages/)?(torch|triton)/|<(?!stdin|ipython)|.*/lib(64)?/python[\d.]+/(?!site-|dist-)"
+    r"|.*/c[a-z2-7]{51}\.py$"  # what Inductor generates
 )
+# Installed packages, and the scripts that start them.
+_INSTALLED = r"/(site|dist)-packages/|/bin/[^/.]+$"
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,21 @@ class Labels:
         return self.texts[self.codes[row]] if self.codes[row] >= 0 else None
 
 
+def asking_calls(dispatches: pa.Table, calls: pa.Table | None) -> Array:
+    """Give the row of each dispatch's launch call, which for a graph's kernel is the one that was captured."""
+    rows = launch_calls(dispatches, calls)
+    if (captured := dispatches["captured_as"]).null_count == len(captured):
+        return rows
+    earlier = launch_calls(pa.table({"correlation": captured, "process": dispatches["process"]}), calls)
+    return np.where(earlier >= 0, earlier, rows)
+
+
 def operator_rows(capture: Capture) -> Array:
     """Give each dispatch its operator's row, or -1: the one that it names, else the innermost around its launch."""
     if capture.operators is None:
         return np.full(len(capture.dispatches), -1)
     named = integers(capture.dispatches["operator"])
-    launched = middles(capture.api_calls, launch_calls(capture.dispatches, capture.api_calls))
+    launched = middles(capture.api_calls, asking_calls(capture.dispatches, capture.api_calls))
     return np.where(
         (named >= 0) & (named < len(capture.operators)), named, enclosing(capture.operators, launched)[0]
     )
@@ -52,7 +64,7 @@ def operator_rows(capture: Capture) -> Array:
 
 def origins(capture: Capture) -> Moments:
     """Give the moment at which the program asked for each dispatch."""
-    moments = middles(capture.api_calls, launch_calls(capture.dispatches, capture.api_calls))
+    moments = middles(capture.api_calls, asking_calls(capture.dispatches, capture.api_calls))
     named = integers(capture.dispatches["operator"])
     return as_in_forward(capture, moments.replaced(named >= 0, middles(capture.operators, named)))
 
@@ -99,10 +111,14 @@ def modules_at(capture: Capture, moments: Moments) -> Labels | None:
 
 
 def lines_at(capture: Capture, moments: Moments) -> Labels | None:
-    """Name the innermost frame of the program's own at each moment."""
+    """Name the innermost frame of the user's own source at each moment, or else that of an installed package."""
     if (frames := program_frames(capture)) is None:
         return None
     rows = enclosing(frames, moments)[0]
+    if (installed := matching(frames["file"], _INSTALLED)).any():
+        own = np.flatnonzero(~installed)
+        around = pick(own, enclosing(frames.take(own), moments)[0])
+        rows = np.where(around >= 0, around, rows)
     used, rows = np.unique(rows, return_inverse=True)
     frames, rows = frames.take(used[used >= 0]), rows - np.sum(used < 0)
     (files, paths), (functions, names) = text_codes(frames["file"]), text_codes(frames["name"])
@@ -121,10 +137,11 @@ def program_frames(capture: Capture) -> pa.Table | None:
         return None
     # A tensor subclass's hook only passes its caller's operator on.
     hooks = matching(frames["name"], "^__torch_(function|dispatch)__$")
-    return frames.filter(passing(frames["file"], _is_the_programs) & ~hooks)
+    return frames.filter(passing(frames["file"], is_the_programs) & ~hooks)
 
 
-def _is_the_programs(path: str) -> bool:
+def is_the_programs(path: str) -> bool:
+    """Tell whether a source file is none of PyTorch's, Triton's or Python's own."""
     # PyTorch strips the folders of sys.path, so the standard library is known only by its modules' names.
     return (
         not _FRAMEWORK.match(path)

@@ -58,8 +58,10 @@ DISPATCHES = pa.schema(
         # The profiler's id of the host call that launched it. Unique within a process, and shared by the
         # kernels of one graph launch.
         "correlation": pa.int64(),
-        # A row of the operators, where the launch call does not lead to it: none was traced, or a graph replays it.
+        # A row of the operators, where the launch call does not lead to it: none was traced.
         "operator": pa.int64(),
+        # For a kernel of a graph: the correlation id of the launch that was captured as its node.
+        "captured_as": pa.int64(),
     }
 )
 

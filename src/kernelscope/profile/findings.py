@@ -18,7 +18,7 @@ from kernelscope.profile.analysis import (
     Standing,
 )
 from kernelscope.profile.arrays import Array, integers
-from kernelscope.profile.attribution import lines_at, modules_at
+from kernelscope.profile.attribution import modules_at
 from kernelscope.profile.budget.gpus import has_clock
 from kernelscope.profile.budget.operators import operator_shares
 from kernelscope.profile.budget.ranks import rank_waits
@@ -56,10 +56,10 @@ def summarise(study: Study) -> Analysis:
         times[study.rows].sum(),
         operator_shares(capture, study.rows, times, study.ranks, device),
     )
-    modules, lines = (
-        None if events is None else shares(find(capture, study.origins), study.rows, times)
-        for events, find in ((capture.modules, modules_at), (capture.frames, lines_at))
+    modules = (
+        None if capture.modules is None else shares(modules_at(capture, study.origins), study.rows, times)
     )
+    lines = shares(study.lines, study.rows, times)
     return Analysis(
         path=str(study.path),
         source=capture.info.source,

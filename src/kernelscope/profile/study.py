@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelscope.core.errors import InputError
 from kernelscope.profile.arrays import Array, integers, stable_order
-from kernelscope.profile.attribution import origins
+from kernelscope.profile.attribution import Labels, lines_at, origins
 from kernelscope.profile.budget.gpus import Run, study_run
 from kernelscope.profile.busy import added_time
 from kernelscope.profile.capture import Capture
@@ -74,6 +74,11 @@ class Study:
     def origins(self) -> Moments:
         """For each row of the capture, the moment at which the program asked for it."""
         return origins(self.capture)
+
+    @cached_property
+    def lines(self) -> Labels | None:
+        """For each row of the capture, its source line."""
+        return None if self.capture.frames is None else lines_at(self.capture, self.origins)
 
     @cached_property
     def run(self) -> Run:

@@ -15,9 +15,18 @@ from kernelscope.binary.cubin import kernel_names
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.core.gemm import Gemm
 from kernelscope.profile.capture import DISPATCHES, GEMM_CALLS, Capture, CaptureInfo, make_table
-from kernelscope.recording.spool import Column, Spool
+from kernelscope.profile.events import COPIES
+from kernelscope.recording.host_events import read_host_events, with_host_events
+from kernelscope.recording.spool import Spool
+from kernelscope.recording.spool_files import Column
 
 T = TypeVar("T")
+
+# By CUpti_ActivityMemcpyKind, in which an array counts as the device.
+_COPY_KINDS = {
+    **{-1: "memset", 1: "HtoD", 2: "DtoH", 3: "HtoD", 4: "DtoH", 9: "HtoH", 10: "PtoP"},
+    **dict.fromkeys(range(5, 9), "DtoD"),
+}
 
 
 def assemble(spools: Sequence[Spool], info: CaptureInfo) -> Capture:
@@ -30,12 +39,14 @@ def assemble(spools: Sequence[Spool], info: CaptureInfo) -> Capture:
         identity: gpu
         for spool in spools
         for ordinal, (identity, gpu) in spool.events.devices.items()
-        if ordinal in spool.dispatches["device"]
+        if ordinal in spool.dispatches["device"] or ordinal in spool.copies["device"]
     }
     device_numbers = {identity: number for number, identity in enumerate(devices)}
     parts: dict[str, list[Column]] = defaultdict(list)
     calls: dict[str, list[Column]] = defaultdict(list)
-    call_count = 0
+    copies, call_count = [COPIES.empty_table()], 0
+    starts = [work["start_ns"] for spool in spools for work in (spool.dispatches, spool.copies)]
+    origin = min((int(own.min()) for own in starts if len(own)), default=0)
     for spool in spools:
         own, events = dict(spool.dispatches), spool.events
         own["code"] = _find_code(spool, codes, code_files)
@@ -49,6 +60,9 @@ def assemble(spools: Sequence[Spool], info: CaptureInfo) -> Capture:
         calls["gemm"].append(_renumber(spool.call_gemms, events.gemms, gemms))
         calls["process"].append(np.full(len(spool.call_gemms), spool.pid))
         call_count += len(spool.call_gemms)
+        copies.append(
+            _copy_table(spool, _renumber(spool.copies["device"], identities, device_numbers), origin)
+        )
 
     libraries = {library: None for spool in spools for library in spool.events.libraries.values()}
     environment = msgspec.structs.replace(
@@ -57,13 +71,31 @@ def assemble(spools: Sequence[Spool], info: CaptureInfo) -> Capture:
     call_columns = {"id": np.arange(call_count)} | {
         name: np.concatenate(part) for name, part in calls.items()
     }
-    return Capture(
+    capture = Capture(
         msgspec.structs.replace(info, environment=environment, gemms=tuple(gemms)),
         _dispatch_table(
-            {name: np.concatenate(part) for name, part in parts.items()}, list(kernels), list(codes)
+            {name: np.concatenate(part) for name, part in parts.items()}, list(kernels), list(codes), origin
         ),
         make_table(GEMM_CALLS, call_columns),
         code_files,
+        copies=pa.concat_tables(copies).unify_dictionaries().sort_by("start_ns"),
+    )
+    hosts = [read_host_events(spool.folder, spool.pid, origin) for spool in spools]
+    return with_host_events(capture, hosts, traced=("api_calls", "ranges", "overhead"))
+
+
+def _copy_table(spool: Spool, devices: Column, origin: int) -> pa.Table:
+    own, kinds = spool.copies, dict[str, int]()
+    codes = _renumber(own["kind"], _COPY_KINDS, kinds)
+    return make_table(
+        COPIES,
+        own
+        | {name: own[name] - origin for name in ("start_ns", "end_ns")}
+        | {
+            "kind": pa.array(kinds, pa.string()).take(pa.array(codes, mask=codes < 0)).dictionary_encode(),
+            "device": pa.array(devices, mask=devices < 0),
+            "process": np.full(len(devices), spool.pid),
+        },
     )
 
 
@@ -99,14 +131,16 @@ def _find_code(spool: Spool, codes: dict[str, int], files: dict[str, Path]) -> C
     return _renumber(pairs, chosen, codes)
 
 
-def _dispatch_table(columns: dict[str, Column], kernels: list[str], codes: list[str]) -> pa.Table:
+def _dispatch_table(
+    columns: dict[str, Column], kernels: list[str], codes: list[str], origin: int
+) -> pa.Table:
     if not kernels:
         return DISPATCHES.empty_table()
     order = np.argsort(columns["start_ns"], kind="stable")
-    origin = columns["start_ns"].min()
     columns["start_ns"] -= origin
     columns["end_ns"] -= origin
-    columns["graph_node"][columns["graph_node"] == 0] = -1
+    for name in ("graph_node", "captured_as"):
+        columns[name][columns[name] == 0] = -1
     arrays = {name: pa.array(column[order], mask=column[order] < 0) for name, column in columns.items()}
     for name, texts in (("kernel", kernels), ("code", codes)):
         arrays[name] = pa.DictionaryArray.from_arrays(arrays[name], pa.array(texts, pa.string()))

@@ -21,16 +21,20 @@ def choose_recorder(
     *,
     vendor: Vendor | None = None,
     rocprofv3: Path | None = None,
+    python: bool = False,
 ) -> Recorder:
-    """Give the recorder of `vendor`, by default this machine's. `rocprofv3` is that of the program's own ROCm."""
+    """Give the recorder of `vendor`, by default this machine's. `rocprofv3` is that of the program's own ROCm.
+
+    With `python`, a PyTorch program's operators, modules and source lines are recorded too.
+    """
     window, is_named, vendor = window or Window(), bool(vendor), vendor or choose_vendor()
     if vendor == "NVIDIA" and not counters:
-        return Cupti(this_machine(), window)
+        return Cupti(this_machine(), window, python)
     recorder: Recorder
     if vendor == "NVIDIA" and counters:
         recorder = Ncu(this_machine(), counters)
     elif tool := rocprofv3 or find_rocm_program("rocprofv3"):
-        recorder = Rocprofv3(tool, counters, progress)
+        recorder = Rocprofv3(tool, counters, progress, python and not counters)
     elif is_named:
         raise KernelscopeError(_NO_ROCPROFV3)
     else:

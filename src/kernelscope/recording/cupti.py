@@ -19,10 +19,13 @@ from kernelscope.launch.build import injectable, preload_variables
 from kernelscope.launch.program import ExitStatus
 from kernelscope.launch.signals import postponing_signals
 from kernelscope.launch.vendor import Vendor
+from kernelscope.profile.arrays import text_codes
 from kernelscope.profile.capture import Capture, CaptureInfo
 from kernelscope.recording.assemble import assemble
+from kernelscope.recording.host_events import with_ranks
+from kernelscope.recording.python_context import PythonContext
 from kernelscope.recording.recorder import Start, Window
-from kernelscope.recording.spool import Spool, read_events, read_spool
+from kernelscope.recording.spool import Spool, launcher_ranks, read_events, read_spools
 
 # A little more than the agent gives the window's last kernels.
 _WINDOW_GRACE_NS = 7 * 10**9
@@ -38,11 +41,12 @@ _TROUBLES = {
 
 @dataclass(frozen=True)
 class Cupti:
-    """Records kernels and their code with our agent, and GEMM calls with our interposer."""
+    """Records the run with our agent, GEMM calls with our interposer and, with `python`, PyTorch's context."""
 
     vendor: ClassVar[Vendor] = "NVIDIA"
     machine: Environment
     window: Window
+    python: bool = False
 
     @contextmanager
     def record(
@@ -57,7 +61,7 @@ class Cupti:
         with tempfile.TemporaryDirectory(
             prefix=".kernelscope-spool-", dir=scratch.absolute(), ignore_cleanup_errors=True
         ) as folder:
-            recording, is_saved = _Recording(Path(folder), self.window, code), False
+            recording, is_saved = _Recording(Path(folder), self.window, code, self.python), False
 
             def should_stop() -> bool:
                 nonlocal is_saved
@@ -76,15 +80,19 @@ class Cupti:
 class _Recording:
     """One recording: gives the program's variables, then makes the Capture of what it left."""
 
-    def __init__(self, folder: Path, window: Window, code: bool) -> None:
-        self._folder, self._window, self._code = folder, window, code
+    def __init__(self, folder: Path, window: Window, code: bool, python: bool) -> None:
+        self._folder, self._window, self._code = folder / "processes", window, code
+        self._folder.mkdir()
+        self._context = PythonContext(folder / "reports") if python else None
         skip, duration = window.skip, window.duration
         self.variables = {
             **preload_variables(),
             "CUDA_INJECTION64_PATH": str(injectable("agent")),
-            "KERNELSCOPE_SPOOL": str(folder),
+            "NVTX_INJECTION64_PATH": str(injectable("agent")),
+            "KERNELSCOPE_SPOOL": str(self._folder),
             "KERNELSCOPE_CUPTI": str(find_cuda_library("cupti") or ""),
             **({} if code else {"KERNELSCOPE_NO_CODE": "1"}),
+            **(self._context.variables() if self._context else {}),
         }
         opens = time.monotonic_ns() + round(skip * 1e9)
         self._closes = 0 if duration is None else opens + round(duration * 1e9)
@@ -100,7 +108,7 @@ class _Recording:
 
     def capture(self, command: Sequence[str], status: ExitStatus | None, machine: Environment) -> Capture:
         """Make the Capture. `status` is None while the program runs on."""
-        spools = [read_spool(folder) for folder in sorted(self._folder.iterdir())]
+        spools = read_spools(self._folder)
         troubles = {
             _TROUBLES[mark].format(detail): None
             for spool in spools
@@ -119,7 +127,8 @@ class _Recording:
             partial=bool(cut or troubles or killed),
             dropped_records=sum(spool.dropped for spool in spools),
         )
-        capture = assemble(spools, info)
+        ranks = launcher_ranks(spools) | (self._context.ranks() if self._context else {})
+        capture = with_ranks(assemble(spools, info), ranks)
         notes = list(troubles)
         if killed and status:
             notes.append(f"the program {describe_exit(status.code)}, so its last dispatches may be missing")
@@ -140,6 +149,9 @@ class _Recording:
             )
         if self._code and (bare := capture.dispatches["code"].null_count):
             yield f"the code of {bare:,} dispatches was not delivered"
+        if self._context:
+            kernels = text_codes(capture.dispatches["kernel"])[1]
+            yield from self._context.notes(kernels, has_window=not self._window.is_whole_run)
         if len(capture.dispatches) or explained:
             return
         if not spools:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,13 +19,17 @@ from kernelscope.core.environment import this_machine
 from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.kernel import bare_name
 from kernelscope.gemm.hipblaslt.logged_calls import Log, add_logged_calls
+from kernelscope.launch.build import find_compiler
 from kernelscope.launch.vendor import Vendor
 from kernelscope.profile.arrays import text_codes
 from kernelscope.profile.capture import DISPATCHES, Capture, CaptureInfo
 from kernelscope.profile.counters import Counters
 from kernelscope.profile.readers import read_profile
 from kernelscope.recording.counter_passes import plan_passes, wanted_counters
+from kernelscope.recording.host_events import read_host_events, with_host_events, with_ranks
+from kernelscope.recording.python_context import PythonContext
 from kernelscope.recording.recorder import CounterRequest, Start
+from kernelscope.recording.spool import launcher_ranks, read_spools
 
 # std::regex takes at most 100,000 states, about one a character.
 _MAX_PATTERN = 60_000
@@ -38,6 +43,7 @@ class Rocprofv3:
     tool: Path
     request: CounterRequest | None
     progress: Progress
+    python: bool = False
 
     @contextmanager
     def record(
@@ -62,7 +68,11 @@ class Rocprofv3:
                 ]
                 return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
 
-            status = start(under(["--kernel-trace"], "trace"), _log_variables(logs), None)
+            # With counters, the reader joins several runs and keeps only their kernels.
+            traces = ["--kernel-trace", *(() if request else _whole_run_flags(tool))]
+            python = _PythonEvents(Path(name)) if self.python and find_compiler() else None
+            variables = _log_variables(logs) | (python.variables() if python else {})
+            status = start(under(traces, "trace"), variables, None)
             notes, partial = [], status.code < 0 or status.interrupted
             if not any(runs.glob("trace/**/*kernel_trace.csv")):
                 if status.code:
@@ -97,6 +107,11 @@ class Rocprofv3:
                 # Each process numbers its dispatches from 1.
                 dispatches = dispatches.set_column(0, "id", pa.array(np.arange(1, len(dispatches) + 1)))
             capture = add_logged_calls(replace(capture, dispatches=dispatches), _logs_in(logs))
+            if python:
+                capture = python.added_to(capture)
+                notes += python.context.notes(text_codes(dispatches["kernel"])[1])
+            elif self.python:
+                notes.append("No C compiler was found, so PyTorch's operators and source lines are missing.")
             # The files go with this folder.
             values = capture.counters.read(list(capture.counters.replay))
         info = msgspec.structs.replace(
@@ -113,6 +128,33 @@ class Rocprofv3:
             info=info,
             counters=Counters(capture.counters.replay, lambda names: {name: values[name] for name in names}),
         )
+
+
+class _PythonEvents:
+    """Has the agent take the PyTorch plugin's events, beside rocprofv3's own."""
+
+    def __init__(self, folder: Path) -> None:
+        self.context, self._spools = (
+            PythonContext(folder / "reports", without_cupti=True),
+            folder / "processes",
+        )
+        self._spools.mkdir()
+
+    def variables(self) -> dict[str, str]:
+        return {"KERNELSCOPE_SPOOL": str(self._spools), **self.context.variables()}
+
+    def added_to(self, capture: Capture) -> Capture:
+        spools = read_spools(self._spools)
+        # rocprofv3's clock also counts the time that the machine was suspended.
+        origin = time.monotonic_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        hosts = [read_host_events(spool.folder, spool.pid, origin) for spool in spools]
+        return with_ranks(with_host_events(capture, hosts), launcher_ranks(spools) | self.context.ranks())
+
+
+def _whole_run_flags(tool: Path) -> list[str]:
+    # ROCm 6.2 cannot trace RCCL, and a container's rocprofv3 cannot be asked.
+    rccl = tool.is_absolute() and "--rccl-trace" in programs.run([tool, "--help"], check=False).stdout
+    return ["--memory-copy-trace", "--hip-runtime-trace", "--marker-trace", *["--rccl-trace"] * rccl]
 
 
 def _log_variables(folder: Path) -> dict[str, str]:

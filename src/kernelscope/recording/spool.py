@@ -4,22 +4,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernelscope.core.environment import Gpu, Library
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.libraries import version_text
 from kernelscope.gemm.cuda.wire import decode_key
-
-Column = NDArray[np.int64]
+from kernelscope.recording import spool_files
+from kernelscope.recording.spool_files import Column
 
 _DISPATCH_COLUMNS = (
     *("kernel", "start_ns", "end_ns", "device", "stream", "grid_x", "grid_y", "grid_z"),
     *("block_x", "block_y", "block_z", "registers", "shared_bytes", "graph_node", "correlation"),
 )
-# A launch's row and a node's row both end in these.
+_COPY_COLUMNS = ("kind", "start_ns", "end_ns", "device", "stream", "correlation", "bytes", "pageable")
+# A launch's row and a node's row both have these. A node's ends in the correlation id of its captured launch.
 _CALL, _GEMM, _MODULE = 2, 3, 4
+_LAUNCH_WIDTH, _NODE_WIDTH = 5, 6
 
 
 @dataclass
@@ -32,18 +33,21 @@ class Events:
     devices: dict[int, tuple[str, Gpu]] = field(default_factory=dict)
     libraries: dict[str, Library] = field(default_factory=dict)
     dropped: int = 0
+    # With the world's size, from the launcher's variables.
+    rank: tuple[int, int] | None = None
     # One-word events such as `end`, each with its detail.
     marks: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Spool:
-    """One process's dispatches. Their `gemm_call` indexes `call_gemms`, or is -1."""
+    """One process's dispatches and copies. A dispatch's `gemm_call` indexes `call_gemms`, or is -1."""
 
     folder: Path
     pid: int
     events: Events
     dispatches: dict[str, Column]
+    copies: dict[str, Column]
     call_gemms: Column
     dropped: int
 
@@ -51,7 +55,7 @@ class Spool:
 def read_events(folder: Path) -> Events:
     """Read a process's events, less a last line that a kill cut short."""
     events = Events()
-    for line in _content(folder / "events").decode(errors="replace").split("\n")[:-1]:
+    for line in spool_files.content(folder / "events").decode(errors="replace").split("\n")[:-1]:
         try:
             _add_event(events, line)
         except (ValueError, IndexError):
@@ -75,6 +79,8 @@ def _add_event(events: Events, line: str) -> None:
         name, number = fields[0], int(fields[1])
         version = version_text(number) if number >= 10000 else str(number)
         events.libraries[name] = Library(name=name, version=version, path=str(Path(fields[2]).absolute()))
+    elif kind == "rank":
+        events.rank = int(fields[0]), int(fields[1])
     elif kind == "dropped":
         events.dropped += int(fields[0])
     else:
@@ -84,15 +90,18 @@ def _add_event(events: Events, line: str) -> None:
 def read_spool(folder: Path) -> Spool:
     """Read a process's folder. Dispatches gain `gemm_call` and `module`, the newest that may hold their code."""
     events = read_events(folder)
-    rows = _rows(folder / "dispatches", len(_DISPATCH_COLUMNS))
+    rows = spool_files.rows(folder / "dispatches", len(_DISPATCH_COLUMNS))
     finished = (rows[:, 1] > 0) & (rows[:, 2] >= rows[:, 1]) & np.isin(rows[:, 0], list(events.kernels))
     columns = dict(zip(_DISPATCH_COLUMNS, rows[finished].T, strict=True))
     correlation, node = columns["correlation"], columns["graph_node"]
 
-    launches = _rows(folder / "launches", 5)
+    launches = spool_files.rows(folder / "launches", _LAUNCH_WIDTH)
     launches = launches[launches[:, 1] == 0]
     causes = _launch_of(launches, correlation)
-    causes[node != 0] = _captured_launch_of(_rows(folder / "nodes", 5), node[node != 0])
+    captured = _captured_launch_of(spool_files.rows(folder / "nodes", _NODE_WIDTH), node[node != 0])
+    causes[node != 0] = captured[:, :-1]
+    columns["captured_as"] = np.zeros(len(node), np.int64)
+    columns["captured_as"][node != 0] = captured[:, -1]
     columns["module"] = causes[:, _MODULE]
 
     # A captured call runs once for each replay, and a replay is one correlation id.
@@ -108,21 +117,25 @@ def read_spool(folder: Path) -> Spool:
 
     unreported = int((~np.isin(launches[:, 0], rows[:, -1])).sum())
     dropped = max(events.dropped, unreported) + int((~finished).sum())
+    copies = spool_files.rows(folder / "copies", len(_COPY_COLUMNS))
+    copies = copies[(copies[:, 1] > 0) & (copies[:, 2] >= copies[:, 1])]
     pid = int(folder.name.partition("-")[0])
-    return Spool(folder, pid, events, columns, calls[made, _GEMM][first], dropped)
+    copy_columns = dict(zip(_COPY_COLUMNS, copies.T, strict=True))
+    return Spool(folder, pid, events, columns, copy_columns, calls[made, _GEMM][first], dropped)
 
 
-def _content(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""
+def read_spools(folder: Path) -> list[Spool]:
+    """Read the folders of all processes."""
+    return [read_spool(own) for own in sorted(folder.iterdir())]
 
 
-def _rows(path: Path, width: int) -> Column:
-    content = _content(path)
-    return np.frombuffer(content, np.int64, len(content) // (8 * width) * width).reshape(-1, width)
+def launcher_ranks(spools: list[Spool]) -> dict[int, tuple[int, int]]:
+    """Give the rank and world size that each process had in its environment."""
+    return {spool.pid: spool.events.rank for spool in spools if spool.events.rank}
 
 
 def _launch_of(launches: Column, correlation: Column) -> Column:
-    ordered = np.concatenate([launches[np.argsort(launches[:, 0])], np.zeros((1, 5), np.int64)])
+    ordered = np.concatenate([launches[np.argsort(launches[:, 0])], np.zeros((1, _LAUNCH_WIDTH), np.int64)])
     found: Column = ordered[np.searchsorted(ordered[:-1, 0], correlation)]
     found[found[:, 0] != correlation] = 0
     return found
@@ -130,9 +143,11 @@ def _launch_of(launches: Column, correlation: Column) -> Column:
 
 def _captured_launch_of(nodes: Column, node: Column) -> Column:
     origins: dict[int, list[int]] = {}
-    nothing = [0] * 5
+    nothing = [0] * _NODE_WIDTH
     for row in nodes.tolist():
         origins[row[0]] = origins.get(row[1], nothing) if row[1] else row
     distinct, index = np.unique(node, return_inverse=True)
-    found = np.array([origins.get(one, nothing) for one in distinct.tolist()], np.int64).reshape(-1, 5)
+    found = np.array([origins.get(one, nothing) for one in distinct.tolist()], np.int64).reshape(
+        -1, _NODE_WIDTH
+    )
     return found[index]

@@ -18,6 +18,9 @@ static size_t room, used;
 static uint32_t correlation;
 static uint64_t clock_ns = 1;
 static int enabled, node_count;
+static uint64_t (*timestamp)(void);
+static const char *const call_names[] = {[307] = "cuLaunchKernel", [514] = "cuGraphLaunch", [277] = "cuMemcpyHtoDAsync_v2",
+                                         [126] = "cuStreamSynchronize", [1] = "cuInit"};
 /* This file is both libraries, and the driver holds what they share. */
 #ifdef CUPTI
 extern
@@ -31,6 +34,10 @@ static const char *nodes[64];
 static __thread int capture_mode;
 
 int cuptiSubscribe(void **handle, void *callback, void *data) { return subscriber ? 39 : (subscriber = callback, 0); }
+int cuptiSetThreadIdType(void) { return 0; }
+/* With STANDIN_REAL_TIME, work starts when it is launched or when the last has ended. Else every 4000 ns. */
+int cuptiActivityRegisterTimestampCallback(void *now) { timestamp = getenv("STANDIN_REAL_TIME") ? now : NULL; return 0; }
+int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return id > 514 || !(*name = call_names[id]); }
 int cuptiEnableCallback(void) { return 0; }
 int cuptiActivityEnable(void) { enabled = 1; return 0; }
 int cuptiActivityDisable(void) { enabled = 0; return 0; }
@@ -50,17 +57,22 @@ int cuptiActivityFlushAll(uint32_t flags) {
     return 0;
 }
 
-static void ran(const char *name, uint64_t node) {
+static Record *next_record(void) {
     size_t most;
-    if (!enabled || !requested || !strcmp(name, "lost")) return;
     if (buffer && used + sizeof(Record) > room) cuptiActivityFlushAll(0);
     if (!buffer) requested(&buffer, &room, &most), used = 0;
-    *(Record *)(buffer + used) = (Record){
-        .kind = 10, .name = name, .start = clock_ns, .end = clock_ns + (strstr(name, "slow") ? 3000 : 1000),
+    if (timestamp && timestamp() > clock_ns) clock_ns = timestamp();
+    return (Record *)(buffer + (used += sizeof(Record))) - 1;
+}
+
+static void ran(const char *name, uint64_t node) {
+    if (!enabled || !requested || !strcmp(name, "lost")) return;
+    Record *record = next_record();
+    *record = (Record){
+        .kind = 10, .name = strdup(name), .start = clock_ns, .end = clock_ns + (strstr(name, "slow") ? 3000 : 1000),
         .correlationId = correlation, .graphNodeId = node, .streamId = 7, .gridX = 2, .gridY = 3, .gridZ = 4,
         .blockX = 32, .blockY = 1, .blockZ = 1, .registersPerThread = 40, .staticSharedMemory = 16,
         .dynamicSharedMemory = 1024};
-    used += sizeof(Record);
     clock_ns += 4000;
 }
 
@@ -80,11 +92,28 @@ static void resource(uint32_t id, void *descriptor) {
 void standin_launch(const char *name) {
     api(0, 307, (void *)name, NULL);
     if (capturing) {
-        nodes[++node_count] = name;
+        nodes[++node_count] = strdup(name);
         parents[node_count] = tail, tail = (void *)(uintptr_t)node_count;
         resource(13, &(struct KS_CUpti_GraphData){.node = (void *)(uintptr_t)node_count});
     } else ran(name, 0);
     api(1, 307, (void *)name, NULL);
+}
+
+/* A copy from pageable memory, at a byte a ns. */
+void standin_copy(size_t bytes) {
+    api(0, 277, NULL, NULL);
+    if (enabled) {
+        struct KS_CUpti_ActivityMemcpy5 *copy = (void *)next_record();
+        *copy = (struct KS_CUpti_ActivityMemcpy5){1, 1, 1, 3, bytes, clock_ns, clock_ns + bytes, .streamId = 7, correlation};
+        clock_ns += bytes;
+    }
+    api(1, 277, NULL, NULL);
+}
+
+void standin_synchronize(void) {
+    api(0, 126, NULL, NULL);
+    while (timestamp && timestamp() < clock_ns) {}
+    api(1, 126, NULL, NULL);
 }
 
 void standin_capture(int on) {

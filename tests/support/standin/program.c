@@ -17,6 +17,7 @@ int cublasCreate_v2(int **), cublasSetStream_v2(void *, void *), cublasSetWorksp
 int cublasLtMatmul(void *, void *, float *, float *, void *, float *, void *, float *, float *, void *, float *, void *,
                    void *, void *, size_t, void *);
 void standin_launch(const char *), standin_capture(int), standin_replay(void), standin_branch(void);
+void standin_copy(size_t), standin_synchronize(void);
 const char *standin_load(const char *, const char *);
 
 static int *handle, offset, direct, rows, shift = 256;
@@ -72,6 +73,8 @@ int main(int count, char **words) {
     for (char **word = words + 1; *word; word++) {
 #define ON(name) if (!strcmp(*word, name))
         ON("launch") standin_launch(*++word);
+        else ON("copy") standin_copy(atoi(*++word));
+        else ON("synchronize") standin_synchronize();
         else ON("load") functions[loaded++] = standin_load(word[1], word[2]), word += 2;
         else ON("call") standin_launch(functions[atoi(*++word)]);
         else ON("gemm") product(atoi(*++word), 3);

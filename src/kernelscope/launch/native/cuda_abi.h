@@ -1,4 +1,4 @@
-/* The few parts of the driver's, cuBLAS's and CUPTI's interfaces that we use.
+/* The few parts of the driver's, cuBLAS's, CUPTI's and NVTX's interfaces that we use.
  *
  * They are declared here, and bound at run time, so that building needs no CUDA headers and the result
  * fits whichever CUDA 12 or 13 the program loads. tests/launch/test_abi.py holds each against NVIDIA's.
@@ -77,7 +77,18 @@ enum {
     KS_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2,
 
     KS_CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED = 39,
+    KS_CUPTI_ACTIVITY_KIND_MEMCPY = 1,
+    KS_CUPTI_ACTIVITY_KIND_MEMSET = 2,
     KS_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL = 10,
+    KS_CUPTI_ACTIVITY_KIND_OVERHEAD = 17,
+    KS_CUPTI_ACTIVITY_KIND_MEMCPY2 = 22,
+    KS_CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE = 1,
+    KS_CUPTI_ACTIVITY_OBJECT_THREAD = 2,
+    KS_CUPTI_ACTIVITY_OVERHEAD_CUPTI_BUFFER_FLUSH = 1 << 16,
+    KS_CUPTI_ACTIVITY_OVERHEAD_CUPTI_INSTRUMENTATION = 2 << 16,
+    KS_CUPTI_ACTIVITY_OVERHEAD_CUPTI_RESOURCE = 3 << 16,
+    KS_CUPTI_ACTIVITY_OVERHEAD_ACTIVITY_BUFFER_REQUEST = 7 << 16,
+    KS_CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM = 1,
     KS_CUPTI_ACTIVITY_FLAG_FLUSH_FORCED = 1,
     KS_CUPTI_API_ENTER = 0,
     KS_CUPTI_CB_DOMAIN_DRIVER_API = 1,
@@ -98,6 +109,29 @@ enum {
     KS_CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch_ptsz = 515,
     KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx = 652,
     KS_CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz = 653,
+
+    KS_NVTX_ETID_CALLBACKS = 1,
+    KS_NVTX_CB_MODULE_CORE = 1,
+    KS_NVTX_CB_MODULE_CORE2 = 5,
+    KS_NVTX_CBID_CORE_RangeStartEx = 4,
+    KS_NVTX_CBID_CORE_RangeStartA = 5,
+    KS_NVTX_CBID_CORE_RangeStartW = 6,
+    KS_NVTX_CBID_CORE_RangeEnd = 7,
+    KS_NVTX_CBID_CORE_RangePushEx = 8,
+    KS_NVTX_CBID_CORE_RangePushA = 9,
+    KS_NVTX_CBID_CORE_RangePushW = 10,
+    KS_NVTX_CBID_CORE_RangePop = 11,
+    KS_NVTX_CBID_CORE2_DomainRangeStartEx = 2,
+    KS_NVTX_CBID_CORE2_DomainRangeEnd = 3,
+    KS_NVTX_CBID_CORE2_DomainRangePushEx = 4,
+    KS_NVTX_CBID_CORE2_DomainRangePop = 5,
+    KS_NVTX_CBID_CORE2_DomainRegisterStringA = 10,
+    KS_NVTX_CBID_CORE2_DomainRegisterStringW = 11,
+    KS_NVTX_CBID_CORE2_DomainCreateA = 12,
+    KS_NVTX_CBID_CORE2_DomainCreateW = 13,
+    KS_NVTX_MESSAGE_TYPE_ASCII = 1,
+    KS_NVTX_MESSAGE_TYPE_UNICODE = 2,
+    KS_NVTX_MESSAGE_TYPE_REGISTERED = 3,
 };
 
 /* Each struct is the start of NVIDIA's of the same name. Members named `_...` are not used. */
@@ -130,7 +164,7 @@ struct KS_cublasLtMatmulHeuristicResult_t {
     char _rest[32];
 };
 
-/* Later versions of this record only add members at its end. */
+/* Later versions of these records only add members at their ends. */
 struct KS_CUpti_ActivityKernel9 {
     uint32_t kind;
     uint16_t _cache;
@@ -145,6 +179,34 @@ struct KS_CUpti_ActivityKernel9 {
     const char *name;
     uint64_t _between[4];
     uint64_t graphNodeId;
+};
+
+struct KS_CUpti_ActivityMemcpy5 {
+    uint32_t kind;
+    uint8_t copyKind, srcKind, dstKind;
+    uint64_t bytes, start, end;
+    uint32_t deviceId, contextId, streamId, correlationId;
+};
+
+struct KS_CUpti_ActivityMemcpyPtoP4 {
+    uint32_t kind;
+    uint8_t copyKind, srcKind, dstKind;
+    uint64_t bytes, start, end;
+    uint32_t deviceId, contextId, streamId;
+    uint32_t _peers[4];
+    uint32_t correlationId;
+};
+
+struct KS_CUpti_ActivityMemset4 {
+    uint32_t kind, value;
+    uint64_t bytes, start, end;
+    uint32_t deviceId, contextId, streamId, correlationId;
+};
+
+struct KS_CUpti_ActivityOverhead3 {
+    uint32_t kind, overheadKind, objectKind;
+    uint32_t objectId[3]; /* for a thread: its process and itself */
+    uint64_t start, end;
 };
 
 struct KS_CUpti_CallbackData {
@@ -171,4 +233,15 @@ struct KS_CUpti_ModuleResourceData {
 
 struct KS_CUpti_GraphData {
     void *graph, *originalGraph, *node, *originalNode;
+};
+
+struct KS_nvtxEventAttributes_t {
+    uint64_t _before[4];
+    int32_t messageType;
+    const void *message;
+};
+
+struct KS_NvtxExportTableCallbacks {
+    size_t struct_size;
+    int (*GetModuleFunctionTable)(int _module, void ****_table, unsigned *_size);
 };

@@ -13,6 +13,8 @@ from kernelscope.core.stored import load_table
 from kernelscope.core.targets import Device
 from kernelscope.profile.products import ODD_INPUTS, TYPES
 
+_NARROW = ("f8", "f6", "f4")
+
 
 @dataclass(frozen=True)
 class Arithmetic:
@@ -55,7 +57,13 @@ def _table() -> _Table:
 
 def of_gemm(gemm: Gemm) -> Arithmetic:
     """Give a GEMM's work."""
-    return Arithmetic(gemm.flops, gemm.bytes_moved, _units(gemm.a_type, tf32=gemm.compute_type == "tf32"))
+    return Arithmetic(gemm.flops, gemm.bytes_moved, _units(_multiplied_type(gemm)))
+
+
+def _multiplied_type(gemm: Gemm) -> str:
+    if gemm.compute_type in ("tf32", "f32_f16", "f32_bf16"):
+        return gemm.compute_type.removeprefix("f32_")
+    return gemm.b_type if gemm.a_type.startswith(_NARROW) and gemm.b_type in ("f16", "bf16") else gemm.a_type
 
 
 def of_operator(operator: Mapping[str, Any]) -> Arithmetic | None:
@@ -78,13 +86,13 @@ def of_operator(operator: Mapping[str, Any]) -> Arithmetic | None:
     if not 0 < flops < 1 << 100 or elements >= 1 << 100:
         return None
     # Both may run float32 as TF32, and cuDNN does by default.
-    return Arithmetic(flops, elements * TYPE_BITS[dtype] // 8, _units(dtype, tf32=dtype == "f32"))
+    return Arithmetic(flops, elements * TYPE_BITS[dtype] // 8, _units("tf32" if dtype == "f32" else dtype))
 
 
-def _units(dtype: str, *, tf32: bool) -> tuple[str, ...]:
-    if dtype.startswith("f8"):
+def _units(dtype: str) -> tuple[str, ...]:
+    if dtype.startswith(_NARROW):
         return "f8", "f16"
-    return ("tf32",) if tf32 else (dtype.removeprefix("b"),)
+    return ({"bf16": "f16", "c32": "f32", "c64": "f64"}.get(dtype, dtype),)
 
 
 def _attention(places: _Attention, shapes: list[list[int]], scalars: list[str]) -> tuple[int, int]:

@@ -1,7 +1,6 @@
-/* Turns CUPTI's kernel records into rows of the spool. */
+/* Turns CUPTI's activity records into rows of the spool. */
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "agent.h"
 
@@ -10,11 +9,10 @@
 
 struct window window;
 
-int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ll + now.tv_nsec;
-}
+static const int kinds[] = {
+    KS_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, KS_CUPTI_ACTIVITY_KIND_MEMCPY, KS_CUPTI_ACTIVITY_KIND_MEMCPY2,
+    KS_CUPTI_ACTIVITY_KIND_MEMSET, KS_CUPTI_ACTIVITY_KIND_OVERHEAD,
+};
 
 static void buffer_requested(uint8_t **buffer, size_t *bytes, size_t *max_records) {
     *buffer = malloc(BUFFER_BYTES);
@@ -24,11 +22,13 @@ static void buffer_requested(uint8_t **buffer, size_t *bytes, size_t *max_record
 
 static int in_window(uint32_t correlation) {
     if (window.opens_ns && (!window.first_launch || correlation < window.first_launch)) return 0;
-    return !window.closes_ns || now_ns() < window.closes_ns || correlation <= window.last_launch;
+    return !window.closes_ns || ks_now() < window.closes_ns || correlation <= window.last_launch;
 }
 
 static void add_dispatch(const struct KS_CUpti_ActivityKernel9 *kernel) {
     static struct map names;
+    if (kernel->end && kernel->correlationId > window.last_dispatch) window.last_dispatch = kernel->correlationId;
+    if (!in_window(kernel->correlationId)) return;
     const char *name = kernel->name ? kernel->name : "(unnamed)";
     int is_new;
     int64_t number = intern(&names, name, strlen(name), &is_new);
@@ -42,16 +42,49 @@ static void add_dispatch(const struct KS_CUpti_ActivityKernel9 *kernel) {
     spool_row(DISPATCHES, row, sizeof row);
 }
 
+/* The three kinds of record name their members alike. A direction is a CUpti_ActivityMemcpyKind, or -1 for a memset. */
+#define ADD_COPY(copy, direction, pageable)                                                                      \
+    if (ks_in_window((int64_t)(copy)->start))                                                                    \
+    spool_row(COPIES,                                                                                            \
+              (int64_t[]){direction, (int64_t)(copy)->start, (int64_t)(copy)->end, (copy)->deviceId,             \
+                          (copy)->streamId, (copy)->correlationId, (int64_t)(copy)->bytes, pageable},            \
+              8 * sizeof(int64_t))
+
+/* Compiling and loading modules are left out: the program has those without us too. */
+static void add_overhead(const struct KS_CUpti_ActivityOverhead3 *overhead) {
+    const char *name;
+    switch (overhead->overheadKind) {
+    case KS_CUPTI_ACTIVITY_OVERHEAD_CUPTI_BUFFER_FLUSH: name = "Buffer Flush"; break;
+    case KS_CUPTI_ACTIVITY_OVERHEAD_CUPTI_INSTRUMENTATION: name = "Instrumentation"; break;
+    case KS_CUPTI_ACTIVITY_OVERHEAD_CUPTI_RESOURCE: name = "Resource"; break;
+    case KS_CUPTI_ACTIVITY_OVERHEAD_ACTIVITY_BUFFER_REQUEST: name = "Activity Buffer Request"; break;
+    default: return;
+    }
+    if (overhead->objectKind != KS_CUPTI_ACTIVITY_OBJECT_THREAD || !ks_in_window((int64_t)overhead->start)) return;
+    ks_write_event(&(struct host_event){OVERHEAD, ks_text(name, strlen(name), UTF_8), overhead->objectId[1],
+                                        (int64_t)overhead->start, (int64_t)overhead->end, UNKNOWN_STACK, 0, 0});
+}
+
+static void add_record(const void *record) {
+    const struct KS_CUpti_ActivityMemcpy5 *copy = record;
+    const struct KS_CUpti_ActivityMemcpyPtoP4 *peer_copy = record;
+    const struct KS_CUpti_ActivityMemset4 *fill = record;
+    const uint8_t pageable = KS_CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
+    switch (copy->kind) {
+    case KS_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: add_dispatch(record); break;
+    case KS_CUPTI_ACTIVITY_KIND_MEMCPY: ADD_COPY(copy, copy->copyKind, copy->srcKind == pageable || copy->dstKind == pageable); break;
+    case KS_CUPTI_ACTIVITY_KIND_MEMCPY2: ADD_COPY(peer_copy, peer_copy->copyKind, 0); break;
+    case KS_CUPTI_ACTIVITY_KIND_MEMSET: ADD_COPY(fill, -1, 0); break;
+    case KS_CUPTI_ACTIVITY_KIND_OVERHEAD: add_overhead(record);
+    }
+}
+
 static void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t bytes, size_t valid) {
     (void)bytes;
     /* Launches go first, so that after a kill every dispatch on disk has its cause there too. */
     flush_spool();
-    struct KS_CUpti_ActivityKernel9 *kernel = NULL;
-    while (valid && !cupti.cuptiActivityGetNextRecord(buffer, valid, &kernel)) {
-        if (kernel->kind != KS_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) continue;
-        if (kernel->end && kernel->correlationId > window.last_dispatch) window.last_dispatch = kernel->correlationId;
-        if (in_window(kernel->correlationId)) add_dispatch(kernel);
-    }
+    const void *record = NULL;
+    while (valid && !cupti.cuptiActivityGetNextRecord(buffer, valid, &record)) add_record(record);
     size_t dropped = 0;
     cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
     if (dropped) spool_event("dropped\t%zu", dropped);
@@ -60,6 +93,14 @@ static void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, si
 }
 
 int start_activity(void) {
-    int result = cupti.cuptiActivityRegisterCallbacks(buffer_requested, buffer_completed);
-    return result ? result : cupti.cuptiActivityEnable(KS_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+    /* The GPU's times are then on the clock of the host events, which never steps. */
+    int result = cupti.cuptiActivityRegisterTimestampCallback(ks_now);
+    if (!result) result = cupti.cuptiSetThreadIdType(KS_CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
+    if (!result) result = cupti.cuptiActivityRegisterCallbacks(buffer_requested, buffer_completed);
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !result; i++) result = cupti.cuptiActivityEnable(kinds[i]);
+    return result;
+}
+
+void stop_activity(void) {
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) cupti.cuptiActivityDisable(kinds[i]);
 }

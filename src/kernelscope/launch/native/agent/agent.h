@@ -1,12 +1,14 @@
 /* The agent is a CUPTI injection library. It writes raw records to a spool folder, which spool.py reads. */
 #pragma once
 #include "../driver.h"
+#include "../host.h"
 #include "../key.h"
 
 /* ---- spool.c: a folder for each process */
 
-/* Files of int64 rows, but for EVENTS, which holds lines of tab-separated text. */
-enum stream { EVENTS, LAUNCHES, NODES, DISPATCHES, STREAMS };
+/* Files of int64 rows, but for EVENTS, which holds lines of tab-separated text, and TEXTS. They are flushed in this
+ * order, so that a row follows what it refers to. */
+enum stream { EVENTS, TEXTS, FRAMES, HOST, LAUNCHES, NODES, DISPATCHES, COPIES, STREAMS };
 
 int open_spool(const char *parent);
 void spool_row(enum stream, const void *row, size_t bytes);
@@ -31,19 +33,23 @@ int64_t intern(struct map *, const void *data, size_t bytes, int *is_new);
 
 void describe_devices(void);
 void describe_libraries(void);
+void describe_rank(void);
 
-/* ---- activity.c: the dispatches */
+/* ---- activity.c: the dispatches and copies */
 
 #define CUPTI_FUNCTIONS(X)                                                      \
     X(cuptiActivityDisable, int)                                                \
     X(cuptiActivityEnable, int)                                                 \
     X(cuptiActivityFlushAll, uint32_t)                                          \
-    X(cuptiActivityGetNextRecord, uint8_t *, size_t, struct KS_CUpti_ActivityKernel9 **) \
+    X(cuptiActivityGetNextRecord, uint8_t *, size_t, const void **)             \
     X(cuptiActivityGetNumDroppedRecords, void *, uint32_t, size_t *)            \
     X(cuptiActivityRegisterCallbacks, void *, void *)                           \
+    X(cuptiActivityRegisterTimestampCallback, void *)                           \
     X(cuptiEnableCallback, uint32_t, void *, int, uint32_t)                     \
+    X(cuptiGetCallbackName, int, uint32_t, const char **)                       \
     X(cuptiGetGraphNodeId, void *, uint64_t *)                                  \
     X(cuptiGetResultString, int, const char **)                                 \
+    X(cuptiSetThreadIdType, int)                                                \
     X(cuptiSubscribe, void **, void *, void *)
 
 extern struct cupti {
@@ -56,10 +62,10 @@ extern struct window {
     uint32_t first_launch, last_launch, last_dispatch;
 } window;
 
-int64_t now_ns(void);
 int start_activity(void);
+void stop_activity(void);
 
-/* ---- launches.c: what caused each dispatch */
+/* ---- launches.c: the calls of the driver, and what caused each dispatch */
 
 int subscribe(void);
 void call_begins(const struct key *);

@@ -1,4 +1,5 @@
-/* Notes, for each launch and each graph node, the GEMM call that made it and the module that it runs.
+/* Times the driver's calls that launch, copy, allocate or wait. Notes, for each launch and each graph node, the GEMM
+ * call that made it and the module that it runs.
  *
  * A dispatch finds its launch by correlation id, or its node by node id. Modules are numbered as they load;
  * a kernel's code lies in the newest module up to the noted number that defines its name.
@@ -6,12 +7,18 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "agent.h"
 
 #define DRIVER(name) KS_CUPTI_DRIVER_TRACE_CBID_##name
 
+/* Well past the last callback id of CUDA 13. */
+#define MAX_CALLBACKS 1536
+
 static int stopped;
+/* By callback id: the text of a call's name, where we time it. */
+static int64_t timed[MAX_CALLBACKS];
 static int64_t module_count;
 /* Both by handle: the module's number for a CUmodule, and for a kernel that of the newest it can be in. */
 static struct map modules, functions;
@@ -21,7 +28,10 @@ static __thread struct {
     int64_t loaded;     /* the module that the current driver call has loaded */
     int launching;
     uint64_t node; /* the graph node that the current launch was captured as */
+    int64_t entered, call_count;
 } this_thread;
+
+int64_t ks_call_count(void) { return this_thread.call_count; }
 
 void call_begins(const struct key *key) {
     static struct map gemms;
@@ -43,8 +53,7 @@ void stop_launches(void) { stopped = 1; }
 
 static int note_if_in_window(uint32_t correlation) {
     if (!window.opens_ns && !window.closes_ns) return 1;
-    int64_t now = now_ns();
-    if (now < window.opens_ns || (window.closes_ns && now >= window.closes_ns)) return 0;
+    if (!ks_in_window(this_thread.entered)) return 0;
     uint32_t none = 0, last = window.last_launch;
     __atomic_compare_exchange_n(&window.first_launch, &none, correlation, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
     while (last < correlation &&
@@ -53,12 +62,10 @@ static int note_if_in_window(uint32_t correlation) {
 }
 
 static void launched(uint32_t correlation, const void *function) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, describe_devices);
     int64_t module = (int64_t)map_get(&functions, (uintptr_t)function);
     if (!module) map_set(&functions, (uintptr_t)function, (uint64_t)(module = module_count));
     if (this_thread.node) {
-        int64_t row[] = {(int64_t)this_thread.node, 0, this_thread.call, this_thread.gemm, module};
+        int64_t row[] = {(int64_t)this_thread.node, 0, this_thread.call, this_thread.gemm, module, correlation};
         spool_row(NODES, row, sizeof row);
     } else if (note_if_in_window(correlation)) {
         int64_t row[] = {correlation, !function, this_thread.call, this_thread.gemm, module};
@@ -66,12 +73,25 @@ static void launched(uint32_t correlation, const void *function) {
     }
 }
 
+/* A captured call is kept outside the window too, since its replays may lie inside. */
+static void add_call(int64_t name, uint32_t correlation) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (this_thread.node || ks_in_window(this_thread.entered)) {
+        int64_t now = ks_now();
+        ks_write_event(&(struct host_event){API_CALL, name, ks_thread(), this_thread.entered, now, ks_stack(), correlation, 0});
+        this_thread.call_count++;
+    }
+    pthread_once(&once, describe_devices);
+}
+
 static void driver_called(uint32_t id, const struct KS_CUpti_CallbackData *call) {
     if ((this_thread.launching = call->callbackSite == KS_CUPTI_API_ENTER)) {
         this_thread.node = 0;
         this_thread.loaded = 0;
+        this_thread.entered = ks_now();
         return;
     }
+    if (id < MAX_CALLBACKS && timed[id]) add_call(timed[id], call->correlationId);
     if (*(const int *)call->functionReturnValue) return;
     /* The parameters that we need are all pointers, and come first. */
     void *const *parameters = call->functionParams;
@@ -90,7 +110,10 @@ static void driver_called(uint32_t id, const struct KS_CUpti_CallbackData *call)
     case DRIVER(cuGraphLaunch_ptsz): launched(call->correlationId, NULL); break;
     case DRIVER(cuLaunchKernelEx):
     case DRIVER(cuLaunchKernelEx_ptsz): launched(call->correlationId, parameters[1]); break;
-    default: launched(call->correlationId, parameters[0]);
+    case DRIVER(cuLaunchKernel):
+    case DRIVER(cuLaunchKernel_ptsz):
+    case DRIVER(cuLaunchCooperativeKernel):
+    case DRIVER(cuLaunchCooperativeKernel_ptsz): launched(call->correlationId, parameters[0]);
     }
 }
 
@@ -108,7 +131,7 @@ static void resource_changed(uint32_t id, const void *descriptor) {
         if (this_thread.launching) this_thread.node = node;
     } else if (!cupti.cuptiGetGraphNodeId(graph->originalNode, &original) && node != original) {
         /* Instantiating a graph clones its nodes, and dispatches carry the clones' ids. */
-        int64_t row[] = {(int64_t)node, (int64_t)original, 0, 0, 0};
+        int64_t row[] = {(int64_t)node, (int64_t)original, 0, 0, 0, 0};
         spool_row(NODES, row, sizeof row);
     }
 }
@@ -120,12 +143,31 @@ static void callback(void *unused, int domain, uint32_t id, const void *data) {
     else resource_changed(id, ((const struct KS_CUpti_ResourceData *)data)->resourceDescriptor);
 }
 
+/* By name, so that the variants of a later CUDA are among them. */
+static int is_timed(const char *name) {
+    static const char *const parts[] = {
+        "cuLaunchKernel", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cuMemcpy", "cuMemset", "Synchronize",
+        "cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister",
+    };
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        if (strstr(name, parts[i])) return 1;
+    return 0;
+}
+
+static void time_calls(void *subscriber) {
+    for (uint32_t id = 1; id < MAX_CALLBACKS; id++) {
+        const char *name = NULL;
+        if (cupti.cuptiGetCallbackName(KS_CUPTI_CB_DOMAIN_DRIVER_API, id, &name) || !name || !is_timed(name)) continue;
+        /* Without the suffixes `_v2` and `_ptsz`. */
+        timed[id] = ks_text(name, strcspn(name, "_"), UTF_8);
+        cupti.cuptiEnableCallback(1, subscriber, KS_CUPTI_CB_DOMAIN_DRIVER_API, id);
+    }
+}
+
 int subscribe(void) {
     static const uint32_t driver_calls[] = {
         DRIVER(cuModuleLoad), DRIVER(cuModuleLoadData), DRIVER(cuModuleLoadDataEx), DRIVER(cuModuleLoadFatBinary),
-        DRIVER(cuModuleGetFunction), DRIVER(cuLaunchKernel), DRIVER(cuLaunchKernel_ptsz), DRIVER(cuLaunchKernelEx),
-        DRIVER(cuLaunchKernelEx_ptsz), DRIVER(cuLaunchCooperativeKernel), DRIVER(cuLaunchCooperativeKernel_ptsz),
-        DRIVER(cuGraphLaunch), DRIVER(cuGraphLaunch_ptsz),
+        DRIVER(cuModuleGetFunction),
     };
     static const uint32_t resources[] = {
         KS_CUPTI_CBID_RESOURCE_MODULE_LOADED,
@@ -138,5 +180,6 @@ int subscribe(void) {
         result = cupti.cuptiEnableCallback(1, subscriber, KS_CUPTI_CB_DOMAIN_DRIVER_API, driver_calls[i]);
     for (size_t i = 0; i < sizeof resources / sizeof *resources && !result; i++)
         result = cupti.cuptiEnableCallback(1, subscriber, KS_CUPTI_CB_DOMAIN_RESOURCE, resources[i]);
+    if (!result) time_calls(subscriber);
     return result;
 }

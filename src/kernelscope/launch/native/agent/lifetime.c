@@ -19,12 +19,12 @@ struct cupti cupti;
 static pid_t owner;
 static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
 static sem_t wake;
-static int finished, exiting, requests, answered;
+static int uses_cupti, finished, exiting, requests, answered;
 
 static void flush(int forced, int last) {
     pthread_mutex_lock(&flushing);
     if (!finished) {
-        cupti.cuptiActivityFlushAll(forced ? KS_CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+        if (uses_cupti) cupti.cuptiActivityFlushAll(forced ? KS_CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
         int lost = flush_spool();
         if (last) stop_launches();
         if (last && !lost) spool_event("end");
@@ -34,7 +34,7 @@ static void flush(int forced, int last) {
 }
 
 static int window_is_over(void) {
-    int64_t late = window.closes_ns ? now_ns() - window.closes_ns : 0;
+    int64_t late = window.closes_ns ? ks_now() - window.closes_ns : 0;
     return late > WINDOW_GRACE_NS || (late > 2 * FLUSH_PERIOD_NS && window.last_dispatch >= window.last_launch);
 }
 
@@ -47,7 +47,7 @@ static void *flush_periodically(void *unused) {
         sem_timedwait(&wake, &until);
         int asked = __atomic_load_n(&requests, __ATOMIC_ACQUIRE), over = window_is_over();
         flush(asked != answered || over, exiting || over);
-        if (over) cupti.cuptiActivityDisable(KS_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+        if (over) stop_activity();
         __atomic_store_n(&answered, asked, __ATOMIC_RELEASE);
     }
     return unused;
@@ -124,12 +124,22 @@ static int64_t setting(const char *name) {
     return text ? atoll(text) : 0;
 }
 
+static int start_spool(void) {
+    const char *spool = getenv("KERNELSCOPE_SPOOL");
+    if (owner || !spool || open_spool(spool)) return 0;
+    owner = getpid();
+    describe_rank();
+    return 1;
+}
+
+void ks_start_without_cupti(void) {
+    if (start_spool()) install_exit_handlers();
+}
+
 /* The driver calls this from cuInit, because CUDA_INJECTION64_PATH names this library. */
 EXPORT int InitializeInjection(void) {
     static const struct observer observer = {call_begins, call_ends, cupti_claimed, cupti_refused, exit_directly};
-    const char *spool = getenv("KERNELSCOPE_SPOOL");
-    if (owner || !spool || open_spool(spool)) return 1;
-    owner = getpid();
+    if (!start_spool()) return 1;
     window.opens_ns = setting("KERNELSCOPE_OPENS_NS");
     window.closes_ns = setting("KERNELSCOPE_CLOSES_NS");
     if (!bind_cupti()) {
@@ -147,6 +157,7 @@ EXPORT int InitializeInjection(void) {
         else spool_event("failed\t%s", why);
         return 1;
     }
+    uses_cupti = 1;
     install_exit_handlers();
     if (observe) observe(&observer);
     else spool_event("no-interposer");

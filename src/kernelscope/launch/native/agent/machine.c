@@ -1,5 +1,6 @@
-/* The GPUs and libraries as this process sees them, which its parent may not. */
+/* The GPUs, libraries and rank as this process sees them, which its parent may not. */
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #include "../loaded.h"
 #include "agent.h"
@@ -43,5 +44,19 @@ void describe_libraries(void) {
         if (libraries[i].returns_version) version = (int)((size_t(*)(void))getter)();
         else ((int (*)(int *))getter)(&version);
         spool_event("library\t%s\t%d\t%s", libraries[i].name, version, place.dli_fname);
+    }
+}
+
+/* The variables of torchrun, Open MPI, MPICH and Slurm. An outer launcher's come later. */
+void describe_rank(void) {
+    static const char *const variables[][2] = {
+        {"RANK", "WORLD_SIZE"}, {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"}, {"PMI_RANK", "PMI_SIZE"},
+        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+    };
+    for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
+        const char *rank = getenv(variables[i][0]), *size = getenv(variables[i][1]);
+        if (!rank || !size) continue;
+        spool_event("rank\t%d\t%d", atoi(rank), atoi(size));
+        return;
     }
 }

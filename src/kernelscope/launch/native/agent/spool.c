@@ -12,7 +12,7 @@
 #include "agent.h"
 
 static char folder[PATH_MAX];
-static int lost;
+static int lost, is_open;
 static struct buffer {
     pthread_mutex_t lock;
     int file;
@@ -41,14 +41,21 @@ static void write_all(int file, const char *data, size_t bytes) {
     }
 }
 
+/* A forked child cannot use CUDA, and must not write its parent's rows. */
+static void close_in_child(void) { is_open = 0; }
+
+int ks_has_spool(void) { return __atomic_load_n(&is_open, __ATOMIC_ACQUIRE); }
+
 int open_spool(const char *parent) {
-    static const char *const names[STREAMS] = {"events", "launches", "nodes", "dispatches"};
+    static const char *const names[STREAMS] = {"events", "texts", "frames", "host", "launches", "nodes", "dispatches", "copies"};
     snprintf(folder, sizeof folder, "%s/%d-XXXXXX", parent, getpid());
     if (!mkdtemp(folder)) return -1;
     for (int i = 0; i < STREAMS; i++) {
         pthread_mutex_init(&buffers[i].lock, NULL);
         if ((buffers[i].file = create(names[i])) < 0) return -1;
     }
+    pthread_atfork(NULL, NULL, close_in_child);
+    __atomic_store_n(&is_open, 1, __ATOMIC_RELEASE);
     return 0;
 }
 
