@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelscope import InputError, analyze, open_capture
+from kernelscope import InputError, analyze, list_gemms, open_capture
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.profile import events
 from kernelscope.profile.capture import (
@@ -335,6 +335,7 @@ def test_a_folder_of_ranks(tmp_path, cli):
         (1, 1, 0),
     ]
     assert [(one.name, one.total_ns, one.calls) for one in analysis.operators] == [("aten::mm", 270_000, 2)]
+    assert sorted(row.gemm.m for row in list_gemms(tmp_path).gemms) == [16, 17]
     assert "waited for the last" in cli("analyze", tmp_path).out
     (tmp_path / "c.json").write_text(json.dumps(rank_trace(1, 30)))
     with pytest.raises(InputError, match="both of rank 1"):

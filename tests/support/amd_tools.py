@@ -6,8 +6,6 @@ ROCPROFV3 = """
 import argparse, os, pathlib, re, subprocess, sys
 if "--list-avail" in sys.argv:
     sys.exit(print("SQ_WAVES TCC_HIT_sum TCC_MISS_sum TCC_REQ_sum TCC_READ_sum TCC_WRITE_sum"))
-if "--help" in sys.argv:
-    sys.exit(print("--rccl-trace"))
 parser, end = argparse.ArgumentParser(), sys.argv.index("--")
 parser.add_argument("--pmc", nargs="*")
 for flag in ("--kernel-trace", "--mangled-kernels", "--output-format", "--output-directory", "--output-file"):

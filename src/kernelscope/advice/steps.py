@@ -8,7 +8,6 @@ import numpy as np
 from kernelscope.advice.budget_steps import budget_steps
 from kernelscope.advice.step import Step
 from kernelscope.advice.trail import GemmTrail, Trail, follow
-from kernelscope.binary.listing import Listing
 from kernelscope.core.gemm import Gemm
 from kernelscope.core.words import plural, shorten
 from kernelscope.gemm.cuda.layout import matrices
@@ -232,8 +231,8 @@ def _speed_up(
             evidence.append(
                 "No counters say how near to a peak it runs, so the saving is that of twice its speed."
             )
-        code = trail.code.get(kernel.rank)
-        if isinstance(code, Listing) and code.summary and (spills := code.summary.local_memory_instructions):
+        code = trail.code.get(kernel.rank, "")
+        if not isinstance(code, str) and code.summary and (spills := code.summary.local_memory_instructions):
             evidence.append(f"It has {plural(spills, 'instruction')} on local memory, where spills go.")
         saving = float(exposed[kernel.rank]) * max(1 - busy / 100, 0)
         yield Step("kernel", f"Make kernel {kernel.rank} faster", " ".join(evidence), saving, kernel.rank)

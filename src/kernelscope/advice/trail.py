@@ -1,5 +1,7 @@
 """From each kernel to the GEMM calls that launched it, and to its code."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.kernel import Kernel
 from kernelscope.gemm.cuda.tuning import TunedGemm
@@ -21,6 +22,7 @@ from kernelscope.profile.study import KernelStudy, Study
 
 # What only a page or AMD's logs need is imported late: on a small trace, imports are most of `analyze`'s time.
 if TYPE_CHECKING:
+    from kernelscope.binary.listing import Listing
     from kernelscope.gemm.call import Call
 
 MAX_LISTINGS = 12
@@ -35,7 +37,7 @@ class GemmTrail:
     tuned: TunedGemm | hipblaslt.Choice | None
     ranks: list[int]
     # On AMD: its kernels as its library knows them, and whether no call of it reached hipBLASLt.
-    calls: Sequence["Call"] = ()
+    calls: Sequence[Call] = ()
     of_rocblas: bool = False
 
     @property
@@ -56,7 +58,7 @@ class Trail:
 
 
 def follow(
-    study: Study, tuning: GemmTuning | None, libraries: Sequence[Path] = (), calls: Sequence["Call"] = ()
+    study: Study, tuning: GemmTuning | None, libraries: Sequence[Path] = (), calls: Sequence[Call] = ()
 ) -> Trail:
     """Follow the chosen kernels. `libraries` hold the code that the capture lacks, or `calls` say where it is."""
     capture, workload = study.capture, Workload()
@@ -117,6 +119,7 @@ def _listings(
     from concurrent.futures import ThreadPoolExecutor
 
     from kernelscope.binary.catalog import Catalog
+    from kernelscope.binary.listing import make_listing
     from kernelscope.profile.code import code_of, dispatches_at
 
     catalog = Catalog(list(libraries)) if libraries else None
@@ -140,9 +143,10 @@ def _listings(
 
 def within_limit(listings: Iterable[Listing | str]) -> list[Listing | str]:
     """Put a reason in the place of each listing that would take a page past its limit."""
-    room, kept = MAX_INSTRUCTIONS, list[Listing | str]()
+    room = MAX_INSTRUCTIONS
+    kept: list[Listing | str] = []
     for found in listings:
-        count = len(found.instructions) if isinstance(found, Listing) else 0
+        count = 0 if isinstance(found, str) else len(found.instructions)
         kept.append(found if count <= room else f"its {count:,} instructions do not fit this page")
         room -= count * (count <= room)
     return kept

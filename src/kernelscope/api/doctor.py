@@ -50,6 +50,12 @@ def doctor() -> Checkup:
             "record, gemm tune, apply, optimize",
             "Install gcc or clang",
         ),
+        Part(
+            "C++ compiler",
+            shlex.join(find_compiler("c++") or []) or None,
+            "record of PyTorch's operators",
+            "Install g++ or clang++",
+        ),
         _library("CUPTI", "cupti", "record of a program that brings none"),
         _library("cuBLASLt", "cublasLt", "gemm tune from a log, demo"),
         _library("NVRTC", "nvrtc", "gemm tune, optimize"),

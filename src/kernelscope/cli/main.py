@@ -9,8 +9,6 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-import shtab
-
 from kernelscope import __version__
 from kernelscope.cli.ending import die_of
 from kernelscope.cli.parsing import Parser, Subcommands, split_arguments
@@ -51,16 +49,20 @@ GROUPS = {
 }
 
 
-def build_parser() -> Parser:
-    """Build the parser of all commands."""
+def build_parser(first_word: str = "") -> Parser:
+    """Build the parser of all commands, or for a quick start only of those that begin with `first_word`."""
+    named = [module for module in COMMANDS if module.partition("_")[0] == first_word]
     parser = Parser(
         prog="kernelscope", description="See what a GPU program runs, make its GEMMs faster, and prove it."
     )
     parser.add_argument("--version", action="version", version=f"kernelscope {__version__}")
-    shtab.add_argument_to(parser, "--print-completion")
+    if not named:
+        import shtab
+
+        shtab.add_argument_to(parser, "--print-completion")
     top = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     groups: dict[str, Subcommands] = {}
-    for module in COMMANDS:
+    for module in named or COMMANDS:
         group = module.partition("_")[0]
         if group in GROUPS and group not in groups:
             parent = top.add_parser(group, help=GROUPS[group], description=GROUPS[group])
@@ -111,7 +113,7 @@ def _run(argv: Sequence[str]) -> int:
     logger, handler = logging.getLogger("kernelscope"), _Warnings(logging.WARNING)
     logger.addHandler(handler)
     try:
-        args, unknown = build_parser().parse_known_args(ours or ["--help"])
+        args, unknown = build_parser(*ours[:1]).parse_known_args(ours or ["--help"])
         if unknown:
             hint = "The program goes after `--`" if args.takes_program else "List the flags with --help"
             raise InputError(f"unknown arguments: {' '.join(unknown)}. {hint}")

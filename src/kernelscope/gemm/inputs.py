@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import StrPath, open_text
 from kernelscope.core.targets import device_for
-from kernelscope.gemm.logs import read_log
 from kernelscope.gemm.ranking import Ranking, rank
 from kernelscope.gemm.workload import Workload
 
-# Captures need pyarrow, which takes longer to import than most logs take to read.
+# Captures need pyarrow, which takes longer to import than most logs take to read. `analyze` needs no log formats.
 if TYPE_CHECKING:
     from kernelscope.profile.capture import Capture
 
@@ -28,6 +27,8 @@ def read_workload(paths: Sequence[Path]) -> Workload:
 
             add_capture(read_profile(path), workload)
         else:
+            from kernelscope.gemm.logs import read_log
+
             read_log(path, workload)
     if workload.gemms and workload.unread_count:
         logging.getLogger(__name__).warning(workload.describe_unread())

@@ -33,6 +33,7 @@ from kernelscope.recording.spool import launcher_ranks, read_spools
 
 # std::regex takes at most 100,000 states, about one a character.
 _MAX_PATTERN = 60_000
+_WHOLE_RUN = ("--memory-copy-trace", "--hip-runtime-trace", "--marker-trace", "--rccl-trace")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Rocprofv3:
                 return [str(tool), *options, "--mangled-kernels", *files, "--", *command]
 
             # With counters, the reader joins several runs and keeps only their kernels.
-            traces = ["--kernel-trace", *(() if request else _whole_run_flags(tool))]
+            traces = ["--kernel-trace", *(() if request else _WHOLE_RUN)]
             python = _PythonEvents(Path(name)) if self.python and find_compiler() else None
             variables = _log_variables(logs) | (python.variables() if python else {})
             status = start(under(traces, "trace"), variables, None)
@@ -149,12 +150,6 @@ class _PythonEvents:
         origin = time.monotonic_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
         hosts = [read_host_events(spool.folder, spool.pid, origin) for spool in spools]
         return with_ranks(with_host_events(capture, hosts), launcher_ranks(spools) | self.context.ranks())
-
-
-def _whole_run_flags(tool: Path) -> list[str]:
-    # ROCm 6.2 cannot trace RCCL, and a container's rocprofv3 cannot be asked.
-    rccl = tool.is_absolute() and "--rccl-trace" in programs.run([tool, "--help"], check=False).stdout
-    return ["--memory-copy-trace", "--hip-runtime-trace", "--marker-trace", *["--rccl-trace"] * rccl]
 
 
 def _log_variables(folder: Path) -> dict[str, str]:
