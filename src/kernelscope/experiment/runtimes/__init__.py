@@ -37,14 +37,21 @@ def equipped(cell: Cell, variables: Mapping[str, str], shared: Sequence[Path] = 
     ours = dict(variables)
     if preload := ours.get("LD_PRELOAD"):
         ours["LD_PRELOAD"] = preload.split()[-1]
+    if python_path := ours.get("PYTHONPATH"):
+        ours["PYTHONPATH"] = python_path.split(os.pathsep)[0]
     paths = [*shared, *(Path(value) for value in ours.values() if value[:1] == "/" and Path(value).exists())]
     # The interposer's name is a link to the file beside it, and must stay one.
     places = {path: path.parent if ".so" in path.suffixes and path.is_symlink() else path for path in paths}
     mounts = [f"{at}:{at}:{'ro' if '.so' in path.suffixes else 'rw'}" for path, at in places.items()]
+
+    def theirs(name: str) -> str:
+        inherited = {} if cell.image or name in cell.run.env else os.environ
+        return cell.run.variables().get(name, inherited.get(name, ""))
+
     if preload:
-        inherited = {} if cell.image or "LD_PRELOAD" in cell.run.env else os.environ
-        theirs = cell.run.variables().get("LD_PRELOAD", inherited.get("LD_PRELOAD", ""))
-        ours["LD_PRELOAD"] = f"{theirs} {ours['LD_PRELOAD']}".strip()
+        ours["LD_PRELOAD"] = f"{theirs('LD_PRELOAD')} {ours['LD_PRELOAD']}".strip()
+    if python_path and theirs("PYTHONPATH"):
+        ours["PYTHONPATH"] += os.pathsep + theirs("PYTHONPATH")
     return replace(
         cell, run=msgspec.structs.replace(cell.run, env=cell.run.env | ours, mounts=cell.run.mounts + mounts)
     )
