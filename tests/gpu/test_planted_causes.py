@@ -43,9 +43,12 @@ def test_the_planted_cause_is_the_first_advice(record, name, kind):
     assert (first.kind, first.line.partition(" in ")[0]) == (kind, marked_line(PLANTED, name))
 
 
-def test_torchruns_processes_are_ranks(record, monkeypatch):
+def test_torchruns_processes_are_ranks(record, monkeypatch, tmp_path):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    # They meet through files, since PyTorch's TCP store listens on every interface.
+    monkeypatch.setenv("STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={tmp_path}/meeting"]
     capture, analysis = record("ranks", "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting)
     assert [rank.rank for rank in analysis.ranks] == [0, 1]
     assert set(capture.ranks["process"].to_pylist()) == set(capture.dispatches["process"].to_pylist())

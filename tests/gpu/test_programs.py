@@ -54,6 +54,8 @@ def test_records_outlive_a_sudden_end(cli, tmp_path, ending, partial):
 
 def test_a_window_bounds_an_endless_program(cli, tmp_path):
     script = "import torch; x = torch.ones(1024, 1024, device='cuda')\nwhile True: x @ x"
+    # The window would count the time in which the plugin is compiled.
+    cli("record", "-o", tmp_path / "c", "--", sys.executable, "-c", "import torch")
     outcome = cli(
         "record", "-o", tmp_path / "c", "--skip", 15, "--duration", 1, "--", sys.executable, "-c", script
     )

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from kernelscope.profile import events
-from kernelscope.profile.arrays import Array, integers, pick
-from kernelscope.profile.attribution import asking_calls, is_the_programs
-from kernelscope.profile.budget.work import collective_kernels
+from kernelscope.profile.arrays import Array, integers, matching, pick
+from kernelscope.profile.attribution import asking_calls, is_the_programs, operator_rows
 from kernelscope.profile.capture import Capture, make_table, recorded
 from kernelscope.profile.nesting import enclosing, middles
 from kernelscope.profile.products import INPUTS
@@ -130,7 +129,11 @@ def _with_rows_counted_on(tables: Sequence[pa.Table]) -> list[pa.Table]:
 
 
 def _with_collectives(capture: Capture, calls: pa.Table) -> Capture:
-    kernels = capture.dispatches.filter(collective_kernels(capture.dispatches))
+    """A collective's kernel is one that PyTorch's operator for it launches itself. Those within it copy."""
+    if not len(calls) or capture.operators is None:
+        return capture
+    is_collective = matching(capture.operators["name"], "^record_param_comms$")
+    kernels = capture.dispatches.filter(pick(is_collective, operator_rows(capture), False))
     rows = enclosing(calls, middles(capture.api_calls, asking_calls(kernels, capture.api_calls)))[0]
     if not (rows >= 0).any():
         return capture

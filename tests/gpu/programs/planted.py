@@ -1,5 +1,6 @@
 """Small programs, each slow for one reason, at the line that is marked with its name."""
 
+import os
 import sys
 import time
 
@@ -13,7 +14,7 @@ def pageable():
     batch, weights = torch.randn(32 << 20), torch.randn(1024, 1024, device="cuda")
     for _ in range(STEPS):
         x = batch.to("cuda")  # pageable
-        x[: 1 << 20].view(1024, 1024) @ weights
+        torch.relu(x[: 1 << 20].view(1024, 1024) @ weights)
 
 
 def item():
@@ -23,7 +24,7 @@ def item():
         for _ in range(16):
             y = x @ x
         total += y[0].sum().item()  # item
-        sum(range(100_000))
+        time.sleep(0.002)
 
 
 class Photos(torch.utils.data.Dataset):
@@ -85,7 +86,8 @@ def graph():
 
 
 def ranks():
-    torch.distributed.init_process_group("gloo")
+    rank, size = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE"))
+    torch.distributed.init_process_group("gloo", f"file://{os.environ['STORE']}", rank=rank, world_size=size)
     model = nn.parallel.DistributedDataParallel(nn.Linear(512, 512).cuda())
     for step in range(5):
         with torch.cuda.nvtx.range(f"step {step}"):

@@ -95,7 +95,8 @@ static void buffer_completed(void *context, uint32_t stream, uint8_t *buffer, si
 int start_activity(void) {
     /* The GPU's times are then on the clock of the host events, which never steps. */
     int result = cupti.cuptiActivityRegisterTimestampCallback(ks_now);
-    if (!result) result = cupti.cuptiSetThreadIdType(KS_CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
+    /* Without this, only overhead records are lost. */
+    cupti.cuptiSetThreadIdType(KS_CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
     if (!result) result = cupti.cuptiActivityRegisterCallbacks(buffer_requested, buffer_completed);
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !result; i++) result = cupti.cuptiActivityEnable(kinds[i]);
     return result;
