@@ -46,6 +46,17 @@ def test_copies_and_waits_of_any_program(record, tmp_path):
     assert analyze(tmp_path / "capture").time_budget[0].copy_ns == 60_000_000
 
 
+def test_a_window_takes_copies_and_kernels_alike_from_a_deep_queue(record, tmp_path):
+    _, capture = record(
+        "program",
+        *["copy", 50_000_000, "launch", "k", "sleep", 20] * 80,
+        options=["--skip=0.5", "--duration=0.5"],
+    )
+    assert len(capture.copies) == pytest.approx(len(capture.dispatches), abs=1)
+    [budget] = analyze(tmp_path / "capture").time_budget
+    assert budget.idle_ns < 0.01 * budget.span_ns
+
+
 def test_each_form_of_nvtx_range(record, link, standin, tmp_path):
     [headers] = {
         path.parents[1] for root in package_folders("nvidia") for path in root.glob("*/include/nvtx3/*.h")
@@ -129,6 +140,18 @@ def test_spawned_ranks_keep_their_own_operators(record, torch_python, tmp_path):
     assert capture.ranges["name"].to_pylist().count("gloo:all_reduce") == 2
 
 
+def test_a_pause_has_its_line_in_a_forked_workers_thread(record, torch_python, tmp_path):
+    # PyTorch lies outside site-packages here, as after `pip install --target`.
+    (tmp_path / "torch").symlink_to(next(torch_python.parents[1].glob("lib/*/site-packages/torch")))
+    _, capture = record(torch_python, PROGRAMS / "worker.py", PYTHONPATH=str(tmp_path))
+    first = analyze(tmp_path / "capture").advice[0]
+    assert (first.kind, first.line.partition(" in ")[0]) == (
+        "host",
+        marked_line(PROGRAMS / "worker.py", "holding"),
+    )
+    assert set(capture.frames["file"].to_pylist()) == {str(PROGRAMS / "worker.py")}
+
+
 SHORT = "import ctypes, torch; c = ctypes.CDLL('libcupti.so.13'); c.cuInit(0); c.standin_launch(b'_ZN2at6native1kEv')"
 
 
@@ -148,8 +171,8 @@ def test_without_operators_the_rest_is_recorded(record, torch_python, flags, opt
 
 
 ON_AMD = """
-import csv, ctypes, os, time, torch
-ctypes.CDLL(None).ks_start_without_cupti()  # as torch.cuda does when it starts
+import csv, os, time, torch
+[call() for call, _ in torch.cuda._queued_calls if "ks_" in call.__name__]  # as CUDA or HIP starts
 x = torch.ones(1000, 1000)
 before = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 torch.mm(x, x)  # product

@@ -29,8 +29,11 @@ _COPY_KINDS = {
 }
 
 
-def assemble(spools: Sequence[Spool], info: CaptureInfo) -> Capture:
-    """Number kernels, GEMMs, calls, GPUs and code across processes, and order the dispatches by start."""
+def assemble(spools: Sequence[Spool], info: CaptureInfo, hidden: tuple[str, ...] = ()) -> Capture:
+    """Number kernels, GEMMs, calls, GPUs and code across processes, and order the dispatches by start.
+
+    Python frames from the `hidden` folders are left out.
+    """
     kernels: dict[str, int] = {}
     gemms: dict[Gemm, int] = {}
     codes: dict[str, int] = {}
@@ -80,7 +83,7 @@ def assemble(spools: Sequence[Spool], info: CaptureInfo) -> Capture:
         code_files,
         copies=pa.concat_tables(copies).unify_dictionaries().sort_by("start_ns"),
     )
-    hosts = [read_host_events(spool.folder, spool.pid, origin) for spool in spools]
+    hosts = [read_host_events(spool.folder, spool.pid, origin, hidden) for spool in spools]
     return with_host_events(capture, hosts, traced=("api_calls", "ranges", "overhead"))
 
 

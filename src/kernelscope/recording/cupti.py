@@ -128,7 +128,9 @@ class _Recording:
             dropped_records=sum(spool.dropped for spool in spools),
         )
         ranks = launcher_ranks(spools) | (self._context.ranks() if self._context else {})
-        capture = with_ranks(assemble(spools, info), ranks)
+        capture = with_ranks(
+            assemble(spools, info, self._context.torch_folders() if self._context else ()), ranks
+        )
         notes = list(troubles)
         if killed and status:
             notes.append(f"the program {describe_exit(status.code)}, so its last dispatches may be missing")

@@ -22,14 +22,14 @@ from kernelscope.recording.spool_files import Column
 # launch/native/host.h has the columns, and the kinds.
 _WIDTH = 8
 _KIND, _NAME, _THREAD, _START, _END, _STACK, _FIRST, _SECOND = range(_WIDTH)
-_API_CALL, _OPERATOR = 0, 2
+_RANGE = 1
 
 # Tables by their field in the Capture. "collectives" holds the host's calls, until `with_host_events`.
 HostEvents = dict[str, pa.Table]
 
 
-def read_host_events(folder: Path, pid: int, origin: int) -> HostEvents:
-    """Read a process's events, with their times counted from `origin`."""
+def read_host_events(folder: Path, pid: int, origin: int, hidden: tuple[str, ...] = ()) -> HostEvents:
+    """Read a process's events, with their times counted from `origin`, and no frames from the `hidden` folders."""
     texts, rows = spool_files.texts(folder / "texts"), spool_files.rows(folder / "host", _WIDTH)
     calls, ranges, operators, collectives, overhead = (rows[rows[:, _KIND] == kind] for kind in range(5))
 
@@ -45,9 +45,8 @@ def read_host_events(folder: Path, pid: int, origin: int) -> HostEvents:
         name: _texts(operators[:, _SECOND], partial(_field, texts, at)) for at, name in enumerate(INPUTS)
     }
     frames, moments = spool_files.rows(folder / "frames", stacks.FRAME_WIDTH), _stack_moments(rows)
-    own_files = [
-        id for id in np.unique(frames[:, stacks.FILE]).tolist() if is_the_programs(texts.get(id, "<"))
-    ]
+    files = {id: texts.get(id, "<") for id in np.unique(frames[:, stacks.FILE]).tolist()}
+    own_files = [id for id, file in files.items() if is_the_programs(file) and not file.startswith(hidden)]
     lines, *line_spans = stacks.frame_spans(frames, np.isin(frames[:, stacks.FILE], own_files), *moments)
     modules, *module_spans = stacks.frame_spans(frames, frames[:, stacks.MODULE] != 0, *moments)
     return {
@@ -85,9 +84,9 @@ def _field(texts: Mapping[int, str], at: int, id: int) -> str | None:
 
 
 def _stack_moments(rows: Column) -> tuple[Column, Column, Column]:
-    """Each event saw its stack at its end. A call or an operator had that stack from its start."""
+    """Each event saw its stack at its end. All but a range had that stack from its start."""
     seen = np.flatnonzero(rows[:, _STACK] >= 0)
-    lasting = seen[np.isin(rows[seen, _KIND], (_API_CALL, _OPERATOR))]
+    lasting = seen[rows[seen, _KIND] != _RANGE]
     both = np.concatenate((lasting, seen))
     return rows[both, _THREAD], np.concatenate((rows[lasting, _START], rows[seen, _END])), rows[both, _STACK]
 

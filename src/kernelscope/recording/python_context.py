@@ -27,6 +27,7 @@ class PythonContext:
             "cc": find_compiler(),
             "cxx": find_compiler("c++"),
             "headers": str(SOURCES),
+            "run": str(self.folder),
             "cache": str(cache_folder("native")),
         }
         return hook_variables("pytorch", Path(__file__).with_name("pytorch_plugin"), self.folder, options)
@@ -35,6 +36,11 @@ class PythonContext:
         """Give the rank and world size that torch.distributed gave each process."""
         reports = read_reports(self.folder)
         return {pid: tuple(facts["rank"]) for pid, own in reports.items() for facts in own if "rank" in facts}
+
+    def torch_folders(self) -> tuple[str, ...]:
+        """Give the folders of the PyTorch that ran, whose frames are not the program's wherever it is installed."""
+        reports = read_reports(self.folder).values()
+        return tuple({f"{facts['torch']}/" for own in reports for facts in own if "torch" in facts})
 
     def notes(self, kernels: list[str], *, has_window: bool = False) -> Iterator[str]:
         """Say what is missing from a run that launched `kernels`."""

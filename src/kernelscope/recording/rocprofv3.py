@@ -148,7 +148,8 @@ class _PythonEvents:
         spools = read_spools(self._spools)
         # rocprofv3's clock also counts the time that the machine was suspended.
         origin = time.monotonic_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-        hosts = [read_host_events(spool.folder, spool.pid, origin) for spool in spools]
+        hidden = self.context.torch_folders()
+        hosts = [read_host_events(spool.folder, spool.pid, origin, hidden) for spool in spools]
         return with_ranks(with_host_events(capture, hosts), launcher_ranks(spools) | self.context.ranks())
 
 

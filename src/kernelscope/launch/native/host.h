@@ -32,6 +32,8 @@ int64_t ks_now(void);
 int64_t ks_thread(void);
 /* Nothing below may be written unless this process has a spool. */
 int ks_has_spool(void);
+/* The spool is closed for good: --duration is over, or the process ends. */
+int ks_has_finished(void);
 int ks_in_window(int64_t time);
 /* Counts the CUDA calls of this thread that were recorded. */
 int64_t ks_call_count(void);

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 
+# Taken now, before gevent or eventlet can make it start a greenlet.
+from _thread import start_new_thread
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -28,7 +31,7 @@ def _attach(hook: Hook, torch: Any) -> None:
         torch.cuda._lazy_call(agent.ks_start_without_cupti)
     hook.guarded(_start_operators, hook, torch)
     hook.guarded(_start_frames, hook, torch, agent)
-    hook.report({"start_seconds": time.monotonic() - began})
+    hook.report({"start_seconds": time.monotonic() - began, "torch": torch.__path__[0]})
 
 
 def _start_operators(hook: Hook, torch: Any) -> None:
@@ -37,32 +40,40 @@ def _start_operators(hook: Hook, torch: Any) -> None:
     from .build import operators_library
 
     ctypes.CDLL(str(operators_library(hook.options, torch))).start_operators(hook.options["without_cupti"])
-    hook.report({"operators": True})
 
 
 def _start_frames(hook: Hook, torch: Any, agent: Any) -> None:
-    import _thread
     import atexit
     import ctypes
+    import sysconfig
 
     from .build import frames_library
 
     path = str(frames_library(hook.options))
     releasing_gil, holding_gil = ctypes.CDLL(path), ctypes.PyDLL(path)
     module_call = ctypes.py_object(torch.nn.Module.__call__.__code__)
+    cuda_has_started = False
 
     def sample() -> None:
-        while True:
-            releasing_gil.wait_for_pause()
-            holding_gil.sample_main_thread()
+        while releasing_gil.wait_for_pause():
+            holding_gil.sample_threads()
 
-    holding_gil.start_frames(module_call)
+    def start_in_process() -> None:
+        # A child that was forked after CUDA started cannot use it.
+        if not cuda_has_started:
+            holding_gil.start_frames(module_call)
+            # Without a GIL, nothing holds another thread's stack still.
+            if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+                start_new_thread(sample, ())
+
+    def before_fork() -> None:
+        nonlocal cuda_has_started
+        cuda_has_started = cuda_has_started or agent.ks_has_spool()
+
+    start_in_process()
+    os.register_at_fork(before=before_fork, after_in_child=start_in_process)
     # The interpreter frees its threads' stacks as it ends, while operators may still run.
     atexit.register(agent.ks_set_stack_walker, None)
-    # Only the main thread is sure to outlive the sampler.
-    if _thread.get_native_id() == os.getpid():
-        _thread.start_new_thread(sample, ())
-    hook.report({"frames": True})
 
 
 def _watch_rank(hook: Hook, c10d: Any) -> None:

@@ -49,6 +49,9 @@ def _library(
     # Of several ranks, one compiles and the others wait.
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        # Kept for this run alone, so that each worker does not wait for the same failure.
+        if (failure := Path(options["run"], f"{digest}.failure")).exists():
+            raise RuntimeError(failure.read_text(encoding="utf-8"))
         if not library.exists():
             draft = library.with_suffix(".draft")
             common = ["-shared", "-fPIC", "-O2", "-DNDEBUG", "-w", f"-I{options['headers']}"]
@@ -62,8 +65,8 @@ def _library(
             )
             if not draft.exists() or done.returncode:
                 lines = done.stderr.splitlines() or [""]
-                raise RuntimeError(
-                    f"{source} did not compile: {next((x for x in lines if 'error' in x), lines[0])}"
-                )
+                why = f"{source} did not compile: {next((x for x in lines if 'error' in x), lines[0])}"
+                failure.write_text(why, encoding="utf-8")
+                raise RuntimeError(why)
             draft.replace(library)
     return library

@@ -44,8 +44,9 @@ typedef PyFrameObject Frame;
 #endif
 
 #define MAX_DEPTH 256
-/* The main thread is sampled this often while it has no events. */
+/* While no thread has events, the latest threads that had any are sampled this often. */
 #define SAMPLE_PERIOD_US 2000
+#define SAMPLED_THREADS 16
 
 /* A code object's address may be used again, so its names are a part of its identity. */
 struct identity {
@@ -56,8 +57,14 @@ struct identity {
 };
 
 static PyCodeObject *module_call;
-static PyThreadState *main_state;
-static int64_t main_thread, main_events;
+static struct {
+    unsigned long ident; /* Python's name for it */
+    int64_t id;
+} sampled[SAMPLED_THREADS];
+static unsigned sampled_count;
+static __thread int is_sampled;
+/* When the sampler last saw no events, or 0 if there have been some since. */
+static int64_t quiet_since;
 
 static int64_t text_of(PyObject *text) {
     return ks_text(PyUnicode_DATA(text), (size_t)PyUnicode_GET_LENGTH(text) * PyUnicode_KIND(text), (enum encoding)PyUnicode_KIND(text));
@@ -96,34 +103,50 @@ static int64_t stack_of(PyThreadState *state) {
     return id;
 }
 
-static int64_t own_stack(void) {
-    PyThreadState *state = PyGILState_GetThisThreadState();
-    if (state == main_state) __atomic_store_n(&main_events, main_events + 1, __ATOMIC_RELAXED);
-    return state ? stack_of(state) : 0;
+static void sample_this_thread(void) {
+    unsigned slot = __atomic_fetch_add(&sampled_count, 1, __ATOMIC_RELAXED) % SAMPLED_THREADS;
+    sampled[slot].ident = (unsigned long)pthread_self(), sampled[slot].id = ks_thread();
+    is_sampled = 1;
 }
 
+static int64_t own_stack(void) {
+    PyThreadState *state = PyGILState_GetThisThreadState();
+    int64_t stack = state ? stack_of(state) : 0;
+    if (stack && !is_sampled) sample_this_thread();
+    __atomic_store_n(&quiet_since, 0, __ATOMIC_RELAXED);
+    return stack;
+}
+
+/* Called again in a forked child, whose thread has a new id. */
 void start_frames(PyObject *code_of_module_call) {
     module_call = (PyCodeObject *)code_of_module_call;
-    main_state = PyThreadState_Get();
-    main_thread = ks_thread();
+    memset(sampled, 0, sizeof sampled);
+    sample_this_thread();
     ks_set_stack_walker(own_stack);
 }
 
-/* The sampler's thread calls these two in turn: this one without the GIL. */
-void wait_for_pause(void) {
+/* The sampler's thread calls these two in turn: this one without the GIL. It gives 0 when nothing is left to record. */
+int wait_for_pause(void) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, NULL);
-    for (;;) {
-        int64_t before = __atomic_load_n(&main_events, __ATOMIC_RELAXED);
-        int is_recording = ks_has_spool() && ks_in_window(ks_now());
+    while (!ks_has_finished()) {
+        int64_t began = ks_now();
+        int is_recording = ks_has_spool() && ks_in_window(began);
+        __atomic_store_n(&quiet_since, began, __ATOMIC_RELAXED);
         usleep(is_recording ? SAMPLE_PERIOD_US : 20 * SAMPLE_PERIOD_US);
-        if (is_recording && before == __atomic_load_n(&main_events, __ATOMIC_RELAXED)) return;
+        if (is_recording && __atomic_compare_exchange_n(&quiet_since, &began, ks_now(), 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+            return 1;
     }
+    return 0;
 }
 
-/* With the GIL held, the main thread's stack stands still. */
-void sample_main_thread(void) {
-    int64_t now = ks_now();
-    ks_write_event(&(struct host_event){STACK_SAMPLE, 0, main_thread, now, now, stack_of(main_state), 0, 0});
+/* With the GIL held, the other threads' stacks stand still. A sample begins when the GIL was asked for, since a call
+ * that keeps it, such as pickle.loads, lets go only as it returns. */
+void sample_threads(void) {
+    int64_t now = ks_now(), asked = __atomic_load_n(&quiet_since, __ATOMIC_RELAXED);
+    for (PyThreadState *state = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); state; state = PyThreadState_Next(state))
+        for (int i = 0; i < SAMPLED_THREADS; i++)
+            if (sampled[i].id && sampled[i].ident == state->thread_id)
+                ks_write_event(&(struct host_event){STACK_SAMPLE, 0, sampled[i].id, asked ? asked : now, now, stack_of(state), 0, 0});
 }

@@ -28,6 +28,7 @@ struct Call : at::ObserverContext {
 };
 
 bool keeps_all;
+at::CallbackHandle handle;
 thread_local int64_t last_backward_node;
 
 int64_t text_of(const std::string &text) { return ks_text(text.data(), text.size(), UTF_8); }
@@ -131,6 +132,7 @@ void write_collective(const Call &call, int64_t end) {
 bool is_range(const at::RecordFunction &function) { return function.scope() == at::RecordScope::USER_SCOPE; }
 
 std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction &function) {
+    if (ks_has_finished()) return at::disableCallback(handle), nullptr;
     if (!ks_has_spool() && !is_range(function)) return nullptr;
     auto call = std::make_unique<Call>();
     call->start = ks_now(), call->thread = ks_thread(), call->calls_before = ks_call_count();
@@ -171,6 +173,6 @@ void end(const at::RecordFunction &function, at::ObserverContext *context) {
 extern "C" void start_operators(int without_cupti) {
     using Scope = at::RecordScope;
     keeps_all = without_cupti;
-    at::addGlobalCallback(at::RecordFunctionCallback(begin, end).needsInputs(true).scopes(
+    handle = at::addGlobalCallback(at::RecordFunctionCallback(begin, end).needsInputs(true).scopes(
         {Scope::FUNCTION, Scope::BACKWARD_FUNCTION, Scope::TORCHSCRIPT_FUNCTION, Scope::USER_SCOPE}));
 }

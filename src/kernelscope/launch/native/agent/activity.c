@@ -21,8 +21,8 @@ static void buffer_requested(uint8_t **buffer, size_t *bytes, size_t *max_record
 }
 
 static int in_window(uint32_t correlation) {
-    if (window.opens_ns && (!window.first_launch || correlation < window.first_launch)) return 0;
-    return !window.closes_ns || ks_now() < window.closes_ns || correlation <= window.last_launch;
+    if (window.opens_ns && (!window.first_call || correlation < window.first_call)) return 0;
+    return !window.closes_ns || ks_now() < window.closes_ns || correlation <= window.last_call;
 }
 
 static void add_dispatch(const struct KS_CUpti_ActivityKernel9 *kernel) {
@@ -44,7 +44,7 @@ static void add_dispatch(const struct KS_CUpti_ActivityKernel9 *kernel) {
 
 /* The three kinds of record name their members alike. A direction is a CUpti_ActivityMemcpyKind, or -1 for a memset. */
 #define ADD_COPY(copy, direction, pageable)                                                                      \
-    if (ks_in_window((int64_t)(copy)->start))                                                                    \
+    if (in_window((copy)->correlationId))                                                                        \
     spool_row(COPIES,                                                                                            \
               (int64_t[]){direction, (int64_t)(copy)->start, (int64_t)(copy)->end, (copy)->deviceId,             \
                           (copy)->streamId, (copy)->correlationId, (int64_t)(copy)->bytes, pageable},            \

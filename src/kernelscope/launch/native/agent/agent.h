@@ -11,6 +11,7 @@
 enum stream { EVENTS, TEXTS, FRAMES, HOST, LAUNCHES, NODES, DISPATCHES, COPIES, STREAMS };
 
 int open_spool(const char *parent);
+void close_spool(void);
 void spool_row(enum stream, const void *row, size_t bytes);
 void spool_event(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void spool_module(int64_t number, const void *code, size_t bytes);
@@ -56,10 +57,10 @@ extern struct cupti {
     CUPTI_FUNCTIONS(DECLARE_FUNCTION)
 } cupti;
 
-/* --skip and --duration choose launches by the clock, and dispatches by their launches' correlation ids. */
+/* --skip and --duration choose calls by the clock, and the GPU's work by its calls' correlation ids. */
 extern struct window {
     int64_t opens_ns, closes_ns; /* 0 where unbounded */
-    uint32_t first_launch, last_launch, last_dispatch;
+    uint32_t first_call, last_call, last_launch, last_dispatch;
 } window;
 
 int start_activity(void);

@@ -51,14 +51,9 @@ void call_ends(void) { this_thread.call = this_thread.gemm = 0; }
 
 void stop_launches(void) { stopped = 1; }
 
-static int note_if_in_window(uint32_t correlation) {
-    if (!window.opens_ns && !window.closes_ns) return 1;
-    if (!ks_in_window(this_thread.entered)) return 0;
-    uint32_t none = 0, last = window.last_launch;
-    __atomic_compare_exchange_n(&window.first_launch, &none, correlation, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-    while (last < correlation &&
-           !__atomic_compare_exchange_n(&window.last_launch, &last, correlation, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
-    return 1;
+static void raise_to(uint32_t *most, uint32_t value) {
+    uint32_t known = *most;
+    while (known < value && !__atomic_compare_exchange_n(most, &known, value, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
 }
 
 static void launched(uint32_t correlation, const void *function) {
@@ -67,7 +62,8 @@ static void launched(uint32_t correlation, const void *function) {
     if (this_thread.node) {
         int64_t row[] = {(int64_t)this_thread.node, 0, this_thread.call, this_thread.gemm, module, correlation};
         spool_row(NODES, row, sizeof row);
-    } else if (note_if_in_window(correlation)) {
+    } else if (ks_in_window(this_thread.entered)) {
+        if (window.closes_ns) raise_to(&window.last_launch, correlation);
         int64_t row[] = {correlation, !function, this_thread.call, this_thread.gemm, module};
         spool_row(LAUNCHES, row, sizeof row);
     }
@@ -76,7 +72,12 @@ static void launched(uint32_t correlation, const void *function) {
 /* A captured call is kept outside the window too, since its replays may lie inside. */
 static void add_call(int64_t name, uint32_t correlation) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (this_thread.node || ks_in_window(this_thread.entered)) {
+    int in_window = ks_in_window(this_thread.entered);
+    if (in_window && (window.opens_ns || window.closes_ns)) {
+        __atomic_compare_exchange_n(&window.first_call, &(uint32_t){0}, correlation, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+        raise_to(&window.last_call, correlation);
+    }
+    if (in_window || this_thread.node) {
         int64_t now = ks_now();
         ks_write_event(&(struct host_event){API_CALL, name, ks_thread(), this_thread.entered, now, ks_stack(), correlation, 0});
         this_thread.call_count++;

@@ -26,12 +26,14 @@ static void flush(int forced, int last) {
     if (!finished) {
         if (uses_cupti) cupti.cuptiActivityFlushAll(forced ? KS_CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
         int lost = flush_spool();
-        if (last) stop_launches();
+        if (last) stop_launches(), close_spool();
         if (last && !lost) spool_event("end");
         finished = last;
     }
     pthread_mutex_unlock(&flushing);
 }
+
+int ks_has_finished(void) { return finished; }
 
 static int window_is_over(void) {
     int64_t late = window.closes_ns ? ks_now() - window.closes_ns : 0;

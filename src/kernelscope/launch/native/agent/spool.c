@@ -41,8 +41,7 @@ static void write_all(int file, const char *data, size_t bytes) {
     }
 }
 
-/* A forked child cannot use CUDA, and must not write its parent's rows. */
-static void close_in_child(void) { is_open = 0; }
+void close_spool(void) { __atomic_store_n(&is_open, 0, __ATOMIC_RELEASE); }
 
 int ks_has_spool(void) { return __atomic_load_n(&is_open, __ATOMIC_ACQUIRE); }
 
@@ -54,7 +53,8 @@ int open_spool(const char *parent) {
         pthread_mutex_init(&buffers[i].lock, NULL);
         if ((buffers[i].file = create(names[i])) < 0) return -1;
     }
-    pthread_atfork(NULL, NULL, close_in_child);
+    /* A forked child cannot use CUDA, and must not write its parent's rows. */
+    pthread_atfork(NULL, NULL, close_spool);
     __atomic_store_n(&is_open, 1, __ATOMIC_RELEASE);
     return 0;
 }
