@@ -15,7 +15,9 @@ PLANTED = Path(__file__).parent / "programs" / "planted.py"
 
 
 @pytest.fixture
-def record(cli, tmp_path):
+def record(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def run(name, *launcher):
         outcome = cli("record", "-o", tmp_path / "capture", "--", sys.executable, *launcher, PLANTED, name)
         assert outcome.code == 0, outcome.err

@@ -152,6 +152,16 @@ def test_a_pause_has_its_line_in_a_forked_workers_thread(record, torch_python, t
     assert set(capture.frames["file"].to_pylist()) == {str(PROGRAMS / "worker.py")}
 
 
+def test_the_users_line_is_preferred_to_a_packages(record, torch_python, tmp_path):
+    (package := tmp_path / "env/site-packages").mkdir(parents=True)
+    (package / "models.py").write_text("def run(cuda):\n    cuda.standin_launch(b'k')\n")
+    script = "import ctypes, models, torch\nc = ctypes.CDLL('libcupti.so.13'); c.cuInit(0)\nmodels.run(c)\n"
+    (tmp_path / "trace.py").write_text(script)
+    _, capture = record(torch_python, "trace.py", PYTHONPATH=str(package))
+    assert places(capture) == {"k": {(None, None, "./trace.py:3")}}
+    assert "site-packages/models.py" in capture.frames["file"].to_pylist()
+
+
 SHORT = "import ctypes, torch; c = ctypes.CDLL('libcupti.so.13'); c.cuInit(0); c.standin_launch(b'_ZN2at6native1kEv')"
 
 

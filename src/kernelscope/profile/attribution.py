@@ -27,7 +27,7 @@ _FRAMEWORK = re.compile(
     r"|.*/c[a-z2-7]{51}\.py$"  # what Inductor generates
 )
 # Installed packages, and the scripts that start them.
-_INSTALLED = r"/(site|dist)-packages/|/bin/[^/.]+$"
+_INSTALLED = r"(^|/)(site|dist)-packages/|/bin/[^/.]+$"
 
 
 @dataclass(frozen=True)

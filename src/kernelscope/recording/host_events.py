@@ -1,5 +1,6 @@
 """Reads what the host of one process did, as tables of a Capture."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -64,7 +65,7 @@ def read_host_events(folder: Path, pid: int, origin: int, hidden: tuple[str, ...
             events.FRAMES,
             *line_spans,
             name=_texts(frames[lines, stacks.FUNCTION], texts.get),
-            file=_texts(frames[lines, stacks.FILE], texts.get),
+            file=_texts(frames[lines, stacks.FILE], lambda id: _shortened(files[id])),
             line=frames[lines, stacks.LINE].clip(0, 2**31 - 1),
         ),
         "modules": table(
@@ -76,6 +77,14 @@ def read_host_events(folder: Path, pid: int, origin: int, hidden: tuple[str, ...
 def _texts(ids: Column, text_of: Callable[[int], str | None]) -> pa.Array:
     distinct, index = np.unique(ids, return_inverse=True)
     return pa.array([*map(text_of, distinct.tolist())], pa.string()).dictionary_encode().take(index)
+
+
+def _shortened(file: str) -> str:
+    """Leave out the working folder, and the way to the installed packages."""
+    if installed := re.search("/((site|dist)-packages/.*)", file):
+        return installed[1]
+    here = f"{Path.cwd()}/"
+    return f"./{file.removeprefix(here)}" if file.startswith(here) else file
 
 
 def _field(texts: Mapping[int, str], at: int, id: int) -> str | None:
