@@ -11,8 +11,8 @@ from pathlib import Path
 from turns import KERNELSCOPE
 
 from kernelscope.experiment.journal import FOLDER, Journal, Machine, Result
+from kernelscope.experiment.loading import load_experiment
 from kernelscope.experiment.machine.environment import probe
-from kernelscope.experiment.matrix import load_experiment
 from kernelscope.experiment.outcome import Failure, Metric, RunOutcome
 
 RUNS, TURNS = 1000, 3

@@ -13,8 +13,8 @@ from analyze_speed import write_trace
 import kernelscope
 from kernelscope.core.gemm import dense_gemm
 from kernelscope.experiment.journal import FOLDER, Journal, Machine, Result
+from kernelscope.experiment.loading import load_experiment
 from kernelscope.experiment.machine.environment import probe
-from kernelscope.experiment.matrix import load_experiment
 from kernelscope.experiment.outcome import Metric, RunOutcome
 from kernelscope.isa.bits import to_hex
 from kernelscope.isa.store import write_spec

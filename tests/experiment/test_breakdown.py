@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.experiment.findings.breakdown import break_down, summarise
-from kernelscope.experiment.matrix import load_experiment
+from kernelscope.experiment.loading import load_experiment
 from kernelscope.profile.capture import (
     DISPATCHES,
     GEMM_CALLS,

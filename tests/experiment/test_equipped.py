@@ -1,6 +1,6 @@
 import pytest
 
-from kernelscope.experiment.matrix import load_experiment
+from kernelscope.experiment.loading import load_experiment
 from kernelscope.experiment.runtimes import equipped
 
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from kernelscope.experiment.matrix import load_experiment
+from kernelscope.experiment.loading import load_experiment
 from kernelscope.experiment.runner import owner_of
 
 from support.stacks import BASE

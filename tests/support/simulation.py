@@ -12,8 +12,8 @@ from kernelscope.experiment.findings.gate import Gate
 from kernelscope.experiment.findings.gather import gather
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import Machine, Result
+from kernelscope.experiment.loading import load_experiment
 from kernelscope.experiment.machine.environment import MachineFacts
-from kernelscope.experiment.matrix import load_experiment
 from kernelscope.experiment.outcome import Failure, Metric, RunOutcome
 from kernelscope.experiment.schedule import Schedule
 

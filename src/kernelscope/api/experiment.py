@@ -26,7 +26,8 @@ from kernelscope.experiment.history import History
 from kernelscope.experiment.imports.collection import Imported, axes_pattern, import_all
 from kernelscope.experiment.imports.files import is_our_export
 from kernelscope.experiment.journal import FOLDER, LOGS, sole_runner
-from kernelscope.experiment.matrix import Cell, Experiment, identical_cells, load_experiment, user_signatures
+from kernelscope.experiment.loading import load_experiment, user_signatures
+from kernelscope.experiment.matrix import Cell, Experiment, identical_cells
 from kernelscope.experiment.outcome import Status
 from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.runtimes import launch

@@ -2,51 +2,26 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
 
 import msgspec
-from platformdirs import user_config_path
 
 from kernelscope.core.errors import InputError
-from kernelscope.experiment.axes import MAX_CELLS, Axes, Label, Selector, fill, matches, name_cell, text_of
-from kernelscope.experiment.failures import Signature, SignatureFile, Signatures
+from kernelscope.experiment.axes import Label, text_of
+from kernelscope.experiment.design import Design, Point
+from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.journal import CAPTURES
 from kernelscope.experiment.judge import IntendedDevice
-from kernelscope.experiment.spec import DRIFT, FILE, VERSION, BuildSettings, RunSettings, Spec
-from kernelscope.experiment.toml_file import convert, read_toml, suggest
-from kernelscope.experiment.workloads import KINDS
+from kernelscope.experiment.spec import BuildSettings, RunSettings, Spec
 from kernelscope.experiment.workloads.base import CellStep, Stage, Workload, locate
 from kernelscope.launch.vendor import Vendor
 from kernelscope.speedups.speedup import Speedup
 from kernelscope.speedups.table import find_speedups
-
-# Keys of a workload whose change leaves the results so far as good as they were.
-_KEEP_RESULTS = ("timeout", "extended", "fixed_time", "warmup", "reference")
-
-
-@dataclass
-class Point:
-    """A place in the matrix: all that the statistics know of a cell."""
-
-    id: str
-    workload: str
-    axes: dict[str, Label]
-
-    def __str__(self) -> str:
-        return name_cell(self.workload, self.axes)
-
-    def values_except(self, axes: Container[str]) -> tuple[Label, ...]:
-        """Give its values on all other axes."""
-        return tuple(label for axis, label in self.axes.items() if axis not in axes)
-
-
-P = TypeVar("P", bound=Point)
 
 
 @dataclass
@@ -127,44 +102,6 @@ def _main_step(steps: Sequence[CellStep]) -> CellStep:
     return next((step for step in steps if step.stage == "bench"), steps[0])
 
 
-@dataclass(frozen=True)
-class Design:
-    """How cells are repeated and compared."""
-
-    repeats: int = 1
-    precision: float | None = None
-    seed: int = 0
-    baseline: Selector = field(default_factory=dict)
-    separate: Sequence[str] = ()
-    # Each ordered axis, with its values from the oldest.
-    ordered: Mapping[str, Sequence[Label]] = field(default_factory=dict)
-    drift: float = DRIFT
-
-    def groups(self, points: Iterable[P]) -> dict[str, list[P]]:
-        """Group the rivals, under a title: the cells of one workload that agree on the `separate` axes."""
-        groups = defaultdict(list)
-        for point in points:
-            apart = {axis: point.axes[axis] for axis in self.separate if axis in point.axes}
-            groups[name_cell(point.workload, apart)].append(point)
-        return dict(groups)
-
-    def lines(self, group: Sequence[P], axis: str) -> list[list[P]]:
-        """Give the rivals that differ only on an ordered axis, from the oldest."""
-        place, lines = {label: at for at, label in enumerate(self.ordered[axis])}, defaultdict(list)
-        for point in sorted(group, key=lambda point: place[point.axes[axis]]):
-            lines[point.values_except((axis,))].append(point)
-        return list(lines.values())
-
-    def baselines(self, group: Sequence[P]) -> dict[str, P]:
-        """Give each cell the one that differs only in having the baseline's values, or by default the first."""
-        if not self.baseline:
-            return {point.id: group[0] for point in group[1:]}
-        chosen = [point for point in group if matches(self.baseline, point.axes)]
-        by_rest = {point.values_except(self.baseline): point for point in reversed(chosen)}
-        others = (point for point in group if chosen and not matches(self.baseline, point.axes))
-        return {point.id: by_rest.get(point.values_except(self.baseline), chosen[0]) for point in others}
-
-
 class Exclusion(msgspec.Struct, frozen=True):
     """A combination that experiment.toml leaves out, and why."""
 
@@ -221,55 +158,6 @@ def file_word(text: str) -> str:
     return re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", text)
 
 
-def load_experiment(path: Path) -> Experiment:
-    """Read and check the experiment in a folder."""
-    folder = (path.parent if path.name == FILE else path).resolve()
-    if not (folder / FILE).is_file():
-        raise InputError(f"{path} holds no {FILE}. Make an experiment with: kernelscope experiment new NAME")
-    table, shared = read_toml(folder / FILE), user_signatures()
-    try:
-        if isinstance(table.get("version"), int) and table["version"] > VERSION:
-            raise InputError(
-                f"`version` is {table['version']}, and we read up to {VERSION}. Upgrade kernelscope"
-            )
-        spec = convert(table, Spec)
-        axes = Axes(spec.axes)
-        for axis in spec.separate:
-            axes.check_name(axis, "separate")
-        baseline = axes.selector(spec.baseline, "baseline")
-        for axis in spec.ordered:
-            axes.check_name(axis, "ordered")
-            if axis in spec.separate:
-                raise InputError(f"`ordered`: {axis} is `separate`, so its values are never compared")
-        ordered = {axis: [value.label for value in axes.values[axis]] for axis in spec.ordered}
-        design = Design(spec.repeats, spec.precision, spec.seed, baseline, spec.separate, ordered, spec.drift)
-        cells, excluded = _cells(folder, spec, axes)
-        # Either would leave cells without a baseline, and no regression could ever be found in them.
-        for axis in (axis for axis in spec.separate if axis in baseline):
-            raise InputError(f"`baseline.{axis}`: the axis is `separate`, so its values are never compared")
-        if not any(matches(baseline, cell.axes) for cell in cells):
-            raise InputError("`baseline` names no cell that `exclude` and `only` leave")
-        if spec.record and not any(cell.run.is_cuda_or_rocm for cell in cells):
-            raise InputError("`record` is for CUDA and ROCm, and `run.gpu` names neither for any cell")
-        return Experiment(folder, spec, design, cells, Signatures(spec.signature + shared), excluded)
-    except InputError as error:
-        raise InputError(f"{folder / FILE}: {error}") from None
-
-
-def user_signatures(*paths: Path) -> list[Signature]:
-    """Read the signatures in `paths`, and those that the user keeps for all experiments."""
-    standing, rows = [], []
-    with suppress(RuntimeError, OSError):  # A container's user may have no home folder.
-        standing = [file for file in [user_config_path("kernelscope") / "failures.toml"] if file.is_file()]
-    for path in [*paths, *standing]:
-        table = read_toml(path)
-        try:
-            rows += convert(table, SignatureFile).signature
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-    return rows
-
-
 def identical_cells(cells: Sequence[Cell], image_ids: Mapping[str, str] | None = None) -> list[str]:
     """Say which cells would run the very same thing. Two names of one image are one image."""
     alike = defaultdict(list)
@@ -289,85 +177,3 @@ def identical_cells(cells: Sequence[Cell], image_ids: Mapping[str, str] | None =
         + (f" ({count} cells are alike in this way)" if (count := sum(map(len, groups))) > 2 else "")
         for axes, groups in idle.items()
     ]
-
-
-def _cells(folder: Path, spec: Spec, axes: Axes) -> tuple[list[Cell], list[Exclusion]]:
-    if (count := axes.count() * len(spec.workload)) > MAX_CELLS:
-        raise InputError(f"`axes` make {count:,} cells, and the limit is {MAX_CELLS:,}")
-    rules = [_exclusion_rule(axes, dict(table), f"exclude[{at}]") for at, table in enumerate(spec.exclude)]
-    axes.check_placeholders(spec.run, "run")
-    axes.check_placeholders(spec.build, "build")
-    found: list[Cell | Exclusion] = []
-    for at, table in enumerate(spec.workload):
-        if any(table.get("name") == earlier.get("name") for earlier in spec.workload[:at]):
-            raise InputError(f"`workload[{at}].name`: two workloads are called {table.get('name')}")
-        found += _workload_cells(folder, spec, axes, rules, dict(table), f"workload[{at}]")
-    if not (cells := [each for each in found if isinstance(each, Cell)]):
-        raise InputError("`exclude` leaves no cell")
-    makers: dict[str, Cell] = {}
-    for cell in cells:
-        if cell.build and (first := makers.setdefault(cell.image, cell)).build != cell.build:
-            raise InputError(
-                f"{first} and {cell} build different images under the one name {cell.image}. "
-                "Put every axis of [build] into `run.image`"
-            )
-    return cells, [each for each in found if isinstance(each, Exclusion)]
-
-
-def _exclusion_rule(axes: Axes, table: dict[str, Any], where: str) -> tuple[Selector, str]:
-    reason = "" if "reason" in axes.values else convert(table.pop("reason", ""), str, f"{where}.reason")
-    selector = axes.selector(table, where)
-    return selector, reason or f"`exclude` has {_selected(selector)}"
-
-
-def _selected(selector: Selector) -> str:
-    return ", ".join(f"{axis}={' or '.join(sorted(texts))}" for axis, texts in selector.items())
-
-
-def _workload_cells(
-    folder: Path, spec: Spec, axes: Axes, rules: list[tuple[Selector, str]], table: dict[str, Any], where: str
-) -> Iterator[Cell | Exclusion]:
-    axes.check_placeholders(table, where)
-    own = {key: convert(table.pop(key, {}), dict, f"{where}.{key}") for key in ("only", "run", "build")}
-    only = axes.selector(own["only"], f"{where}.only")
-    run, build = _overlay(spec.run, own["run"]), _overlay(spec.build, own["build"])
-    if "tuning" in axes.values and "{tuning" not in repr((run, build, table)):
-        run = {"tuning": "{tuning}"} | run
-    is_built_in = str(table.get("name")) in KINDS and not {"simple", "bench"} & table.keys()
-    kind = str(table.pop("kind", table["name"] if is_built_in else "command"))
-    if kind not in KINDS:
-        raise InputError(f"`{where}.kind`: unknown kind `{kind}`. {suggest(kind, KINDS)}")
-    if kind == "command" and isinstance(table.get("extended"), list):
-        table["extended"] = {"commands": {"extended": table["extended"]}}
-    for labels, fills in axes.combinations():
-        reason = next((why for selector, why in rules if matches(selector, labels)), None)
-        if reason or not matches(only, labels):
-            name = text_of(fill(table.get("name"), fills))
-            yield Exclusion(name, labels, reason or f"the workload takes only {_selected(only)}")
-            continue
-        job = convert(fill(table, fills), KINDS[kind], where, strict=False)
-        how = convert(fill(run, fills), RunSettings, "run", strict=False)
-        made = convert(fill(build, fills), BuildSettings, "build", strict=False) if build else None
-        if made and made.file and not how.image:
-            raise InputError("`run.image` is missing: it names what [build] makes")
-        if how.image and how.runtime != "host" and how.gpu is None and job.wants_gpu:
-            raise InputError("`run.gpu` is missing: rocm, cuda, vulkan, software or none")
-        settings = {k: v for k, v in msgspec.to_builtins(job).items() if k not in _KEEP_RESULTS}
-        id = digest([kind, labels, settings, msgspec.to_builtins(how), msgspec.to_builtins(made)])
-        yield Cell(
-            id,
-            job.name,
-            labels,
-            folder,
-            job,
-            how,
-            made if made and made.file and how.runtime != "host" else None,
-            spec.record,
-        )
-
-
-def _overlay(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    both = {
-        k: shared[k] | v for k, v in own.items() if isinstance(v, dict) and isinstance(shared.get(k), dict)
-    }
-    return shared | own | both

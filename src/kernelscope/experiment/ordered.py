@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelscope.core.comparison import Comparison
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.history import History, all_passed, decides_status
-from kernelscope.experiment.matrix import Cell, Point
+from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.statistics import Family
 
 State = Literal["untried", "works", "broken", "untestable"]

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from kernelscope.experiment.design import Design
 from kernelscope.experiment.history import History, Runs, all_passed
-from kernelscope.experiment.matrix import Cell, Design
+from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.statistics import MIN_REPEATS, Family, families
 from kernelscope.experiment.workloads.base import CellStep
 

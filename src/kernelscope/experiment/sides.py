@@ -15,7 +15,8 @@ from kernelscope.experiment.history import History
 from kernelscope.experiment.imports.collection import UNKNOWN_MACHINE, import_sides
 from kernelscope.experiment.imports.rows import WORK
 from kernelscope.experiment.journal import FOLDER, LOGS
-from kernelscope.experiment.matrix import Experiment, load_experiment, user_signatures
+from kernelscope.experiment.loading import load_experiment, user_signatures
+from kernelscope.experiment.matrix import Experiment
 from kernelscope.experiment.spec import DRIFT, FILE
 
 

@@ -22,7 +22,8 @@ from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import find_program, run
 from kernelscope.experiment.history import History
 from kernelscope.experiment.journal import FOLDER, LOGS, Journal, Record, Retired
-from kernelscope.experiment.matrix import Cell, Experiment, load_experiment
+from kernelscope.experiment.loading import load_experiment
+from kernelscope.experiment.matrix import Cell, Experiment
 from kernelscope.experiment.runner import Runner, owner_of
 from kernelscope.experiment.schedule import Schedule
 from kernelscope.experiment.statistics import MIN_REPEATS

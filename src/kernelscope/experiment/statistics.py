@@ -16,9 +16,9 @@ from scipy import special
 
 from kernelscope.core.comparison import Better, Comparison, compare, t_interval
 from kernelscope.experiment.axes import Label, text_of
+from kernelscope.experiment.design import Design, Point
 from kernelscope.experiment.history import Runs, all_passed, bench_figures
 from kernelscope.experiment.incomplete_blocks import BlockFit, fit_blocks
-from kernelscope.experiment.matrix import Design, Point
 
 MIN_REPEATS = 3
 # Alpha at the last repeat, and at all interim looks together. What is left of 5% is a reserve for noise

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kernelscope.experiment.bisection import Bisection
+from kernelscope.experiment.design import Design, Point
 from kernelscope.experiment.findings.model import CellReport, Figure, Recording, StepReport
 from kernelscope.experiment.history import History, Runs, bench_figures, decides_status, metric_names
 from kernelscope.experiment.journal import Build, Result
 from kernelscope.experiment.machine.sensors import Conditions
-from kernelscope.experiment.matrix import Cell, Design, Point
+from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.outcome import TUNING_UNUSED, Metric
 from kernelscope.experiment.schedule import Schedule
 from kernelscope.experiment.statistics import geometric_mean, mean_interval

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from kernelscope.core.comparison import Better
 from kernelscope.core.errors import InputError
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.findings.model import Breakdown, CellReport, Explained, Pair
 from kernelscope.experiment.history import Runs
-from kernelscope.experiment.matrix import Cell, Point
+from kernelscope.experiment.matrix import Cell
 from kernelscope.experiment.statistics import geometric_mean
 from kernelscope.experiment.workloads.command import WALL_TIME
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelscope.experiment.axes import name_cell, text_of
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.findings.gate import Regression
 from kernelscope.experiment.findings.model import CellReport, FirstBad
 from kernelscope.experiment.findings.phrases import change, some
 from kernelscope.experiment.history import History
-from kernelscope.experiment.matrix import Point
 from kernelscope.experiment.ordered import Loss, first_broken, slowdowns, state_of
 from kernelscope.experiment.statistics import Family
 

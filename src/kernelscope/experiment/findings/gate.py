@@ -11,10 +11,10 @@ import msgspec
 from kernelscope.core.comparison import MARGIN, Comparison
 from kernelscope.core.outputs import Folder
 from kernelscope.core.stored import StoredFormat
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.findings.model import CellReport
 from kernelscope.experiment.findings.phrases import rounded
 from kernelscope.experiment.journal import FOLDER
-from kernelscope.experiment.matrix import Point
 from kernelscope.experiment.statistics import Family
 
 _FILE = f"{FOLDER}/accepted.json"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kernelscope.experiment.design import Design, Point
 from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.across import compare_matches, differences
 from kernelscope.experiment.findings.anomalies import anomalies
@@ -18,7 +19,7 @@ from kernelscope.experiment.findings.rankings import pairs_of, ranking_of
 from kernelscope.experiment.findings.rebuilds import BEFORE, rebuild_matches
 from kernelscope.experiment.findings.references import check_references, missed_reference
 from kernelscope.experiment.history import History, Runs
-from kernelscope.experiment.matrix import Design, Experiment, Point, identical_cells
+from kernelscope.experiment.matrix import Experiment, identical_cells
 from kernelscope.experiment.statistics import Family, families
 
 # Sets up the comparisons of a group from its runs, with a share of alpha.

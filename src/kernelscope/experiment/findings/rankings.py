@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from kernelscope.core.comparison import Comparison
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.findings.explaining import Explainer
 from kernelscope.experiment.findings.model import CellReport, Effect, Pair, Place, Ranking
-from kernelscope.experiment.matrix import Point
 from kernelscope.experiment.statistics import Family
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.findings.across import Match, compare_matches
 from kernelscope.experiment.findings.cells import report_cell
 from kernelscope.experiment.findings.model import CellReport
 from kernelscope.experiment.history import History
-from kernelscope.experiment.matrix import Point
 from kernelscope.experiment.provenance import differences
 
 BEFORE = "the runs before a change"

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from kernelscope.core.comparison import Verdict
 from kernelscope.experiment.axes import name_cell
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.findings.gate import Regression, Shortfall
 from kernelscope.experiment.findings.model import CellReport, ReferenceCheck
 from kernelscope.experiment.findings.phrases import change, rounded
-from kernelscope.experiment.matrix import Cell, Point
+from kernelscope.experiment.matrix import Cell
 
 
 def check_references(point: Point, cell: CellReport) -> Iterator[ReferenceCheck]:

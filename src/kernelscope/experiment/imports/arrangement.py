@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from kernelscope.experiment.axes import Label
+from kernelscope.experiment.design import Point
 from kernelscope.experiment.findings.grids import LOG, UNSET
 from kernelscope.experiment.findings.phrases import some
 from kernelscope.experiment.hashes import digest
 from kernelscope.experiment.imports.rows import MODEL, WORK, Row
-from kernelscope.experiment.matrix import Point
 
 # Tells apart rows of one log that agree in every column, as in tables from before and after a change.
 _OCCURRENCE = "occurrence"

@@ -12,6 +12,7 @@ import msgspec
 
 from kernelscope.core.errors import InputError
 from kernelscope.core.words import plural
+from kernelscope.experiment.design import Design, Point
 from kernelscope.experiment.failures import Signatures
 from kernelscope.experiment.findings.across import UNKNOWN_TOOL
 from kernelscope.experiment.findings.cells import report_cell
@@ -28,7 +29,6 @@ from kernelscope.experiment.imports.verdicts import JudgedLog, MachineReport, ju
 from kernelscope.experiment.journal import Machine, Result
 from kernelscope.experiment.judge import IntendedDevice
 from kernelscope.experiment.machine.environment import MachineFacts
-from kernelscope.experiment.matrix import Design, Point
 from kernelscope.experiment.outcome import Metric, RunOutcome, Status
 
 UNKNOWN_MACHINE = MachineFacts("unknown", "unknown", {})

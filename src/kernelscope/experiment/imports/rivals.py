@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from kernelscope.core.comparison import Comparison
+from kernelscope.experiment.design import Design, Point
 from kernelscope.experiment.history import Runs
 from kernelscope.experiment.imports.rows import Row
-from kernelscope.experiment.matrix import Design, Point
 from kernelscope.experiment.statistics import MIN_REPEATS, UNTESTED_INTERACTION, Family, families_by_metric
 from kernelscope.experiment.unpaired import ALPHA, Estimate, estimate, welch
 
