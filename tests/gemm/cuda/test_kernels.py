@@ -45,6 +45,16 @@ def test_each_candidate_launches_a_kernel_that_its_cubin_holds(context, source, 
     assert all(step.name in kernel_names(cached_code(step.code)) for step in steps)
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
+def test_the_portable_kernels_compile_for_other_gpus(context, arch):
+    with closing(Compiler(arch)) as compiler:
+        other = dataclasses.replace(context, compiler=compiler, shared_limit=99 << 10)
+        candidates = FewRows(dense_gemm(1024, 2, 1024, "bf16", "TN"), other).essential()
+        assert {candidate.config.mma for candidate in candidates} == {False, True}
+        for source, kernel in (("repack.cu", "repack"), ("harness.cu", "reference")):
+            assert kernel in kernel_names(cached_code(compiler.submit(source, {}).result().code))
+
+
 def test_a_kernel_that_does_not_compile_is_left_out(context, monkeypatch):
     warnings, constants = [], Wgmma._constants
     monkeypatch.setattr(Wgmma, "_constants", lambda *given: constants(*given) | {"STAGES": "oops"})
