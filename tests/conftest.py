@@ -12,7 +12,13 @@ from kernelscope.core.environment import nvidia_gpus
 
 from support.cli_result import CliResult
 
-pytest_plugins = ["support.packages", "support.pytorch", "support.samples", "support.standins"]
+pytest_plugins = [
+    "support.packages",
+    "support.pytorch",
+    "support.samples",
+    "support.settings",
+    "support.standins",
+]
 
 settings.register_profile(
     "seeded",

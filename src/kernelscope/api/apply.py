@@ -25,6 +25,8 @@ class Applied(msgspec.Struct, frozen=True, kw_only=True):
 def apply(tuning: StrPath, command: Sequence[str], *, verify: bool = False, stdout: Stream = None) -> Applied:
     """Run a program with its exactly matching GEMM calls sent to the winners.
 
+    Where `tuning` is the folder of `optimize`, and not the tuning inside it, the kept settings apply too.
+
     With `verify`, each winner's first live call is compared with cuBLAS's result, and a winner that differs
     is dropped for the rest of the run. `stdout` takes the program's standard output. On AMD, `tuning` may
     also be an override file, and hipBLASLt does the routing, so no calls are counted.

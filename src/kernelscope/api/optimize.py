@@ -12,7 +12,7 @@ from kernelscope.gemm.call import KERNELS_FILE, KERNELS_FORMAT
 from kernelscope.gemm.cuda.ranges import Rows, check_rows
 from kernelscope.launch.program import check_program
 from kernelscope.optimization.example import METRIC, RECORDED, build_example, find_cublas
-from kernelscope.optimization.job import run_job
+from kernelscope.optimization.job import Only, Plan, run_job
 from kernelscope.optimization.metric import Metric
 from kernelscope.optimization.result import FORMAT, MANIFEST, Optimization
 from kernelscope.optimization.trial import Trial
@@ -21,6 +21,8 @@ from kernelscope.recording.choice import choose_recorder
 from kernelscope.recording.recorder import Window
 from kernelscope.report.optimization import PAGE, write_report
 from kernelscope.report.page import PAGE_MARK
+from kernelscope.speedups.settings.catalog import find_setting
+from kernelscope.speedups.settings.observed import MIN_STEPS
 from kernelscope.speedups.speedup import SearchContext
 
 
@@ -38,11 +40,18 @@ def optimize(
     duration: float | None = None,
     library: StrPath | Sequence[StrPath] = (),
     spec: StrPath | None = None,
+    steps: int | None = None,
+    only: Only | None = None,
+    try_settings: Sequence[str] = (),
+    without: Sequence[str] = (),
+    settings_budget: float | None = None,
     progress: Progress = silent,
 ) -> Optimization:
-    """Make a program's GEMMs faster and measure the gain. Writes report.html, tuning/ and capture/ to `output`.
+    """Try settings on a program, tune its GEMMs, and measure the gain. Writes all that `apply` needs to `output`.
 
-    The program runs up to 8 + 2 x `runs` times. `metric` is a regular expression for a figure that it prints.
+    The program runs many times, each to its end or for `steps` steps; with `only="gemms"`, up to 8 + 2 x `runs`.
+    `metric` is a regular expression for a figure that it prints. `try_settings` are names of settings, or
+    NAME=VALUE for variables, to try besides those that the capture suggests; `without` are names to leave out.
     On AMD, `library` is the rocBLAS or hipBLASLt that it loads, where that is not the installed one.
     With an ISA `spec`, the report shows each instruction's encoding.
     """
@@ -51,7 +60,15 @@ def optimize(
     if runs < 2:
         raise InputError("--runs must be at least 2: one pair of runs gives no interval")
     check_rows(rows)
+    if only not in (None, "gemms", "settings"):
+        raise InputError(f"--only takes gemms or settings, not {only!r}")
+    if steps is not None and steps < MIN_STEPS:
+        raise InputError(f"--steps must be at least {MIN_STEPS}: the first steps are warm-up")
+    if only == "gemms" and try_settings:
+        raise InputError("--try names a setting, and --only gemms tries none. Leave one of them out")
+    asked, left_out = ([find_setting(name) for name in names] for names in (try_settings, without))
     figure = Metric(metric) if metric else None
+    plan = Plan(runs, figure, better, only, asked, [setting.name for setting in left_out], settings_budget)
     _check_folder(folder)
     codec = open_isa(spec) if spec else None
     window = Window(skip, duration)
@@ -60,11 +77,10 @@ def optimize(
         raise InputError("--spec is for NVIDIA's instructions, and this machine records on AMD")
     if library and recorder.vendor == "NVIDIA":
         raise InputError("--library is for AMD. On NVIDIA, the capture holds the code that ran")
-    trial = Trial(
-        command, Folder(folder).inner("runs", trusted=is_capture(folder / "capture")), window, recorder
-    )
+    logs = Folder(folder).inner("runs", trusted=is_capture(folder / "capture"))
+    trial = Trial(command, logs, window, recorder, steps)
     job = SearchContext(folder, budget, scratch_mib, rows, as_paths(library), progress, trial.verify)
-    result = run_job(job, trial, runs, figure, better)
+    result = run_job(job, trial, plan)
     write_report(folder, folder / PAGE, codec=codec)
     return result
 
@@ -84,7 +100,7 @@ def demo(output: StrPath = "kernelscope-demo", *, progress: Progress = silent) -
         return FORMAT.read(RECORDED / MANIFEST)
     _check_folder(folder)
     program = str(build_example(folder, cublas))
-    return optimize([program], folder, runs=3, metric=METRIC, budget=24, progress=progress)
+    return optimize([program], folder, runs=3, metric=METRIC, budget=24, only="gemms", progress=progress)
 
 
 def _check_folder(folder: Path) -> None:
@@ -94,6 +110,6 @@ def _check_folder(folder: Path) -> None:
     managed.check(PAGE, PAGE_MARK)
     managed.check(MANIFEST, FORMAT.mark)
     managed.check(KERNELS_FILE, KERNELS_FORMAT.mark)
-    for name in ("capture", "tuning", "runs"):
+    for name in ("capture", "tuning", "settings", "runs"):
         managed.inner(name).check_writable()
     check_output(folder / "capture")

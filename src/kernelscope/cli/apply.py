@@ -9,10 +9,10 @@ from kernelscope.cli.parsing import Subcommands, add_command, print_json
 
 def register(commands: Subcommands) -> None:
     parser = add_command(
-        commands, "apply", "run an unmodified program with a tuning", run, takes_program=True
+        commands, "apply", "run an unmodified program with a tuning and settings", run, takes_program=True
     )
     parser.usage = "%(prog)s TUNING [options] -- PROGRAM [ARGUMENT ...]"
-    parser.add_argument("tuning", metavar="TUNING", help="what `gemm tune` or `optimize` wrote")
+    parser.add_argument("tuning", metavar="TUNING", help="the folder of `optimize`, or a GEMM tuning alone")
     parser.add_argument(
         "--verify",
         action="store_true",

@@ -4,12 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from kernelscope.cli.gemm_tune import add_limits
-from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json
+from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, seconds
 from kernelscope.cli.record import add_window
 
 
 def register(commands: Subcommands) -> None:
-    summary = "make an unmodified program's GEMMs faster, and measure the gain"
+    summary = "make an unmodified program faster, and measure the gain"
     parser = add_command(commands, "optimize", summary, run, takes_program=True)
     parser.usage = "%(prog)s [options] -- PROGRAM [ARGUMENT ...]"
     parser.add_argument(
@@ -21,6 +21,27 @@ def register(commands: Subcommands) -> None:
         default=5,
         metavar="N",
         help="pairs of runs behind the verdict (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--steps", type=positive_int, metavar="N", help="stop each run of a PyTorch program after N steps"
+    )
+    parser.add_argument("--only", choices=["gemms", "settings"], help="leave the other speed-up out")
+    parser.add_argument(
+        "--try",
+        action="append",
+        default=[],
+        dest="try_settings",
+        metavar="SETTING",
+        help="also try this setting, such as tf32, or a variable, as in NAME=VALUE",
+    )
+    parser.add_argument(
+        "--without", action="append", default=[], metavar="SETTING", help="do not try this setting"
+    )
+    parser.add_argument(
+        "--settings-budget",
+        type=seconds,
+        metavar="TIME",
+        help="time after which no more settings are tried (default: 3m, or that of 10 runs)",
     )
     parser.add_argument(
         "--metric", metavar="REGEX", help="a figure that the program prints, as in '([0-9.]+) ms'"
@@ -60,6 +81,11 @@ def run(args: Namespace) -> None:
             duration=args.duration,
             library=args.library,
             spec=args.spec,
+            steps=args.steps,
+            only=args.only,
+            try_settings=args.try_settings,
+            without=args.without,
+            settings_budget=args.settings_budget,
             progress=progress,
         )
     if args.json:

@@ -1,50 +1,155 @@
 """The job's loop: record, search with each speed-up, and compare."""
 
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
 import msgspec
 
 from kernelscope.core.comparison import Better
 from kernelscope.core.outputs import Folder
+from kernelscope.optimization.figure import Figure, TriedProgram
 from kernelscope.optimization.metric import Metric
-from kernelscope.optimization.paired_runs import SECOND_FIGURE_PAIRS, compare_runs
+from kernelscope.optimization.paired_runs import (
+    SECOND_FIGURE_PAIRS,
+    compare_runs,
+    compare_total,
+    one_off_cost,
+)
 from kernelscope.optimization.result import FORMAT, MANIFEST, Optimization
-from kernelscope.optimization.trial import Trial
+from kernelscope.optimization.trial import Run, Trial
 from kernelscope.profile.capture import read_capture
-from kernelscope.speedups.speedup import SearchContext
-from kernelscope.speedups.table import SPEEDUPS
+from kernelscope.speedups.settings.catalog import Setting
+from kernelscope.speedups.settings.request import Attempt, SettingsFound, SettingsRequest
+from kernelscope.speedups.settings.search import MAX_RUNS_EACH, MAX_RUNS_TO_CHECK
+from kernelscope.speedups.settings.tuned import Settings
+from kernelscope.speedups.speedup import SearchContext, Speedup
+from kernelscope.speedups.table import SETTINGS, SPEEDUPS
+
+Only = Literal["gemms", "settings"]
+_MAX_SCRIPT_BYTES = 1 << 20
 
 
-def run_job(
-    job: SearchContext, trial: Trial, runs: int, metric: Metric | None, better: Better | None
-) -> Optimization:
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for. `asked` are settings to try whatever the capture suggests."""
+
+    runs: int
+    metric: Metric | None
+    better: Better | None
+    only: Only | None
+    asked: Sequence[Setting]
+    without: Sequence[str]
+    settings_budget: float | None
+
+
+def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     """Store and return the result."""
-    speedups = [speedup for speedup in SPEEDUPS if speedup.vendor in (None, trial.recorder.vendor)]
-    for speedup in speedups:
+    others = [one for one in SPEEDUPS if one is not SETTINGS and one.vendor in (None, trial.recorder.vendor)]
+    tuners = [] if plan.only == "settings" else others
+    for speedup in (SETTINGS, *tuners):
         speedup.check(job)
-    pairs, extra = runs + min(runs, SECOND_FIGURE_PAIRS), sum(speedup.search_runs for speedup in speedups)
-    verifying = {0: "", 1: "once to verify, "}.get(extra, f"{extra} times to search and verify, ")
-    job.progress(
-        f"The program will run up to {1 + extra + 2 * pairs} times: once to record, {verifying}and {pairs} times "
-        f"each with and without the tuning (--runs). Its side effects repeat. Its output goes to {trial.logs.path}."
-    )
+    _announce(job, trial, plan, tuners)
     job.progress("Recording")
-    first = trial.record("record", keep=job.capture)
-    if metric:
-        value = metric.read(first.log, stopped=first.stopped)
-        better = better or metric.direction(first.log, stopped=first.stopped)
-        job.progress(f"The metric is {value:,.10g}, and {better} is better (--better)")
+    timed = trial if plan.only == "gemms" else trial.having(timed=True)
+    first = (timed.having(survey=True) if timed.options else timed).record("record", keep=job.capture)
+    figure = _choose_figure(job, first, plan)
     capture = read_capture(job.capture)
-    searches = [speedup.search(job, capture) for speedup in speedups]
+
+    if plan.only != "gemms":
+        job = replace(job, settings=_request(timed, first, figure, plan))
+    tried = SETTINGS.search(job, capture)
+    settings = SETTINGS.open(file) if (file := SETTINGS.find(job.folder)) else Settings()
+    if settings.rows:
+        job = replace(job, verify_changed=trial.having(settings).verify)
+    searches = [speedup.search(job, capture) for speedup in tuners]
+    # All that `apply` would use is compared, also what an earlier job left in the tuning.
+    tuned = [speedup.open(file) for speedup in others if (file := speedup.find(job.tuning))]
+    has_winners = any(search.has_winners for search in searches)
+    has_total = bool(settings.rows) or (
+        has_winners and plan.only != "gemms" and figure.unit and not plan.metric
+    )
     result = Optimization()
-    if any(search.has_winners for search in searches):
-        # All that `apply` would use is compared, also what an earlier job left in the tuning.
-        tuned = [speedup.open(file) for speedup in speedups if (file := speedup.find(job.tuning))]
-        result = compare_runs(trial, tuned, runs, metric, better or "lower", job.progress)
-    notes = [*first.doubts, *(note for search in searches for note in search.notes), *result.notes]
+    if has_winners:
+        runs = min(plan.runs, SECOND_FIGURE_PAIRS) if has_total else plan.runs
+        result = compare_runs(trial, tuned, runs, plan.metric, figure.better, job.progress)
+    found, total, one_off = tried.settings or SettingsFound(), None, None
+    if has_total:
+        total, before, after = compare_total(timed, settings, tuned, plan.runs, figure, job.progress)
+        one_off = one_off_cost(before, after, found.first_use_ns) if settings.rows else None
+    notes = [*first.doubts, *(note for search in (tried, *searches) for note in search.notes), *result.notes]
     result = msgspec.structs.replace(
         result,
         notes=tuple(dict.fromkeys(note.removesuffix(".") for note in notes)),
         searched=any(search.searched for search in searches),
         tensile_configs=tuple(config for search in searches for config in search.tensile_configs),
+        total=total.speedup if total else result.speedup,
+        total_measure=total,
+        settings=found.results,
+        checks=found.shown,
+        one_off=one_off,
     )
     Folder(job.folder).write(MANIFEST, FORMAT.encode(result))
     return result
+
+
+def _announce(job: SearchContext, trial: Trial, plan: Plan, tuners: Sequence[Speedup]) -> None:
+    pairs = (plan.runs + min(plan.runs, SECOND_FIGURE_PAIRS)) * bool(tuners)
+    extra = sum(speedup.search_runs for speedup in tuners)
+    verifying = {0: "", 1: "once to verify, "}.get(extra, f"{extra} times to search and verify, ")
+    for_gemms = (
+        f"The program will run up to {1 + extra + 2 * pairs} times: once to record, {verifying}and {pairs} times "
+        "each with and without the tuning (--runs)."
+    )
+    for_settings = (
+        f" If it suits settings, it also runs up to {MAX_RUNS_EACH} times for each, up to "
+        f"{MAX_RUNS_TO_CHECK + extra} times to check and record them, and {plan.runs} times each with and without all."
+    )
+    job.progress(
+        f"{for_gemms if tuners else 'The program will run once to record.'}{for_settings * (plan.only != 'gemms')} "
+        f"Its side effects repeat. Its output goes to {trial.logs.path}."
+    )
+
+
+def _choose_figure(job: SearchContext, first: Run, plan: Plan) -> Figure:
+    steps, better = first.observed.steps, None
+    if metric := plan.metric:
+        value = metric.read(first.log, stopped=first.stopped)
+        better = plan.better or metric.direction(first.log, stopped=first.stopped)
+        job.progress(f"The metric is {value:,.10g}, and {better} is better (--better)")
+    return Figure(metric, better or "lower", steps.unit if steps else None)
+
+
+def _request(trial: Trial, first: Run, figure: Figure, plan: Plan) -> SettingsRequest:
+    # Wall time would count compiling, so it judges only the user's own variables.
+    cost = figure.cost(first) if figure.metric or figure.unit else None
+    files = [Path(word) for word in trial.command if _is_script(word)]
+    identity = [
+        *trial.command,
+        *(hashlib.sha256(file.read_bytes()).hexdigest() for file in files),
+        (trial.steps, trial.window.skip, trial.window.duration),
+        (figure.name, figure.better, plan.metric and plan.metric.pattern),
+    ]
+    return SettingsRequest(
+        TriedProgram(trial, figure),
+        Attempt(first.observed, first.wall_ns, cost),
+        identity,
+        trial.recorder.vendor,
+        plan.asked,
+        plan.without,
+        plan.settings_budget,
+    )
+
+
+def _is_script(word: str) -> bool:
+    try:
+        return (
+            Path(word).is_file()
+            and Path(word).stat().st_size < _MAX_SCRIPT_BYTES
+            and os.access(word, os.R_OK)
+        )
+    except OSError:
+        return False

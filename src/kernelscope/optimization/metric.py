@@ -8,6 +8,7 @@ from kernelscope.core.comparison import Better
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_text
 
+METRIC_NAME = "the program's metric"
 _TIME_UNIT = r"(?:[munµμ]?s|[mu]?secs?|(?:milli|micro|nano)?seconds?|min(?:utes?)?)\b"
 _RATE = rf"(?:[\w-]* ?(?:/|per )\s*{_TIME_UNIT}|\w?flops?\b|[fqt]ps\b)"
 # Only the figure's own unit or label counts: a wrong guess would reverse the verdict.
@@ -22,6 +23,7 @@ class Metric:
     """The first group, or the whole, of a pattern's last match in a run's output."""
 
     def __init__(self, pattern: str) -> None:
+        self.pattern = pattern
         try:
             self._pattern = re.compile(pattern)
         except re.error as error:

@@ -1,12 +1,17 @@
 """Runs a program with and without a tuning, in pairs, and compares the runs."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import median
 
 from kernelscope.core.comparison import Better, compare
 from kernelscope.core.errors import Progress
-from kernelscope.optimization.metric import Metric
-from kernelscope.optimization.result import Measure, Optimization
+from kernelscope.optimization.figure import Figure
+from kernelscope.optimization.metric import METRIC_NAME, Metric
+from kernelscope.optimization.result import Measure, OneOff, Optimization
 from kernelscope.optimization.trial import Run, Trial
+from kernelscope.speedups.settings.tuned import Settings
 from kernelscope.speedups.speedup import Tuned
 from kernelscope.speedups.table import routing_of, summaries
 
@@ -19,15 +24,19 @@ def compare_runs(
 ) -> Optimization:
     """Compare GPU time in recorded runs, and wall time and the program's metric in plain ones."""
     fewer, wall_time, by_metric = min(runs, SECOND_FIGURE_PAIRS), None, None
-    before, after = _run_pairs(trial.record, "recorded", fewer if metric else runs, tuned, progress)
+    before, after = _run_pairs(
+        trial.record, partial(trial.record, tuned=tuned), "recorded", fewer if metric else runs, progress
+    )
     gpu_time = _compare_gpu_time(before, after)
     if metric or not any(run.stopped for run in before + after):
-        plain = _run_pairs(trial.time, "plain", runs if metric else fewer, tuned, progress)
+        plain = _run_pairs(
+            trial.time, partial(trial.time, tuned=tuned), "plain", runs if metric else fewer, progress
+        )
         if not any(run.stopped for side in plain for run in side):
             wall_time = _measure("wall time", *plain, lambda run: run.wall_ns)
         if metric:
             by_metric = _measure(
-                "the program's metric", *plain, lambda run: metric.read(run.log, stopped=run.stopped), better
+                METRIC_NAME, *plain, lambda run: metric.read(run.log, stopped=run.stopped), better
             )
     effects = after[-1].effects
     return Optimization(
@@ -44,12 +53,34 @@ def compare_runs(
     )
 
 
+def compare_total(
+    trial: Trial, settings: Settings, tuned: Sequence[Tuned], runs: int, figure: Figure, progress: Progress
+) -> tuple[Measure, list[Run], list[Run]]:
+    """Compare the plain program with all that `apply` would use, in runs that had no part in the choice."""
+    changed = partial(trial.having(settings).time, tuned=tuned)
+    before, after = _run_pairs(trial.time, changed, "whole", runs, progress)
+    return _measure(figure.name, before, after, figure.read, figure.better), before, after
+
+
+def one_off_cost(before: Sequence[Run], after: Sequence[Run], first_use_ns: float) -> OneOff | None:
+    """Work out what the settings cost at each start, and how many steps repay that."""
+    old, new = ([run.observed.steps for run in side if run.observed.steps] for side in (before, after))
+    if not old or not new:
+        return None
+    saved = median(one.steady_ns for one in old) - median(one.steady_ns for one in new)
+    each_start = max(median(one.one_off_ns for one in new) - median(one.one_off_ns for one in old), 0)
+    first_use = max(first_use_ns, each_start)
+    return OneOff(
+        unit=old[0].unit,
+        first_use_ns=first_use,
+        each_start_ns=each_start,
+        steps_to_repay_first=math.ceil(first_use / saved) if saved > 0 else None,
+        steps_to_repay=math.ceil(each_start / saved) if saved > 0 else None,
+    )
+
+
 def _run_pairs(
-    run: Callable[[str, Sequence[Tuned]], Run],
-    kind: str,
-    pairs: int,
-    tuned: Sequence[Tuned],
-    progress: Progress,
+    plain: Callable[[str], Run], changed: Callable[[str], Run], kind: str, pairs: int, progress: Progress
 ) -> tuple[list[Run], list[Run]]:
     before: list[Run] = []
     after: list[Run] = []
@@ -60,7 +91,7 @@ def _run_pairs(
                 f"Comparing {kind} runs, pair {pair + 1} of {pairs}", len(before) + len(after), 2 * pairs
             )
             name = f"{kind}-{pair + 1}-{'after' if is_tuned else 'before'}"
-            (after if is_tuned else before).append(run(name, tuned if is_tuned else ()))
+            (after if is_tuned else before).append((changed if is_tuned else plain)(name))
     return before, after
 
 

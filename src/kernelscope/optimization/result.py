@@ -5,6 +5,7 @@ import msgspec
 from kernelscope.core.comparison import Better, Comparison
 from kernelscope.core.stored import StoredFormat
 from kernelscope.speedups.routing import Routing
+from kernelscope.speedups.settings.request import SettingResult
 
 MANIFEST = "optimize.json"
 
@@ -19,10 +20,22 @@ class Measure(msgspec.Struct, frozen=True, kw_only=True):
     speedup: Comparison
 
 
+class OneOff(msgspec.Struct, frozen=True, kw_only=True):
+    """What the settings cost before they gain: with empty caches, and at each later start. `unit` names a step."""
+
+    unit: str
+    first_use_ns: float
+    each_start_ns: float
+    # None where a step gains nothing.
+    steps_to_repay_first: int | None
+    steps_to_repay: int | None
+
+
 class Optimization(msgspec.Struct, frozen=True, kw_only=True):
-    """`speedup` is the program's own metric's if there is one, else the GPU time's.
+    """`speedup` is of the GEMM tuning alone: the program's own metric's if there is one, else the GPU time's.
 
     With no winner there is nothing to compare: the measures are None, and `speedup` is exactly 1.
+    `total` is of all that `apply DIR` uses. Without a `total_measure`, it is `speedup`.
     """
 
     speedup: Comparison = Comparison(1, 1, 1, "same")
@@ -37,6 +50,17 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     searched: bool = True
     # On AMD, the configs for Tensile, relative to the output folder.
     tensile_configs: tuple[str, ...] = ()
+    total: Comparison | None = None
+    total_measure: Measure | None = None
+    settings: tuple[SettingResult, ...] = ()
+    # What the checks of the kept settings showed, a clause each.
+    checks: tuple[str, ...] = ()
+    one_off: OneOff | None = None
+
+    @property
+    def kept_settings(self) -> list[SettingResult]:
+        """The settings that `apply DIR` uses."""
+        return [setting for setting in self.settings if setting.kept]
 
     @property
     def measures(self) -> list[Measure]:

@@ -1,21 +1,43 @@
-"""Runs a program with and without a tuning, recorded or plain."""
+"""Runs a program with and without a tuning and settings, recorded or plain."""
 
+import re
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import last_lines
 from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import describe_exit
+from kernelscope.core.words import shorten
 from kernelscope.launch.program import ExitStatus, run_program
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import write_capture
 from kernelscope.recording.recorder import Recorder, Window
+from kernelscope.speedups.settings.observed import Observed
+from kernelscope.speedups.settings.tuned import Settings
 from kernelscope.speedups.speedup import SpeedupEffect, Tuned
 from kernelscope.speedups.table import applying
+
+# After its last step, a program has this long to exit by itself.
+_EXIT_SECONDS = 20
+
+
+class ProgramFailed(KernelscopeError):
+    """The program crashed or hung. `brief` says so in one line."""
+
+    def __init__(self, what: str, log: Path) -> None:
+        lines = last_lines(log)[-5:]
+        super().__init__(
+            f"the program {what}. Its output is in {log}" + "".join(f"\n  {line}" for line in lines)
+        )
+        said = [line for line in last_lines(log) if re.search(r"\w(Error|Exception)\b.*: ", line)][-1:]
+        self.brief = (
+            f"the program {what}{''.join(f' ({shorten(one.strip(), 160)})' for one in said)}. See {log}"
+        )
 
 
 @dataclass(frozen=True)
@@ -25,6 +47,7 @@ class Run:
     log: Path
     wall_ns: int
     stopped: bool
+    observed: Observed
     effects: Sequence[SpeedupEffect] = ()
     gpu_ns: int = 0
     gemm_calls: int = 0
@@ -39,16 +62,25 @@ class Trial:
     logs: Folder
     window: Window
     recorder: Recorder
+    # The step after which each run is stopped.
+    steps: int | None = None
+    settings: Settings = field(default_factory=Settings)
+    # For the plugin. With none, and no `steps` or `settings`, it is not loaded.
+    options: Mapping[str, Any] = field(default_factory=dict)
 
-    def time(self, name: str, tuned: Sequence[Tuned]) -> Run:
-        """Run the program once as the user would, since a recorder slows its launches."""
+    def having(self, settings: Settings | None = None, **options: Any) -> "Trial":
+        """Give the same program with other settings, or with more options for the plugin."""
+        return replace(self, settings=settings or self.settings, options={**self.options, **options})
+
+    def time(self, name: str, tuned: Sequence[Tuned] = (), limit: float | None = None) -> Run:
+        """Run the program once as the user would, since a recorder slows its launches. It hangs after `limit` s."""
         deadline = time.monotonic() + self.window.skip + (self.window.duration or 0)
         with applying(tuned) as use:
-            return self._run(name, self.command, use.variables, lambda: time.monotonic() > deadline)[0]
+            return self._run(name, self.command, use.variables, lambda: time.monotonic() > deadline, limit)[0]
 
     def verify(self, tuned: Tuned) -> Sequence[SpeedupEffect]:
         """Run the program once with a speed-up that checks its results."""
-        return self.record("verify", [tuned], verify=True).effects
+        return self.record("verify-changed" if self.settings.rows else "verify", [tuned], verify=True).effects
 
     def record(
         self, name: str, tuned: Sequence[Tuned] = (), *, verify: bool = False, keep: Path | None = None
@@ -73,7 +105,7 @@ class Trial:
         run, info = runs[0][0], capture.info
         doubts = info.notes if info.partial or info.dropped_records else ()
         figures = busy_time(capture.dispatches), len(capture.gemm_calls)
-        return Run(run.log, run.wall_ns, run.stopped, use.effects(capture), *figures, doubts)
+        return Run(run.log, run.wall_ns, run.stopped, run.observed, use.effects(capture), *figures, doubts)
 
     def _run(
         self,
@@ -81,22 +113,49 @@ class Trial:
         command: Sequence[str],
         variables: Mapping[str, str],
         is_over: Callable[[], bool] | None,
+        limit: float | None = None,
     ) -> tuple[Run, ExitStatus]:
         log, stops = self.logs.path / f"{name}.log", self.window.duration is not None
         # What a program still holds in its buffer is lost when we stop it.
         unbuffered = {"PYTHONUNBUFFERED": "1"} if stops else {}
-        with self.logs.log(log.name) as output:
+        options = {**self.options, **({"timed": True, "steps": self.steps} if self.steps else {})}
+        with self.logs.log(log.name) as output, self.settings.observing(**options) as (own, read):
+            watch = _Watch(is_over if stops else None, limit, read if self.steps else None)
             status = run_program(
                 command,
-                {**unbuffered, **variables},
+                {**unbuffered, **variables, **own},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                should_stop=is_over if stops else None,
+                should_stop=watch.should_stop,
             )
+            observed = read()
         if status.interrupted:
             raise KeyboardInterrupt(status.interrupt)
+        if watch.has_hung:
+            raise ProgramFailed(f"hung: it had not ended after {limit:.0f} s", log)
+        status = replace(status, stopped=status.stopped or observed.stopped)
         if status.shell_code:
-            said = "".join(f"\n  {line}" for line in last_lines(log)[-5:])
-            raise KernelscopeError(f"the program {describe_exit(status.code)}. Its output is in {log}{said}")
-        return Run(log, status.wall_ns, status.stopped), status
+            raise ProgramFailed(describe_exit(status.code), log)
+        return Run(log, status.wall_ns, status.stopped, observed), status
+
+
+class _Watch:
+    """Says when to stop a run: its window is over, it hangs, or it lingers after its last step."""
+
+    def __init__(
+        self, is_over: Callable[[], bool] | None, limit: float | None, read: Callable[[], Observed] | None
+    ) -> None:
+        self.has_hung = False
+        self._is_over, self._limit, self._read = is_over, limit, read
+        self._began = self._looked = time.monotonic()
+        self._was_done = False
+
+    def should_stop(self) -> bool:
+        now = time.monotonic()
+        if self._read and now > self._looked + _EXIT_SECONDS:
+            if self._was_done:
+                return True
+            self._looked, self._was_done = now, self._read().stopped
+        self.has_hung = self._limit is not None and now > self._began + self._limit and not self._was_done
+        return self.has_hung or bool(self._is_over and self._is_over())

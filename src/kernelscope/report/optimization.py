@@ -4,17 +4,27 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
+from textwrap import indent
 
 from kernelscope.advice.evidence import gather_evidence
+from kernelscope.core.comparison import Comparison
 from kernelscope.core.outputs import Folder
 from kernelscope.gemm.call import KERNELS_FILE, KERNELS_FORMAT
 from kernelscope.gemm.tuning_folder import is_tuning
 from kernelscope.isa.codec import Codec
+from kernelscope.optimization.metric import METRIC_NAME
 from kernelscope.optimization.result import FORMAT, MANIFEST, Measure, Optimization
 from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Filters
 from kernelscope.profile.study import study_profile
 from kernelscope.report.analysis_page import analysis_page
+from kernelscope.report.optimization_settings import (
+    PASTE,
+    caveats,
+    one_off_sentence,
+    print_settings,
+    source_lines,
+)
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import duration, figure, interval, times
 from kernelscope.speedups.table import open_gemm_tuning
@@ -25,44 +35,66 @@ _WIDE = 1.25
 
 def headline(result: Optimization) -> str:
     """Put the verdict into one sentence."""
-    if not result.searched:
-        return "Not tuned: no search could run"
-    if not result.measures:
-        return "No gain: no faster way to run a GEMM was found"
-    ratio, basis = result.speedup.ratio, result.measures[0].name
+    if not (measures := _labelled(result)):
+        if result.settings:
+            return "No gain: no setting was kept" + ", and no faster GEMM was found" * result.searched
+        return (
+            "No gain: no faster way to run a GEMM was found"
+            if result.searched
+            else "Not tuned: no search could run"
+        )
+    ratio, basis = _overall(result).ratio, measures[0][1].name
     return {
         "better": f"{ratio:.2f} times faster by {basis}",
         "worse": f"No gain: {1 / ratio:.2f} times slower by {basis}",
         "same": f"No gain: the same within 1% by {basis}",
         "unclear": f"No proven gain by {basis}: the runs vary too much",
-    }[result.speedup.verdict]
+    }[_overall(result).verdict]
+
+
+def _overall(result: Optimization) -> Comparison:
+    return result.total or result.speedup
+
+
+def _labelled(result: Optimization) -> list[tuple[str, Measure]]:
+    """List the measures, the one behind the verdict first."""
+    if not (total := result.total_measure):
+        return [(measure.name, measure) for measure in result.measures]
+    alone = ", GEMM tuning alone" * bool(result.kept_settings)
+    return [(total.name, total), *((measure.name + alone, measure) for measure in result.measures)]
 
 
 def print_optimization(result: Optimization, folder: Path, command: Sequence[str] = ()) -> None:
     """Print the measures, the verdict, and how to keep the gain."""
+    print_settings(result)
     rows = [
         (
-            measure.name,
-            *(_figure(result, measure, geometric_mean(side)) for side in (measure.before, measure.after)),
+            label,
+            *(_figure(measure, geometric_mean(side)) for side in (measure.before, measure.after)),
             times(measure.speedup.ratio),
             interval(measure.speedup),
             measure.speedup.verdict,
         )
-        for measure in result.measures
+        for label, measure in _labelled(result)
     ]
     if rows:
         print_table(["", ">before", ">after", ">speed-up", ">95% interval", "verdict"], rows)
     for note in result.notes:
         say(f"Note: {note}.", "yellow")
     say(f"{headline(result)}.", "bold")
-    low, high = result.speedup.low, result.speedup.high
-    if result.measures and (result.speedup.verdict == "unclear" or (low and high and high > _WIDE * low)):
+    overall = _overall(result)
+    low, high = overall.low, overall.high
+    if rows and (overall.verdict == "unclear" or (low and high and high > _WIDE * low)):
         say("More --runs would narrow the interval.")
+    if sentence := one_off_sentence(result):
+        say(sentence)
     say(f"Report: {folder / PAGE}")
     for config in result.tensile_configs:
         say(f"For new kernels, give Tensile: {folder / config}")
-    if command and result.speedup.verdict == "better":
-        say(f"Keep the gain with: {_apply_line(folder, command)}")
+    if command and overall.verdict == "better":
+        say(f"Keep the gain with: {_apply_line(result, folder, command)}")
+    if result.kept_settings and overall.verdict in ("better", "unclear"):
+        say(f"{PASTE}:\n\n{indent(source_lines(result), '    ')}")
 
 
 def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | None = None) -> None:
@@ -83,22 +115,29 @@ def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | N
         codec=codec,
         result=result,
         headline=headline(result),
+        overall=_overall(result),
+        measures=_labelled(result),
+        paste=PASTE,
+        source_lines=source_lines(result),
+        caveats=caveats(result),
+        one_off=one_off_sentence(result),
         notice=notice,
         command=shlex.join(run.command),
-        apply_line=_apply_line(page.parent, run.command),
+        apply_line=_apply_line(result, page.parent, run.command),
         environment=run.environment,
         tensile_line=shlex.join(
             ["kernelscope", "gemm", "tensile", "--hipblaslt-log", str(page.parent / "capture")]
         ),
-        figure=lambda measure, value: _figure(result, measure, value),
+        figure=_figure,
         mean=geometric_mean,
     )
     Folder(page.parent).write(page.name, text)
 
 
-def _figure(result: Optimization, measure: Measure, value: float) -> str:
-    return figure(value) if measure is result.metric else duration(value)
+def _figure(measure: Measure, value: float) -> str:
+    return figure(value) if measure.name == METRIC_NAME else duration(value)
 
 
-def _apply_line(folder: Path, command: Sequence[str]) -> str:
-    return shlex.join(["kernelscope", "apply", str(folder / "tuning"), "--", *command])
+def _apply_line(result: Optimization, folder: Path, command: Sequence[str]) -> str:
+    kept = folder if result.kept_settings else folder / "tuning"
+    return shlex.join(["kernelscope", "apply", str(kept), "--", *command])

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kernelscope.gemm.cuda.ranges import Rows
     from kernelscope.profile.capture import Capture
     from kernelscope.speedups.routing import Routing
+    from kernelscope.speedups.settings.request import SettingsFound, SettingsRequest
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,20 @@ class SearchContext:
     progress: Progress
     # Runs the program once more, verifying this on its own data.
     verify: Callable[[Tuned], Sequence[SpeedupEffect]]
+    # None where no settings are to be tried.
+    settings: "SettingsRequest | None" = None
+    # Once settings are kept: `verify` for the program with them.
+    verify_changed: Callable[[Tuned], Sequence[SpeedupEffect]] | None = None
+
+    @property
+    def changed_capture(self) -> Path:
+        """The run with the settings that were kept."""
+        return self.folder / "settings" / "capture"
+
+    @property
+    def captures(self) -> list[Path]:
+        """The runs whose GEMMs a tuning must cover, since settings change the calls."""
+        return [self.capture, *([self.changed_capture] if self.verify_changed else [])]
 
     @property
     def capture(self) -> Path:
@@ -72,6 +87,7 @@ class SearchResult(NamedTuple):
     notes: Sequence[str] = ()
     searched: bool = True
     tensile_configs: tuple[str, ...] = ()
+    settings: "SettingsFound | None" = None
 
 
 class Speedup(Protocol):

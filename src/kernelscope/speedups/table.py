@@ -7,24 +7,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelscope.core.errors import InputError, KernelscopeError
-from kernelscope.gemm.tuning_folder import tuning_folder
+from kernelscope.gemm.tuning_folder import is_tuning, tuning_folder
 from kernelscope.speedups.cublas.tuned import CublasSpeedup, CublasTuned
 from kernelscope.speedups.hipblaslt.tuned import HipblasltSpeedup, HipblasltTuned
 from kernelscope.speedups.routing import Routing
+from kernelscope.speedups.settings.tuned import SettingsSpeedup
 from kernelscope.speedups.speedup import RunSetup, Speedup, SpeedupEffect, Tuned
 
 if TYPE_CHECKING:
     from kernelscope.gemm.tuning_folder import GemmTuning
     from kernelscope.profile.capture import Capture
 
-SPEEDUPS: list[Speedup] = [CublasSpeedup(), HipblasltSpeedup()]
+# Settings change a program's GEMMs, so they are searched first.
+SETTINGS = SettingsSpeedup()
+SPEEDUPS: list[Speedup] = [SETTINGS, CublasSpeedup(), HipblasltSpeedup()]
 
 
 def find_speedups(tuning: Path) -> list[tuple[Speedup, Path]]:
-    """List the speed-ups that a tuning holds, each with its file, without reading them."""
+    """List the speed-ups that a tuning or a folder of `optimize` holds, each with its file, without reading them."""
     # A manifest stands for its folder. An override file does not, since the user may have edited it.
     tuning = tuning_folder(tuning) if tuning.suffix == ".json" else tuning
-    return [(speedup, file) for speedup in SPEEDUPS if (file := speedup.find(tuning))]
+    places = [tuning] if is_tuning(tuning) else [tuning, tuning / "tuning"]
+    return [(speedup, file) for speedup in SPEEDUPS for place in places if (file := speedup.find(place))]
 
 
 def open_tuned(tuning: Path) -> list[Tuned]:

@@ -27,6 +27,7 @@ from kernelscope.speedups.cublas.tuned import CublasTuned
 from kernelscope.speedups.speedup import SearchContext, SearchResult
 
 _log = logging.getLogger(__name__)
+_SECONDS_AFTER_SETTINGS, _MAX_GEMMS_UNCAPPED = 45, 15
 _DROPPED = {"differed": "its winner differed from cuBLAS on live data", "failed": "its winner did not launch"}
 
 
@@ -37,13 +38,17 @@ def search(job: SearchContext, capture: Capture) -> SearchResult:
             write_tuning(Tuning(gpu=capture.info.environment.gpus[0], library_version=0), job.tuning)
         note = "no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one reached through dlsym, is hidden"
         return SearchResult(False, [note])
-    workload, notes = read_workload([job.capture]), []
-    tuning = tune_workload(workload, job.tuning, job.budget, job.scratch_mib, job.rows, None, job.progress)
+    workload, notes = read_workload(job.captures), []
+    tuning = tune_workload(
+        workload, job.tuning, _budget(job, workload), job.scratch_mib, job.rows, None, job.progress
+    )
     if unsettled := sum(not tuned.settled for tuned in tuning.gemms):
         notes.append(f"{unsettled} GEMMs are still to be searched. Run the same command to resume")
-    if tuning.plans:
+    for verify in filter(None, (job.verify, job.verify_changed)):
+        if not tuning.plans:
+            break
         job.progress("Verifying the winners on the program's own data")
-        (effect,) = job.verify(CublasTuned(tuning, job.tuning))
+        (effect,) = verify(CublasTuned(tuning, job.tuning))
         notes += effect.warnings
         states = (use.state for use in (effect.routing.winners if effect.routing else ()))
         kept = (
@@ -55,6 +60,12 @@ def search(job: SearchContext, capture: Capture) -> SearchResult:
         tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
         write_tuning(tuning, job.tuning)
     return SearchResult(bool(tuning.plans), notes)
+
+
+def _budget(job: SearchContext, workload: Workload) -> float | None:
+    """Keep the whole job short where settings have had their time, and GEMMs are the smaller gain."""
+    is_capped = job.verify_changed and job.budget is None and len(workload.gemms) > _MAX_GEMMS_UNCAPPED
+    return _SECONDS_AFTER_SETTINGS if is_capped else job.budget
 
 
 def tune_workload(

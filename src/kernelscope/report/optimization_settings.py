@@ -1,0 +1,52 @@
+"""The settings of an `optimize` result, in the words that the terminal and the page share."""
+
+from kernelscope.core.words import plural
+from kernelscope.optimization.result import Optimization
+from kernelscope.report.terminal import print_table, say
+from kernelscope.report.units import duration, times
+
+PASTE = "For a long job, paste these lines, with your own names for the model, the optimizer and the loader"
+
+
+def source_lines(result: Optimization) -> str:
+    """Give the lines that do what the kept settings do: Python first, and then those for the shell."""
+    sources = [setting.source for setting in result.kept_settings]
+    exports = [source for source in sources if source.startswith("export ")]
+    python = [source for source in sources if source not in exports]
+    return "\n".join([*python, *(["# In the shell:"] if python and exports else []), *exports])
+
+
+def caveats(result: Optimization) -> list[str]:
+    """List what may differ from the plain program."""
+    return list(dict.fromkeys(setting.may_differ for setting in result.kept_settings if setting.may_differ))
+
+
+def one_off_sentence(result: Optimization) -> str:
+    """Say what the settings cost before they gain, unless that is under a second."""
+    if not (cost := result.one_off) or cost.first_use_ns < 1e9:
+        return ""
+    first, later = (
+        f"{duration(ns)} {when}" + (f", which {plural(steps, cost.unit)} repay" if steps else "")
+        for ns, when, steps in (
+            (cost.first_use_ns, "with empty caches", cost.steps_to_repay_first),
+            (cost.each_start_ns, "at each later start", cost.steps_to_repay),
+        )
+    )
+    return f"One-off cost: {first}; {later}."
+
+
+def print_settings(result: Optimization) -> None:
+    """Print what became of each setting, and what the checks showed."""
+    if not result.settings:
+        return
+    rows = [
+        (one.name, times(one.gain), "kept" if one.kept else "dropped", one.reason) for one in result.settings
+    ]
+    print_table(["setting", ">gain", "outcome", "why"], rows)
+    for heading, clauses in (
+        ("Checked on the program's own data:", result.checks),
+        ("What may differ:", caveats(result)),
+    ):
+        if clauses:
+            say("\n  ".join([heading, *clauses]))
+    say("")

@@ -1,0 +1,1 @@
+"""How each setting is applied. A row of `settings.toml` names its class here."""

@@ -1,0 +1,51 @@
+"""What a setting can do inside the program."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..roots import Call
+
+
+class Change:
+    """Each method does nothing here. A change says `applied` once it has taken effect, or why it refuses."""
+
+    # Whether it makes the module's call itself, so that nothing can lie between the two.
+    is_innermost = False
+
+    def __init__(self, row: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+        self.options, self.lowers_precision = row.get("options", {}), row.get("lowers_precision", False)
+        self._name, self._report = row["name"], report
+        self._said: set[str] = set()
+
+    def install(self) -> None:
+        """Act as soon as torch is imported."""
+
+    def begin(self) -> None:
+        """Act just before the first use of a model, when the program has made its own choices."""
+
+    def wrap(self, inner: Call) -> Call:
+        """Give the way to call a root."""
+        return inner
+
+    def generate_arguments(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Give the keyword arguments for a call of `generate`."""
+        return kwargs
+
+    def before_step(self, optimizer: Any) -> None:
+        """Act before an optimizer's step."""
+
+    def after_step(self, optimizer: Any) -> None:
+        """Act after an optimizer's step."""
+
+    def applied(self, **words: str) -> None:
+        """Report the effect. `words` fill the setting's source lines."""
+        self._say("", words)
+
+    def refuse(self, reason: str) -> None:
+        """Report why a model, an optimizer or a call is left alone."""
+        self._say(reason, {})
+
+    def _say(self, refusal: str, words: dict[str, str]) -> None:
+        if refusal not in self._said:
+            self._said.add(refusal)
+            self._report({"kind": "effect", "setting": self._name, "refusal": refusal, "words": words})

@@ -1,0 +1,120 @@
+"""torch.compile, of a whole root or of its repeated blocks."""
+
+import sys
+import weakref
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from ..roots import SLOT, Call, Detour, plain_call
+from .change import Change
+
+_MIN_BLOCKS = 3
+_CACHE_ARGUMENTS = ("past_key_values", "past_key_value", "layer_past")
+
+
+def compiled_graphs() -> int:
+    """Count the graphs that Dynamo has made in this process."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", None)
+    return int(counters["stats"]["unique_graphs"]) if counters else 0
+
+
+def repeated_blocks(root: Any) -> list[Any]:
+    """Give the modules of the one class that repeats and holds the most parameters, across the whole tree."""
+    by_class = defaultdict(list)
+    for module in root.modules():
+        is_container = isinstance(module, torch.nn.Sequential | torch.nn.ModuleList | torch.nn.ModuleDict)
+        if module is not root and not is_container and next(module.children(), None) is not None:
+            by_class[type(module)].append(module)
+    repeated = [group for group in by_class.values() if len(group) >= _MIN_BLOCKS]
+    return max(
+        repeated, key=lambda group: sum(p.numel() for one in group for p in one.parameters()), default=[]
+    )
+
+
+def _is_stock(module: Any) -> bool:
+    return str(type(module).forward.__module__).startswith("torch.nn.")
+
+
+def _call_stock(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Dynamo starts on no frame of torch.nn, so Module.compile does nothing for a stock Sequential. It starts here.
+    return module._call_impl(*args, **kwargs)
+
+
+def _objection(root: Any) -> str:
+    for module in root.modules():
+        if isinstance(module, torch.nn.DataParallel):
+            return "DataParallel's replicas would compute with the first GPU's weights"
+        if isinstance(module, torch.jit.ScriptModule):
+            return "the model is TorchScript"
+        if hasattr(module, "_orig_mod") or getattr(vars(module).get(SLOT), "programs_own", None):
+            return "the program compiles by itself"
+    return ""
+
+
+class Whole(Change):
+    """What `Module.compile` does. The options are those of torch.compile."""
+
+    is_innermost = True
+
+    def begin(self) -> None:
+        # Dynamo would skip a hook that is added later, or that only one of several blocks has.
+        torch._dynamo.config.skip_nnmodule_hook_guards = False
+        self._compiled = {
+            False: torch.compile(torch.nn.Module._call_impl, **self.options),
+            True: torch.compile(_call_stock, **self.options),
+        }
+        self._admitted: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._graphs_before = compiled_graphs()
+
+    def wrap(self, inner: Call) -> Call:
+        def call(root: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if root not in self._admitted:
+                if objection := _objection(root) or self._prepare(root):
+                    self.refuse(objection)
+                self._admitted[root] = not objection
+            return (self._call_root if self._admitted[root] else inner)(root, *args, **kwargs)
+
+        return call
+
+    def _prepare(self, root: Any) -> str:
+        """Give a reason to leave a root alone, if there is one."""
+        return ""
+
+    def _call_root(self, root: Any, /, *args: Any, **kwargs: Any) -> Any:
+        output = self._call_compiled(root, *args, **kwargs)
+        if self.options.get("mode") == "reduce-overhead":
+            # The graph's next replay overwrites its outputs, which the program may keep.
+            return tree_map_only(torch.Tensor, torch.clone, output)
+        return output
+
+    def _call_compiled(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_stock = _is_stock(module)
+        output = self._compiled[is_stock](module, *args, **kwargs)
+        if compiled_graphs() > self._graphs_before:
+            self.applied(block=type(module).__name__, variant="stock" if is_stock else "")
+        else:
+            self.refuse("torch.compile made no graph of it")
+        return output
+
+
+class Blocks(Whole):
+    """Regional compilation: blocks of one class share their code, so it is compiled once."""
+
+    def _prepare(self, root: Any) -> str:
+        blocks = repeated_blocks(root)
+        for block in blocks:
+            Detour(block, self._call_block)
+        return "" if blocks else "the model has no repeated blocks"
+
+    def _call_root(self, root: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return plain_call(root, *args, **kwargs)
+
+    def _call_block(self, block: Any, /, *args: Any, **kwargs: Any) -> Any:
+        has_cache = any(kwargs.get(name) is not None for name in _CACHE_ARGUMENTS)
+        if has_cache or any(type(one).__name__.endswith("Cache") for one in args):
+            self.refuse("with a key-value cache, each block would be compiled anew")
+            return plain_call(block, *args, **kwargs)
+        return self._call_compiled(block, *args, **kwargs)

@@ -1,0 +1,85 @@
+"""Fused optimizers.
+
+`fused` is set only while a step runs, so no checkpoint carries it, and a loaded one cannot take it away. Each step
+is first looked at, and runs as before where the fused kernel would fail or be silently wrong.
+"""
+
+from typing import Any
+
+import torch
+
+from .change import Change
+
+_FUSABLE = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, torch.optim.Adagrad)
+_WATCHED = "_kernelscope_fused"
+
+
+def can_be_fused(optimizer: Any) -> bool:
+    """Tell whether an optimizer has a fused kernel, and the program left the choice open."""
+    return type(optimizer) in _FUSABLE and all(
+        group.get("fused", False) is None
+        and group.get("foreach") is None
+        and not (group.get("differentiable") or group.get("capturable"))
+        for group in optimizer.param_groups
+    )
+
+
+def _objection(parameters: list[Any], states: list[dict[str, Any]]) -> str:
+    for parameter, state in zip(parameters, states, strict=True):
+        gradient = parameter.grad
+        if (
+            gradient.is_sparse
+            or type(parameter) is not torch.nn.Parameter
+            or not parameter.is_floating_point()
+        ):
+            return "fused kernels take no sparse gradients, complex parameters or tensor subclasses"
+        strides = parameter.stride()
+        for tensor in (gradient, *state.values()):
+            is_like = not isinstance(tensor, torch.Tensor) or not tensor.dim() or tensor.stride() == strides
+            if not is_like and not (tensor.is_contiguous() and parameter.is_contiguous()):
+                return "a parameter's layout differs from that of its gradient or state"
+    if len({state.get("momentum_buffer") is None for state in states}) > 1:
+        return "a parameter got its first gradient late, which fused SGD cannot take"
+    return ""
+
+
+def _counts_on_host(optimizer: Any, checkpoint: dict[str, Any]) -> None:
+    """Give a checkpoint its step counts where an unfused optimizer keeps them."""
+    checkpoint["state"] = {
+        key: {**state, "step": state["step"].cpu()} if "step" in state else state
+        for key, state in checkpoint["state"].items()
+    }
+
+
+class Fused(Change):
+    """Adam, AdamW, SGD and Adagrad."""
+
+    def install(self) -> None:
+        self._fused: dict[int, list[tuple[dict[str, Any], list[Any]]]] = {}
+
+    def before_step(self, optimizer: Any) -> None:
+        if not can_be_fused(optimizer):
+            self.refuse("the optimizer has no fused kernel, or the program chose its implementation")
+            return
+        if not getattr(optimizer, _WATCHED, False):
+            setattr(optimizer, _WATCHED, True)
+            optimizer.register_state_dict_post_hook(_counts_on_host)
+        for group in optimizer.param_groups:
+            parameters = [one for one in group["params"] if one.grad is not None]
+            states = [optimizer.state.get(one, {}) for one in parameters]
+            if objection := _objection(parameters, states):
+                self.refuse(objection)
+            elif parameters:
+                for parameter, state in zip(parameters, states, strict=True):
+                    if "step" in state and state["step"].is_cpu and not parameter.is_cpu:
+                        state["step"] = state["step"].to(parameter.device, torch.float32)
+                group["fused"] = True
+                self._fused.setdefault(id(optimizer), []).append((group, parameters))
+
+    def after_step(self, optimizer: Any) -> None:
+        for group, parameters in self._fused.pop(id(optimizer), ()):
+            group["fused"] = None
+            # The fused kernels leave it alone, and autograd needs it to notice a stale saved tensor.
+            for parameter in parameters:
+                torch.autograd.graph.increment_version(parameter)
+            self.applied(optimizer=type(optimizer).__name__)

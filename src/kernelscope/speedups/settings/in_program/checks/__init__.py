@@ -1,0 +1,1 @@
+"""Checks the changed program against the untouched one, on its own data."""

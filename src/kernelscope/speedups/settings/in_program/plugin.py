@@ -1,0 +1,132 @@
+"""Joins what is intercepted (roots, `generate`, optimizers) to the clocks, the changes and the checks."""
+
+import functools
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from .changes.change import Change
+from .generation import intercept_generate
+from .roots import Call, intercept_roots, plain_call
+from .steps import Steps
+from .survey import Survey
+
+if TYPE_CHECKING:
+    from .checks.checker import Checker
+
+
+class Plugin:
+    """The options are those that `settings/tuned.py` writes."""
+
+    def __init__(self, hook: Any) -> None:
+        self._hook, options = hook, hook.options
+        self._changes = [_make_change(row, hook) for row in options["changes"]]
+        self._changed = _chain(self._changes)
+        # Under `apply`, the classes that were checked. Any other root runs as it is.
+        self._models = options.get("models")
+        self._steps = Steps(hook.report, options.get("steps")) if options.get("timed") else None
+        self._survey = Survey(hook.report) if options.get("survey") else None
+        self._checker: Checker | None = None
+        self._has_begun = self._has_optimizer = self._has_stepped = self._is_under_ddp = False
+        if check := options.get("check"):
+            from .checks import checker
+
+            untouched = _chain([change for change in self._changes if change.lowers_precision])
+            self._checker = checker.Checker(check, hook.report, untouched, self._changed)
+
+    def install(self) -> None:
+        """Put the interceptions in place."""
+        intercept_roots(self._call, self._found_ddp)
+        self._hook.when_imported(
+            "transformers.generation.utils",
+            lambda utils: intercept_generate(utils, self._generate, self._token),
+        )
+        register_optimizer_step_pre_hook(self._before_step)
+        register_optimizer_step_post_hook(self._after_step)
+        make_optimizer = torch.optim.Optimizer.__init__
+
+        @functools.wraps(make_optimizer)
+        def noting_optimizer(*args: Any, **kwargs: Any) -> None:
+            self._has_optimizer = True
+            make_optimizer(*args, **kwargs)
+
+        torch.optim.Optimizer.__init__ = noting_optimizer
+        for part in filter(None, (self._survey, *self._changes)):
+            part.install()
+
+    def _admits(self, module: Any) -> bool:
+        """Tell whether a model is to be changed, and before the first that is, begin."""
+        if self._models is not None and type(module).__qualname__ not in self._models:
+            return False
+        if not self._has_begun:
+            self._has_begun = True
+            for part in filter(None, (self._steps, *self._changes)):
+                part.begin()
+        return True
+
+    def _call(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = self._changed if self._admits(module) else plain_call
+        if self._checker:
+            self._checker.call(module, args, kwargs)
+            # The check has run the changed code. Only DDP's reduction needs the program to do so too.
+            call = call if self._is_under_ddp else plain_call
+        output = call(module, *args, **kwargs)
+        if self._survey:
+            self._survey.after_call(module)
+        if self._steps and not self._has_stepped:
+            self._steps.tick("call", id(module), may_stop=not self._has_optimizer)
+        return output
+
+    def _generate(self, generate: Call, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        changed = kwargs
+        if self._admits(model):
+            for change in self._changes:
+                changed = change.generate_arguments(model, args, changed)
+        if self._survey:
+            self._survey.note("generate")
+        if self._checker:
+            self._checker.generate(generate, model, args, kwargs, changed)
+        return generate(model, *args, **changed)
+
+    def _token(self) -> None:
+        if self._steps and not self._has_stepped and not (self._checker and self._checker.is_busy):
+            self._steps.tick("token", may_stop=not self._has_optimizer)
+
+    def _found_ddp(self, wrapper: Any) -> None:
+        self._is_under_ddp = True
+        if self._checker:
+            self._checker.watch_ddp(wrapper)
+
+    def _is_ours_or_traced(self) -> bool:
+        return bool(torch.compiler.is_compiling() or (self._checker and self._checker.is_busy))
+
+    def _before_step(self, optimizer: Any, *_: Any) -> None:
+        if not self._is_ours_or_traced():
+            for part in filter(None, (self._checker, *self._changes)):
+                part.before_step(optimizer)
+
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
+        if self._is_ours_or_traced():
+            return
+        for part in filter(None, (*self._changes, self._checker, self._survey)):
+            part.after_step(optimizer)
+        self._has_stepped = True
+        if self._steps:
+            self._steps.tick("optimizer step", id(optimizer))
+
+
+def _make_change(row: dict[str, Any], hook: Any) -> Change:
+    module, _, name = row["change"].partition(".")
+    change: Change = getattr(import_module(f".changes.{module}", __package__), name)(row, hook.report)
+    return change
+
+
+def _chain(changes: Sequence[Change]) -> Call:
+    """Nest the changes' calls, the first outermost."""
+    call: Call = plain_call
+    for change in reversed(sorted(changes, key=lambda change: change.is_innermost)):
+        call = change.wrap(call)
+    return call
