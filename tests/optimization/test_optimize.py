@@ -9,15 +9,7 @@ from kernelscope.optimization.metric import Metric
 
 from support.gpu_code import compile_cuda
 from support.toy_isa import toy_spec
-from support.tunings import WRONG, library_tuning
-
-WITHOUT_SEARCH = """
-import sys, kernelscope.speedups.cublas.search as job
-from kernelscope.gemm.cuda.tuning import read_tuning
-job.tune_workload = lambda workload, folder, *_: read_tuning(folder)
-from kernelscope.cli.main import main
-sys.exit(main())
-"""
+from support.tunings import WITHOUT_SEARCH, WRONG, library_tuning
 
 
 @pytest.fixture
@@ -130,5 +122,5 @@ def test_a_stopped_programs_last_line_may_be_cut_short(optimize):
 
 
 def test_a_winner_that_only_graphs_call_is_named_as_unverified(optimize):
-    (note,) = optimize("program capture gemm 8 end replay").json["notes"]
+    (note,) = optimize("program capture gemm 8 end replay", "--only", "gemms").json["notes"]
     assert "8x8x8 f32 was NOT verified" in note

@@ -11,6 +11,14 @@ from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning, Winner, write_tuning
 
 RIGHT, WRONG, FAILS = 1, 2, 3
 GPU = Gpu(name="Stand-in", arch="sm_90", compute_units=132)
+# The command line, with a search that only resumes the tuning that is there.
+WITHOUT_SEARCH = """
+import sys, kernelscope.speedups.cublas.search as job
+from kernelscope.gemm.cuda.tuning import read_tuning
+job.tune_workload = lambda workload, folder, *_: read_tuning(folder)
+from kernelscope.cli.main import main
+sys.exit(main())
+"""
 
 
 def tuned_with(gemm, plan):

@@ -80,7 +80,7 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     if has_total:
         total, before, after = compare_total(timed, settings, tuned, plan.runs, figure, job.progress)
         one_off = one_off_cost(before, after, found.first_use_ns) if settings.rows else None
-    notes = [*first.doubts, *(note for search in (tried, *searches) for note in search.notes), *result.notes]
+    notes = [*first.doubts, *(note for search in (*searches, tried) for note in search.notes), *result.notes]
     result = msgspec.structs.replace(
         result,
         notes=tuple(dict.fromkeys(note.removesuffix(".") for note in notes)),

@@ -157,7 +157,7 @@ def test_a_spoiled_update_or_checkpoint_is_caught(in_torch, fault, caught):
 
 
 def test_an_update_that_rounding_swallows_is_not_judged(in_torch):
-    script = "model = Net().bfloat16(); train(model, x.bfloat16(), optimizer=torch.optim.Adam(model.parameters(), 1e-5))"
+    script = "m = Net().bfloat16(); train(m, x.bfloat16(), optimizer=torch.optim.Adam(m.parameters(), 1e-5))"
     assert "rounding swallows" in in_torch(script, "fused_optimizer", check=True).objection
 
 

@@ -89,8 +89,9 @@ class _Search:
                 f"Trying {plural(len(names), 'setting')} for up to {self._seconds_left:.0f} s: {', '.join(names)}"
             )
         self._runs_left = MAX_RUNS_EACH * len(names)
+        blamed: dict[str, tuple[Rows, str]] = {}
         while True:
-            choice = self._choose(candidates, barred)
+            choice = self._choose(candidates, barred | {name: why for name, (_, why) in blamed.items()})
             checks, culprit = self._check(choice.kept)
             if not culprit and choice.kept:
                 settings = Settings(choice.kept, self._folder)
@@ -99,7 +100,12 @@ class _Search:
                     culprit = choice.kept[-1], f"while it was recorded, {failure}"
             if not culprit:
                 break
-            barred[culprit[0].name] = culprit[1]
+            # One that was blamed while this one was beside it may be innocent, and gets another try.
+            setting, reason = culprit
+            for name, (beside, _) in list(blamed.items()):
+                if setting in beside:
+                    del blamed[name]
+            blamed[setting.name] = tuple(one for one in choice.kept if one is not setting), reason
         if choice.kept:
             self._store(choice.kept, checks)
         return self._summarise(candidates, choice, checks)

@@ -19,7 +19,7 @@ _UNITS = {"calls": "call", "generate": "request", "updates": "step", "reduction"
 _CONDITIONS = {
     "no_dropout": "dropout was off in the check, so the code that was checked is not quite the code that was timed",
     "eager_random": "in the check, compiled code drew its random numbers as eager code does",
-    "shifted_biases": "rounding errors grow too much in this net, so it was also checked with BatchNorm's biases raised",
+    "shifted_biases": "this net amplifies rounding errors, so it was also checked with BatchNorm's biases raised",
     "fp32": "rounding errors were large enough to hide a small fault, so it was also checked in FP32",
 }
 

@@ -127,6 +127,6 @@ def _make_change(row: dict[str, Any], hook: Any) -> Change:
 def _chain(changes: Sequence[Change]) -> Call:
     """Nest the changes' calls, the first outermost."""
     call: Call = plain_call
-    for change in reversed(sorted(changes, key=lambda change: change.is_innermost)):
+    for change in sorted(changes, key=lambda change: change.is_innermost)[::-1]:
         call = change.wrap(call)
     return call

@@ -48,4 +48,5 @@ class ReductionCheck:
         expected = {name: one * scale for name, one in sums.items()}
         # A communication hook may compress to BF16.
         errors, exact = errors_of(reduced, expected), errors_of(expected, expected)
-        self._judge.compare({**self._about, "group": "reduced"}, errors, exact, ROUNDING["bfloat16"])
+        about = {**self._about, "group": "reduced", "number": self._steps}
+        self._judge.compare(about, errors, exact, ROUNDING["bfloat16"])

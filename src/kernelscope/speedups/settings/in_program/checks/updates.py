@@ -89,5 +89,6 @@ class UpdateCheck:
 
     def _compare(self, group: str, changes: dict[str, Any]) -> None:
         errors = errors_of(changes, self._reference)
-        if self._judge.compare({**self._about, "group": group}, errors, self._untouched, self._rounding):
+        about = {**self._about, "group": group, "number": self._steps + 1}
+        if self._judge.compare(about, errors, self._untouched, self._rounding):
             self._judge.give_up(self._about, "rounding swallows most of the untouched optimizer's update")
