@@ -129,6 +129,19 @@ def test_a_users_variable_is_kept_and_the_tuning_covers_both_programs(
     assert on_standin(["apply", "out", "--", "sh", "-c", script]).out.endswith("6 ms\n")
 
 
+def test_a_clear_verdict_takes_three_pairs_unless_more_are_asked_for(on_standin):
+    words = "optimize --json --only settings --metric ([0-9]+).ms --try FAST=1 -- sh -c"
+    script = 'program launch k; [ "$FAST" ] && echo 2 ms || echo 6 ms'
+    assert on_standin([*words.split(), script]).json["total_measure"]["after"] == [2] * 3
+
+
+def test_settings_that_lose_the_final_pairs_are_not_kept(optimize, tmp_path):
+    script = 'program launch k; [ "$LUCKY" ] && { [ -e seen ] && echo 9 ms || echo 2 ms; touch seen; } || echo 6 ms'
+    result = optimize(script, "--json", "--metric", "([0-9]+) ms", "--try", "LUCKY=1").json
+    assert ("1.50 times slower" in result["settings"][0]["reason"], result["total"]["ratio"]) == (True, 1)
+    assert not (tmp_path / "out/settings/settings.json").exists()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -30,7 +30,7 @@ def optimize(
     command: Sequence[str],
     output: StrPath = "kernelscope-out",
     *,
-    runs: int = 5,
+    runs: int | None = None,
     metric: str | None = None,
     better: Better | None = None,
     budget: float | None = None,
@@ -57,7 +57,7 @@ def optimize(
     """
     folder = Path(output)
     check_program(command)
-    if runs < 2:
+    if runs is not None and runs < 2:
         raise InputError("--runs must be at least 2: one pair of runs gives no interval")
     check_rows(rows)
     if only not in (None, "gemms", "settings"):

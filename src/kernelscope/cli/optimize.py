@@ -18,9 +18,8 @@ def register(commands: Subcommands) -> None:
     parser.add_argument(
         "--runs",
         type=positive_int,
-        default=5,
         metavar="N",
-        help="pairs of runs behind the verdict (default: %(default)s)",
+        help="pairs of runs behind the verdict (default: 5, or 3 if that is clear)",
     )
     parser.add_argument(
         "--steps", type=positive_int, metavar="N", help="stop each run of a PyTorch program after N steps"

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +20,7 @@ from kernelscope.optimization.paired_runs import (
     compare_total,
     one_off_cost,
 )
-from kernelscope.optimization.result import FORMAT, MANIFEST, Optimization
+from kernelscope.optimization.result import FORMAT, MANIFEST, Measure, Optimization
 from kernelscope.optimization.trial import Run, Trial
 from kernelscope.profile.capture import read_capture
 from kernelscope.speedups.settings.catalog import Setting
@@ -30,6 +31,7 @@ from kernelscope.speedups.speedup import SearchContext, Speedup
 from kernelscope.speedups.table import SETTINGS, SPEEDUPS
 
 Only = Literal["gemms", "settings"]
+_USUAL_PAIRS, _FEWEST_PAIRS = 5, 2
 _MAX_SCRIPT_BYTES = 1 << 20
 
 
@@ -37,13 +39,18 @@ _MAX_SCRIPT_BYTES = 1 << 20
 class Plan:
     """What the user asked for. `asked` are settings to try whatever the capture suggests."""
 
-    runs: int
+    runs: int | None
     metric: Metric | None
     better: Better | None
     only: Only | None
     asked: Sequence[Setting]
     without: Sequence[str]
     settings_budget: float | None
+
+    @property
+    def pairs(self) -> int:
+        """The most pairs of runs behind a verdict."""
+        return self.runs or _USUAL_PAIRS
 
 
 def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
@@ -69,35 +76,48 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     # All that `apply` would use is compared, also what an earlier job left in the tuning.
     tuned = [speedup.open(file) for speedup in others if (file := speedup.find(job.tuning))]
     has_winners = any(search.has_winners for search in searches)
-    has_total = bool(settings.rows) or (
-        has_winners and plan.only != "gemms" and figure.unit and not plan.metric
-    )
+    # With no settings, `total` differs from `speedup` only where steps can be timed in place of the GPU.
+    has_total = bool(settings.rows or (has_winners and job.settings and figure.unit and not plan.metric))
     result = Optimization()
     if has_winners:
-        runs = min(plan.runs, SECOND_FIGURE_PAIRS) if has_total else plan.runs
+        runs = plan.pairs if not has_total else min(plan.runs or _FEWEST_PAIRS, SECOND_FIGURE_PAIRS)
         result = compare_runs(trial, tuned, runs, plan.metric, figure.better, job.progress)
-    found, total, one_off = tried.settings or SettingsFound(), None, None
-    if has_total:
-        total, before, after = compare_total(timed, settings, tuned, plan.runs, figure, job.progress)
-        one_off = one_off_cost(before, after, found.first_use_ns) if settings.rows else None
+    found = tried.settings or SettingsFound()
     notes = [*first.doubts, *(note for search in (*searches, tried) for note in search.notes), *result.notes]
     result = msgspec.structs.replace(
         result,
         notes=tuple(dict.fromkeys(note.removesuffix(".") for note in notes)),
         searched=any(search.searched for search in searches),
         tensile_configs=tuple(config for search in searches for config in search.tensile_configs),
-        total=total.speedup if total else result.speedup,
-        total_measure=total,
+        total=result.speedup,
         settings=found.results,
-        checks=found.shown,
-        one_off=one_off,
     )
+    if has_total:
+        changed = partial(timed.having(settings).time, tuned=tuned)
+        total, before, after = compare_total(timed, changed, figure, plan.pairs, not plan.runs, job.progress)
+        if settings.rows and total.speedup.verdict == "worse":
+            SETTINGS.discard(job.folder)
+            result = _without_settings(result, total)
+        else:
+            one_off = one_off_cost(before, after, found.first_use_ns) if settings.rows else None
+            result = msgspec.structs.replace(
+                result, total=total.speedup, total_measure=total, checks=found.shown, one_off=one_off
+            )
     Folder(job.folder).write(MANIFEST, FORMAT.encode(result))
     return result
 
 
+def _without_settings(result: Optimization, total: Measure) -> Optimization:
+    reason = f"in the final pairs, the program was {1 / total.speedup.ratio:.2f} times slower with all that was kept"
+    dropped = (
+        msgspec.structs.replace(one, kept=False, reason=reason) if one.kept else one
+        for one in result.settings
+    )
+    return msgspec.structs.replace(result, settings=tuple(dropped))
+
+
 def _announce(job: SearchContext, trial: Trial, plan: Plan, tuners: Sequence[Speedup]) -> None:
-    pairs = (plan.runs + min(plan.runs, SECOND_FIGURE_PAIRS)) * bool(tuners)
+    pairs = (plan.pairs + min(plan.pairs, SECOND_FIGURE_PAIRS)) * bool(tuners)
     extra = sum(speedup.search_runs for speedup in tuners)
     verifying = {0: "", 1: "once to verify, "}.get(extra, f"{extra} times to search and verify, ")
     for_gemms = (
@@ -106,7 +126,7 @@ def _announce(job: SearchContext, trial: Trial, plan: Plan, tuners: Sequence[Spe
     )
     for_settings = (
         f" If it suits settings, it also runs up to {MAX_RUNS_EACH} times for each, up to "
-        f"{MAX_RUNS_TO_CHECK + extra} times to check and record them, and {plan.runs} times each with and without all."
+        f"{MAX_RUNS_TO_CHECK + extra} times to check and record them, and {plan.pairs} times each with and without all."
     )
     job.progress(
         f"{for_gemms if tuners else 'The program will run once to record.'}{for_settings * (plan.only != 'gemms')} "

@@ -11,12 +11,13 @@ from kernelscope.optimization.figure import Figure
 from kernelscope.optimization.metric import METRIC_NAME, Metric
 from kernelscope.optimization.result import Measure, OneOff, Optimization
 from kernelscope.optimization.trial import Run, Trial
-from kernelscope.speedups.settings.tuned import Settings
 from kernelscope.speedups.speedup import Tuned
 from kernelscope.speedups.table import routing_of, summaries
 
 # The figure that decides gets `runs` pairs. The other needs only enough for an interval.
 SECOND_FIGURE_PAIRS = 3
+# Looking at the runs before their end needs a stricter test, or chance would pass for a gain more often.
+_EARLY_PAIRS, _EARLY_CONFIDENCE = 3, 0.99
 
 
 def compare_runs(
@@ -54,11 +55,17 @@ def compare_runs(
 
 
 def compare_total(
-    trial: Trial, settings: Settings, tuned: Sequence[Tuned], runs: int, figure: Figure, progress: Progress
+    plain: Trial, changed: Callable[[str], Run], figure: Figure, runs: int, may_stop: bool, progress: Progress
 ) -> tuple[Measure, list[Run], list[Run]]:
     """Compare the plain program with all that `apply` would use, in runs that had no part in the choice."""
-    changed = partial(trial.having(settings).time, tuned=tuned)
-    before, after = _run_pairs(trial.time, changed, "whole", runs, progress)
+
+    def is_settled(before: Sequence[Run], after: Sequence[Run]) -> bool:
+        if not may_stop or len(before) != _EARLY_PAIRS:
+            return False
+        old, new = ([*map(figure.read, side)] for side in (before, after))
+        return compare(old, new, confidence=_EARLY_CONFIDENCE).verdict != "unclear"
+
+    before, after = _run_pairs(plain.time, changed, "final", runs, progress, is_settled)
     return _measure(figure.name, before, after, figure.read, figure.better), before, after
 
 
@@ -80,7 +87,12 @@ def one_off_cost(before: Sequence[Run], after: Sequence[Run], first_use_ns: floa
 
 
 def _run_pairs(
-    plain: Callable[[str], Run], changed: Callable[[str], Run], kind: str, pairs: int, progress: Progress
+    plain: Callable[[str], Run],
+    changed: Callable[[str], Run],
+    kind: str,
+    pairs: int,
+    progress: Progress,
+    is_settled: Callable[[Sequence[Run], Sequence[Run]], bool] = lambda before, after: False,
 ) -> tuple[list[Run], list[Run]]:
     before: list[Run] = []
     after: list[Run] = []
@@ -92,6 +104,8 @@ def _run_pairs(
             )
             name = f"{kind}-{pair + 1}-{'after' if is_tuned else 'before'}"
             (after if is_tuned else before).append((changed if is_tuned else plain)(name))
+        if is_settled(before, after):
+            break
     return before, after
 
 

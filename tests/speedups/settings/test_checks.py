@@ -181,3 +181,18 @@ def test_lower_precision_is_judged_at_that_precision(in_torch):
     ran = in_torch("model = Net(); train(model, x); print(model(x).dtype)", "autocast", "compile", check=True)
     assert (ran.objection, ran.output) == (None, "torch.float32\n")
     assert 1e-3 < ran.agreed("outputs")[0].noise < 2e-2
+
+
+def test_a_step_with_a_closure_is_fused_and_checked(in_torch):
+    script = """
+        model = Net()
+        optimizer, calls = torch.optim.Adam(model.parameters()), []
+        def closure():
+            optimizer.zero_grad()
+            model(torch.randn(8, 16)).sum().backward()
+            calls.append(1)
+            return len(calls)
+        print([optimizer.step(closure) for _ in range(4)])
+    """
+    ran = in_torch(script, "fused_optimizer", check=True)
+    assert (ran.output, ran.idle, ran.objection) == ("[1, 2, 3, 4]\n", None, None)

@@ -27,7 +27,7 @@ from kernelscope.speedups.cublas.tuned import CublasTuned
 from kernelscope.speedups.speedup import SearchContext, SearchResult
 
 _log = logging.getLogger(__name__)
-_SECONDS_AFTER_SETTINGS, _MAX_GEMMS_UNCAPPED = 45, 15
+_SECONDS_AFTER_SETTINGS, _MAX_GEMMS_UNCAPPED = 30, 10
 _DROPPED = {"differed": "its winner differed from cuBLAS on live data", "failed": "its winner did not launch"}
 
 
@@ -59,6 +59,9 @@ def search(job: SearchContext, capture: Capture) -> SearchResult:
         )
         tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
         write_tuning(tuning, job.tuning)
+        # The program with its settings is slow to start, and often makes no other calls.
+        if effect.routing and all(use.state != "unchecked" for use in effect.routing.winners):
+            break
     return SearchResult(bool(tuning.plans), notes)
 
 

@@ -134,8 +134,12 @@ class SettingsSpeedup:
         from kernelscope.speedups.settings.search import search
 
         # What an earlier job kept must not outlive a job that does not confirm it.
-        Folder(job.folder).inner(FOLDER).remove(MANIFEST, FORMAT.mark)
+        self.discard(job.folder)
         return search(job, job.settings, capture) if job.settings else SearchResult(False, searched=False)
+
+    def discard(self, folder: Path) -> None:
+        """Leave `apply` no settings. The caches and the search's timings stay."""
+        Folder(folder).inner(FOLDER).remove(MANIFEST, FORMAT.mark)
 
     def find(self, tuning: Path) -> Path | None:
         return file if (file := tuning / FOLDER / MANIFEST).is_file() else None

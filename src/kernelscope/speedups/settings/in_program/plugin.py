@@ -9,6 +9,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .changes.change import Change
+from .changes.fused import with_closure_run
 from .generation import intercept_generate
 from .roots import Call, intercept_roots, plain_call
 from .steps import Steps
@@ -103,10 +104,13 @@ class Plugin:
     def _is_ours_or_traced(self) -> bool:
         return bool(torch.compiler.is_compiling() or (self._checker and self._checker.is_busy))
 
-    def _before_step(self, optimizer: Any, *_: Any) -> None:
-        if not self._is_ours_or_traced():
-            for part in filter(None, (self._checker, *self._changes)):
-                part.before_step(optimizer)
+    def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_ours_or_traced() or not self._changes:
+            return None
+        arguments = with_closure_run(optimizer, args, kwargs)
+        for part in filter(None, (self._checker, *self._changes)):
+            part.before_step(optimizer)
+        return arguments
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
         if self._is_ours_or_traced():

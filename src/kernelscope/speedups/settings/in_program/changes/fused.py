@@ -24,6 +24,19 @@ def can_be_fused(optimizer: Any) -> bool:
     )
 
 
+def with_closure_run(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run a step's closure now, as Lightning's computes the gradients, and give the arguments that are left.
+
+    These optimizers would call it once, before all else.
+    """
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if closure is None or type(optimizer) not in _FUSABLE:
+        return args, kwargs
+    with torch.enable_grad():
+        loss = closure()
+    return args[:1], {"closure": lambda: loss}
+
+
 def _objection(parameters: list[Any], states: list[dict[str, Any]]) -> str:
     for parameter, state in zip(parameters, states, strict=True):
         gradient = parameter.grad

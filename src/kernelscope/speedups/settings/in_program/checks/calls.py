@@ -34,6 +34,8 @@ class CallCheck:
 
     def is_due(self, root: Any, arguments: Any) -> bool:
         """Count a call, and tell whether it is one to check."""
+        if any(map(torch.nn.parameter.is_lazy, root.parameters())):
+            return False
         mode = id(root), root.training, torch.is_grad_enabled()
         shapes = tuple((path, one.shape, one.dtype) for path, one in tensors_in(arguments))
         self._calls[mode] += 1

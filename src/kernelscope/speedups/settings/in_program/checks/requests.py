@@ -50,7 +50,7 @@ def check_request(
 
     def scores(subject: Any, kwargs: dict[str, Any], dtype: Any = None) -> dict[str, Any]:
         # The program's own streamer, processors and criteria may have state, so they stay out.
-        theirs = ("streamer", "logits_processor", "stopping_criteria", "tokenizer", "stop_strings")
+        theirs = ("streamer", "logits_processor", "stopping_criteria")
         given, named = copy_arguments((args, {k: v for k, v in kwargs.items() if k not in theirs}), dtype)
         guide = _Guide(tokens)
         named["logits_processor"] = LogitsProcessorList([guide])
