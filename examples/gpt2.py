@@ -1,6 +1,6 @@
 """Times Hugging Face's GPT-2 small, as it comes, with random bf16 weights on 8 x 1024 tokens.
 
-kernelscope optimize --metric 'training step: ([0-9.]+) ms' -- python examples/gpt2.py
+kernelscope optimize --only gemms --metric 'training step: ([0-9.]+) ms' -- python examples/gpt2.py
 """
 
 import argparse

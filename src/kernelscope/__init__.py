@@ -1,4 +1,4 @@
-"""See what a GPU program runs, make its GEMMs faster, and prove it."""
+"""See what a GPU program runs, make it faster, and prove it."""
 
 from typing import TYPE_CHECKING
 

@@ -113,6 +113,12 @@ def amd_tuning(path):
     return read.override_text.encode(), [choice.gemm.label for choice in read.gemms]
 
 
+def settings(path):
+    from kernelscope.speedups.settings.tuned import open_settings
+
+    return [row.source_lines({}) for row in open_settings(path).rows]
+
+
 def binary(data):
     from kernelscope.binary.index import index_bytes
 
@@ -316,6 +322,11 @@ TARGETS = {
     ),
     "tuning": Target(tuning, seeds.tuning, ("tuning.json",)),
     "amd-tuning": Target(amd_tuning, seeds.amd_tuning, ("hipblaslt.json",)),
+    "settings": Target(
+        settings,
+        samples("settings/settings.json", root=seeds.PACKAGE.parents[1] / "tests/stored/1"),
+        ("settings.json",),
+    ),
     "containers": Target(binary, seeds.containers, ()),
     "amd-code": Target(amd_code, seeds.amd_code, ()),
     "cubin": Target(cubin, seeds.cubins, ()),
@@ -343,7 +354,7 @@ TARGETS = {
 _JOINED = {
     "tensile-yaml": ("logic", "template", "grid"),
     "amd-tables": ("rocprof", "omniperf"),
-    "tunings": ("tuning", "amd-tuning"),
+    "tunings": ("tuning", "amd-tuning", "settings"),
     "binaries": ("containers", "ptx"),
     "isa-text": ("isa-statement", "isa-source"),
     "listings": ("sass-listing", "amd-listing", "solver-listing"),

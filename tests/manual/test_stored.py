@@ -17,6 +17,8 @@ from kernelscope.experiment import journal
 from kernelscope.gemm.call import KERNELS_FORMAT
 from kernelscope.isa import source, store
 from kernelscope.optimization import result
+from kernelscope.speedups.settings import tuned as settings
+from kernelscope.speedups.settings.journal import Journal
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored"
@@ -94,6 +96,13 @@ def test_a_tuning_for_amd(stored):
 def test_what_optimize_leaves(stored, name, kind):
     path = stored / f"optimization/{name}.json"
     assert not lost_from(path, kind.read(path))
+
+
+def test_kept_settings_and_their_search(stored):
+    folder = stored / "settings"
+    assert not lost_from(folder / "settings.json", settings.FORMAT.read(folder / "settings.json"))
+    assert len(settings.open_settings(folder / "settings.json").rows) == 21
+    assert Journal(folder, "made up").timings(("compile",))[0].cost == 2e7
 
 
 def test_an_acceptance(stored):

@@ -120,10 +120,12 @@ def _write_programs(folder, shared_data):
             python=sys.executable, folder=folder, logs=shared_data / "gemm/logs"
         ),
         **dict.fromkeys(("bin/python", "bin/python3"), f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n'),
-        **dict.fromkeys(("program", "train.py", "serve.py", "examples/gpt2.py"), model),
+        **dict.fromkeys(
+            ("program", "train.py", "serve.py", "examples/gpt2.py", "examples/everyday/resnet.py"), model
+        ),
     }
     for name, text in scripts.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
         (folder / name).chmod(0o755)
 

@@ -53,7 +53,7 @@ def build_parser(first_word: str = "") -> Parser:
     """Build the parser of all commands, or for a quick start only of those that begin with `first_word`."""
     named = [module for module in COMMANDS if module.partition("_")[0] == first_word]
     parser = Parser(
-        prog="kernelscope", description="See what a GPU program runs, make its GEMMs faster, and prove it."
+        prog="kernelscope", description="See what a GPU program runs, make it faster, and prove it."
     )
     parser.add_argument("--version", action="version", version=f"kernelscope {__version__}")
     if not named:

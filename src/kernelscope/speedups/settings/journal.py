@@ -31,7 +31,7 @@ class _Stored(msgspec.Struct, frozen=True):
     runs: list[_Entry]
 
 
-_FORMAT = StoredFormat("settings_search", 1, _Stored)
+_FORMAT = StoredFormat("settings-search", 1, _Stored)
 
 
 class Journal:
