@@ -242,6 +242,23 @@ def test_a_static_cache_is_judged_by_logits_along_the_same_tokens(in_torch, dtyp
     assert (ran.seen.steps.unit, ran.seen.steps.count) == ("token", 20)
 
 
+def test_a_model_whose_generate_has_compiled_can_be_copied_and_pickled(in_torch):
+    script = """
+from transformers import CompileConfig
+model.generation_config.compile_config = CompileConfig(backend="eager", mode=None)
+model.generation_config.compile_config._compile_all_devices = True  # as on a GPU
+for _ in range(2):
+    model.generate(prompt, max_new_tokens=4)
+assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+assert b"kernelscope" not in pickle.dumps(model)
+twin = copy.deepcopy(model)
+twin.lm_head.weight.data.zero_()
+assert not twin.generate(prompt, max_new_tokens=4)[0, 6:].any()
+"""
+    ran = in_torch(LLAMA + script, "static_cache", check=True, timed=True)
+    assert (ran.objection, ran.seen.steps.count) == (None, 12)
+
+
 def test_a_static_cache_that_loses_its_past_is_caught(in_torch):
     script = """
 from transformers import StaticCache

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -82,15 +83,15 @@ class Plugin:
         return output
 
     def _generate(self, generate: Call, model: Any, /, *args: Any, **kwargs: Any) -> Any:
-        changed = kwargs
-        if self._admits(model):
-            for change in self._changes:
-                changed = change.generate_arguments(model, args, changed)
         if self._survey:
             self._survey.note("generate")
-        if self._checker:
-            self._checker.generate(generate, model, args, kwargs, changed)
-        return generate(model, *args, **changed)
+        with ExitStack() as stack:
+            changed = kwargs
+            for change in self._changes if self._admits(model) else ():
+                changed = stack.enter_context(change.generating(model, args, changed))
+            if self._checker:
+                self._checker.generate(generate, model, args, kwargs, changed)
+            return generate(model, *args, **changed)
 
     def _token(self) -> None:
         if self._steps and not self._has_stepped and not (self._checker and self._checker.is_busy):

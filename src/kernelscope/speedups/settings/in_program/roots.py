@@ -28,8 +28,18 @@ def plain_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     return module._call_impl(*args, **kwargs)
 
 
-class Detour:
-    """Fills a module's slot. `programs_own` is what the program's `Module.compile` had put there."""
+class Uncopied:
+    """Becomes None in a copy or a pickle of the module that holds it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class Detour(Uncopied):
+    """Fills a module's slot. `programs_own` is what the program's `Module.compile` had put there.
+
+    An RNN's __getstate__ keeps the slot, and a copy with it would compute with the original's weights.
+    """
 
     def __init__(self, module: Any, call: Call, programs_own: Any = None) -> None:
         self._module, self._call, self.programs_own = weakref.ref(module), call, programs_own
@@ -40,10 +50,6 @@ class Detour:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return plain_call(module, *args, **kwargs)
         return self._call(module, *args, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # An RNN's __getstate__ keeps the slot, and a copy with it would compute with the original's weights.
-        return type(None), ()
 
 
 def is_nested() -> bool:

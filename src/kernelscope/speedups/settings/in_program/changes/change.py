@@ -1,6 +1,7 @@
 """What a setting can do inside the program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..roots import Call
@@ -27,9 +28,12 @@ class Change:
         """Give the way to call a root."""
         return inner
 
-    def generate_arguments(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Give the keyword arguments for a call of `generate`."""
-        return kwargs
+    @contextmanager
+    def generating(
+        self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[dict[str, Any]]:
+        """Surround a call of `generate`, and give its keyword arguments."""
+        yield kwargs
 
     def before_step(self, optimizer: Any) -> None:
         """Act before an optimizer's step."""

@@ -1,9 +1,13 @@
 """A static key-value cache for `generate`, which on a GPU then compiles its decoding step with CUDA graphs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from ..roots import Uncopied
 from .change import Change
 
+COMPILED_CALL, _STASH = "_compiled_call", "_stashed_compiled_call"
 _MIN_CACHE_TOKENS = 512
 
 
@@ -14,10 +18,30 @@ def request_option(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], na
     return next((value for value in values if value is not None), None)
 
 
+class _Stash(Uncopied):
+    """Holds what `generate` compiled between requests. It would break pickle, and tie a copy to the original."""
+
+    def __init__(self, call: Any) -> None:
+        self.call = call
+
+
 class StaticCache(Change):
     """For plain greedy or sampled decoding."""
 
-    def generate_arguments(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    @contextmanager
+    def generating(
+        self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[dict[str, Any]]:
+        changed, attributes = self._arguments(model, args, kwargs), vars(model)
+        if stash := attributes.pop(_STASH, None):
+            attributes[COMPILED_CALL] = stash.call
+        try:
+            yield changed
+        finally:
+            if (stash or changed is not kwargs) and COMPILED_CALL in attributes:
+                attributes[_STASH] = _Stash(attributes.pop(COMPILED_CALL))
+
+    def _arguments(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         def option(name: str) -> Any:
             return request_option(model, args, kwargs, name)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..changes.static_cache import COMPILED_CALL
 from ..roots import SLOT
 
 _MAX_DEPTH = 6
@@ -40,7 +41,7 @@ def copy_module(module: Any, dtype: Any = None) -> Any:
     memo: dict[int, Any] = {}
     for one in module.modules():
         # What `generate` has compiled is bound to the original.
-        if compiled := vars(one).get("_compiled_call"):
+        if compiled := vars(one).get(COMPILED_CALL):
             memo[id(compiled)] = None
         for tensor in (*one.buffers(recurse=False), *vars(one).values()):
             if isinstance(tensor, torch.Tensor):

@@ -6,7 +6,6 @@ layout can move a BatchNorm net's gradient by 100%, and a wrong attention scale 
 
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -135,7 +134,9 @@ class Judge:
     def _exchange(self, about: dict[str, Any], errors: dict[str, Error]) -> dict[str, Error]:
         if not self._yardstick or about["part"] not in ("calls", "generate"):
             return errors
-        name = "-".join([os.environ.get("RANK", "0"), about["model"], about["group"], *about.get("how", ())])
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        rank = torch.distributed.get_rank() if is_distributed else 0
+        name = "-".join([str(rank), about["model"], about["group"], *about.get("how", ())])
         self._counts[name] += 1
         file = Path(self._yardstick, f"{name}-{self._counts[name]}.json")
         if self._stores:
