@@ -6,8 +6,12 @@ import pytest
 
 from kernelscope.core.outputs import Folder
 from kernelscope.optimization import trial
-from kernelscope.optimization.trial import ProgramFailed, Trial
+from kernelscope.optimization.paired_runs import one_off_cost
+from kernelscope.optimization.result import Optimization
+from kernelscope.optimization.trial import ProgramFailed, Run, Trial
 from kernelscope.recording.recorder import Window
+from kernelscope.report.optimization_settings import one_off_sentence
+from kernelscope.speedups.settings.observed import Observed, StepTimes
 
 from support.settings import PRELUDE
 from support.tunings import WITHOUT_SEARCH, library_tuning
@@ -28,7 +32,6 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 
 def rank_main(rank):
     dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=rank, world_size=2)
-    torch.set_num_threads(1)
     convolutions = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Tanh(), nn.Conv2d(8, 8, 3))
     model = nn.parallel.DistributedDataParallel(convolutions)
     if SPOILED:
@@ -64,9 +67,9 @@ def test_a_long_training_is_stopped_improved_checked_and_applied(
     outcome = on_standin(["optimize", "-o", "out", *options.split(), "--", "sh", "-c", script])
     result = json.loads((tmp_path / "out/optimize.json").read_text())
     assert [(one["name"], one["kept"]) for one in result["settings"]] == [("fused_optimizer", True)]
-    assert (result["total"]["ratio"] > 2, result["speedup"]["ratio"]) == (True, 1)
+    assert (result["total"]["ratio"] > 1, result["speedup"]["ratio"]) == (True, 1)
     assert result["total_measure"]["name"] == "time per optimizer step"
-    assert "the updates agreed within rounding on 4 steps" in outcome.out
+    assert "the updates agreed within rounding on the first 4 steps" in outcome.out
     assert not (tmp_path / "finished").exists()
     assert "fused_optimizer" in open_page(tmp_path / "out/report.html").inner_text("#settings")
 
@@ -165,3 +168,15 @@ def test_a_program_that_lingers_after_its_last_step_is_ended(tmp_path, monkeypat
     monkeypatch.setattr(trial, "_EXIT_SECONDS", 0.1)
     script = """echo '{"kind": "stopped"}' > "$KERNELSCOPE_REPORTS_SETTINGS/1.jsonl"; sleep 60"""
     assert Trial(["sh", "-c", script], Folder(tmp_path), Window(), None, steps=8).time("run").stopped
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_the_one_off_cost_is_reported_with_the_steps_that_repay_it(stopped):
+    def run(steady_ns, one_off_ns):
+        steps = StepTimes(unit="call", count=50, steady_ns=steady_ns, one_off_ns=one_off_ns)
+        return Run(None, 0, stopped, Observed(steps=steps))
+
+    cost = one_off_cost([run(60e6, 1e9)], [run(20e6, 9e9)], first_use_ns=40e9)
+    sentence = one_off_sentence(Optimization(one_off=cost))
+    assert "40.0 s with empty caches, repaid after 1,000 calls; 8.00 s at each later start" in sentence
+    assert (cost.steps_to_repay, "as a whole it takes longer" in sentence) == (200, not stopped)

@@ -19,6 +19,7 @@ import copy, io, pickle, torch
 import torch.nn.functional as F
 from torch import nn
 torch.manual_seed(0)
+torch.set_num_threads(1)
 
 def train(model, *inputs, steps=4, optimizer=None, autocast=False):
     optimizer = optimizer or torch.optim.AdamW(model.parameters())

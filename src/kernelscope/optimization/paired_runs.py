@@ -79,6 +79,7 @@ def one_off_cost(before: Sequence[Run], after: Sequence[Run], first_use_ns: floa
     first_use = max(first_use_ns, each_start)
     return OneOff(
         unit=old[0].unit,
+        program_steps=None if before[0].stopped else old[0].count,
         first_use_ns=first_use,
         each_start_ns=each_start,
         steps_to_repay_first=math.ceil(first_use / saved) if saved > 0 else None,

@@ -29,6 +29,8 @@ class OneOff(msgspec.Struct, frozen=True, kw_only=True):
     # None where a step gains nothing.
     steps_to_repay_first: int | None
     steps_to_repay: int | None
+    # All of the program's steps, or None where it was stopped.
+    program_steps: int | None
 
 
 class Optimization(msgspec.Struct, frozen=True, kw_only=True):

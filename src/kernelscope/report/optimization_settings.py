@@ -26,13 +26,17 @@ def one_off_sentence(result: Optimization) -> str:
     if not (cost := result.one_off) or cost.first_use_ns < 1e9:
         return ""
     first, later = (
-        f"{duration(ns)} {when}" + (f", which {plural(steps, cost.unit)} repay" if steps else "")
+        f"{duration(ns)} {when}" + (f", repaid after {plural(steps, cost.unit)}" if steps else "")
         for ns, when, steps in (
             (cost.first_use_ns, "with empty caches", cost.steps_to_repay_first),
             (cost.each_start_ns, "at each later start", cost.steps_to_repay),
         )
     )
-    return f"One-off cost: {first}; {later}."
+    is_too_short = cost.program_steps and cost.program_steps < (cost.steps_to_repay or 0)
+    warning = (
+        f" This run has only {cost.program_steps:,}, so as a whole it takes longer." if is_too_short else ""
+    )
+    return f"One-off cost: {first}; {later}.{warning}"
 
 
 def print_settings(result: Optimization) -> None:

@@ -52,7 +52,7 @@ def test_a_correct_compile_agrees_and_says_that_dropout_was_off(in_torch, autoca
     assert (ran.idle, ran.objection) == (None, None)
     assert [check.tensors for check in ran.agreed("gradients")] == [20] * 3
     outputs, gradients, dropout = what_was_shown(ran.seen.checks)
-    assert outputs.startswith("the outputs agreed within rounding on 3 calls")
+    assert outputs.startswith("the outputs agreed within rounding on the first 3 calls")
     assert gradients.startswith("the gradients agreed")
     assert "dropout was off" in dropout
 
