@@ -138,10 +138,17 @@ def test_a_clear_verdict_takes_three_pairs_unless_more_are_asked_for(on_standin)
     assert on_standin([*words.split(), script]).json["total_measure"]["after"] == [2] * 3
 
 
-def test_settings_that_lose_the_final_pairs_are_not_kept(optimize, tmp_path):
-    script = 'program launch k; [ "$LUCKY" ] && { [ -e seen ] && echo 9 ms || echo 2 ms; touch seen; } || echo 6 ms'
-    result = optimize(script, "--json", "--metric", "([0-9]+) ms", "--try", "LUCKY=1").json
-    assert ("1.50 times slower" in result["settings"][0]["reason"], result["total"]["ratio"]) == (True, 1)
+@pytest.mark.parametrize(
+    ("later", "reason"), [("echo 9 ms", "1.50 times slower"), ("exit 4", "exited with code 4")]
+)
+def test_settings_that_lose_the_final_pairs_are_not_kept(optimize, tmp_path, later, reason):
+    script = (
+        'program launch k; [ "$LUCKY" ] && { [ -e seen ] && LATER || echo 2 ms; touch seen; } || echo 6 ms'
+    )
+    result = optimize(
+        script.replace("LATER", later), "--json", "--metric", "([0-9]+) ms", "--try", "LUCKY=1"
+    ).json
+    assert (reason in result["settings"][0]["reason"], result["total"]["ratio"]) == (True, 1)
     assert not (tmp_path / "out/settings/settings.json").exists()
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from kernelscope.optimization.paired_runs import (
     one_off_cost,
 )
 from kernelscope.optimization.result import FORMAT, MANIFEST, Measure, Optimization
-from kernelscope.optimization.trial import Run, Trial
+from kernelscope.optimization.trial import ProgramFailed, Run, Trial
 from kernelscope.profile.capture import read_capture
 from kernelscope.speedups.settings.catalog import Setting
 from kernelscope.speedups.settings.request import Attempt, SettingsFound, SettingsRequest
@@ -32,7 +32,7 @@ from kernelscope.speedups.table import SETTINGS, SPEEDUPS
 
 Only = Literal["gemms", "settings"]
 _USUAL_PAIRS, _FEWEST_PAIRS = 5, 2
-_MAX_SCRIPT_BYTES = 1 << 20
+_SOURCES = ".py", ".sh", ".toml", ".yaml", ".yml"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
         job = replace(job, settings=_request(timed, first, figure, plan))
     tried = SETTINGS.search(job, capture)
     settings = SETTINGS.open(file) if (file := SETTINGS.find(job.folder)) else Settings()
-    if settings.rows:
+    found = tried.settings or SettingsFound()
+    if settings.rows and not found.unrecorded:
         job = replace(job, verify_changed=trial.having(settings).verify)
     searches = [speedup.search(job, capture) for speedup in tuners]
     # All that `apply` would use is compared, also what an earlier job left in the tuning.
@@ -82,7 +83,6 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     if has_winners:
         runs = plan.pairs if not has_total else min(plan.runs or _FEWEST_PAIRS, SECOND_FIGURE_PAIRS)
         result = compare_runs(trial, tuned, runs, plan.metric, figure.better, job.progress)
-    found = tried.settings or SettingsFound()
     notes = [*first.doubts, *(note for search in (*searches, tried) for note in search.notes), *result.notes]
     result = msgspec.structs.replace(
         result,
@@ -94,23 +94,35 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     )
     if has_total:
         changed = partial(timed.having(settings).time, tuned=tuned)
-        total, before, after = compare_total(timed, changed, figure, plan.pairs, not plan.runs, job.progress)
-        if settings.rows and total.speedup.verdict == "worse":
+        pairs = partial(compare_total, timed, changed, figure, plan.pairs, not plan.runs, job.progress)
+        result = _with_total(result, found, pairs)
+        if not result.kept_settings:
             SETTINGS.discard(job.folder)
-            result = _without_settings(result, total)
-        else:
-            one_off = one_off_cost(before, after, found.first_use_ns) if settings.rows else None
-            result = msgspec.structs.replace(
-                result, total=total.speedup, total_measure=total, checks=found.shown, one_off=one_off
-            )
     Folder(job.folder).write(MANIFEST, FORMAT.encode(result))
     return result
 
 
-def _without_settings(result: Optimization, total: Measure) -> Optimization:
-    reason = f"in the final pairs, the program was {1 / total.speedup.ratio:.2f} times slower with all that was kept"
+def _with_total(
+    result: Optimization, found: SettingsFound, pairs: Callable[[], tuple[Measure, list[Run], list[Run]]]
+) -> Optimization:
+    """Run the final pairs. Settings under which those fail or are slower are not kept after all."""
+    try:
+        total, before, after = pairs()
+    except ProgramFailed as failure:
+        if not result.kept_settings:
+            raise
+        return _without_settings(result, failure.brief)
+    if result.kept_settings and total.speedup.verdict == "worse":
+        return _without_settings(result, f"all that was kept was {1 / total.speedup.ratio:.2f} times slower")
+    one_off = one_off_cost(before, after, found.first_use_ns) if result.kept_settings else None
+    return msgspec.structs.replace(
+        result, total=total.speedup, total_measure=total, checks=found.shown, one_off=one_off
+    )
+
+
+def _without_settings(result: Optimization, why: str) -> Optimization:
     dropped = (
-        msgspec.structs.replace(one, kept=False, reason=reason) if one.kept else one
+        msgspec.structs.replace(one, kept=False, reason=f"in the final pairs, {why}") if one.kept else one
         for one in result.settings
     )
     return msgspec.structs.replace(result, settings=tuple(dropped))
@@ -146,10 +158,10 @@ def _choose_figure(job: SearchContext, first: Run, plan: Plan) -> Figure:
 def _request(trial: Trial, first: Run, figure: Figure, plan: Plan) -> SettingsRequest:
     # Wall time would count compiling, so it judges only the user's own variables.
     cost = figure.cost(first) if figure.metric or figure.unit else None
-    files = [Path(word) for word in trial.command if _is_script(word)]
+    files = [Path(word) for word in trial.command if word.endswith(_SOURCES) and os.access(word, os.R_OK)]
     identity = [
         *trial.command,
-        *(hashlib.sha256(file.read_bytes()).hexdigest() for file in files),
+        *(hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()),
         (trial.steps, trial.window.skip, trial.window.duration),
         (figure.name, figure.better, plan.metric and plan.metric.pattern),
     ]
@@ -162,14 +174,3 @@ def _request(trial: Trial, first: Run, figure: Figure, plan: Plan) -> SettingsRe
         plan.without,
         plan.settings_budget,
     )
-
-
-def _is_script(word: str) -> bool:
-    try:
-        return (
-            Path(word).is_file()
-            and Path(word).stat().st_size < _MAX_SCRIPT_BYTES
-            and os.access(word, os.R_OK)
-        )
-    except OSError:
-        return False

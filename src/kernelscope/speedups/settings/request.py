@@ -67,3 +67,5 @@ class SettingsFound(msgspec.Struct, frozen=True, kw_only=True):
     results: tuple[SettingResult, ...] = ()
     shown: tuple[str, ...] = ()
     first_use_ns: float = 0
+    # Why the program could not be recorded with the kept settings.
+    unrecorded: str | None = None

@@ -1,7 +1,6 @@
 """A greedy search: keep a setting only if it gains, try the next on top, and check what is kept."""
 
 import hashlib
-import tempfile
 import time
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
@@ -12,12 +11,13 @@ from kernelscope.core.stored import to_json
 from kernelscope.core.words import plural
 from kernelscope.profile.capture import Capture
 from kernelscope.speedups.settings.catalog import Setting, is_users
+from kernelscope.speedups.settings.checking import MAX_CHECKS, Checker
 from kernelscope.speedups.settings.journal import Journal, Timing
 from kernelscope.speedups.settings.observed import MIN_STEPS, Check
 from kernelscope.speedups.settings.request import SettingResult, SettingsFound, SettingsRequest
 from kernelscope.speedups.settings.signs import find_signs, objection_to, suggest
 from kernelscope.speedups.settings.tuned import FOLDER, FORMAT, MANIFEST, Kept, Settings, why_idle
-from kernelscope.speedups.settings.verdicts import find_culprit, what_was_shown
+from kernelscope.speedups.settings.verdicts import what_was_shown
 from kernelscope.speedups.speedup import SearchContext, SearchResult
 
 Rows = tuple[Setting, ...]
@@ -30,9 +30,10 @@ _DOUBTFUL = 0.95, 1.2
 _DECISIVE_GAIN = 1.25
 # A run hangs if it takes this many times the plain one, and these seconds on top.
 _HANG_FACTOR, _HANG_SECONDS, _COMPILE_SECONDS = 3, 60, 600
-_MAX_CHECKS = 4
 # Two with a setting and two without. A failed check makes the later ones be timed anew, within the budget.
-MAX_RUNS_EACH, MAX_RUNS_TO_CHECK = 4, 3 * _MAX_CHECKS
+MAX_RUNS_EACH = 4
+# Two for each check, and one to record.
+MAX_RUNS_TO_CHECK = 2 * MAX_CHECKS + 1
 _OUT_OF_TIME = "not tried: the time ran out (--settings-budget). Run the same command to resume"
 
 
@@ -56,6 +57,10 @@ def search(job: SearchContext, request: SettingsRequest, capture: Capture) -> Se
     kernels = sorted(map(str, capture.dispatches["kernel"].unique().to_pylist()))
     identity = to_json([*request.identity, capture.info.environment.gpus, seen.torch_version, kernels])
     found = _Search(job, request, signs, hashlib.sha256(identity).hexdigest()).run(candidates)
+    if found.unrecorded:
+        notes.append(
+            f"only the plain program's GEMMs are tuned. Recording it with its settings failed: {found.unrecorded}"
+        )
     return SearchResult(any(result.kept for result in found.results), notes, settings=found)
 
 
@@ -66,6 +71,7 @@ class _Choice:
     kept: Rows = ()
     gains: dict[str, float] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
+    unrecorded: str | None = None
 
 
 class _Search:
@@ -75,7 +81,7 @@ class _Search:
         self._job, self._request, self._signs = job, request, signs
         self._folder = job.folder / FOLDER
         self._folder.mkdir(exist_ok=True)
-        self._journal, self._checks_run = Journal(self._folder, identity), 0
+        self._journal = Journal(self._folder, identity)
         self._runs_left = 0
         self._plain_seconds = request.first.wall_ns / 1e9
         usual = max(DEFAULT_BUDGET_SECONDS, _DEFAULT_BUDGET_RUNS * self._plain_seconds)
@@ -89,26 +95,31 @@ class _Search:
                 f"Trying {plural(len(names), 'setting')} for up to {self._seconds_left:.0f} s: {', '.join(names)}"
             )
         self._runs_left = MAX_RUNS_EACH * len(names)
+        choice, checks = self._choose_and_check(candidates, barred)
+        if choice.kept:
+            self._store(choice.kept, checks)
+            self._job.progress("Recording the program with its settings")
+            settings = Settings(choice.kept, self._folder)
+            choice.unrecorded = self._request.program.capture(settings, self._job.changed_capture)
+        return self._summarise(candidates, choice, checks)
+
+    def _choose_and_check(
+        self, candidates: Sequence[Setting], barred: dict[str, str]
+    ) -> tuple[_Choice, Sequence[Check]]:
+        checker = Checker(self._request.program, self._folder, self._signs, self._job.progress)
+        # By name: the others that could have been at fault, and the reason.
         blamed: dict[str, tuple[Rows, str]] = {}
         while True:
             choice = self._choose(candidates, barred | {name: why for name, (_, why) in blamed.items()})
-            checks, culprit = self._check(choice.kept)
-            if not culprit and choice.kept:
-                settings = Settings(choice.kept, self._folder)
-                self._job.progress("Recording the program with its settings")
-                if failure := self._request.program.capture(settings, self._job.changed_capture):
-                    culprit = choice.kept[-1], f"while it was recorded, {failure}"
+            checks, culprit = checker.check(choice.kept, 2 * self._limit(choice.kept))
             if not culprit:
-                break
-            # One that was blamed while this one was beside it may be innocent, and gets another try.
+                return choice, checks
             setting, reason = culprit
-            for name, (beside, _) in list(blamed.items()):
-                if setting in beside:
-                    del blamed[name]
-            blamed[setting.name] = tuple(one for one in choice.kept if one is not setting), reason
-        if choice.kept:
-            self._store(choice.kept, checks)
-        return self._summarise(candidates, choice, checks)
+            if checker.may_run:
+                # One that was blamed while this one was beside it may be innocent, and gets another try.
+                blamed = {name: blame for name, blame in blamed.items() if setting not in blame[0]}
+            others = (one for one in choice.kept if set(one.checked_by) & set(setting.checked_by))
+            blamed[setting.name] = tuple(others), reason
 
     def _choose(self, candidates: Sequence[Setting], barred: dict[str, str]) -> _Choice:
         choice = _Choice(dropped=dict(barred))
@@ -129,9 +140,8 @@ class _Search:
                 if runs == 1:
                     return _OUT_OF_TIME
                 break
-            if reason := next(
-                filter(None, (t.failure or t.idle.get(setting.name) for t in self._timings(rows))), None
-            ):
+            reasons = (one.failure or one.idle.get(setting.name) for one in self._timings(rows))
+            if reason := next(filter(None, reasons), None):
                 return reason
             gain = self._cost(choice.kept) / self._cost(rows)
             # Once compiled, a program waits less for the host, and each run is slow to start.
@@ -184,44 +194,6 @@ class _Search:
         self._journal.add(names, timing)
         return True
 
-    def _check(self, kept: Rows) -> tuple[list[Check], tuple[Setting, str] | None]:
-        """Check the combination. This is never resumed, since the program may have changed unseen."""
-        # Outside PyTorch's modules nothing can be checked, and the user vouches for a variable of their own.
-        is_checkable = not self._signs.isdisjoint({"calls", "generate"})
-        checked = tuple(one for one in kept if one.checked_by and (is_checkable or not is_users(one)))
-        if not checked:
-            return [], None
-        if self._checks_run == _MAX_CHECKS:
-            return [], (checked[-1], f"not checked: {_MAX_CHECKS} other combinations had failed their checks")
-        self._checks_run += 1
-        options: dict[str, object] = {"parts": sorted({part for one in checked for part in one.checked_by})}
-        with tempfile.TemporaryDirectory(prefix="kernelscope-yardstick-") as yardstick:
-            runs = [("check", kept, options)]
-            if any(one.process_wide for one in checked):
-                options["yardstick"] = yardstick
-                lowered = tuple(one for one in kept if one.lowers_precision)
-                runs.insert(0, ("check-plain", lowered, {**options, "stores_yardstick": True}))
-            for name, rows, own in runs:
-                self._job.progress(
-                    f"Checking the results of {' + '.join(r.name for r in rows) or 'the plain program'}"
-                )
-                attempt = self._request.program.attempt(
-                    f"{name}-{self._checks_run}",
-                    Settings(rows, self._folder),
-                    2 * self._limit(kept),
-                    check=own,
-                )
-                if attempt.failure:
-                    return [], (checked[-1], f"its results could not be judged: {attempt.failure}")
-        checks = attempt.observed.checks
-        for one in checked:
-            if reason := why_idle(one, attempt.observed):
-                return checks, find_culprit(checked, checks) or (
-                    one,
-                    f"it took no effect in the check: {reason}",
-                )
-        return checks, find_culprit(checked, checks)
-
     def _store(self, kept: Rows, checks: Sequence[Check]) -> None:
         models = sorted({check.model for check in checks if check.part in ("calls", "generate")})
         stored = Kept(
@@ -256,5 +228,8 @@ class _Search:
         plain, *changed = ([timing.one_off_ns for timing in self._timings(rows)] for rows in prefixes)
         first_use = max((ns for own in changed for ns in own), default=0) - min(plain, default=0)
         return SettingsFound(
-            results=tuple(results), shown=tuple(what_was_shown(checks)), first_use_ns=max(first_use, 0)
+            results=tuple(results),
+            shown=tuple(what_was_shown(checks)),
+            first_use_ns=max(first_use, 0),
+            unrecorded=choice.unrecorded,
         )
