@@ -92,6 +92,23 @@ def test_a_later_shape_and_a_later_mode_are_checked(in_torch):
     ]
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "with torch.inference_mode(): Net()(x + 1)",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'; train(Net(), x)",
+        "model = Net(); model.register_buffer('b', torch.ones(1).expand(3)); train(model, x)",
+        "train(nn.Sequential(nn.LazyLinear(16), Layer()), x)",
+        "class Again(Layer):\n    def forward(self, x): return checkpoint(self.linear, x, use_reentrant=True)\n"
+        "from torch.utils.checkpoint import checkpoint\ntrain(Again(), x.requires_grad_())",
+        "class Drawn(Layer):\n    def forward(self, x): return self.linear(x) * torch.randn(16)\ntrain(Drawn(), x)",
+    ],
+    ids=["inference mode", "new TF32 switch", "expanded buffer", "lazy", "checkpointing", "noise"],
+)
+def test_unusual_programs_can_be_judged(in_torch, script):
+    assert in_torch(script, "compile", check=True).objection is None
+
+
 def test_the_check_leaves_the_program_as_it_was(in_torch):
     script = """
         model = nn.Sequential(Layer(), nn.BatchNorm1d(16), nn.Dropout(), Layer())

@@ -59,7 +59,7 @@ def search(job: SearchContext, request: SettingsRequest, capture: Capture) -> Se
     found = _Search(job, request, signs, hashlib.sha256(identity).hexdigest()).run(candidates)
     if found.unrecorded:
         notes.append(
-            f"only the plain program's GEMMs are tuned. Recording it with its settings failed: {found.unrecorded}"
+            f"GEMMs are tuned for the plain program alone. Recorded with settings, {found.unrecorded}"
         )
     return SearchResult(any(result.kept for result in found.results), notes, settings=found)
 

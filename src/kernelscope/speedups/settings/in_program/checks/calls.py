@@ -116,7 +116,7 @@ class _Run:
         device = next(root.parameters()).device
         leaves = dict(root.named_parameters()) | dict(tensors_in(arguments, "input"))
         leaves = {name: one for name, one in leaves.items() if one.requires_grad}
-        buffers = {name: (one, one.clone()) for name, one in root.named_buffers()}
+        buffers = [(one, one.clone()) for one in root.buffers() if one.layout == torch.strided]
         with same_draws(device), setting((one, "grad", None) for one in leaves.values()):
             outputs = dict(tensors_in(call(root, *args, **kwargs), "output"))
             self.groups: dict[str, Tensors] = {
@@ -129,8 +129,9 @@ class _Run:
                 _backward(ends)
             self.groups["gradients"] = {n: one.grad for n, one in leaves.items() if one.grad is not None}
         # Through `data`, since a pending backward pass of the program may have saved them.
-        for buffer, before in buffers.values():
-            buffer.data.copy_(before)
+        for buffer, before in buffers:
+            if not torch.equal(buffer, before):
+                buffer.data.copy_(before)
         # Autocast keeps its casts of the weights, whose graph is now spent.
         torch.clear_autocast_cache()
 

@@ -41,21 +41,19 @@ def same_draws(device: Any) -> Iterator[None]:
 @contextmanager
 def full_precision(device: Any) -> Iterator[None]:
     """Turn autocast and TF32 off, and allow the attention back ends that take FP32 and FP64."""
-    switches = [(one, "allow_tf32", False) for one in (torch.backends.cuda.matmul, torch.backends.cudnn)]
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
     with ExitStack() as stack:
         stack.enter_context(torch.autocast(device.type, enabled=False))
-        if not torch.backends.cuda.math_sdp_enabled():
+        if not cuda.math_sdp_enabled():
             stack.enter_context(sdpa_kernel([getattr(SDPBackend, name) for name in ATTENTION_BACKENDS]))
-        for switch, newer in zip(switches, _newer_switches(), strict=True):
+        for older, newer in ((cuda.matmul, cuda.matmul), (cudnn, getattr(cudnn, "conv", None))):
             try:
-                stack.enter_context(setting([switch]))
+                # Setting it even to the same value changes the key of Inductor's cache.
+                if older.allow_tf32:
+                    stack.enter_context(setting([(older, "allow_tf32", False)]))
             except RuntimeError:  # PyTorch refuses the old switch once a program has used the new one.
                 stack.enter_context(setting([(newer, "fp32_precision", "ieee")]))
         yield
-
-
-def _newer_switches() -> tuple[Any, Any]:
-    return torch.backends.cuda.matmul, getattr(torch.backends.cudnn, "conv", None)
 
 
 def _allows_tf32(module: Any) -> bool:

@@ -22,7 +22,9 @@ class _Guide:
         self.scores: dict[str, Any] = {}
 
     def __call__(self, _ids: Any, scores: Any) -> Any:
-        at = len(self.scores)
+        # `generate` may learn one token late that it is to stop.
+        if (at := len(self.scores)) == MAX_TOKENS:
+            return scores
         self.scores[f"logits of token {at + 1}"] = scores.clone()
         if at == len(self.tokens):
             self.tokens.append(scores.argmax(-1, keepdim=True))
