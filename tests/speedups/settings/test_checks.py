@@ -109,6 +109,25 @@ def test_unusual_programs_can_be_judged(in_torch, script):
     assert in_torch(script, "compile", check=True).objection is None
 
 
+def test_the_limit_allows_for_scatter_and_no_more(in_torch):
+    script = """
+        from kernelscope_settings_plugin.checks.judge import Judge, errors_of
+        true = {at: torch.randn(4096) for at in range(100)}
+        rounded = {at: one + 0.01 * torch.randn(4096) for at, one in true.items()}
+        def verdict(count, error):
+            changed = {at: true[at] + error if at < count else one for at, one in rounded.items()}
+            Judge({}, lambda line: print(line["verdict"])).compare(
+                {"part": "calls"}, errors_of(changed, true), errors_of(rounded, true), 1e-6
+            )
+        spread, channel = 0.01 * torch.randn(4096), 0.64 * (torch.arange(4096) == 7)
+        for count, error in ((2, 4 * spread), (9, 8 * channel)):
+            verdict(count, error)
+        for count, error in ((3, 4 * spread), (1, 6 * spread), (1, 20 * channel), (1, torch.nan)):
+            verdict(count, error)
+    """
+    assert in_torch(script).output.split() == ["agreed"] * 2 + ["differed"] * 4
+
+
 def test_the_check_leaves_the_program_as_it_was(in_torch):
     script = """
         model = nn.Sequential(Layer(), nn.BatchNorm1d(16), nn.Dropout(), Layer())

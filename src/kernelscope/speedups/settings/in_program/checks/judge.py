@@ -17,6 +17,8 @@ import torch
 Tensors = Mapping[str, Any]
 
 LIMIT = 3
+# Among hundreds of tensors, a few pass the limit by chance. This share of them may, up to this ratio.
+OUTLIER_SHARE, OUTLIER_LIMIT = 0.02, 5
 # An error that is the sum of few roundings scatters widely, and so does a tensor whose true value is zero.
 LOOSE_LIMIT, SMALL_TENSOR, ALL_NOISE = 10, 64, 0.3
 # Above this median relative error of the untouched run, agreement says too little.
@@ -25,6 +27,7 @@ MAX_NOISE = 0.1
 ROUNDING = {"bfloat16": 2e-3, "float16": 5e-4, "tf32": 5e-4, "float32": 2e-6, "float64": 1e-14}
 # Indices may differ where two scores tie.
 _TIED_SHARE = 0.01
+_GAUSSIAN_KURTOSIS = 3
 _CHUNK = 1 << 24
 
 
@@ -35,6 +38,8 @@ class Error(NamedTuple):
     norm: float
     size: int
     is_float: bool = True
+    # How many elements carry the error, by its kurtosis. In a trained model, a few outlier channels may.
+    spread: float = math.inf
 
     @property
     def relative(self) -> float:
@@ -55,15 +60,20 @@ def _error(tensor: Any, reference: Any) -> Error:
     tensor, reference = (_flat(one) for one in (tensor.to(reference.device), reference))
     if not reference.is_floating_point():
         return Error(int((tensor != reference).sum()), reference.numel(), reference.numel(), is_float=False)
-    squares = torch.zeros(2, dtype=torch.float64, device=reference.device)
+    squares = torch.zeros(3, dtype=torch.float64, device=reference.device)
     for ours, true in zip(tensor.split(_CHUNK), reference.split(_CHUNK), strict=True):
         ours, true = ours.double(), true.double()
         # Masked logits are infinite on both sides.
         is_equal = (ours == true) | (ours.isnan() & true.isnan())
-        squares[0] += (ours - true).masked_fill(is_equal, 0).square().sum()
+        squared = (ours - true).masked_fill(is_equal, 0).square()
+        squares[0] += squared.sum()
+        squares[2] += squared.square().sum()
         squares[1] += true.nan_to_num(0, 0, 0).square().sum()
-    distance, norm = squares.sqrt().tolist()
-    return Error(distance if math.isfinite(distance) else math.inf, norm, reference.numel())
+    distance, norm, fourths = squares.sqrt().tolist()
+    if not math.isfinite(distance):
+        return Error(math.inf, norm, reference.numel())
+    spread = _GAUSSIAN_KURTOSIS * (distance**2 / fourths) ** 2 if 0 < fourths < math.inf else math.inf
+    return Error(distance, norm, reference.numel(), spread=spread)
 
 
 def _flat(tensor: Any) -> Any:
@@ -96,6 +106,7 @@ def ratios(changed: Mapping[str, Error], untouched: Mapping[str, Error], roundin
             allowed = max(own.distance, max(rounding, noise) * error.norm) * LOOSE_LIMIT / LIMIT
         else:
             allowed = max(own.relative, rounding) * error.norm
+            allowed *= LOOSE_LIMIT / LIMIT if min(own.spread, error.spread) < SMALL_TENSOR else 1
         result[name] = error.distance / allowed if allowed else math.inf if error.distance else 0
     return result
 
@@ -119,10 +130,12 @@ class Judge:
         found, noise = ratios(changed, untouched, rounding), noise_of(untouched)
         worst = max(found, key=found.__getitem__, default="")
         ratio = min(found.get(worst, 0), 1e9)
-        if noise is None and ratio <= LIMIT:
+        outliers = sum(one > LIMIT for one in found.values())
+        differs = ratio > OUTLIER_LIMIT or outliers > OUTLIER_SHARE * len(found)
+        if noise is None and not differs:
             return False
         is_noisy = (noise or 0) > MAX_NOISE
-        verdict = "differed" if ratio > LIMIT else "noisy" if is_noisy else "agreed"
+        verdict = "differed" if differs else "noisy" if is_noisy else "agreed"
         figures = {"tensors": len(found), "worst": worst, "ratio": ratio, "noise": min(noise or 0, 1e9)}
         self._report({"kind": "check", **about, "verdict": verdict, **figures})
         return verdict == "noisy"

@@ -8,7 +8,7 @@ from ..changes.static_cache import request_option
 from ..roots import Call
 from .conditions import full_precision, rounding_of, same_draws
 from .copies import copy_arguments, copy_module
-from .judge import Judge, errors_of
+from .judge import Judge, errors_of, noise_of
 
 FIRST_REQUESTS = 3
 MAX_TOKENS = 12
@@ -25,7 +25,9 @@ class _Guide:
         # `generate` may learn one token late that it is to stop.
         if (at := len(self.scores)) == MAX_TOKENS:
             return scores
-        self.scores[f"logits of token {at + 1}"] = scores.clone()
+        # Softmax ignores a shift of all logits, which is also the least steady part of their error.
+        mean = scores.masked_fill(~scores.isfinite(), torch.nan).nanmean(-1, keepdim=True)
+        self.scores[f"logits of token {at + 1}"] = scores - mean
         if at == len(self.tokens):
             self.tokens.append(scores.argmax(-1, keepdim=True))
         return torch.full_like(scores, -torch.inf).scatter_(-1, self.tokens[at], 0)
@@ -67,5 +69,10 @@ def check_request(
     with full_precision(weight.device):
         reference = scores(copy_module(model, higher), variants[0], higher)
     untouched, changed = (errors_of(scores(model, kwargs), reference) for kwargs in variants)
+    # One token's error is a single draw, and the untouched run may be lucky in it.
+    typical = noise_of(untouched) or 0
+    untouched = {
+        name: one._replace(distance=max(one.distance, typical * one.norm)) for name, one in untouched.items()
+    }
     if judge.compare({**about, "group": "logits"}, changed, untouched, rounding_of(lowest)):
         judge.give_up(about, "the untouched program's own rounding error is too large to judge by")
