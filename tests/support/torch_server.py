@@ -13,7 +13,8 @@ import torch._inductor.config
 import transformers.models.llama.modeling_llama  # noqa: F401
 
 torch.set_num_threads(1)
-torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(2, requires_grad=True))
+# With no gradient: a CUDA build cannot fork once autograd has run.
+torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(2))
 torch._dynamo.utils.counters.clear()
 
 

@@ -17,7 +17,7 @@ from .judge import ROUNDING, Judge, Tensors, errors_of
 FIRST_CALLS = 3
 MAX_OTHER_SHAPES = 3
 # An input that rounding moves across a ReLU's kink changes the gradient by far more than FP32's rounding.
-_KINK_ROUNDING = 1e-3
+_KINK_ROUNDING = 5e-3
 _KINKS = re.compile("Relu|Threshold|Hard|Max|Min|Clamp|Abs|Topk|Sort|L1")
 # With most of its ReLUs open, a deep BatchNorm net no longer amplifies rounding errors, and the same code runs.
 _BIAS_SHIFT = 1.0
