@@ -128,6 +128,18 @@ def test_the_limit_allows_for_scatter_and_no_more(in_torch):
     assert in_torch(script).output.split() == ["agreed"] * 2 + ["differed"] * 4
 
 
+@pytest.mark.parametrize(("factor", "is_caught"), [(0.97, False), (0.9, True)])
+def test_a_classifiers_loss_may_move_all_gradients_a_little(in_torch, factor, is_caught):
+    script = f"""
+        class Classifier(Layer):
+            def forward(self, x):
+                loss = self.linear(x).float().square().mean()
+                return loss.detach() + (loss - loss.detach()) * ({factor} if torch.compiler.is_compiling() else 1)
+        train(Classifier(), x, autocast=True, steps=1)
+    """
+    assert bool(in_torch(script, "compile", check=True).objection) == is_caught
+
+
 def test_the_check_leaves_the_program_as_it_was(in_torch):
     script = """
         model = nn.Sequential(Layer(), nn.BatchNorm1d(16), nn.Dropout(), Layer())

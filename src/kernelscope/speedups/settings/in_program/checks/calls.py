@@ -19,6 +19,8 @@ MAX_OTHER_SHAPES = 3
 # An input that rounding moves across a ReLU's kink changes the gradient by far more than FP32's rounding.
 _KINK_ROUNDING = 5e-3
 _KINKS = re.compile("Relu|Threshold|Hard|Max|Min|Clamp|Abs|Topk|Sort|L1")
+# A classifier's loss turns the rounding of a few logits into one error that all gradients share, and that scatters.
+_FEW_LOGITS, _FEW_LOGITS_FACTOR = 4096, 12
 # With most of its ReLUs open, a deep BatchNorm net no longer amplifies rounding errors, and the same code runs.
 _BIAS_SHIFT = 1.0
 _BatchNorm = torch.nn.modules.batchnorm._BatchNorm
@@ -98,9 +100,12 @@ class CallCheck:
         is_noisy = False
         for group in reference.groups:
             rounding = traits.rounding or ROUNDING["float32"]
-            rounding = max(rounding, _KINK_ROUNDING * (group == "gradients" and reference.has_kinks))
+            shared = 0.0
+            if group == "gradients":
+                shared = rounding * _FEW_LOGITS_FACTOR * reference.has_loss_of_few
+                rounding = max(rounding, _KINK_ROUNDING * reference.has_kinks)
             own = {**about, "group": group, "how": how}
-            is_noisy |= self._judge.compare(own, changed[group], untouched[group], rounding)
+            is_noisy |= self._judge.compare(own, changed[group], untouched[group], rounding, shared)
         return is_noisy
 
     def _probe(self, root: Any, arguments: Any) -> Any:
@@ -125,6 +130,8 @@ class _Run:
             }
             ends = [one for one in outputs.values() if one.requires_grad]
             self.has_kinks = _has_kinks(ends)
+            is_few = sum(one.numel() for one in ends) < _FEW_LOGITS
+            self.has_loss_of_few = is_few and any(not one.dim() for one in ends)
             with torch.autocast(device.type, enabled=False):
                 _backward(ends)
             self.groups["gradients"] = {n: one.grad for n, one in leaves.items() if one.grad is not None}

@@ -87,8 +87,13 @@ def noise_of(errors: Mapping[str, Error]) -> float | None:
     return median(shares) if shares else None
 
 
-def ratios(changed: Mapping[str, Error], untouched: Mapping[str, Error], rounding: float) -> dict[str, float]:
-    """Divide each error by the untouched run's, scaled so that LIMIT holds for every tensor."""
+def ratios(
+    changed: Mapping[str, Error], untouched: Mapping[str, Error], rounding: float, shared: float = 0
+) -> dict[str, float]:
+    """Divide each error by the untouched run's, scaled so that LIMIT holds for every tensor.
+
+    `shared` is a relative error that all the tensors may have in common.
+    """
     noise = min(noise_of(untouched) or 0, 1)
     typical = median(
         [one.norm / math.sqrt(one.size) for one in untouched.values() if one.is_float and one.norm] or [0]
@@ -107,6 +112,7 @@ def ratios(changed: Mapping[str, Error], untouched: Mapping[str, Error], roundin
         else:
             allowed = max(own.relative, rounding) * error.norm
             allowed *= LOOSE_LIMIT / LIMIT if min(own.spread, error.spread) < SMALL_TENSOR else 1
+        allowed = max(allowed, shared * error.norm)
         result[name] = error.distance / allowed if allowed else math.inf if error.distance else 0
     return result
 
@@ -123,11 +129,16 @@ class Judge:
         self._yardstick, self._stores = options.get("yardstick"), options.get("stores_yardstick")
 
     def compare(
-        self, about: dict[str, Any], changed: dict[str, Error], untouched: dict[str, Error], rounding: float
+        self,
+        about: dict[str, Any],
+        changed: dict[str, Error],
+        untouched: dict[str, Error],
+        rounding: float,
+        shared: float = 0,
     ) -> bool:
         """Report on the tensors of one group. Tell whether they are too noisy to settle the matter."""
         untouched = self._exchange(about, untouched)
-        found, noise = ratios(changed, untouched, rounding), noise_of(untouched)
+        found, noise = ratios(changed, untouched, rounding, shared), noise_of(untouched)
         worst = max(found, key=found.__getitem__, default="")
         ratio = min(found.get(worst, 0), 1e9)
         outliers = sum(one > LIMIT for one in found.values())
