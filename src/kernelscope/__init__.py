@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from kernelscope.api.isa import solve_isa as solve_isa
     from kernelscope.api.isa import verify_isa as verify_isa
     from kernelscope.api.isa_kernels import assemble as assemble
+    from kernelscope.api.isa_kernels import check_isa as check_isa
     from kernelscope.api.isa_kernels import disassemble as disassemble
+    from kernelscope.api.isa_latencies import measure_isa as measure_isa
     from kernelscope.api.kernels import extract_code as extract_code
     from kernelscope.api.kernels import list_kernels as list_kernels
     from kernelscope.api.optimize import demo as demo
@@ -61,7 +63,8 @@ else:
         "api.gemm_tensile": "tune_tensile",
         "api.gemm_tune": "tune_gemms tune_hipblaslt",
         "api.isa": "diff_isa open_isa seed_isa solve_isa verify_isa",
-        "api.isa_kernels": "assemble disassemble",
+        "api.isa_kernels": "assemble check_isa disassemble",
+        "api.isa_latencies": "measure_isa",
         "api.kernels": "extract_code list_kernels",
         "api.optimize": "demo optimize",
         "api.record": "record",

@@ -5,7 +5,6 @@ from kernelscope.api.apply import Applied
 from kernelscope.api.doctor import Checkup
 from kernelscope.api.experiment import Image as BuiltImage
 from kernelscope.api.experiment import Plan as ExperimentPlan
-from kernelscope.api.isa_kernels import Assembled
 from kernelscope.binary.difference import Difference as ListingDifference
 from kernelscope.binary.listing import Listing
 from kernelscope.experiment.comparing import Compared
@@ -17,9 +16,10 @@ from kernelscope.gemm.hipblaslt.tuning import HipblasltTuning
 from kernelscope.gemm.ranking import Ranking as GemmRanking
 from kernelscope.gemm.tensile.merge import MergeResult
 from kernelscope.gemm.tensile.results import TensilePlan
+from kernelscope.isa.analysis.check import Checked
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.difference import SpecDifference
-from kernelscope.isa.results import Seeded, Solved
+from kernelscope.isa.results import Assembled, Measured, Seeded, Solved
 from kernelscope.isa.verification import Verification
 from kernelscope.optimization.result import Optimization
 from kernelscope.profile.analysis import Analysis
@@ -32,6 +32,7 @@ __all__ = [
     "BuiltImage",
     "Calls",
     "Capture",
+    "Checked",
     "Checkup",
     "Codec",
     "Compared",
@@ -42,6 +43,7 @@ __all__ = [
     "Imported",
     "Listing",
     "ListingDifference",
+    "Measured",
     "MergeResult",
     "MetricList",
     "Optimization",

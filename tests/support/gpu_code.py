@@ -38,12 +38,12 @@ CUDA_KERNELS = {"rows", "product", "_Z7indexedIfEvPT_i", "_Z7indexedIiEvPT_i"}
 
 
 @cache
-def compile_cuda(arch="sm_90", scale="2.0f", file="ours.cu", source=CUDA):
+def compile_cuda(arch="sm_90", scale="2.0f", file="ours.cu", source=CUDA, options=("-lineinfo",)):
     """Compile CUDA to a cubin, or for `compute_90` to PTX."""
     from cuda.bindings import nvrtc
 
     program = nvrtc.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], [])[1]
-    options = [f"-arch={arch}".encode(), f"-DSCALE={scale}".encode(), b"-lineinfo"]
+    options = [option.encode() for option in (f"-arch={arch}", f"-DSCALE={scale}", *options)]
     assert not nvrtc.nvrtcCompileProgram(program, len(options), options)[0]
     kind = "PTX" if arch.startswith("compute") else "CUBIN"
     code = bytearray(getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1])

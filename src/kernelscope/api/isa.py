@@ -24,6 +24,7 @@ from kernelscope.isa.results import Seeded, Solved
 from kernelscope.isa.solver import cache, seeds
 from kernelscope.isa.solver.prober import open_prober
 from kernelscope.isa.solver.session import Session
+from kernelscope.isa.spec import Latencies
 from kernelscope.isa.verification import Verification, verify
 
 _MOST_FILTERED_MNEMONICS = 100
@@ -68,6 +69,7 @@ def solve_isa(
         raise InputError(
             f"no form of {spec.arch} has {' or '.join(only)} in its key. Try one like IMAD or FADD_R_R_FI"
         )
+    spec = msgspec.structs.replace(spec, latencies=_latencies_at(folder / store.FILE_NAME, spec.arch))
     progress("Writing the spec and its reference")
     store.write_spec(folder / store.FILE_NAME, spec)
     isa_pages.write_reference(folder, spec)
@@ -168,6 +170,15 @@ def _is_whole(path: Path) -> bool:
         )
     except InputError:
         return False
+
+
+def _latencies_at(path: Path, arch: str) -> Latencies | None:
+    """Measuring took a GPU, so a spec that is solved again keeps its latencies."""
+    try:
+        old = store.read_spec(path)
+    except InputError:
+        return None
+    return old.latencies if code.same_encodings(old.arch, arch) else None
 
 
 def _is_foreign(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Taking a kernel apart into text, and putting it together again."""
+"""Taking a kernel apart into text, checking it, and putting it together again."""
 
 import hashlib
 import logging
@@ -6,33 +6,31 @@ import os
 from itertools import chain
 from pathlib import Path
 
-import msgspec
-
 from kernelscope.api.inputs import code_files, spec_files
 from kernelscope.api.kernels import open_catalog
 from kernelscope.binary.choice import choose
 from kernelscope.binary.place import read_place
 from kernelscope.core.atomic import is_stream, real, write_atomic
-from kernelscope.core.errors import InputError
+from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath, open_text
 from kernelscope.core.outputs import check_outputs
-from kernelscope.isa import store
-from kernelscope.isa.assembler import assemble_into
-from kernelscope.isa.bits import to_bytes
-from kernelscope.isa.code import same_encodings
+from kernelscope.isa.store import read_spec
+from kernelscope.binary.demangle import demangle
+from kernelscope.core.kernel import Kernel
+from collections.abc import Iterator
+from kernelscope.isa.analysis.check import Checked, check_code, left_out
+from kernelscope.isa.analysis.flow import Flow
+from kernelscope.isa.assembler import read_edit, write_edit
+from kernelscope.isa.bits import WORD_BYTES, to_bytes
+from kernelscope.isa.disassembler import write_source
+from kernelscope.isa.code import is_text, same_encodings
 from kernelscope.isa.codec import Codec
-from kernelscope.isa.image import Image
-from kernelscope.isa.source import Origin, read_source, write_source
+from kernelscope.isa.image import Code, Image, functions_of
+from kernelscope.isa.results import Assembled, FilledLine
+from kernelscope.isa.source import Origin, Source, read_source
 
 
-class Assembled(msgspec.Struct):
-    """A new cubin. `changed` counts the kernel's words that differ from the original's."""
-
-    file: Path
-    name: str
-    changed: int
-    registers: int
-    registers_before: int
+_MAX_WARNINGS = 20
 
 
 def disassemble(
@@ -50,11 +48,8 @@ def disassemble(
     """
     outputs = [] if output is None else [Path(output)]
     check_outputs(outputs, chain(code_files([path], outputs), spec_files(spec)))
-    codec = Codec(store.read_spec(Path(spec)))
-    chip = codec.arch.rstrip("af")
-    found = choose(open_catalog([Path(path)]).named(kernel, chip), chip, pick)
-    if not same_encodings(found.arch, codec.arch):
-        raise InputError(f"{found.label} is code for {found.arch}, and the spec is for {codec.arch}")
+    codec = Codec(read_spec(Path(spec)))
+    found = _find(Path(path), kernel, codec, pick)
     image = Image(read_place(Path(found.file), found.place), found.name)
     file = Path(found.file).resolve()
     # Relative to the text, so that the two can move together.
@@ -78,20 +73,106 @@ def disassemble(
 def assemble(path: StrPath, output: StrPath, *, spec: StrPath, cubin: StrPath | None = None) -> Assembled:
     """Write the cubin that a text came from, with the text's instructions in its kernel.
 
-    `cubin` is for a file that has moved, or that already has another kernel edited.
+    A line with no `stall=` gets safe control fields. `cubin` is for a file that has moved, or that already has
+    another kernel edited.
     """
-    codec = Codec(store.read_spec(Path(spec)))
-    with open_text(Path(path)) as lines:
+    codec = Codec(read_spec(Path(spec)))
+    source, file = _read_text(Path(path), codec, cubin)
+    check_outputs([Path(output)], [Path(path), *code_files([file], [Path(output)]), *spec_files(spec)])
+    image = _original(source, file, is_named=cubin is not None)
+    registers, edit = image.registers, read_edit(image, codec, source)
+    write_edit(image, edit)
+    hazards, warn = edit.hazards(only_new=True) if edit.changed else [], logging.getLogger(__name__).warning
+    for hazard in hazards[:_MAX_WARNINGS]:
+        warn("%s:%d: %s", path, hazard.line, hazard.reason)
+    if hazards[_MAX_WARNINGS:]:
+        warn("and %d more hazards. `kernelscope isa check` lists them all", len(hazards) - _MAX_WARNINGS)
+    for guess in edit.guesses():
+        warn("%s", guess)
+    if edit.changed and image.has_second_copy():
+        warn(
+            "the cubin holds a second, unedited copy of the code (.nv.capmerc), which a driver may run instead. "
+            "Check that your edit takes effect"
+        )
+    write_atomic(Path(output), image.to_bytes())
+    return Assembled(
+        Path(output),
+        image.name,
+        edit.changed,
+        image.registers,
+        registers,
+        instructions=len(edit.after.words),
+        instructions_before=len(image.words),
+        filled=[
+            FilledLine(edit.source.line_of(at), at * WORD_BYTES, edit.after.text(at)) for at in edit.filled
+        ],
+        hazards=hazards,
+        left_out=left_out(codec, [Flow(edit.after)]) if edit.changed else [],
+    )
+
+
+def check_isa(
+    path: StrPath,
+    kernel: str | None = None,
+    *,
+    spec: StrPath,
+    pick: int | None = None,
+    cubin: StrPath | None = None,
+    progress: Progress = silent,
+) -> Checked:
+    """Find hazards in a kernel of a cubin, library or capture, or with no `kernel` in all its code for the target.
+
+    `path` may also be a text for `assemble`, and `cubin` is then as it is there.
+    """
+    codec = Codec(read_spec(Path(spec)))
+    if not Path(path).is_dir() and Path(path).exists() and is_text(Path(path)):
+        source, file = _read_text(Path(path), codec, cubin)
+        if kernel and kernel not in f"{source.origin.kernel} {demangle(source.origin.kernel)}":
+            raise InputError(f"{path} holds the kernel {source.origin.kernel}, not {kernel}")
+        edit = read_edit(_original(source, file, is_named=cubin is not None), codec, source)
+        hazards, omitted = edit.hazards(only_new=False), left_out(codec, [Flow(edit.after)])
+        return Checked(codec.arch, 1, len(edit.after.words), hazards, omitted)
+    if kernel is not None or pick is not None:
+        found = _find(Path(path), kernel, codec, pick)
+        return check_code(codec, [Image(read_place(Path(found.file), found.place), found.name)])
+    kernels = open_catalog([Path(path)], progress).named(None, codec.arch.rstrip("af"))
+    places = list(
+        {(found.file, found.place): None for found in kernels if same_encodings(found.arch, codec.arch)}
+    )
+    if not places:
+        raise InputError(f"{path} is code for {kernels[0].arch}, and the spec is for {codec.arch}")
+
+    def functions() -> Iterator[Code]:
+        for done, (file, place) in enumerate(places):
+            progress("Checking cubins", done, len(places))
+            yield from functions_of(read_place(Path(file), place))
+
+    return check_code(codec, functions())
+
+
+def _find(path: Path, kernel: str | None, codec: Codec, pick: int | None) -> Kernel:
+    chip = codec.arch.rstrip("af")
+    found = choose(open_catalog([path]).named(kernel, chip), chip, pick)
+    if not same_encodings(found.arch, codec.arch):
+        raise InputError(f"{found.label} is code for {found.arch}, and the spec is for {codec.arch}")
+    return found
+
+
+def _read_text(path: Path, codec: Codec, cubin: StrPath | None) -> tuple[Source, Path]:
+    """Read a kernel's text, and tell which file it is an edit of."""
+    with open_text(path) as lines:
         source = read_source(str(path), lines)
-    origin = source.origin
-    if not same_encodings(origin.target, codec.arch):
-        raise InputError(f"{path} is code for {origin.target}, and the spec is for {codec.arch}")
-    file = Path(path).resolve().parent / origin.source if cubin is None else Path(cubin)
+    if not same_encodings(source.origin.target, codec.arch):
+        raise InputError(f"{path} is code for {source.origin.target}, and the spec is for {codec.arch}")
+    file = path.resolve().parent / source.origin.source if cubin is None else Path(cubin)
     if cubin is None and not os.path.isfile(file):  # noqa: PTH113 - the name is the user's, and may be no path
         raise InputError(f"{path} was made from {file}, which is not there. Name that file with --cubin")
-    check_outputs([Path(output)], [Path(path), *code_files([file], [Path(output)]), *spec_files(spec)])
-    places = [origin.place]
-    if cubin is not None:
+    return source, file
+
+
+def _original(source: Source, file: Path, *, is_named: bool) -> Image:
+    origin, places = source.origin, [source.origin.place]
+    if is_named:
         places = [
             found.place for found in open_catalog([file]).named(origin.kernel, origin.target, whole=True)
         ]
@@ -99,17 +180,9 @@ def assemble(path: StrPath, output: StrPath, *, spec: StrPath, cubin: StrPath | 
     image = next((image for image in images if _digest(image) == origin.digest), None)
     if image is None:
         raise InputError(
-            f"the kernel in {file} is not the one that {path} was made from. Name that with --cubin"
+            f"the kernel in {file} is not the one that {source.name} was made from. Name that with --cubin"
         )
-    registers = image.registers
-    changed = assemble_into(image, codec, source)
-    if changed and image.has_second_copy():
-        logging.getLogger(__name__).warning(
-            "the cubin holds a second, unedited copy of the code (.nv.capmerc), which a driver may run instead. "
-            "Check that your edit takes effect"
-        )
-    write_atomic(Path(output), image.to_bytes())
-    return Assembled(Path(output), origin.kernel, changed, image.registers, registers)
+    return image
 
 
 def _digest(image: Image) -> str:

@@ -13,7 +13,7 @@ from kernelscope.core.errors import InputError
 MAGIC = b"\x7fELF"
 CUDA, AMDGPU = 190, 224  # machines
 PROGBITS, SYMTAB, STRTAB, RELA, NOTE, NOBITS, REL, DYNSYM = 1, 2, 3, 4, 7, 8, 9, 11  # section types
-EXECUTABLE = 4  # a section flag
+ALLOCATED, EXECUTABLE = 2, 4  # section flags
 FUNCTION = 2  # a symbol type
 
 _HEADER = struct.Struct("<4sBBxxB7xHH4xQQQI2xHH2xHH")

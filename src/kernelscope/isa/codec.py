@@ -3,9 +3,10 @@
 A line is nvdisasm's text, a semicolon, and what that text leaves out: `LDG.E R0, [R2.64] ; stall=1 desc=UR4`.
 """
 
+import logging
 from difflib import get_close_matches
 
-from kernelscope.isa import Refused, control, syntax
+from kernelscope.isa import Refused, control, ignored_bits, syntax
 from kernelscope.isa.bits import GUARD_MASK, GUARD_SHIFT, REUSE_MASK, bits_of, describe, opcode_of
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.spec import Spec
@@ -25,6 +26,7 @@ class Codec:
 
     def __init__(self, spec: Spec) -> None:
         self.arch = spec.arch
+        self.latencies = spec.latencies
         # The opcodes that can hold a code address.
         self.branching = {e.opcode for e in spec.encodings if "L" in syntax.kinds_of(e.shape)}
         self._by_opcode: dict[int, list[Layout]] = {}
@@ -35,6 +37,7 @@ class Codec:
         self._spellings: dict[tuple[str, tuple[str, ...]], list[Spelling]] = {}
         self._decoded: dict[int, tuple[Layout, str, str, int]] = {}
         self._encoded: dict[tuple[str, int], tuple[Layout, int]] = {}
+        self._vetted: set[Layout] = set()
 
     def decode(self, word: int) -> str:
         """Write a word as a line that `encode` turns back into it."""
@@ -44,14 +47,28 @@ class Codec:
             raise Refused("the word has a reuse flag among its operands' bits, which does not go with yield")
         return f"{text} ; {control.checked(word & ~shown, shown, layout.encoding.schedule)}{notes}"
 
-    def layout_of(self, word: int) -> Layout:
-        """Find a word's encoding. Its control fields play no part."""
+    def decode_compiled(self, word: int) -> str:
+        """Like `decode`, for a word that a compiler wrote: the bits that nvdisasm ignores may have any value."""
+        layout = self.layout_of(word, compiled=True)
+        usual = word & ~layout.ignored | layout.word & layout.ignored
+        if usual == word or layout.matches(word & ~REUSE_MASK):
+            return self.decode(word)
+        text = f"{self.decode(usual)} ignored={ignored_bits.spell(word & layout.ignored)}"
+        if self.encode_back(text) != word:
+            raise Refused(f"{layout.encoding.shape} has no text for this word")
+        return text
+
+    def layout_of(self, word: int, *, compiled: bool = False) -> Layout:
+        """Find a word's encoding. Its control fields play no part, nor the ignored bits of a `compiled` word."""
         word &= ~REUSE_MASK
         layouts = self._by_opcode.get(opcode_of(word))
         if not layouts:
             raise Refused(f"the spec has no opcode {opcode_of(word):#06x}")
         for layout in layouts:
             if layout.matches(word):
+                return layout
+        for layout in layouts if compiled else ():
+            if layout.matches(word, layout.ignored):
                 return layout
         near = min(layouts, key=lambda layout: ((word ^ layout.word) & layout.fixed).bit_count())
         odd = bits_of((word ^ near.word) & near.fixed)
@@ -84,10 +101,19 @@ class Codec:
 
     def encode(self, text: str, address: int | None = None) -> int:
         """Turn a line into a word. A target that is given as an address needs the line's own `address`."""
-        return self.encode_statement(read_statement(text), address)
+        layout, word = self.encode_statement(statement := read_statement(text), address)
+        if statement.ignored is None and layout not in self._vetted:
+            self._vetted.add(layout)
+            if doubt := ignored_bits.doubt(self.arch, layout):
+                logging.getLogger(__name__).warning("%s", doubt)
+        return word
 
-    def encode_statement(self, statement: Statement, address: int | None = None) -> int:
-        """Like `encode`, for a line that has been read."""
+    def encode_back(self, text: str) -> int:
+        """Like `encode`, for a line that was decoded, whose ignored bits are therefore no guess."""
+        return self.encode_statement(read_statement(text))[1]
+
+    def encode_statement(self, statement: Statement, address: int | None = None) -> tuple[Layout, int]:
+        """Give the encoding and the word of a line that has been read."""
         address = statement.address if address is None else address
         kind, guard, text = syntax.split_guard(statement.text)
         layout, word = self._encoded.get((text, statement.alt)) or self._encode(text, address, statement.alt)
@@ -96,13 +122,15 @@ class Codec:
             takes = f"a guard such as @{encoding.guard}0" if encoding.guard else "no guard"
             raise Refused(f"{encoding.mnemonic} takes {takes}")
         word |= guard << GUARD_SHIFT | statement.control | _descriptor(layout, statement.descriptor)
+        if statement.ignored is not None:
+            word = ignored_bits.put(layout, word, statement.ignored)
         shown = word & REUSE_MASK & layout.table_mask if ".reuse" in text else 0
         if ".reuse" in text and not word & control.NO_YIELD:
             raise Refused(".reuse does not go with yield. Remove one of them")
         if word & control.NO_YIELD and statement.control & REUSE_MASK & layout.table_mask:
             raise Refused("without yield, these flags= mean reuse. Write .reuse on the operand")
         control.checked(word & ~shown, shown, encoding.schedule)
-        return word
+        return layout, word
 
     def _encode(self, text: str, address: int | None, alt: int) -> tuple[Layout, int]:
         line = syntax.parse(text)

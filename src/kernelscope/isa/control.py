@@ -35,6 +35,10 @@ _NUMBERS = {
     "read": (READ_SHIFT, 7, BARRIERS - 1),
     "flags": (REUSE_SHIFT, 15, 15),
 }
+# Early versions start with the reuse flags, which the operands show too.
+_CUASSEMBLER = re.compile(
+    r"(?:[-R]{4}:)?B(?P<wait>[-0][-1][-2][-3][-4][-5]):R(?P<read>[-0-5]):W(?P<write>[-0-5]):(?P<yield>[-Y]):S(?P<stall>[0-9]{1,2})"
+)
 
 
 def hidden_fields(word: int, text: str) -> str:
@@ -96,6 +100,44 @@ def apply(word: int, item: str) -> int:
     if not re.fullmatch(r"[0-9]{1,2}", value) or int(value) > most:
         raise Refused(f"{item} is out of range: {name} goes from 0 to {most}")
     return word & ~(mask << shift) | int(value) << shift
+
+
+def from_cuassembler(prefix: str) -> str:
+    """Turn CuAssembler's `B0-2---:R3:W4:Y:S06` into the items that `apply` reads."""
+    found = _CUASSEMBLER.fullmatch(prefix.replace(" ", ""))
+    if not found:
+        raise Refused(
+            f"[{prefix[:40]}] is no control prefix. CuAssembler writes one as [B0-----:R-:W2:Y:S04]"
+        )
+    waits = ",".join(found["wait"].replace("-", ""))
+    items = {
+        "wait": waits,
+        "read": found["read"].strip("-"),
+        "write": found["write"].strip("-"),
+        "stall": found["stall"],
+    }
+    named = [f"{name}={value}" for name, value in items.items() if value]
+    return " ".join(named + ["yield"] * (found["yield"] == "Y"))
+
+
+def stall_of(word: int) -> int:
+    """Give the cycles before the warp's next instruction."""
+    return word >> STALL_SHIFT & 15
+
+
+def waits_of(word: int) -> int:
+    """Give the barriers that a word waits for, a bit for each."""
+    return word >> WAIT_SHIFT & 63
+
+
+def barrier_at(word: int, shift: int) -> int:
+    """Give the barrier at WRITE_SHIFT or READ_SHIFT as its bit of `waits_of`, or 0 for none."""
+    return 1 << (word >> shift & 7) & 63
+
+
+def reuse_of(word: int) -> int:
+    """Give the reuse flags."""
+    return word >> REUSE_SHIFT & 15 if word & NO_YIELD else 0
 
 
 def without_flags(word: int) -> int:

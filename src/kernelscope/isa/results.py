@@ -1,8 +1,11 @@
-"""The results of a solve, and of the steps that seed one."""
+"""The results of a solve and its seeding steps, of an assembly and of a measurement."""
 
 from pathlib import Path
 
 import msgspec
+
+from kernelscope.isa.analysis.check import Hazard
+from kernelscope.isa.spec import Latency
 
 
 class Solved(msgspec.Struct):
@@ -28,3 +31,38 @@ class Seeded(msgspec.Struct):
     new_seeds: int
     opcodes: int
     forms: int
+
+
+class FilledLine(msgspec.Struct):
+    """An instruction whose control fields `assemble` chose or added to, at its new address."""
+
+    line: int
+    address: int
+    text: str
+
+
+class Assembled(msgspec.Struct):
+    """A new cubin. `changed` counts the kernel's words that differ from the original's at their address.
+
+    `hazards` has those that the edit brought, and `left_out` what the check for them could not cover.
+    """
+
+    file: Path
+    name: str
+    changed: int
+    registers: int
+    registers_before: int
+    instructions: int = 0
+    instructions_before: int = 0
+    filled: list[FilledLine] = msgspec.field(default_factory=list)
+    hazards: list[Hazard] = msgspec.field(default_factory=list)
+    left_out: list[str] = msgspec.field(default_factory=list)
+
+
+class Measured(msgspec.Struct):
+    """The latencies that the spec at `spec` now has."""
+
+    arch: str
+    gpu: str
+    spec: Path
+    latencies: list[Latency]

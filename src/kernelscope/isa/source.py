@@ -2,24 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 from kernelscope.core.errors import InputError
 from kernelscope.isa import Refused
-from kernelscope.isa.bits import WORD_BYTES, to_hex
+from kernelscope.isa.bits import WORD_BYTES
 from kernelscope.isa.code import parse_word
 from kernelscope.isa.codec import Codec
-from kernelscope.isa.image import Image
+from kernelscope.isa.layout import Layout
 from kernelscope.isa.statement import origin_of, read_statement, without_comments
 
+T = TypeVar("T")
 _VERSION = 1
 _MAX_ERRORS = 10
 _MAX_LINES = 1 << 22
-_TEXT_WIDTH = 60
 _HEAD = re.compile(r'\s*\.(format|target|kernel|source|place|digest)\s+("(?:[^"\\]|\\.)*"|\w+)\s*(?://.*)?')
 _LABEL = re.compile(r"([A-Za-z_.$][\w.$]*):\s*")
-_DISTANCE = re.compile(r"\.([-+]0x[0-9a-f]+)$")
+_MOVE = re.compile(r"(@\S+ )?U?MOV ")
 _TARGET = re.compile(r"(?<= )(?:`\(([\w.$]+)\)|([A-Za-z_.$][\w.$]*))$")
 
 
@@ -42,52 +44,43 @@ class Source:
     origin: Origin
     instructions: list[tuple[int, str]] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
-    # For each `.at`: its line's number, the address that it names, and the address at which it stands.
-    anchors: list[tuple[int, int, int]] = field(default_factory=list)
+    # For each `.at`: the old address that it names, and the address at which it stands.
+    anchors: dict[int, int] = field(default_factory=dict)
+
+    def line_of(self, at: int) -> int:
+        """Give the number of an instruction's line. The padding after the text counts as its last."""
+        return self.instructions[min(at, len(self.instructions) - 1)][0]
+
+    def origins(self) -> list[int | None]:
+        """Give the old address that starts each line, as in `/*0040*/`."""
+        return [origin_of(line) for _, line in self.instructions]
+
+    def with_nops_after(self, indices: Collection[int]) -> "Source":
+        """Put a NOP with no control fields after some instructions, and before the labels that follow them."""
+        ends = sorted((at + 1) * WORD_BYTES for at in indices)
+        instructions = []
+        for at, (number, line) in enumerate(self.instructions):
+            instructions += [(number, line), *[(number, "NOP")] * (at in indices)]
+
+        def moved(places: dict[T, int]) -> dict[T, int]:
+            return {
+                key: address + bisect_right(ends, address) * WORD_BYTES for key, address in places.items()
+            }
+
+        return Source(self.name, self.origin, instructions, moved(self.labels), moved(self.anchors))
 
 
-def write_source(codec: Codec, image: Image, origin: Origin) -> tuple[str, int]:
-    """Return the text, and how many words had to stay bytes."""
-    size, relocated = len(image.words) * WORD_BYTES, image.relocated()
-    rows, targets, raw = [], {}, 0
-    anchors = image.jump_targets() | image.functions.keys()
-    for address, word in zip(range(0, size, WORD_BYTES), image.words, strict=True):
-        try:
-            text, _, notes = codec.decode(word).partition(" ; ")
-        except Refused as why:
-            text, notes, raw = f".bytes {to_hex(word)}", f"// {why}", raw + 1
-        if address in relocated:
-            notes += "  // the loader puts an address into this instruction"
-        elif (jump := _DISTANCE.search(text)) and (target := address + int(jump[1], 16)) in range(
-            0, size, WORD_BYTES
-        ):
-            text, targets[address] = text[: jump.start()], target
-            anchors |= {target} if "RET." in text else set()
-        rows.append((address, text, notes))
-    labels = {address: f".L{number}" for number, address in enumerate(sorted({*targets.values()}))}
+def header(origin: Origin) -> list[str]:
+    """Write the lines that a text starts with."""
     lines = [
         "// Edit this, then run: kernelscope isa assemble FILE --spec SPEC -o NEW.cubin",
         f".format {_VERSION}",
     ]
-    lines += [f".{name} {json.dumps(value)}" for name, value in vars(origin).items() if value]
-    lines.append("")
-    for address, text, notes in rows:
-        if address in anchors:
-            what = (
-                f"the function {json.dumps(image.functions[address][:200])}"
-                if address in image.functions
-                else "this"
-            )
-            lines.append(f".at {address:#x}  // {what} is reached by its address, so it cannot move")
-        if address in labels:
-            lines.append(f"{labels[address]}:")
-        text += labels[targets[address]] if address in targets else ""
-        lines.append(f"    /*{address:04x}*/  {text:{_TEXT_WIDTH}} ; {notes}")
-    return "\n".join(lines) + "\n", raw
+    return lines + [f".{name} {json.dumps(value)}" for name, value in vars(origin).items() if value]
 
 
 def read_source(name: str, lines: Iterable[str]) -> Source:
-    """Read a text that `write_source` began."""
+    """Read a text that starts with a `header`."""
     head: dict[str, str] = {}
     body = Source(name, Origin("", "", "", "", ""))
     for number, line in enumerate(lines, 1):
@@ -120,61 +113,57 @@ def _read_line(source: Source, number: int, line: str) -> None:
         source.labels[label[1]], line = address, line[label.end() :]
     bare = without_comments(line)
     if anchor := re.fullmatch(r"\.at\s+(0x[0-9a-fA-F]+)", bare):
-        source.anchors.append((number, int(anchor[1], 16), address))
+        if source.anchors.setdefault(int(anchor[1], 16), address) != address:
+            raise Refused(f".at {anchor[1][:20]} is given twice")
     elif bare:
         source.instructions.append((number, line))
 
 
-def encode_source(codec: Codec, source: Source) -> list[int]:
+class Encoded(NamedTuple):
+    """A text's words. `open` has the indices of the lines that give no stall count.
+
+    `assumed` has each encoding whose ignored bits some line leaves to the spec, with the first such line's index.
+    """
+
+    words: list[int]
+    open: list[int]
+    assumed: dict[Layout, int]
+
+
+def encode_source(codec: Codec, source: Source) -> Encoded:
     """Encode every instruction, or list the lines at fault."""
-    words, faults = [], list(_moved_anchors(source))
+    encoded, faults = Encoded([], [], {}), []
     for at, (number, line) in enumerate(source.instructions):
         try:
-            words.append(_encode(codec, line, at * WORD_BYTES, source.labels))
+            _encode(codec, line, at, source.labels, encoded)
         except Refused as why:
             faults.append((number, str(why)))
     if faults:
-        shown = [f"{source.name}:{number}: {why}" for number, why in sorted(faults)[:_MAX_ERRORS]]
+        shown = [f"{source.name}:{number}: {why}" for number, why in faults[:_MAX_ERRORS]]
         more = [f"and {len(faults) - len(shown):,} more"] * (len(faults) > len(shown))
         raise InputError("\n       ".join(shown + more))
-    return words
+    if not encoded.words:
+        raise InputError(f"{source.name} has no instruction")
+    return encoded
 
 
-def _moved_anchors(source: Source) -> Iterator[tuple[int, str]]:
-    for number, wanted, address in source.anchors:
-        if wanted != address:
-            yield (
-                number,
-                f"this code must stay at {wanted:#x}, but is now at {address:#x}. Add or remove lines above it",
-            )
-
-
-def _encode(codec: Codec, line: str, address: int, labels: dict[str, int]) -> int:
-    bare = without_comments(line)
+def _encode(codec: Codec, line: str, at: int, labels: dict[str, int], encoded: Encoded) -> None:
+    bare, address = without_comments(line), at * WORD_BYTES
     if bare.startswith(".bytes"):
-        return parse_word(bare.removeprefix(".bytes").rstrip("; "))
+        encoded.words.append(parse_word(bare.removeprefix(".bytes").rstrip("; ")))
+        return
     statement = read_statement(line)
     if target := _TARGET.search(statement.text):
         name = target[1] or target[2]
         if name in labels:
-            statement = statement._replace(
-                text=f"{statement.text[: target.start()]}.{labels[name] - address:+#x}"
-            )
+            # A MOV takes the address itself, as a call's return address needs.
+            value = f"{labels[name]:#x}" if _MOVE.match(statement.text) else f".{labels[name] - address:+#x}"
+            statement = statement._replace(text=statement.text[: target.start()] + value)
         elif target[1] or name.startswith("."):
             raise Refused(f"there is no label {name}")
-    word = codec.encode_statement(statement, address)
+    layout, word = codec.encode_statement(statement, address)
+    encoded.words.append(word)
     if not statement.has_stall:
-        raise Refused(
-            "say how long the instruction stalls, as in `; stall=15 yield`. Too short a stall gives wrong results"
-        )
-    return word
-
-
-def find_moves(source: Source) -> dict[int, int]:
-    """Map old addresses to new ones, by the `/*0040*/` that starts a line. Of copies, one in place counts."""
-    moves: dict[int, int] = {}
-    for at, (_, line) in enumerate(source.instructions):
-        old = origin_of(line)
-        if old is not None and (old not in moves or old == at * WORD_BYTES):
-            moves[old] = at * WORD_BYTES
-    return moves
+        encoded.open.append(at)
+    if statement.ignored is None:
+        encoded.assumed.setdefault(layout, at)

@@ -1,6 +1,7 @@
 """What the solver finds out. docs/isa.md describes each field as it is stored."""
 
 import re
+from typing import Annotated
 
 import msgspec
 
@@ -80,6 +81,8 @@ class Encoding(msgspec.Struct, frozen=True, omit_defaults=True):
     aliases: tuple[Case, ...] = ()
     # Bits that nvdisasm ignores.
     ignored: tuple[int, ...] = ()
+    # Whether `isa scan` took their values from compiled code.
+    scanned: bool = False
     guard: str = ""
     descriptor: Field | None = None
     schedule: Schedule = Schedule()
@@ -102,12 +105,33 @@ class Encoding(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.opcode:#06x} {self.shape}"
 
 
+class Latency(msgspec.Struct, frozen=True):
+    """The cycles from issuing `producer` until `consumer` can use its result, both as mnemonics with modifiers.
+
+    `use` is the consumer's pipe or `guard`. For a variable latency it is `barrier`, and there is no consumer.
+    """
+
+    producer: str
+    file: str
+    consumer: str
+    use: str
+    cycles: Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+
+
+class Latencies(msgspec.Struct, frozen=True):
+    """What `isa measure` found on one GPU."""
+
+    gpu: str
+    rows: tuple[Latency, ...]
+
+
 class Spec(msgspec.Struct, frozen=True):
     """The encodings of one target, as one version of nvdisasm knows them."""
 
     arch: str
     nvdisasm: str
     encodings: tuple[Encoding, ...]
+    latencies: Latencies | None = None
 
 
 def validation_error(encoding: Encoding) -> str | None:

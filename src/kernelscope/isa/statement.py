@@ -1,14 +1,15 @@
-"""One line of assembly, as people, nvdisasm and cuobjdump write it."""
+"""One line of assembly, as people, nvdisasm, cuobjdump and CuAssembler write it."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernelscope.isa import Refused, control
+from kernelscope.isa import Refused, control, ignored_bits
 from kernelscope.isa.syntax import ZERO, tidy
 
 MAX_LINE_CHARS = 2000
-_ADDRESS = re.compile(r"\s*/\*\s*([0-9a-fA-F]{1,16})\s*\*/")
+# CuAssembler puts the address after its control prefix.
+_ADDRESS = re.compile(r"\s*(?:\[[^\]]{0,40}\]\s*)?/\*\s*([0-9a-fA-F]{1,16})\s*\*/")
 _COMMENT = re.compile(r"/\*.*?\*/|\(\*.*?\*\)|//.*|#.*")
 _COMMA = re.compile(r" ?, ?(?![^{]*\})")
 _PADDED = re.compile(r"(?<=[\[+]) | (?=\]|\+[ 0UR-])")
@@ -24,6 +25,8 @@ class Statement(NamedTuple):
     has_stall: bool
     descriptor: int | None
     alt: int
+    # The bits that are set among those that nvdisasm ignores, where the line names them.
+    ignored: int | None
 
 
 def without_comments(line: str) -> str:
@@ -36,6 +39,9 @@ def without_comments(line: str) -> str:
 def read_statement(line: str) -> Statement:
     """Take a line apart."""
     text, _, notes = without_comments(line).partition(";")
+    if text.startswith("["):
+        prefix, _, text = text[1:].partition("]")
+        notes = f"{control.from_cuassembler(prefix)} {notes}"
     text = _COMMA.sub(", ", " ".join(text.split()))
     if not text:
         raise Refused("the line has no instruction")
@@ -51,8 +57,8 @@ def origin_of(line: str) -> int | None:
 
 
 @lru_cache(1 << 14)
-def _notes(notes: str) -> tuple[int, bool, int | None, int]:
-    word, descriptor, alt = control.DEFAULT, None, 0
+def _notes(notes: str) -> tuple[int, bool, int | None, int, int | None]:
+    word, descriptor, alt, ignored = control.DEFAULT, None, 0, None
     seen: set[str] = set()
     for item in notes.split():
         name, _, value = item.partition("=")
@@ -67,6 +73,8 @@ def _notes(notes: str) -> tuple[int, bool, int | None, int]:
             if not re.fullmatch(r"[0-9]{1,6}", value):
                 raise Refused(f"{item} should be a whole number, such as alt=1")
             alt = int(value)
+        elif name == "ignored":
+            ignored = ignored_bits.parse(value)
         else:
             word = control.apply(word, item)
-    return word, "stall" in seen, descriptor, alt
+    return word, "stall" in seen, descriptor, alt, ignored

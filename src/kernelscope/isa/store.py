@@ -13,9 +13,10 @@ from kernelscope.core.errors import InputError
 from kernelscope.core.files import read_text
 from kernelscope.core.outputs import Folder
 from kernelscope.isa.codec import preference
+from kernelscope.isa.ignored_bits import with_usual_values
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.nv_isa_solver import SchemaEntry
-from kernelscope.isa.spec import Encoding, Spec, validation_error
+from kernelscope.isa.spec import Encoding, Latencies, Spec, validation_error
 
 FILE_NAME = "isa.json"
 MARK = rb'\{\r?\n".*"kernelscope":\{"version":'
@@ -24,11 +25,13 @@ _ADVICE = "Make one with: kernelscope isa solve --arch ARCH -o SPEC"
 _LIMIT_MIB = 256
 
 
-class _Extension(msgspec.Struct):
+class _Extension(msgspec.Struct, omit_defaults=True):
     version: int
     arch: str
     nvdisasm: str
     encodings: msgspec.Raw
+    # In the first entry alone.
+    latencies: Latencies | None = None
 
 
 class _Entry(msgspec.Struct):
@@ -43,7 +46,8 @@ def write_spec(path: Path, spec: Spec) -> None:
         forms.setdefault(form.key, (form, []))[1].append(layout.encoding)
     encode, lines = msgspec.json.encode, []
     for key, (form, encodings) in forms.items():
-        ours = _Extension(_VERSION, spec.arch, spec.nvdisasm, msgspec.Raw(encode(encodings)))
+        latencies = None if lines else spec.latencies
+        ours = _Extension(_VERSION, spec.arch, spec.nvdisasm, msgspec.Raw(encode(encodings)), latencies)
         lines.append(b"%b: %b" % (encode(key), encode({**form.entry(), "kernelscope": ours})))
     Folder(path.parent).write(path.name, b"{\n%b\n}\n" % b",\n".join(lines))
 
@@ -81,4 +85,6 @@ def _read(path: Path, stamp: bytes) -> Spec:
     for encoding in encodings:
         if problem := validation_error(encoding):
             raise InputError(f"{path} is a damaged spec: in {encoding.shape[:80]}, {problem}")
-    return Spec(ours[0].arch, ours[0].nvdisasm, tuple(encodings))
+    latencies = next((entry.latencies for entry in ours if entry.latencies), None)
+    # The table of ignored bits may have grown since the spec was solved.
+    return Spec(ours[0].arch, ours[0].nvdisasm, tuple(with_usual_values(encodings)), latencies)

@@ -82,7 +82,7 @@ def _round_trip(codec: Codec, word: int, answers: dict[int, str]) -> tuple[str, 
     except Refused as why:
         return form, "refused", str(why)
     try:
-        again = codec.encode(text)
+        again = codec.encode_back(text)
     except Refused as why:
         return form, "wrong", f"we wrote `{text}`, and cannot encode it: {why}"
     if again != word:

@@ -13,6 +13,7 @@ from kernelscope.isa.bits import REUSE_SHIFT, bits_of, describe, from_hex, gathe
 from kernelscope.isa.codec import preference
 from kernelscope.isa.layout import Layout, Slot
 from kernelscope.isa.spec import Case, Role, Spec
+from kernelscope.report.isa_edits import latency_rows
 from kernelscope.report.page import PAGE_MARK, render_page
 
 _PAGES, _MARKER = "mnemonics", ".kernelscope"
@@ -63,20 +64,32 @@ def write_reference(folder: Path, spec: Spec) -> None:
     layouts = sorted(
         map(Layout, spec.encodings), key=lambda layout: (layout.encoding.mnemonic, preference(layout))
     )
-    entries = []
+    entries, measured = [], spec.latencies.rows if spec.latencies else ()
     with Folder(folder).inner(_PAGES, trusted=True).at_once() as draft:
         stale = _pages_in(draft)
         draft.update(_MARKER, "")
         for mnemonic, some in groupby(layouts, lambda layout: layout.encoding.mnemonic):
             forms = sorted(map(Form, some), key=lambda form: form.encoding.opcode)
             file = re.sub(r"\W", "_", mnemonic) + ".html"
-            draft.write(file, render_page("isa_mnemonic.html", spec=spec, mnemonic=mnemonic, forms=forms))
+            draft.write(
+                file,
+                render_page(
+                    "isa_mnemonic.html",
+                    spec=spec,
+                    mnemonic=mnemonic,
+                    forms=forms,
+                    latencies=latency_rows(measured, mnemonic),
+                ),
+            )
             stale.discard(file)
             words = {word for form in forms for word in form.search_words()}
             entries.append((mnemonic, f"{_PAGES}/{file}", forms, " ".join(sorted(words)).lower()))
         for file in stale:
             draft.remove(file, PAGE_MARK)
-    Folder(folder).write("index.html", render_page("isa_index.html", spec=spec, entries=entries))
+    Folder(folder).write(
+        "index.html",
+        render_page("isa_index.html", spec=spec, entries=entries, latencies=latency_rows(measured)),
+    )
 
 
 class Form:

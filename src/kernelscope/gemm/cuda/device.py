@@ -92,6 +92,19 @@ class Device:
         self.wait()
         return data.raw
 
+    def run_block(self, cubin: bytes, name: str, threads: int, address: int, shared_bytes: int = 0) -> None:
+        """Load a cubin, and run one block of a kernel whose only parameter is a pointer."""
+        module, pointer = _get(c_void_p, "cuModuleLoadData", cubin), c_uint64(address)
+        try:
+            kernel = _get(c_void_p, "cuModuleGetFunction", module, name.encode())
+            parameters = (c_void_p * 1)(ctypes.addressof(pointer))
+            _call(
+                "cuLaunchKernel", kernel, 1, 1, 1, threads, 1, 1, shared_bytes, self._stream, parameters, None
+            )
+            self.wait()
+        finally:
+            _cuda().cuModuleUnload(module)
+
     def wait(self) -> None:
         """Wait for the stream. A kernel's fault surfaces here."""
         _call("cuStreamSynchronize", self._stream)

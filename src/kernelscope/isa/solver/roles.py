@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kernelscope.isa import Refused, syntax
 from kernelscope.isa.bits import GUARD_SHIFT, REUSE_MASK
 from kernelscope.isa.layout import Layout, Slot
+from kernelscope.isa.registers import row_name
 from kernelscope.isa.solver.life_ranges import Use, list_uses
 from kernelscope.isa.solver.oracle import base_word
 from kernelscope.isa.solver.prober import Prober
@@ -103,17 +104,21 @@ def _probes(owner: int, layout: Layout) -> Iterator[_Probe]:
         yield _Probe(owner, word, numbers, "")
     for mask, rows in layout.tables:
         for value, row in rows.items() if _may_resize(rows) and not mask & REUSE_MASK else ():
-            other, pieces = word & ~mask | value, [p for p in row.values() if not p or p[0] == "."]
-            if pieces and other != word and layout.matches(other):
-                name = "".join(pieces) or "without " + "".join(rows[word & mask].values())
-                yield _Probe(owner, other, numbers, name)
+            other, usual = word & ~mask | value, rows.get(word & mask, {})
+            if any(not p or _is_sizing(p) for p in row.values()) and other != word and layout.matches(other):
+                yield _Probe(owner, other, numbers, row_name(row, usual))
 
 
 def _may_resize(rows: dict[int, dict[int, str]]) -> bool:
     """Tell whether a table can change an operand's width: those that hold only signs cannot."""
     return any(
-        token[0] == "." for row in rows.values() for text in row.values() for token in syntax.tokens(text)
+        _is_sizing(token) for row in rows.values() for text in row.values() for token in syntax.tokens(text)
     )
+
+
+def _is_sizing(text: str) -> bool:
+    """Tell a modifier, or a texture's geometry, which sets the number of coordinates."""
+    return text.startswith((".", "ARRAY_")) or text in ("1D", "2D", "3D", "CUBE")
 
 
 def _roles(layout: Layout, probe: _Probe, use: Use) -> Iterator[Role]:

@@ -68,7 +68,7 @@ def _failures(oracle: Oracle, codec: Codec, layout: Layout, words: list[int]) ->
         text, again = f"{word:#034x}", None
         with suppress(Refused):
             text = codec.decode(word)
-            again = codec.encode(text)
+            again = codec.encode_back(text)
         if again != word:
             yield f"`{text}` does not encode to its own word"
         elif mismatch := nvdisasm_mismatch(layout, word, oracle.texts[word]):
