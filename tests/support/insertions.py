@@ -1,8 +1,12 @@
 """Kernels with calls, jump tables, spills and mbarriers, and random lines for them that change no result."""
 
 import re
+import struct
+import subprocess
 from pathlib import Path
 from random import Random
+
+from kernelscope.binary.nvdisasm import find_nvdisasm
 
 from support.gpu_code import compile_cuda
 
@@ -46,3 +50,52 @@ def with_insertions(text, seed, share=0.15):
             )
         lines.append(line)
     return "\n".join(lines) + "\n"
+
+
+MARK = "MOV RZ, 0x5eed"
+
+
+def with_marks(text, seed, share=0.3):
+    """Put a line that does nothing, and is easy to find, before a share of the instructions."""
+    random = Random(seed)
+    return re.sub(r"(?m)^(?=    /\*.*// free)", lambda _: f"{MARK} ; stall=2\n" * (random.random() < share), text)
+
+
+def outline(cubin, kernel):
+    """Give nvdisasm's view of a kernel without the marks: code, source lines and attributes.
+
+    nvdisasm writes most offsets as labels. Those, and return addresses, become numbers of instructions here.
+    """
+    listing = subprocess.check_output([find_nvdisasm(), "--print-line-info", cubin], text=True, errors="replace")
+    parts = dict(re.findall(r"(?s)\t\.section\t([^,]+),(.*?)(?=\n//------|\Z)", listing))
+    numbers, lines, source = {}, [], ""
+    for line in parts[f".text.{kernel}"].splitlines():
+        if instruction := re.fullmatch(r"\s+/\*(\w+)\*/\s+(.*?) *;.*", line):
+            numbers[int(instruction[1], 16)] = len(lines)
+            lines += [(int(instruction[1], 16), " ".join(instruction[2].split()), source)] * (MARK not in line)
+        elif line.endswith(":"):
+            numbers[line[:-1]] = len(lines)
+        elif "//## File" in line:
+            source = line.strip()
+    while lines[-1][1] == "NOP":
+        lines.pop()
+    ends = {address + 16 for address, text, _ in lines if "CALL" in text}
+    ends |= {address for address, text, _ in lines if re.fullmatch(r"LEPC R\d+", text)}
+
+    def numbered(text, address=0):
+        text = re.sub(r"\.L_x_\d+", lambda label: f"#{min(numbers.get(label[0], 0), len(lines))}", text)
+        if (value := re.fullmatch(r"((?:@\S+ )?MOV R\d+), (0x\w+)", text)) and int(value[2], 16) in ends:
+            return f"{value[1]}, #{numbers[int(value[2], 16)]}"
+        return re.sub(r"(?<=BRX)(.*) (-0x\w+)", lambda jump: f"{jump[1]} {int(jump[2], 16) + address}", text)
+
+    def offsets(table):
+        """nvdisasm leaves these tables as bytes."""
+        data = bytes(int(byte, 16) for byte in re.findall(r"\b0x(\w\w)\b", table))
+        return [numbers.get(word, word) for (word,) in struct.iter_unpack("<I", data)]
+
+    attributes = [
+        offsets(text) if "INSTR_REG_MAP" in text else numbered(re.sub(r"/\*\w+\*/|\.L_\d+|\s+", " ", text))
+        for text in parts[f".nv.info.{kernel}"].split("//----- nvinfo")
+    ]
+    code = [(numbered(text, address), source) for address, text, source in lines]
+    return code, attributes, offsets(parts.get(f".nv.constant2.{kernel}", ""))

@@ -16,6 +16,8 @@ from kernelscope.isa.control import READ_SHIFT, WRITE_SHIFT
 # wgmma has a scoreboard of its own, which nvdisasm calls gsb0. Here it is one more barrier.
 GSB0 = control.BARRIERS
 _GSB0_TEXT = "gsb0"
+# Other code takes over here, which knows nothing of what is pending.
+_HANDOVERS = ("WARPSYNC.COLLECTIVE", "ENDCOLLECTIVE")
 _PREDICATES = registers.register_set("P") | registers.register_set("UP")
 # A barrier's counter rises a cycle after the instruction that sets it has been issued.
 _BARRIER_DELAY = 2
@@ -32,6 +34,8 @@ class Pending(NamedTuple):
     barriers: int
     # For each barrier that a `DEPBAR.LE` counts: how many instructions have set it since the first that covers this.
     ages: tuple[int, ...]
+    # With no barrier of its own, it is covered by those of later instructions in its queue.
+    is_borrowing: bool
 
 
 State = dict[Pending, int]
@@ -51,6 +55,8 @@ class Scoreboard:
         self._oldest = max((count for _, count in limits), default=0)
         # NVIDIA's code for these targets takes a block barrier to end what `_is_drained` names.
         self._draining = ("BAR.SYNC", "BAR.RED") if sm_number(program.codec.arch) < 90 else ()
+        is_kernel = any(op.mnemonic == "EXIT" for op in program.operations)
+        self._handovers = _HANDOVERS if is_kernel else (*_HANDOVERS, "RET.ABS")
         self._found: dict[tuple[int, bool], tuple[Pending, int]] = {}
         self._states = flow.solve(State(), self._through, _joined)
 
@@ -98,7 +104,7 @@ class Scoreboard:
                     state = {p: some for p, some in state.items() if not self._has_ended(p, waits, limit)}
                 if op.opcode.startswith(self._draining):
                     state = {p: some for p, some in state.items() if not _is_drained(p)}
-                state = {} if at in self._flow.external else self._after_use(at, op, state)
+                state = self._after_use(at, op, state)
             if op.pipe and (op.pipe.variable or word >> WRITE_SHIFT & 63 != 63):
                 state = self._after_issue(op, op.pipe, word, state)
         return state
@@ -114,6 +120,11 @@ class Scoreboard:
 
     def _after_use(self, at: int, op: Operation, state: State) -> State:
         """Note the clashes. Each is dropped from the state, so that one missing wait is reported once."""
+        if at in self._flow.external or op.opcode.startswith(self._handovers):
+            for pending, some in state.items():
+                if pending.barriers and some:
+                    self._found.setdefault((at, pending.is_result), (pending, some))
+            return {}
         touched = op.reads | op.writes
         for pending, some in list(state.items()):
             if some & touched and (clash := some & _at_risk(op, pending)):
@@ -132,10 +143,13 @@ class Scoreboard:
 
     def _after_issue(self, op: Operation, pipe: Pipe, word: int, state: State) -> State:
         written = control.barrier_at(word, WRITE_SHIFT) | _sets_gsb0(op, word) << GSB0
-        freed = written | control.barrier_at(word, READ_SHIFT)
+        own_read = control.barrier_at(word, READ_SHIFT)
+        freed = written | own_read
         after: State = {}
         for pending, some in state.items() if freed else ():
-            if pending.is_result:
+            if not pending.is_borrowing:
+                covering = 0
+            elif pending.is_result:
                 covering = written if pipe.in_order and pending.pipe is pipe else 0
             else:
                 covering = freed if pending.pipe.source_queue == pipe.source_queue else 0
@@ -143,16 +157,16 @@ class Scoreboard:
                 min(age + ((pending.barriers & freed) >> barrier & 1), self._oldest)
                 for barrier, age in zip(self._counted, pending.ages, strict=True)
             )
-            _add(after, Pending(*pending[:3], pending.barriers | covering, ages), some)
+            _add(after, Pending(*pending[:3], pending.barriers | covering, ages, pending.is_borrowing), some)
         after = after if freed else dict(state)
         if pipe.variable:
             new = (0,) * len(self._counted)
             condition = 0 if op.guard & op.writes else op.condition
             # An atomic's predicate tells only which memory the address is in, and is known once that is read.
             early = op.writes & _PREDICATES if op.mnemonic == "ATOM" else 0
-            _add(after, Pending(True, pipe, condition, freed, new), early)
-            _add(after, Pending(True, pipe, condition, written, new), op.writes & ~early)
-            _add(after, Pending(False, pipe, condition, freed, new), _late_sources(op))
+            _add(after, Pending(True, pipe, condition, freed, new, not own_read), early)
+            _add(after, Pending(True, pipe, condition, written, new, not written), op.writes & ~early)
+            _add(after, Pending(False, pipe, condition, own_read or written, new, not own_read), _late_sources(op))
         return after
 
     def _cause(self, at: int, pending: Pending, clash: int) -> int:
