@@ -20,6 +20,10 @@ class Pipe(msgspec.Struct, frozen=True, eq=False):
     forwards: bool = False
     longest: int = 0
 
+    def shares_queue(self, other: "Pipe") -> bool:
+        """Tell whether two pipes read their sources in one order."""
+        return self is other or (bool(self.source_queue) and self.source_queue == other.source_queue)
+
 
 @cache
 def _pipes() -> list[Pipe]:

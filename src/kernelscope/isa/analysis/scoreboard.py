@@ -152,7 +152,7 @@ class Scoreboard:
             elif pending.is_result:
                 covering = written if pipe.in_order and pending.pipe is pipe else 0
             else:
-                covering = freed if pending.pipe.source_queue == pipe.source_queue else 0
+                covering = freed if pipe.shares_queue(pending.pipe) else 0
             ages = tuple(
                 min(age + ((pending.barriers & freed) >> barrier & 1), self._oldest)
                 for barrier, age in zip(self._counted, pending.ages, strict=True)
@@ -211,7 +211,7 @@ def _at_risk(op: Operation, pending: Pending) -> int:
     if op.condition and op.condition == -pending.condition:
         return op.guard if pending.is_result else 0
     if not pending.is_result:
-        is_queued = op.pipe and op.pipe.variable and op.pipe.source_queue == pending.pipe.source_queue
+        is_queued = op.pipe and op.pipe.variable and op.pipe.shares_queue(pending.pipe)
         return 0 if is_queued else op.writes
     if op.pipe is pending.pipe and (op.pipe.in_order or op.mnemonic == "LDG"):
         return op.guard if op.pipe.forwards else op.reads
