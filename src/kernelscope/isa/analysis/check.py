@@ -20,7 +20,7 @@ from kernelscope.isa.image import Code
 _UNCOVERED = "words that the spec does not cover"
 _NO_PIPE = "instructions that are not known to have a fixed or a variable latency"
 _NO_LATENCY = "the stall counts after instructions whose latency is not known"
-_EXTERNAL = "what is pending across calls that leave the kernel"
+_EXTERNAL = "the functions that are called outside this code"
 _LOST = "the paths after jumps whose targets are not known"
 _MAX_NAMES = 8
 

@@ -112,9 +112,18 @@ class Flow:
         return self._before.get(at, (at - 1,))
 
     def solve(
-        self, empty: T, through: Callable[[range, T], T], join: Callable[[T, T], T], *, backward: bool = False
+        self,
+        empty: T,
+        through: Callable[[range, T], T],
+        join: Callable[[T, T], T],
+        *,
+        along: Callable[[range, range, T], T] = lambda _source, _target, state: state,
+        backward: bool = False,
     ) -> list[tuple[range, T]]:
-        """Iterate a dataflow problem to its fixed point. Give each block with the state that enters it."""
+        """Iterate a dataflow problem to its fixed point. Give each block with the state that enters it.
+
+        `through` takes a state through a block, and `along` from one block to the next.
+        """
         edges, sign = (self.predecessors, -1) if backward else (self.successors, 1)
         states = [empty] * len(self.blocks)
         heap = sorted((sign * block.start, number) for number, block in enumerate(self.blocks))
@@ -123,7 +132,8 @@ class Flow:
             queued.remove(number := heappop(heap)[1])
             state = through(self.blocks[number], states[number])
             for other in edges[number]:
-                if (joined := join(states[other], state)) != states[other]:
+                joined = join(states[other], along(self.blocks[number], self.blocks[other], state))
+                if joined != states[other]:
                     states[other] = joined
                     if other not in queued:
                         queued.add(other)

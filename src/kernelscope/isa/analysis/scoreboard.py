@@ -16,8 +16,6 @@ from kernelscope.isa.control import READ_SHIFT, WRITE_SHIFT
 # wgmma has a scoreboard of its own, which nvdisasm calls gsb0. Here it is one more barrier.
 GSB0 = control.BARRIERS
 _GSB0_TEXT = "gsb0"
-# Other code takes over here, which knows nothing of what is pending.
-_HANDOVERS = ("WARPSYNC.COLLECTIVE", "ENDCOLLECTIVE")
 _PREDICATES = registers.register_set("P") | registers.register_set("UP")
 # A barrier's counter rises a cycle after the instruction that sets it has been issued.
 _BARRIER_DELAY = 2
@@ -55,10 +53,14 @@ class Scoreboard:
         self._oldest = max((count for _, count in limits), default=0)
         # NVIDIA's code for these targets takes a block barrier to end what `_is_drained` names.
         self._draining = ("BAR.SYNC", "BAR.RED") if sm_number(program.codec.arch) < 90 else ()
-        is_kernel = any(op.mnemonic == "EXIT" for op in program.operations)
-        self._handovers = _HANDOVERS if is_kernel else (*_HANDOVERS, "RET.ABS")
+        # Other code takes over at these, which knows nothing of what is pending.
+        self._handovers = set(flow.external)
+        if not any(op.mnemonic == "EXIT" for op in program.operations):
+            self._handovers |= {
+                at for at, op in enumerate(program.operations) if op.mnemonic == "RET" and op.distance is None
+            }
         self._found: dict[tuple[int, bool], tuple[Pending, int]] = {}
-        self._states = flow.solve(State(), self._through, _joined)
+        self._states = flow.solve(State(), self._through, _joined, along=self._along)
 
     @property
     def counted(self) -> int:
@@ -109,6 +111,14 @@ class Scoreboard:
                 state = self._after_issue(op, op.pipe, word, state)
         return state
 
+    def _along(self, source: range, target: range, state: State) -> State:
+        """A loop that polls ends where its guard is false, so the load under that guard has not been issued."""
+        branch = self._program.operations[source[-1]]
+        is_plain_loop = branch.mnemonic == "BRA" and (branch.distance or 0) < 0 and not branch.operands
+        if is_plain_loop and branch.condition and target.start == source.stop:
+            return {pending: some for pending, some in state.items() if pending.condition != branch.condition}
+        return state
+
     def _has_ended(self, pending: Pending, waits: int, limit: tuple[int, int] | None) -> bool:
         if (
             limit
@@ -120,7 +130,7 @@ class Scoreboard:
 
     def _after_use(self, at: int, op: Operation, state: State) -> State:
         """Note the clashes. Each is dropped from the state, so that one missing wait is reported once."""
-        if at in self._flow.external or op.opcode.startswith(self._handovers):
+        if at in self._handovers:
             for pending, some in state.items():
                 if pending.barriers and some:
                     self._found.setdefault((at, pending.is_result), (pending, some))
@@ -166,7 +176,11 @@ class Scoreboard:
             early = op.writes & _PREDICATES if op.mnemonic == "ATOM" else 0
             _add(after, Pending(True, pipe, condition, freed, new, not own_read), early)
             _add(after, Pending(True, pipe, condition, written, new, not written), op.writes & ~early)
-            _add(after, Pending(False, pipe, condition, own_read or written, new, not own_read), _late_sources(op))
+            _add(
+                after,
+                Pending(False, pipe, condition, own_read or written, new, not own_read),
+                _late_sources(op),
+            )
         return after
 
     def _cause(self, at: int, pending: Pending, clash: int) -> int:
@@ -193,7 +207,8 @@ class Scoreboard:
         word, register = self._program.words[cause], registers.first_name(clash)
         own = control.barrier_at(word, WRITE_SHIFT if is_result else READ_SHIFT) & pending.barriers
         barrier = (own or pending.barriers).bit_length() - 1
-        state = f"{register} is pending" if is_result else f"{register} is overwritten while it is pending"
+        is_plain = is_result or at in self._handovers
+        state = f"{register} is pending" if is_plain else f"{register} is overwritten while it is pending"
         role = f"{name} writes it" if is_result else f"{name} reads it"
         if barrier == GSB0:
             reason = f"{state} on gsb0: {role}. Put a WARPGROUP.DEPBAR first"
