@@ -29,12 +29,14 @@ def asm(
     pick: int | None = None,
     threads: int | None = None,
     control: bool = False,
+    spec: StrPath | None = None,
     progress: Progress = silent,
 ) -> Listing:
     """Disassemble a Kernel, or the kernel of that name or dispatch id in a file, folder or capture.
 
     `library` is where to look for a profile's kernels by name. `pick` takes one of several matches,
-    counted from 1. `threads` is the block size for the occupancy. `control` adds NVIDIA's scheduling fields.
+    counted from 1. `threads` is the block size for the occupancy. `control` adds NVIDIA's scheduling fields,
+    and a `spec` of the target the registers that are free before each instruction.
     """
     if arch:
         parse_arch(arch)
@@ -58,7 +60,24 @@ def asm(
         words = from_bytes(data[kernel_span(data, found.name)])
         for instruction in listing.instructions:
             instruction.control = hidden_fields(words[instruction.address // WORD_BYTES], instruction.text)
+    if spec is not None:
+        _add_free_registers(listing, Path(spec))
     return listing
+
+
+def _add_free_registers(listing: Listing, spec: Path) -> None:
+    from kernelscope.isa.code import same_encodings
+    from kernelscope.isa.codec import Codec
+    from kernelscope.isa.disassembler import free_before_each
+    from kernelscope.isa.image import Image
+    from kernelscope.isa.store import read_spec
+
+    kernel, codec = listing.kernel, Codec(read_spec(spec))
+    if not same_encodings(kernel.arch, codec.arch):
+        raise InputError(f"{kernel.label} is code for {kernel.arch}, and the spec is for {codec.arch}")
+    free = free_before_each(codec, Image(read_place(Path(kernel.file), kernel.place), kernel.name))
+    for instruction in listing.instructions:
+        instruction.free = free[instruction.address // WORD_BYTES]
 
 
 def diff_asm(a: Listing, b: Listing) -> Difference:

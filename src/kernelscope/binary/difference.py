@@ -40,15 +40,16 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def compare_listings(a: Listing, b: Listing) -> Difference:
-    """Align two kernels instruction by instruction."""
-    steps = align(_normalised(a.instructions), _normalised(b.instructions))
+    """Align two kernels instruction by instruction. Control fields count where both listings have them."""
+    control = all(instruction.control for side in (a, b) for instruction in side.instructions)
+    steps = align(_normalised(a.instructions, control), _normalised(b.instructions, control))
     same = sum(step.change == "same" for step in steps)
     return Difference(
         a=a, b=b, same=same, removed=len(a.instructions) - same, added=len(b.instructions) - same, steps=steps
     )
 
 
-def _normalised(instructions: Sequence[Instruction]) -> list[str]:
+def _normalised(instructions: Sequence[Instruction], control: bool) -> list[str]:
     """Spell each instruction without what a mere shift in the code or in register allocation would change."""
     returns = {f"{i.address + 16:#x}" for i in instructions if i.opcode.startswith("CALL")}
     lines, since_getpc = [], 3
@@ -60,7 +61,8 @@ def _normalised(instructions: Sequence[Instruction]) -> list[str]:
             or (since_getpc < 3 and head.startswith(("s_add_u32", "s_addc_u32", "s_add_co")))
             or (last in returns and instruction.opcode == "MOV")
         )
-        text = (head if is_address else instruction.text).replace(".reuse", "")
+        text = head if is_address else instruction.text
+        text = f"{text} ; {instruction.control}" if control else text.replace(".reuse", "")
         text = _REGISTER_RANGE.sub(lambda span: f"{span[1]}[{int(span[3]) - int(span[2]) + 1}]", text)
         lines.append(_REGISTER.sub(r"\1", text))
     return lines

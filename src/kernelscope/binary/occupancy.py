@@ -8,6 +8,7 @@ import msgspec
 
 from kernelscope.binary import amdgpu, cubin
 from kernelscope.binary.elf import Elf
+from kernelscope.binary.triton_cache import triton_metadata
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.stored import load_table
 
@@ -68,6 +69,10 @@ def occupancy(kernel: Kernel, code: Elf, launch: LaunchConfig) -> Occupancy | No
     if not unit or not registers:
         return None
     assumptions = []
+    triton = triton_metadata(kernel) if launch.shared_bytes is None else None
+    # NVIDIA's code states its own block size, which counts the warps that warp specialization adds.
+    if triton and (kernel.is_amd or not stated):
+        stated = triton.num_warps * wave_size
     threads = max(1, launch.threads or stated or _ASSUMED_THREADS)
     if not launch.threads and not stated:
         assumptions.append(f"{threads} threads a block")
@@ -76,7 +81,10 @@ def occupancy(kernel: Kernel, code: Elf, launch: LaunchConfig) -> Occupancy | No
         # From sm_90 on, a cubin's figure has the reserved bytes in it.
         counted = not kernel.is_amd and int(re.sub(r"\D", "", kernel.arch)) >= 90
         shared = max(0, (kernel.shared_bytes or 0) - unit.shared_reserved * counted)
-        assumptions.append("no dynamic LDS" if kernel.is_amd else "no dynamic shared memory")
+        if triton:
+            shared += triton.shared
+        else:
+            assumptions.append("no dynamic LDS" if kernel.is_amd else "no dynamic shared memory")
     block_waves = -(-threads // wave_size)
     limits = _limits(kernel, unit, block_waves, registers, wave_size, shared)
     blocks, max_waves = min(limits.values()), _SIMDS_PER_UNIT * unit.waves_per_simd

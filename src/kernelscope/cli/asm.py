@@ -40,6 +40,7 @@ def register(commands: Subcommands) -> None:
     parser.add_argument(
         "--control", action="store_true", help="show NVIDIA's stall, yield and barrier fields"
     )
+    parser.add_argument("--spec", help="a spec of `isa solve`, to show the free registers before each line")
     parser.add_argument("--summary", action="store_true", help="leave the instructions out of the terminal")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a linked listing")
     diff = parser.add_argument_group("comparing, with addresses and register numbers set aside")
@@ -70,6 +71,7 @@ def run(args: Namespace) -> None:
             pick=args.pick,
             threads=args.threads,
             control=args.control,
+            spec=args.spec,
             progress=progress,
         )
         other = _other(args, listing, progress)
@@ -91,11 +93,13 @@ def run(args: Namespace) -> None:
 
 
 def _check_page(args: Namespace) -> None:
-    from kernelscope.api.inputs import code_files, profile_files
+    from kernelscope.api.inputs import code_files, profile_files, spec_files
     from kernelscope.core.outputs import check_outputs
 
     sources = [args.path, *([args.diff] if args.diff and os.access(args.diff, os.F_OK) else [])]
     check_outputs([args.html], code_files([*sources, *args.library], [args.html]))
+    if args.spec:
+        check_outputs([args.html], spec_files(args.spec))
     if args.library or args.dispatch is not None:
         check_outputs([args.html], (file for source in sources for file in profile_files(source)))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from kernelscope.isa.bits import bits_of, describe, from_hex, mask_of, to_hex
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.spec import Encoding
 
+T = TypeVar("T")
 # The width in bits of each value that ignored_bits.toml names. All are encoded as ones.
 _WIDTHS = {"1": 1, "PT": 3, "!PT": 4, "0xf": 4, "RZ": 8}
 # Bits 9-11 and 91 of an opcode say only where the operands come from.
@@ -22,6 +24,7 @@ _OPERATION = 0x1FF
 class _Table(msgspec.Struct):
     values: dict[str, dict[int, str]]
     confirmed: dict[str, str]
+    disputed: dict[str, list[str]]
 
 
 @cache
@@ -53,20 +56,20 @@ def operation_name(encoding: Encoding) -> str:
 def doubt(arch: str, layout: Layout) -> str | None:
     """Say so if an encoding's ignored bits were never held against compiled code."""
     encoding = layout.encoding
-    lists = (
-        names for targets, names in _table().confirmed.items() if re.fullmatch(f"({targets})[af]?", arch)
-    )
-    if (
-        not layout.ignored
-        or encoding.scanned
-        or any(operation_name(encoding) in names.split() for names in lists)
-    ):
+    if not layout.ignored or encoding.scanned:
+        return None
+    is_confirmed = any(operation_name(encoding) in names.split() for names in _for(arch, _table().confirmed))
+    if is_confirmed and not any(encoding.shape in shapes for shapes in _for(arch, _table().disputed)):
         return None
     return (
         f"nvdisasm ignores bits {describe(bits_of(layout.ignored))} of {encoding.shape}, and their values are a "
-        f"guess: we know no compiled {arch} code that has it. Give such code to `kernelscope isa scan` and solve "
+        f"guess: compiled {arch} code has not confirmed them. Give code that has it to `kernelscope isa scan` and solve "
         f"again, or state the bits that are set, as in `; ignored={spell(layout.word & layout.ignored)}`"
     )
+
+
+def _for(arch: str, by_targets: dict[str, T]) -> list[T]:
+    return [value for targets, value in by_targets.items() if re.fullmatch(f"({targets})[af]?", arch)]
 
 
 def spell(bits: int) -> str:

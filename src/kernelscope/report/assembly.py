@@ -15,7 +15,7 @@ from kernelscope.report.lines import Line, columns, print_lines
 from kernelscope.report.units import counted
 
 _CONTEXT = 3
-_CONTROL_COLUMN = 60
+_CONTROL_COLUMN, _FREE_COLUMN = 60, 33
 _LOOPS_SHOWN = 12
 
 
@@ -70,8 +70,11 @@ def labelled(instructions: Sequence[Instruction]) -> list[tuple[str, str]]:
 
 
 def control_after(instruction: Instruction, text: str) -> str:
-    """Give what follows an instruction's text: its control fields in a column, if it has them."""
-    return f"{' ' * (_CONTROL_COLUMN - len(text))} ; {instruction.control}" if instruction.control else ""
+    """Give what follows an instruction's text: its control fields and the free registers, if it has them."""
+    control = f" ; {instruction.control}" if instruction.control else ""
+    if instruction.free:
+        control = f"{control:{_FREE_COLUMN * bool(control)}}  // free: {instruction.free}"
+    return " " * (_CONTROL_COLUMN - len(text)) + control if control else ""
 
 
 def whole_lines(instructions: Sequence[Instruction]) -> list[str]:

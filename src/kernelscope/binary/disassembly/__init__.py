@@ -28,7 +28,7 @@ def disassemble(kernel: Kernel, code_object: memoryview) -> Disassembly:
         text = cut(code_object, kernel.address, kernel.size, "the PTX")
         return Disassembly(_ptx_lines(bytes(text), kernel.address), "none: PTX is text", [])
     if kernel.is_amd:
-        return _first_able(llvm.disassemblers(kernel, code_object), kernel.arch, llvm.ADVICE)
+        return _first_able(llvm.disassemblers(kernel, code_object), kernel.arch, llvm.advice(kernel.arch))
     number = re.search(r"\d+", kernel.arch)
     dropped = number and int(number[0]) < 75
     advice = (

@@ -21,6 +21,8 @@ class Instruction(msgspec.Struct, omit_defaults=True, gc=False):
     source: str | None = None
     # NVIDIA's scheduling fields, such as `stall=4 yield wait=0`, where they were asked for.
     control: str | None = None
+    # The registers that are free before it, such as `R4-R7 P1`, where a spec was given.
+    free: str | None = None
 
     @property
     def opcode(self) -> str:

@@ -24,8 +24,6 @@ from kernelscope.core import programs
 from kernelscope.core.errors import install_hint
 from kernelscope.core.kernel import Kernel
 
-ADVICE = f"Install the `amd` extra, which has AMD's own LLVM. {install_hint('amd')}"
-
 _TIMEOUT_SECONDS = 120
 # Zeros, s_nop and s_code_end. No kernel ends in one: its last instruction ends it or jumps.
 _PADDING = (b"\0\0\0\0", b"\0\0\x80\xbf", b"\0\0\x9f\xbf")
@@ -50,6 +48,15 @@ def find_llvm_library() -> Path | None:
     """Find the LLVM of the `amd` extra."""
     libraries = (folder / "llvm" / "librocmllvm.so" for folder in programs.package_folders("rocm"))
     return next((library for library in libraries if library.is_file()), None)
+
+
+def advice(arch: str) -> str:
+    """Say what to do when no disassembler can decode a target."""
+    if re.fullmatch(r"gfx[67]..", arch.partition(":")[0]):
+        return "LLVM cannot decode that target, nor any other before gfx8"
+    if find_llvm_library():
+        return "The LLVM of the installed `amd` extra cannot decode it. A newer release of that extra or of ROCm may"
+    return f"Install the `amd` extra, which has AMD's own LLVM. {install_hint('amd')}"
 
 
 def find_llvm_objdumps() -> list[Path]:
