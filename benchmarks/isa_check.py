@@ -84,7 +84,7 @@ def main():
         sep="\n  ",
     )
     planted = {}
-    for kernel in kernels:
+    for kernel in kernels if args.faults else ():
         if len(kernel.words) <= LONGEST_FOR_FAULTS and kernel.name not in warned:
             for kind, at, word in faults_in(Flow(Program(codec, kernel.words, kernel.landmarks))):
                 planted.setdefault(kind, []).append((kernel, at, word))
@@ -93,7 +93,7 @@ def main():
         for kernel, at, word in drawn:
             words = [*kernel.words[:at], word, *kernel.words[at + 1 :]]
             found += bool(find_faults(Flow(Program(codec, words, kernel.landmarks))))
-        print(f"{kind}: {found:,} of {len(drawn):,} found ({found / max(len(drawn), 1):.1%})", flush=True)
+        print(f"{kind}: {found:,} of {len(drawn):,} found ({found / len(drawn):.1%})", flush=True)
 
 
 if __name__ == "__main__":

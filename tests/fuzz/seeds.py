@@ -242,6 +242,31 @@ def isa_spec():
     return folder / "isa.json"
 
 
+def whole_isa_spec():
+    folder = _ROOT / "build/fuzz/sm_90a"
+    if not (folder / "isa.json").exists():
+        kernelscope.solve_isa("sm_90a", folder, cache_file=folder.with_suffix(".cache"))
+    return folder / "isa.json"
+
+
+def movable_cubins(scratch):
+    """A cubin for each kind of kernel that holds code offsets."""
+    templates = (_ROOT / "tests/support/moved_kernels.cu").read_text().partition("#define FOUR")[0]
+    for kind in ("calls", "pointers", "jumps", "mbarriers"):
+        for option in ("-lineinfo", "-G", "-rdc=true"):
+            source = f"{templates} template __global__ void {kind}<0>(u32*);"
+            yield gpu_code.compile_cuda("sm_90a", source=source, options=(option,))
+
+
+def debugging_tables(scratch):
+    from kernelscope.binary.elf import Elf
+
+    for file in map(Elf, movable_cubins(scratch)):
+        for index, name in enumerate(file.section_names()):
+            if name in (".debug_frame", ".debug_line"):
+                yield name[7:8].encode() + bytes(file.contents(index))
+
+
 def isa_forms(scratch):
     return [b"{%b}" % line.rstrip(b",") for line in _read(isa_spec()).splitlines()[1:-1]]
 
@@ -256,6 +281,7 @@ def isa_statements(scratch):
     yield from (line for text in isa_source(scratch) for line in text.splitlines()[8:])
     yield b"@!P1 FADD.FTZ R1, -R2.reuse, 0.5 ; stall=4 write=2 wait=0,3"
     yield b"STG.E.64 [R2.64+0x10], R4 ; desc=UR4 alt=1"
+    yield b"[B0-----:R3:W4:Y:S06] /*0040*/ FADD R1, R2, 0.5 ; ignored=64-66,70"
 
 
 SPOOL_FILES = ("events", "dispatches", "launches", "nodes", "copies", "host", "frames", "texts")

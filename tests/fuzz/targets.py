@@ -147,9 +147,42 @@ def cubin(data):
         cubin.thread_limit(code, name), cubin.kernel_span(data, name)
         cubin.subroutines(code, section), cubin.stands_alone(code, section)
         image = Image(data, name)
-        image.relocated(), image.jump_targets()
-        image.set_words(image.words, {0: 16}), image.set_registers(40), image.set_exits([0, 16, 32])
-        image.to_bytes()
+        image.set_registers(40), image.landmarks, image.to_bytes()
+
+
+def cubin_edit(data):
+    """Insert a line into a cubin's first kernel, which moves every offset, and check the result."""
+    from kernelscope.binary import cubin
+    from kernelscope.isa.assembler import read_edit, write_edit
+    from kernelscope.isa.disassembler import write_source
+    from kernelscope.isa.image import Image
+    from kernelscope.isa.source import Origin, read_source
+
+    for name in cubin.kernel_names(data)[:1]:
+        image = Image(data, name)
+        text, _ = write_source(_whole_codec(), image, Origin("sm_90a", "k", "", "", "-"))
+        source = read_source(
+            "input", text.replace("    /*0010*/", "S2R R0, SR_TID.X\n    /*0010*/").splitlines()
+        )
+        edit = read_edit(image, _whole_codec(), source)
+        write_edit(image, edit), edit.hazards(only_new=True), image.to_bytes()
+
+
+def debugging_tables(data):
+    from kernelscope.isa.moving.call_frames import move_call_frames
+    from kernelscope.isa.moving.line_tables import move_line_table
+
+    table, starts = memoryview(bytearray(data[1:])), dict.fromkeys(range(len(data)), 0)
+    if data[:1] == b"f":
+        move_call_frames(table, starts, lambda address: 2 * address)
+    else:
+        move_line_table(table, starts, lambda address: 2 * address, False)
+
+
+def triton_cache(path):
+    from kernelscope.binary.triton_cache import triton_metadata
+
+    triton_metadata(kernelscope.Kernel(name="mm", arch="sm_80", file=str(path.with_suffix(".cubin"))))
 
 
 def formula(data):
@@ -189,6 +222,11 @@ def _codec():
     return kernelscope.open_isa(seeds.isa_spec())
 
 
+@cache
+def _whole_codec():
+    return kernelscope.open_isa(seeds.whole_isa_spec())
+
+
 def isa_statement(data):
     _codec().decode(_codec().encode(data.decode(errors="replace")))
 
@@ -203,10 +241,10 @@ def isa_spec(path):
 
 
 def isa_source(data):
-    from kernelscope.isa.source import encode_source, find_moves, read_source
+    from kernelscope.isa.source import encode_source, read_source
 
     source = read_source("input", data.decode(errors="replace").splitlines())
-    find_moves(source), encode_source(_codec(), source)
+    source.origins(), encode_source(_codec(), source)
 
 
 def spool(path):
@@ -330,6 +368,11 @@ TARGETS = {
     "containers": Target(binary, seeds.containers, ()),
     "amd-code": Target(amd_code, seeds.amd_code, ()),
     "cubin": Target(cubin, seeds.cubins, ()),
+    "cubin-edit": Target(cubin_edit, seeds.movable_cubins, ()),
+    "debugging-tables": Target(debugging_tables, seeds.debugging_tables, ()),
+    "triton-cache": Target(
+        triton_cache, lambda _: [b'{"name": "mm", "shared": 98304, "num_warps": 4}'], ("mm.json",)
+    ),
     "ptx": Target(binary, seeds.ptx, ()),
     "formula": Target(formula, seeds.formulas, ()),
     "demangle": Target(symbol, seeds.symbols, ()),
@@ -355,7 +398,7 @@ _JOINED = {
     "tensile-yaml": ("logic", "template", "grid"),
     "amd-tables": ("rocprof", "omniperf"),
     "tunings": ("tuning", "amd-tuning", "settings"),
-    "binaries": ("containers", "ptx"),
+    "binaries": ("containers", "ptx", "triton-cache"),
     "isa-text": ("isa-statement", "isa-source"),
     "listings": ("sass-listing", "amd-listing", "solver-listing"),
 }

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from kernelscope import open_isa, solve_isa
+from kernelscope import assemble, open_isa, solve_isa
 from kernelscope.isa.solver.prober import open_prober
 
 from support.gpu_code import compile_cuda
+from support.insertions import compile_kernels
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +52,41 @@ def corpus(tmp_path_factory):
 
     def cubin(arch="sm_90a"):
         (path := folder / f"{arch}.cubin").write_bytes(compile_cuda(arch, source=source))
+        return path
+
+    return cubin
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    """Compile a file of faults/ to a cubin."""
+
+    def cubin(name, arch="sm_90a"):
+        source = (Path(__file__).with_name("faults") / f"{name}.cu").read_text()
+        (path := tmp_path / f"{name}.cubin").write_bytes(compile_cuda(arch, source=source))
+        return path
+
+    return cubin
+
+
+@pytest.fixture
+def build(spec, tmp_path):
+    """Assemble a text into new.cubin."""
+
+    def run(text, **options):
+        (tmp_path / "new.sass").write_text(text)
+        return assemble(tmp_path / "new.sass", tmp_path / "new.cubin", **{"spec": spec, **options})
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def moved_kernels(tmp_path_factory):
+    """Compile support/moved_kernels.cu with an option."""
+    folder = tmp_path_factory.mktemp("moved")
+
+    def cubin(option="-lineinfo"):
+        (path := folder / f"{option}.cubin").write_bytes(compile_kernels("sm_90a", option))
         return path
 
     return cubin

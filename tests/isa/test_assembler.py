@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelscope import InputError, assemble, disassemble, list_kernels
-from kernelscope.isa.assembler import _bad_operands, _decoded
-from kernelscope.isa.image import Image
+from kernelscope import InputError, disassemble, list_kernels
+from kernelscope.isa.analysis.program import Program
+from kernelscope.isa.image import functions_of
+from kernelscope.isa.limits import bad_operands
+from kernelscope.isa.moving.moves import Moves
 from kernelscope.isa.source import encode_source, read_source
 
 from support.gpu_code import compile_cuda, fatbin
@@ -22,15 +24,6 @@ def blend(spec, tmp_path_factory):
         compile_cuda("sm_90a", source=BLEND)
     )
     return disassemble(cubin, spec=spec)
-
-
-@pytest.fixture
-def build(spec, tmp_path):
-    def run(text):
-        (tmp_path / "new.sass").write_text(text)
-        return assemble(tmp_path / "new.sass", tmp_path / "new.cubin", spec=spec)
-
-    return run
 
 
 @pytest.fixture
@@ -104,10 +97,8 @@ def test_the_cubins_tables_follow_the_edit(spec, corpus, blend, build, judge):
 @pytest.mark.parametrize(
     ("old", "new", "why"),
     [
-        (r"(.*NOP.*\n)", r"\1\1", "must keep the kernel's length. Remove 1"),
-        (r".*NOP.*\n", "", "Add 1 `NOP"),
         (r"FADD R", "FADD.X R", r"new.sass:\d+: FADD R,R,F has no .X"),
-        (r"(FADD.*?) *;.*", r"\1", "how long the instruction stalls"),
+        (r"FADD.*", "GETLMEMBASE R2", "how long the instruction stalls"),
         (r"BRA \.L0", "BRA .nowhere", "no label .nowhere"),
         (r"BRA \.L0", "BRA .+0x4000", "where the kernel has no instruction"),
         (r"LDC\.64 R2,", "LDC.64 R3,", r"line \d+ uses 2 registers from R3"),
@@ -128,11 +119,11 @@ def test_an_edit_that_needs_more_is_refused_and_nothing_is_written(blend, build,
     assert not (tmp_path / "new.cubin").exists()
 
 
-def test_no_compiled_operand_would_be_refused(spec, codec, corpus):
-    for kernel in list_kernels(corpus()):
-        words = Image(corpus().read_bytes(), kernel.name).words
-        source = read_source("", disassemble(corpus(), kernel.name, spec=spec).splitlines())
-        assert not list(_bad_operands(_decoded(codec, words), 16 * len(words), source))
+def test_no_compiled_operand_is_misaligned(codec, corpus):
+    for kernel in functions_of(corpus().read_bytes()):
+        program = Program(codec, kernel.words, kernel.landmarks)
+        all_new = Moves([0] * len(kernel.words), kernel.words, [], {})
+        assert not list(bad_operands(program, program, all_new))
 
 
 def test_edits_and_whole_specs_are_not_overwritten(cli, spec, corpus, tmp_path):
@@ -150,15 +141,6 @@ def test_a_cut_word_and_common_slips_are_named(cli, spec, codec, tmp_path):
     assert codec.encode("LDS R0, [R2-0x10]") == codec.encode("LDS R0, [R2+-0x10]")
     with pytest.raises(InputError, match="in hex"):
         codec.encode("MOV R1, 5")
-
-
-def test_code_that_is_reached_by_its_address_cannot_move(spec, corpus, build):
-    calls, jumps = (disassemble(corpus(), name, spec=spec) for name in ("calls", "jumps"))
-    with pytest.raises(InputError, match="there was no CALL"):
-        build(swapped(calls, "CALL"))
-    padding = re.findall(r".*NOP.*\n", jumps)[-1]
-    with pytest.raises(InputError, match="must stay at"):
-        build(jumps.replace(padding, "").replace("    /*0010*/", "NOP ; stall=1\n    /*0010*/"))
 
 
 def test_a_kernel_of_a_fatbin_becomes_a_cubin_and_inputs_are_kept(cli, spec, tmp_path):
@@ -183,7 +165,7 @@ def test_a_damaged_text_is_refused_or_encoded(blend, codec, data):
         + blend[at + data.draw(st.integers(0, 9)) :]
     )
     try:
-        words = encode_source(codec, read_source("k.sass", text.splitlines()))
+        words = encode_source(codec, read_source("k.sass", text.splitlines())).words
     except InputError as error:
         message = str(error)
     else:
@@ -193,7 +175,7 @@ def test_a_damaged_text_is_refused_or_encoded(blend, codec, data):
 
 def test_asm_shows_the_same_control_fields_without_a_spec(cli, spec, corpus, tmp_path):
     ours = re.findall(
-        r"/\*.* ; (.*?)(?:  //.*)?$", disassemble(corpus(), "matrices", spec=spec), re.MULTILINE
+        r"/\*.* ; (.*?)(?: +//.*)?$", disassemble(corpus(), "matrices", spec=spec), re.MULTILINE
     )
     command = "asm", corpus(), "-k", "matrices", "--control"
     assert [line["control"] for line in cli(*command, "--json").json["instructions"]] == ours

@@ -24,7 +24,10 @@ def test_the_manuals_commands_run(cli, solved, part_of_sm_89, tmp_path, monkeypa
     names = {"SPEC": "spec", "FILE": "my.cubin", "libcublas.so.13": "my.cubin"}
     for line in (line for page in PAGES for line in commands_on(page) if "kernelscope isa " in line):
         step = line.split()[2]
-        if step == "solve" and (tmp_path / "spec").exists():
+        if step == "measure":
+            # test_latencies.py runs it, on a model of a GPU.
+            assert build_parser().parse_args(line.split()[1:]).spec == "spec"
+        elif step == "solve" and (tmp_path / "spec").exists():
             # It differs only in its spelling, and even a cached solve takes seconds.
             assert build_parser().parse_args(line.split()[1:]).arch in ("sm_90a", "SM90a")
         elif step in ("solve", "scan", "populate-cache", "mutate"):

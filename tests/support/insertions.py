@@ -3,6 +3,7 @@
 import re
 import struct
 import subprocess
+from functools import lru_cache
 from pathlib import Path
 from random import Random
 
@@ -58,7 +59,17 @@ MARK = "MOV RZ, 0x5eed"
 def with_marks(text, seed, share=0.3):
     """Put a line that does nothing, and is easy to find, before a share of the instructions."""
     random = Random(seed)
-    return re.sub(r"(?m)^(?=    /\*.*// free)", lambda _: f"{MARK} ; stall=2\n" * (random.random() < share), text)
+    return re.sub(
+        r"(?m)^(?=    /\*.*// free)", lambda _: f"{MARK} ; stall=2\n" * (random.random() < share), text
+    )
+
+
+@lru_cache(4)
+def _sections(cubin, _changed):
+    listing = subprocess.check_output(
+        [find_nvdisasm(), "--print-line-info", cubin], text=True, errors="replace"
+    )
+    return dict(re.findall(r"(?s)\t\.section\t([^,]+),(.*?)(?=\n//------|\Z)", listing))
 
 
 def outline(cubin, kernel):
@@ -66,13 +77,14 @@ def outline(cubin, kernel):
 
     nvdisasm writes most offsets as labels. Those, and return addresses, become numbers of instructions here.
     """
-    listing = subprocess.check_output([find_nvdisasm(), "--print-line-info", cubin], text=True, errors="replace")
-    parts = dict(re.findall(r"(?s)\t\.section\t([^,]+),(.*?)(?=\n//------|\Z)", listing))
+    parts = _sections(cubin, Path(cubin).stat().st_mtime_ns)
     numbers, lines, source = {}, [], ""
     for line in parts[f".text.{kernel}"].splitlines():
         if instruction := re.fullmatch(r"\s+/\*(\w+)\*/\s+(.*?) *;.*", line):
             numbers[int(instruction[1], 16)] = len(lines)
-            lines += [(int(instruction[1], 16), " ".join(instruction[2].split()), source)] * (MARK not in line)
+            lines += [(int(instruction[1], 16), " ".join(instruction[2].split()), source)] * (
+                MARK not in line
+            )
         elif line.endswith(":"):
             numbers[line[:-1]] = len(lines)
         elif "//## File" in line:

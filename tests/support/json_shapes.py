@@ -58,6 +58,7 @@ SHAPES = {
     "isa diff toy toy": r.SpecDifference,
     "isa disassemble toy/toy.cubin --spec toy": _keys("file text"),
     "isa assemble toy/toy.sass --spec toy -o new.cubin": r.Assembled,
+    "isa check toy/toy.cubin --spec toy": r.Checked,
     "experiment new first": _keys("folder"),
     "experiment build sizes": {"images": [r.BuiltImage]},
     "experiment build sizes --dry-run": _keys("builds"),
@@ -67,12 +68,13 @@ SHAPES = {
     "experiment compare stored stored": r.Compared,
     "experiment import llama.log": r.Imported,
 }
-# These ask nvdisasm for minutes, so tests/isa/test_manual.py checks their keys.
+# These ask nvdisasm for minutes, or need a GPU, so tests/isa checks their keys.
 SOLVING = (
     "isa solve --arch sm_90a",
     "isa scan --arch sm_90a old/libmine.so",
     "isa populate-cache --arch sm_90a",
     "isa mutate --arch sm_90a",
+    "isa measure --spec toy",
 )
 
 

@@ -3,32 +3,31 @@
 import hashlib
 import logging
 import os
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from kernelscope.api.inputs import code_files, spec_files
 from kernelscope.api.kernels import open_catalog
 from kernelscope.binary.choice import choose
+from kernelscope.binary.demangle import demangle
 from kernelscope.binary.place import read_place
 from kernelscope.core.atomic import is_stream, real, write_atomic
 from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath, open_text
-from kernelscope.core.outputs import check_outputs
-from kernelscope.isa.store import read_spec
-from kernelscope.binary.demangle import demangle
 from kernelscope.core.kernel import Kernel
-from collections.abc import Iterator
+from kernelscope.core.outputs import check_outputs
 from kernelscope.isa.analysis.check import Checked, check_code, left_out
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.assembler import read_edit, write_edit
 from kernelscope.isa.bits import WORD_BYTES, to_bytes
-from kernelscope.isa.disassembler import write_source
 from kernelscope.isa.code import is_text, same_encodings
 from kernelscope.isa.codec import Codec
+from kernelscope.isa.disassembler import write_source
 from kernelscope.isa.image import Code, Image, functions_of
 from kernelscope.isa.results import Assembled, FilledLine
 from kernelscope.isa.source import Origin, Source, read_source
-
+from kernelscope.isa.store import read_spec
 
 _MAX_WARNINGS = 20
 

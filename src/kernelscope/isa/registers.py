@@ -146,7 +146,10 @@ def _width(layout: Layout, modifiers: int, role: Role, own_marks: set[int]) -> i
     """
     owners: dict[str, int] = {}
     own = [at for at, table in enumerate(layout.encoding.tables) if own_marks.intersection(table.marks)]
-    general = [piece for piece in layout.encoding.marks[0] if isinstance(piece, int)]
+    names = (
+        operand.marks[0] for operand in syntax.operands_of(layout.encoding.shape) if operand.shape == "N"
+    )
+    general = [piece for at in (0, *names) for piece in layout.encoding.marks[at] if isinstance(piece, int)]
     for at in (*general, *own) if role.counts else ():
         mask, rows = layout.tables[at]
         usual = rows.get(layout.word & mask, {})

@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import count
 
 from kernelscope.isa import Refused, control
-from kernelscope.isa.analysis.latencies import latency_table
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.analysis.hazard import Fault
+from kernelscope.isa.analysis.latencies import latency_table
 from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.analysis.reuse import stale_reads
 from kernelscope.isa.analysis.scoreboard import GSB0, Scoreboard

@@ -43,7 +43,7 @@ def free_registers(flow: Flow, allocated: int) -> list[int | None]:
     """
     program = flow.program
     released = [
-        ~_named((program.number(at) or 0)) & _EVERY if op.opcode.startswith("USETMAXREG.DEALLOC") else 0
+        ~_named(program.number(at) or 0) & _EVERY if op.opcode.startswith("USETMAXREG.DEALLOC") else 0
         for at, op in enumerate(program.operations)
     ]
     taken = zip(live_registers(flow), Scoreboard(flow).in_flight(), _accumulated(flow, released), strict=True)

@@ -227,7 +227,8 @@ def _at_risk(op: Operation, pending: Pending) -> int:
         return op.guard if pending.is_result else 0
     if not pending.is_result:
         is_queued = op.pipe and op.pipe.variable and op.pipe.shares_queue(pending.pipe)
-        return 0 if is_queued else op.writes
+        can_overtake = pending.pipe.overtaken and op.pipe and op.pipe.name == pending.pipe.name
+        return 0 if is_queued and not can_overtake else op.writes
     if op.pipe is pending.pipe and (op.pipe.in_order or op.mnemonic == "LDG"):
         return op.guard if op.pipe.forwards else op.reads
     return op.reads | op.writes

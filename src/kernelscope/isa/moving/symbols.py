@@ -47,6 +47,7 @@ def move_relocations(
     image: Image, before: Program, words: Sequence[int], moves: Moves, references: Sequence[Reference]
 ) -> None:
     """Move the addends of `references`, and the offsets of the relocations in the code."""
+    names = image.elf.section_names()
     for reference in references:
         old, new = (
             reference.address - reference.base,
@@ -55,8 +56,9 @@ def move_relocations(
         if old != new:
             if len(reference.row) == 3:
                 reference.row[2] = new
-            # REL has its addend in place, and a linked cubin repeats that of RELA there.
-            if reference.row[1] & 0xFFFFFFFF == _ADDRESS_64:
+            # REL has its addend in place, and .debug_frame repeats that of RELA there.
+            is_in_place = len(reference.row) == 2 or names[reference.section] == ".debug_frame"
+            if is_in_place and reference.row[1] & 0xFFFFFFFF == _ADDRESS_64:
                 place = _place(image, reference.section, reference.offset)
                 if int.from_bytes(place, "little") == old:
                     place[:] = (new % (1 << 64)).to_bytes(8, "little")
