@@ -100,6 +100,33 @@ def test_what_cannot_be_decoded_is_marked(cli, program, tmp_path):
     assert "could not decode 1 words" in outcome.err
 
 
+def test_a_target_that_llvm_cannot_decode_is_named_as_the_cause(cli, amd_file, tmp_path):
+    # The low byte of e_flags names the processor, and 0x22 is gfx700.
+    data = bytearray(amd_file.read_bytes())
+    data[48:50] = b"\x22\0"
+    (tmp_path / "old.co").write_bytes(data)
+    outcome = cli("asm", tmp_path / "old.co", "-k", "gemm_WGM1")
+    assert outcome.code == 1
+    assert "gfx700 kernel. LLVM cannot decode that target" in outcome.err
+    assert "Install" not in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("metadata", "shared"),
+    [
+        ('{"name": "product", "shared": 98304, "num_warps": 4, "num_stages": 4}', 98304),
+        ('{"name": "another", "shared": 98304, "num_warps": 4}', 0),
+        ('{"name": "product", "shared": -1, "num_warps": 4}', 0),
+        ("[no JSON", 0),
+    ],
+)
+def test_occupancy_takes_the_launch_from_tritons_cache(cubin_file, metadata, shared):
+    cubin_file.with_suffix(".json").write_text(metadata)
+    fit = asm(cubin_file, "product").summary.occupancy
+    assert (fit.shared_bytes, fit.threads, fit.blocks) == ((shared, 128, 2) if shared else (0, 256, 8))
+    assert bool(fit.assumptions) != bool(shared)
+
+
 def test_a_whole_nvidia_kernel(tmp_path):
     (source := tmp_path / "ours.cu").write_text(CUDA)
     (path := tmp_path / "k").write_bytes(fatbin(compile_cuda(file=str(source)), codec="lz4"))

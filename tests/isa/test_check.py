@@ -73,6 +73,19 @@ CASES = {
         "S2R R0, SR_TID.X ; stall=2 write=1 | CALL.ABS.NOINC R6 ; stall=5",
         [(1, "write-barrier", "R0")],
     ),
+    "a store's data": (
+        "STL [R1], R8 ; stall=2 read=0 | LDL R8, [R1+0x4] ; stall=1 write=1",
+        [(1, "read-barrier", "R8")],
+    ),
+    "an MMA with a barrier": (
+        "HMMA.16816.F32 R8, R4, R2, R8 ; stall=0 yield write=0 | MOV R0, R9 ; stall=1",
+        [(1, "write-barrier", "R9")],
+    ),
+    "a loop that polls": (
+        f".L: {SET_P0} ; stall=13 yield wait=1 | @P0 {LOAD} ; stall=2 write=1 | @P0 BRA .L ; stall=5"
+        " | MOV R0, RZ ; stall=1",
+        [],
+    ),
     "DEPBAR counts": (
         "LDS R0, [R2] ; stall=1 write=0 | LDS R1, [R3] ; stall=2 write=0 | DEPBAR.LE SB0, 0x1 ; stall=4"
         " | MOV R4, R0 ; stall=1 | MOV R5, R1 ; stall=1",

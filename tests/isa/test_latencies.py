@@ -64,7 +64,8 @@ def test_latencies_are_found_stored_shown_and_used(measured, solved, compiled, b
 
 def test_a_spec_that_is_solved_again_keeps_its_latencies(part_of_sm_89, tmp_path):
     text = (part_of_sm_89.spec / "isa.json").read_text()
-    latencies = '"latencies":{"gpu":"L4","rows":[{"producer":"FADD","file":"R","consumer":"FADD","use":"fma","cycles":4}]},'
+    row = '{"producer":"FADD","file":"R","consumer":"FADD","use":"fma","cycles":4}'
+    latencies = '"latencies":{"gpu":"L4","rows":[' + row + "]},"
     (tmp_path / "isa.json").write_text(text.replace('"encodings":', latencies + '"encodings":', 1))
     solve_isa("sm_89", tmp_path, cache_file=part_of_sm_89.cache, only=["1057.FADD"])
     assert read_spec(tmp_path).latencies.gpu == "L4"

@@ -110,6 +110,13 @@ def test_the_offsets_of_spills_follow_a_line_that_moves_is_copied_or_goes(spec, 
     assert spills(build(re.sub(last, r"\1", text)).file) == old[:-1]
 
 
+def test_lines_without_their_addresses_are_still_followed(spec, moved_kernels, build):
+    text = with_marks(disassemble(moved_kernels(), MBARRIERS, spec=spec), 0)
+    text = re.sub(r"S2R (R\d+), SR_TID.X(.*) write=\d", r"MOV \1, RZ\2", text, count=1)
+    with_addresses = build(text).file.read_bytes()
+    assert build(re.sub(r"/\*\w+\*/", "", text)).file.read_bytes() == with_addresses
+
+
 def test_a_new_call_takes_its_return_address_from_a_label(spec, compiled, build):
     text = disassemble(compiled("div"), spec=spec)
     link, callee = re.search(r"MOV (R\d+).*a return address", text)[1], re.search(r"CALL\S+ (\S+)", text)[1]
@@ -176,6 +183,8 @@ def test_a_cubin_with_offsets_that_cannot_be_found_takes_only_edits_in_place(
 def test_branches_that_the_spec_lacks_forbid_a_move(part_of_sm_89, corpus, build):
     text = disassemble(corpus("sm_89"), "calls", spec=part_of_sm_89.spec)
     with pytest.raises(InputError, match="may hold a code address, and the spec does not cover it"):
+        build(before("0010", "FADD RZ, RZ, 1 ; stall=1", text), spec=part_of_sm_89.spec)
+    with pytest.raises(InputError, match="must say how long the instruction stalls"):
         build(before("0010", "FADD RZ, RZ, 1", text), spec=part_of_sm_89.spec)
 
 

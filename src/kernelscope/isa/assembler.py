@@ -116,7 +116,7 @@ def _laid_out(
 
 def write_edit(image: Image, edit: Edit) -> None:
     """Change the image. After a refusal it is of no use."""
-    if not edit.changed:
+    if not edit.changed and edit.moves.is_still:
         return
     before, after, moves = edit.before, edit.after, edit.moves
     try:

@@ -140,6 +140,11 @@ def reuse_of(word: int) -> int:
     return word >> REUSE_SHIFT & 15 if word & NO_YIELD else 0
 
 
+def without_fields(word: int) -> int:
+    """Clear all control fields."""
+    return word & ~(MASK | REUSE_MASK)
+
+
 def without_flags(word: int) -> int:
     """Clear bits 122-125 unless they mean reuse."""
     return word if word & NO_YIELD else word & ~REUSE_MASK

@@ -63,7 +63,7 @@ def doubt(arch: str, layout: Layout) -> str | None:
         return None
     return (
         f"nvdisasm ignores bits {describe(bits_of(layout.ignored))} of {encoding.shape}, and their values are a "
-        f"guess: compiled {arch} code has not confirmed them. Give code that has it to `kernelscope isa scan` and solve "
+        f"guess: no compiled {arch} code has confirmed them. Give such code to `kernelscope isa scan` and solve "
         f"again, or state the bits that are set, as in `; ignored={spell(layout.word & layout.ignored)}`"
     )
 

@@ -20,13 +20,12 @@ Refusals = Iterator[tuple[int, str]]
 
 
 def unfillable(after: Program, open_lines: Iterable[int]) -> Refusals:
-    """Control fields can be chosen only for an instruction whose pipe is known."""
+    """Control fields can be chosen only for an instruction whose pipe is known, among instructions that are."""
+    is_covered = all(op.layout for op in after.operations)
     for at in open_lines:
-        if not after.operations[at].pipe:
-            yield (
-                at,
-                "must say how long the instruction stalls, as in `; stall=15 yield`: its latency is not known",
-            )
+        if not is_covered or not after.operations[at].pipe:
+            why = "its latency is not known" if is_covered else "the spec does not cover the whole kernel"
+            yield at, f"must say how long the instruction stalls, as in `; stall=15 yield`: {why}"
 
 
 def bad_operands(before: Program, after: Program, moves: Moves) -> Refusals:
@@ -42,10 +41,8 @@ def bad_operands(before: Program, after: Program, moves: Moves) -> Refusals:
         for operand in op.operands if not was or was.operands != op.operands else ():
             step = min(1 << operand.width.bit_length() >> 1, _MAX_ALIGNMENT)
             if operand.first % step and not (was and operand in was.operands):
-                yield (
-                    at,
-                    f"uses {operand.width} registers from {operand.file}{operand.first}. They must start at a multiple of {step}",
-                )
+                run = f"{operand.width} registers from {operand.file}{operand.first}"
+                yield at, f"uses {run}. They must start at a multiple of {step}"
 
 
 def new_barriers(before: Program, after: Program) -> Refusals:

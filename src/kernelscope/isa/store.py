@@ -45,8 +45,8 @@ def write_spec(path: Path, spec: Spec) -> None:
         form = SchemaEntry(layout)
         forms.setdefault(form.key, (form, []))[1].append(layout.encoding)
     encode, lines = msgspec.json.encode, []
-    for key, (form, encodings) in forms.items():
-        latencies = None if lines else spec.latencies
+    for at, (key, (form, encodings)) in enumerate(forms.items()):
+        latencies = None if at else spec.latencies
         ours = _Extension(_VERSION, spec.arch, spec.nvdisasm, msgspec.Raw(encode(encodings)), latencies)
         lines.append(b"%b: %b" % (encode(key), encode({**form.entry(), "kernelscope": ours})))
     Folder(path.parent).write(path.name, b"{\n%b\n}\n" % b",\n".join(lines))

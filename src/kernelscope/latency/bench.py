@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kernelscope.core.errors import InputError
 from kernelscope.gemm.cuda.nvrtc import compile_cubin
-from kernelscope.isa import Refused
+from kernelscope.isa import Refused, control
 from kernelscope.isa.analysis.program import Operation, operation_of
 from kernelscope.isa.assembler import read_edit, write_edit
 from kernelscope.isa.codec import Codec
@@ -56,7 +56,7 @@ class Bench:
             word = self._codec.encode_back(self.line(text, "stall=1"))
         except Refused:
             return None
-        return operation_of(self._codec, self._codec.arch, word)
+        return operation_of(self._codec, self._codec.arch, control.without_fields(word))
 
     def run(self, lines: Sequence[str], slots: int, launches: int) -> NDArray[np.uint32]:
         """Give the words that the lines store, by launch, slot and thread."""

@@ -63,7 +63,7 @@ def _file_of(producer: Operation) -> str:
 
 
 def _fixed_latency(bench: Bench, text: str, producer: Operation, consumer: str) -> int | None:
-    """Find the least distance from which on the consumer sees the new value. A clock would only show the stall count."""
+    """Find the distance from which the consumer sees the new value. A clock would show only the stall count."""
     farthest = _FARTHEST_FOR_MMA if "MMA" in producer.mnemonic else _FARTHEST
     # With no producer, which distance 0 stands for, the consumer sees the old value.
     distances = [*range(farthest + 1)] * _COPIES
@@ -85,7 +85,7 @@ def _fixed_latency(bench: Bench, text: str, producer: Operation, consumer: str) 
 
 
 def _variable_latency(bench: Bench, text: str) -> int:
-    """Time two chains in which each instruction waits for the last. Their difference leaves out the clock's own cost."""
+    """Time two chains in which each instruction waits for the last. Their difference omits the clock's cost."""
     link = bench.line(text, "stall=2 write=0 wait=0")
     lines = [*_INPUTS, link, SETTLE]
     for number, length in enumerate(_CHAINS):

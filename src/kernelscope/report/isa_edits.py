@@ -16,12 +16,8 @@ def print_assembled(done: Assembled) -> None:
     """Print what was written. The hazards have been shown as warnings."""
     lines = [(f"Wrote {done.file}. Instructions changed: {done.changed:,}", "")]
     if done.instructions != done.instructions_before:
-        lines.append(
-            (
-                f"With its padding, the kernel has {done.instructions:,} instructions, and had {done.instructions_before:,}.",
-                "",
-            )
-        )
+        length = f"{done.instructions:,} instructions, and had {done.instructions_before:,}"
+        lines.append((f"With its padding, the kernel has {length}.", ""))
     if done.registers != done.registers_before:
         lines.append((f"A thread now has {done.registers} registers, up from {done.registers_before}.", ""))
     if done.filled:

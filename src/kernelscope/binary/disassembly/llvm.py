@@ -24,6 +24,8 @@ from kernelscope.core import programs
 from kernelscope.core.errors import install_hint
 from kernelscope.core.kernel import Kernel
 
+ADVICE = f"Install the `amd` extra, which has AMD's own LLVM. {install_hint('amd')}"
+
 _TIMEOUT_SECONDS = 120
 # Zeros, s_nop and s_code_end. No kernel ends in one: its last instruction ends it or jumps.
 _PADDING = (b"\0\0\0\0", b"\0\0\x80\xbf", b"\0\0\x9f\xbf")
@@ -56,7 +58,7 @@ def advice(arch: str) -> str:
         return "LLVM cannot decode that target, nor any other before gfx8"
     if find_llvm_library():
         return "The LLVM of the installed `amd` extra cannot decode it. A newer release of that extra or of ROCm may"
-    return f"Install the `amd` extra, which has AMD's own LLVM. {install_hint('amd')}"
+    return ADVICE
 
 
 def find_llvm_objdumps() -> list[Path]:

@@ -22,6 +22,8 @@ _NO_PIPE = "instructions that are not known to have a fixed or a variable latenc
 _NO_LATENCY = "the stall counts after instructions whose latency is not known"
 _EXTERNAL = "the functions that are called outside this code"
 _LOST = "the paths after jumps whose targets are not known"
+_HABIT = "Stall counts were held against the least that NVIDIA's compiler leaves"
+_MEASURE = "On the GPU, run: kernelscope isa measure --spec SPEC"
 _MAX_NAMES = 8
 
 
@@ -76,11 +78,8 @@ def left_out(codec: Codec, flows: Iterable[Flow]) -> list[str]:
             if why := _why_left_out(flow, table, at):
                 counts[why][flow.program.operations[at].mnemonic] += 1
     if not codec.latencies:
-        instead = "Stall counts were held against the least that NVIDIA's compiler leaves"
-        sentences.append(
-            f"measured latencies, which the spec lacks. {instead if table.is_surveyed else 'No stall count was checked'}. "
-            "On the GPU, run: kernelscope isa measure --spec SPEC"
-        )
+        instead = _HABIT if table.is_surveyed else "No stall count was checked"
+        sentences.append(f"measured latencies, which the spec lacks. {instead}. {_MEASURE}")
     for why, names in counts.items():
         some = [f"{count:,} {name}".strip() for name, count in names.most_common(_MAX_NAMES)]
         sentences.append(f"{why}: {', '.join(some)}" + " and more" * (len(names) > _MAX_NAMES))

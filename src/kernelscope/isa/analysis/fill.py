@@ -15,7 +15,7 @@ from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.analysis.reuse import stale_reads
 from kernelscope.isa.analysis.scoreboard import GSB0, Scoreboard
 from kernelscope.isa.analysis.stalls import early_uses_by
-from kernelscope.isa.bits import REUSE_MASK
+from kernelscope.isa.bits import REUSE_MASK, REUSE_SHIFT
 from kernelscope.isa.control import NO_BARRIER, NO_YIELD, READ_SHIFT, STALL_SHIFT, WAIT_SHIFT, WRITE_SHIFT
 
 _MAX_STALL, _MAX_STALL_WITHOUT_YIELD = 15, 11
@@ -121,7 +121,7 @@ class _Filler:
     def _drop_reuse(self, at: int) -> None:
         shown = sum({operand.reuse for operand in self._program.operations[at].operands})
         if flags := control.reuse_of(self.words[at]) & shown:
-            self.words[at] &= ~(flags << control.REUSE_SHIFT)
+            self.words[at] &= ~(flags << REUSE_SHIFT)
 
     def _set(self, at: int, word: int) -> bool:
         """Take a word if its control fields are legal."""

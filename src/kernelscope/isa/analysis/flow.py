@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from heapq import heappop, heappush
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from kernelscope.isa.analysis.program import Operation, Program
@@ -74,7 +75,7 @@ class Flow:
         size = len(self.program.words)
         starts = {to for at, exits in self._exits.items() for to in (at + 1, *exits.next, *exits.callees)}
         edges = sorted(start for start in {0, size, *starts} if 0 <= start <= size)
-        spans = {start: range(start, end) for start, end in zip(edges, edges[1:], strict=False)}
+        spans = {start: range(start, end) for start, end in pairwise(edges)}
         numbers: dict[tuple[int, int], int] = {}
         # By context, which is the call that led here: where it returns to, and the blocks that return.
         sites: dict[int, set[tuple[int, int]]] = defaultdict(set)

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from kernelscope.isa import Refused, control, registers
 from kernelscope.isa.analysis.pipes import Pipe, pipe_of
-from kernelscope.isa.bits import GUARD_SHIFT, REUSE_MASK, WORD_BYTES
+from kernelscope.isa.bits import GUARD_SHIFT, WORD_BYTES
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.registers import Operand
 
-_BODY = ~(control.MASK | REUSE_MASK)
-# The compiler writes stall=0 on MMAs and on a few instructions with no result, and takes fixed latencies to be over then.
+# The compiler takes all fixed latencies to be over after stall=0, which it gives MMAs and instructions with no result.
 _DRAIN = 45
 _NEVER = 15  # the guard @!PT
 
@@ -50,7 +49,9 @@ class Program:
 
     def __init__(self, codec: Codec, words: Sequence[int], landmarks: Landmarks) -> None:
         self.codec, self.words, self.landmarks = codec, list(words), landmarks
-        self.operations = [operation_of(codec, landmarks.target, word & _BODY) for word in words]
+        self.operations = [
+            operation_of(codec, landmarks.target, control.without_fields(word)) for word in words
+        ]
         self.stalls = [
             control.stall_of(word) or (1 if op.writes and "MMA" not in op.mnemonic else _DRAIN)
             for word, op in zip(words, self.operations, strict=True)
@@ -79,15 +80,15 @@ class Program:
 
 @lru_cache(1 << 16)
 def operation_of(codec: Codec, target: str, word: int) -> Operation:
-    """Decode a word. Its control fields play no part."""
+    """Decode a word whose control fields are clear."""
     try:
         layout = codec.layout_of(word, compiled=True)
     except Refused:
         return Operation()
     encoding, guard_bits = layout.encoding, word >> GUARD_SHIFT & 15
-    opcode = encoding.mnemonic + (layout.marks(word & _BODY) or ("",))[0]
+    opcode = encoding.mnemonic + (layout.marks(word) or ("",))[0]
     is_disabled = bool(encoding.guard) and guard_bits == _NEVER
-    operands = [] if is_disabled else registers.operands(layout, word & _BODY)
+    operands = [] if is_disabled else registers.operands(layout, word)
     guard = registers.register_set(encoding.guard, guard_bits & 7, 1) if encoding.guard in ("P", "UP") else 0
     reads, writes = guard, 0
     for operand in operands:

@@ -25,7 +25,8 @@ def stale_reads(flow: Flow) -> Iterator[Fault]:
 def _follow(flow: Flow, cause: int, kept: Operand) -> Iterator[Fault]:
     program, cached = flow.program, kept.registers
     stale = program.operations[cause].writes & cached
-    pending, seen = [(at, stale) for at in flow.following(cause)], set()
+    pending = [(at, stale) for at in flow.following(cause)]
+    seen: set[tuple[int, int]] = set()
     while pending and len(seen) < _MAX_STEPS:
         seen.add(step := pending.pop())
         at, stale = step

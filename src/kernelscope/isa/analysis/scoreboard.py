@@ -16,6 +16,7 @@ from kernelscope.isa.control import READ_SHIFT, WRITE_SHIFT
 # wgmma has a scoreboard of its own, which nvdisasm calls gsb0. Here it is one more barrier.
 GSB0 = control.BARRIERS
 _GSB0_TEXT = "gsb0"
+_UNKNOWN_PIPE = Pipe("unknown", "")
 _PREDICATES = registers.register_set("P") | registers.register_set("UP")
 # A barrier's counter rises a cycle after the instruction that sets it has been issued.
 _BARRIER_DELAY = 2
@@ -107,8 +108,9 @@ class Scoreboard:
                 if op.opcode.startswith(self._draining):
                     state = {p: some for p, some in state.items() if not _is_drained(p)}
                 state = self._after_use(at, op, state)
-            if op.pipe and (op.pipe.variable or word >> WRITE_SHIFT & 63 != 63):
-                state = self._after_issue(op, op.pipe, word, state)
+            pipe = op.pipe or _UNKNOWN_PIPE
+            if pipe.variable or control.barrier_at(word, WRITE_SHIFT) or control.barrier_at(word, READ_SHIFT):
+                state = self._after_issue(op, pipe, word, state)
         return state
 
     def _along(self, source: range, target: range, state: State) -> State:
@@ -132,7 +134,7 @@ class Scoreboard:
         """Note the clashes. Each is dropped from the state, so that one missing wait is reported once."""
         if at in self._handovers:
             for pending, some in state.items():
-                if pending.barriers and some:
+                if some and (pending.barriers or not pending.is_result):
                     self._found.setdefault((at, pending.is_result), (pending, some))
             return {}
         touched = op.reads | op.writes
@@ -169,9 +171,8 @@ class Scoreboard:
             )
             _add(after, Pending(*pending[:3], pending.barriers | covering, ages, pending.is_borrowing), some)
         after = after if freed else dict(state)
+        new, condition = (0,) * len(self._counted), 0 if op.guard & op.writes else op.condition
         if pipe.variable:
-            new = (0,) * len(self._counted)
-            condition = 0 if op.guard & op.writes else op.condition
             # An atomic's predicate tells only which memory the address is in, and is known once that is read.
             early = op.writes & _PREDICATES if op.mnemonic == "ATOM" else 0
             _add(after, Pending(True, pipe, condition, freed, new, not own_read), early)
@@ -181,6 +182,9 @@ class Scoreboard:
                 Pending(False, pipe, condition, own_read or written, new, not own_read),
                 _late_sources(op),
             )
+        else:
+            # The compiler gives some MMAs barriers, for the slower chips that also run their code.
+            _add(after, Pending(True, pipe, condition, written, new, False), op.writes * bool(written))
         return after
 
     def _cause(self, at: int, pending: Pending, clash: int) -> int:
@@ -190,10 +194,9 @@ class Scoreboard:
         while queue:
             for earlier in self._flow.preceding(queue.popleft()):
                 op = self._program.operations[earlier]
-                is_alike = (
-                    op.pipe is pending.pipe
-                    and not control.barrier_at(words[earlier], shift) & ~pending.barriers
-                )
+                is_alike = (op.pipe or _UNKNOWN_PIPE) is pending.pipe and not control.barrier_at(
+                    words[earlier], shift
+                ) & ~pending.barriers
                 if is_alike and (op.writes if pending.is_result else op.reads) & clash:
                     return earlier
                 if earlier not in seen:
@@ -229,6 +232,8 @@ def _at_risk(op: Operation, pending: Pending) -> int:
         is_queued = op.pipe and op.pipe.variable and op.pipe.shares_queue(pending.pipe)
         can_overtake = pending.pipe.overtaken and op.pipe and op.pipe.name == pending.pipe.name
         return 0 if is_queued and not can_overtake else op.writes
+    if op.pipe is pending.pipe and not op.pipe.variable:
+        return 0
     if op.pipe is pending.pipe and (op.pipe.in_order or op.mnemonic == "LDG"):
         return op.guard if op.pipe.forwards else op.reads
     return op.reads | op.writes

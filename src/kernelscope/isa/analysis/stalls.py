@@ -16,7 +16,7 @@ Needed = Callable[[str, str, str, str], int]
 
 def _has_fixed_latency(op: Operation) -> bool:
     """Tell whether stall counts guard some use of an instruction's result."""
-    return bool(op.writes and op.pipe and (not op.pipe.variable or op.pipe.forwards))
+    return bool(op.writes and (not op.pipe or not op.pipe.variable or op.pipe.forwards))
 
 
 def early_uses(flow: Flow) -> Iterator[Fault]:

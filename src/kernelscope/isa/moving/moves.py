@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import count, groupby, takewhile
 
-from kernelscope.isa import Refused
+from kernelscope.binary.difference import align
+from kernelscope.isa import Refused, control
 from kernelscope.isa.analysis.program import Landmarks
 from kernelscope.isa.bits import WORD_BYTES, opcode_of
 
@@ -81,19 +83,22 @@ class Moves:
 
 
 def _completed(old: Sequence[int], new: Sequence[int], origins: Sequence[int | None]) -> list[int | None]:
-    """A line without an address stands for the lost instruction that would come next, if it has that opcode."""
+    """Match the lines that have no address with the instructions that are missing at their place.
+
+    Those that are the same but for their control fields are matched first, and then those with the same opcode.
+    """
     addresses = range(0, len(old) * WORD_BYTES, WORD_BYTES)
     done = [origin if origin is not None and origin in addresses else None for origin in origins]
     done += [None] * (len(new) - len(done))
-    lost, expected = {*addresses}.difference(done), 0
-    for at, word in enumerate(new):
-        if (
-            done[at] is None
-            and expected in lost
-            and opcode_of(old[expected // WORD_BYTES]) == opcode_of(word)
-        ):
-            lost.remove(expected)
-            done[at] = expected
-        if (origin := done[at]) is not None:
-            expected = origin + WORD_BYTES
+    for essence in (control.without_fields, opcode_of):
+        lost = {*addresses}.difference(done)
+        gaps = [list(run) for is_gap, run in groupby(range(len(new)), lambda at: done[at] is None) if is_gap]
+        for gap in gaps:
+            start = (done[gap[0] - 1] or 0) + WORD_BYTES if gap[0] else 0
+            missing = list(takewhile(lost.__contains__, count(start, WORD_BYTES)))
+            sides = ([old[address // WORD_BYTES] for address in missing], [new[at] for at in gap])
+            for step in align(*([str(essence(word)) for word in side] for side in sides)) if missing else ():
+                if step.a is not None and step.b is not None:
+                    done[gap[step.b]] = missing[step.a]
+                    lost.remove(missing[step.a])
     return done
