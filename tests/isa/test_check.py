@@ -65,9 +65,15 @@ CASES = {
         [(0, "write-barrier", "R0")],
     ),
     "a subroutine returns to its own call": (
-        f"CALL.REL.NOINC .F ; stall=5 | MOV R4, R0 ; stall=1 | {LOAD} ; stall=2 write=1 | CALL.REL.NOINC .F ; stall=5"
-        " | MOV R5, R0 ; stall=1 | EXIT ; stall=5 | .F: RET.REL.NODEC R20 .-0x60 ; stall=5",
-        [(4, "write-barrier", "R0")],
+        "MOV R20, .A ; stall=4 | CALL.REL.NOINC .F ; stall=5 | .A: MOV R4, R0 ; stall=1"
+        f" | {LOAD} ; stall=2 write=1 | MOV R20, .B ; stall=4 | CALL.REL.NOINC .F ; stall=5"
+        " | .B: MOV R5, R0 ; stall=1 | EXIT ; stall=5 | .F: RET.REL.NODEC R20 .-0x80 ; stall=5",
+        [(6, "write-barrier", "R0")],
+    ),
+    "a CALL with no return address is a jump": (
+        "@P0 CALL.REL.NOINC .F ; stall=5 | MOV R4, R0 ; stall=1"
+        f" | .F: {LOAD} ; stall=2 write=1 | RET.REL.NODEC R20 .-0x30 ; stall=5",
+        [],
     ),
     "a call to other code": (
         "S2R R0, SR_TID.X ; stall=2 write=1 | CALL.ABS.NOINC R6 ; stall=5",

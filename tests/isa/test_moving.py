@@ -113,8 +113,8 @@ def test_the_offsets_of_spills_follow_a_line_that_moves_is_copied_or_goes(spec, 
 def test_lines_without_their_addresses_are_still_followed(spec, moved_kernels, build):
     text = with_marks(disassemble(moved_kernels(), MBARRIERS, spec=spec), 0)
     text = re.sub(r"S2R (R\d+), SR_TID.X(.*) write=\d", r"MOV \1, RZ\2", text, count=1)
-    with_addresses = build(text).file.read_bytes()
-    assert build(re.sub(r"/\*\w+\*/", "", text)).file.read_bytes() == with_addresses
+    done = build(re.sub(r"/\*\w+\*/", "", text))
+    assert outline(done.file, MBARRIERS)[1] == outline(moved_kernels(), MBARRIERS)[1]
 
 
 def test_a_new_call_takes_its_return_address_from_a_label(spec, compiled, build):

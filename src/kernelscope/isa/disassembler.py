@@ -4,13 +4,13 @@ import json
 import re
 
 from kernelscope.isa import Refused, registers
+from kernelscope.isa.analysis.calls import return_addresses
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.analysis.liveness import free_registers
 from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.bits import WORD_BYTES, to_hex
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.image import Image
-from kernelscope.isa.moving.code import return_addresses
 from kernelscope.isa.source import Origin, header
 
 _TEXT_WIDTH, _CONTROL_WIDTH = 60, 30

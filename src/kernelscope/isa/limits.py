@@ -68,7 +68,7 @@ def raise_register_count(image: Image, before: Program, after: Program) -> None:
         return
     # Registers are allocated 8 a thread at a time, for warps in multiples of 4 (128 threads).
     most = min(_MAX_REGISTERS, _REGISTERS_PER_BLOCK // (-(-(image.max_threads or 1) // 128) * 128) // 8 * 8)
-    if any(op.mnemonic == "USETMAXREG" for op in before.operations):
+    if before.indices_of("USETMAXREG"):
         most = max(image.registers, _registers_used(before) + SPARE_REGISTERS)
     if needed > most:
         raise Refused(

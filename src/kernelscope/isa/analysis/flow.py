@@ -6,6 +6,7 @@ from heapq import heappop, heappush
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
+from kernelscope.isa.analysis.calls import is_plain_jump, return_addresses
 from kernelscope.isa.analysis.program import Operation, Program
 from kernelscope.isa.bits import GUARD_MASK, GUARD_PT, WORD_BYTES
 
@@ -34,6 +35,7 @@ class Flow:
         # The calls that leave this kernel's code, and the jumps whose targets are not known.
         self.external: set[int] = set()
         self.lost: set[int] = set()
+        self._returning = return_addresses(program)
         transfers = (at for at, op in enumerate(program.operations) if op.mnemonic in _TRANSFERS)
         self._exits = {at: self._exits_of(at) for at in transfers}
         self.blocks: list[range] = []
@@ -67,8 +69,10 @@ class Flow:
         if not target or address in landmarks.relocated:
             self.external.add(at)
             return Exits((at + 1,))
-        if any(operand.file in ("R", "UR") for operand in op.operands):
+        if op.has_register:
             return Exits(onward, tuple(sorted(start // WORD_BYTES for start in landmarks.functions)))
+        if at not in self._returning and is_plain_jump(program, at):
+            return Exits((*onward, *target))
         return Exits(onward, target)
 
     def _build(self) -> None:

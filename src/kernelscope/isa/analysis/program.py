@@ -33,6 +33,11 @@ class Operation(NamedTuple):
     # From this instruction to the code that it names, in bytes.
     distance: int | None = None
 
+    @property
+    def has_register(self) -> bool:
+        """Whether an operand is a register, as in an indirect call."""
+        return any(operand.file in ("R", "UR") for operand in self.operands)
+
 
 @dataclass(frozen=True)
 class Landmarks:
@@ -56,6 +61,10 @@ class Program:
             control.stall_of(word) or (1 if op.writes and "MMA" not in op.mnemonic else _DRAIN)
             for word, op in zip(words, self.operations, strict=True)
         ]
+
+    def indices_of(self, mnemonic: str) -> list[int]:
+        """List the instructions of one mnemonic."""
+        return [at for at, op in enumerate(self.operations) if op.mnemonic == mnemonic]
 
     def number(self, at: int) -> int | None:
         """Read an instruction's last operand, if that is an integer."""

@@ -56,7 +56,7 @@ class Scoreboard:
         self._draining = ("BAR.SYNC", "BAR.RED") if sm_number(program.codec.arch) < 90 else ()
         # Other code takes over at these, which knows nothing of what is pending.
         self._handovers = set(flow.external)
-        if not any(op.mnemonic == "EXIT" for op in program.operations):
+        if not program.indices_of("EXIT"):
             self._handovers |= {
                 at for at, op in enumerate(program.operations) if op.mnemonic == "RET" and op.distance is None
             }

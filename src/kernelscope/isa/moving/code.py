@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from kernelscope.isa import Refused
+from kernelscope.isa.analysis.calls import address_made_by, is_plain_jump, return_addresses
 from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.bits import WORD_BYTES, opcode_of
 from kernelscope.isa.moving.moves import Moves
@@ -11,25 +12,6 @@ from kernelscope.isa.moving.moves import Moves
 _ADDRESSING = {0x143, 0x144, 0x145, 0x147, 0x148, 0x149, 0x14A, 0x14C, 0x14E, 0x150, 0x158, 0x159}
 _TABLE_JUMPS = ("BRX", "BRXU")
 _ABSOLUTE_JUMPS = ("JMP", "JMX", "JMXU")
-
-
-def return_addresses(program: Program) -> dict[int, int]:
-    """Find the instruction that makes each call's return address. Both are given by index, the call first."""
-    found, previous = {}, -1
-    for call in _indices(program, "CALL"):
-        end = (call + 1) * WORD_BYTES
-        makers = [at for at in range(previous + 1, call) if _address_in(program, at) == end]
-        # A constant may have the same value by chance. The return address is not touched before the call.
-        makers = [at for at in makers if not _is_touched(program, at, call)] or makers
-        if len(makers) > 1:
-            target = call + (program.operations[call].distance or 0) // WORD_BYTES
-            returns = (op for op in program.operations[target:] if op.mnemonic == "RET")
-            link = next((op.reads for op in returns), 0)
-            makers = [at for at in makers if program.operations[at].writes & link]
-        if len(makers) == 1:
-            found[call] = makers[0]
-        previous = call
-    return found
 
 
 def with_moved_addresses(
@@ -57,7 +39,7 @@ def _new_values(
                 yield at
 
     makers = return_addresses(before)
-    for call in _indices(before, "CALL"):
+    for call in before.indices_of("CALL"):
         end, copies = (call + 1) * WORD_BYTES, moves.copies.get(call * WORD_BYTES, [])
         if call in makers:
             for at in unchanged(makers[call]):
@@ -65,7 +47,11 @@ def _new_values(
                 if later := [address for address in copies if address > at * WORD_BYTES]:
                     is_relative = after.operations[at].distance is not None
                     yield at, later[0] + WORD_BYTES - at * WORD_BYTES * is_relative
-        elif copies not in ([], [call * WORD_BYTES]) and end not in relocated_ends and _returns(before, call):
+        elif (
+            copies not in ([], [call * WORD_BYTES])
+            and end not in relocated_ends
+            and not is_plain_jump(before, call)
+        ):
             raise Refused(
                 f"the return address of the CALL at {call * WORD_BYTES:#x} cannot be found, so it cannot move"
             )
@@ -80,8 +66,7 @@ def _new_values(
             base = moves.entry(address + WORD_BYTES + (before.number(old) or 0))
             yield from ((at, base - (at + 1) * WORD_BYTES) for at in unchanged(old))
     for at, op in enumerate(after.operations):
-        has_register = any(operand.file in ("R", "UR") for operand in op.operands)
-        if op.mnemonic in ("RET", "CALL") and has_register and op.distance is not None:
+        if op.mnemonic in ("RET", "CALL") and op.has_register and op.distance is not None:
             # The register counts from the kernel's start, even where lines were put before its label.
             origin = moves.origins[at]
             if origin is None or before.operations[origin // WORD_BYTES].distance == -origin:
@@ -104,7 +89,7 @@ def unmovable(
         elif op.mnemonic in (*_TABLE_JUMPS, *_ABSOLUTE_JUMPS) and (is_new or not moves.is_still):
             if op.mnemonic in _ABSOLUTE_JUMPS or at * WORD_BYTES not in after.landmarks.jump_tables:
                 yield at, f"is a {op.mnemonic} whose targets the cubin does not list, so they cannot be moved"
-        elif op.mnemonic == "CALL" and at not in makers and _returns(after, at):
+        elif op.mnemonic == "CALL" and at not in makers and not is_plain_jump(after, at):
             is_relocated = origin is not None and origin + WORD_BYTES in relocated_ends
             if is_new or (origin != at * WORD_BYTES and not is_relocated):
                 yield (
@@ -113,35 +98,10 @@ def unmovable(
                 )
 
 
-def _indices(program: Program, mnemonic: str) -> list[int]:
-    return [at for at, op in enumerate(program.operations) if op.mnemonic == mnemonic]
-
-
-def _address_in(program: Program, at: int) -> int | None:
-    op = program.operations[at]
-    if op.mnemonic in ("LEPC", "ULEPC") and op.distance is not None:
-        return at * WORD_BYTES + op.distance
-    is_move = op.layout and op.layout.encoding.shape in ("MOV R,I", "UMOV UR,I")
-    return program.number(at) if is_move and at * WORD_BYTES not in program.landmarks.relocated else None
-
-
-def _is_touched(program: Program, maker: int, call: int) -> bool:
-    written = program.operations[maker].writes
-    return any((op.reads | op.writes) & written for op in program.operations[maker + 1 : call])
-
-
-def _returns(program: Program, call: int) -> bool:
-    """The compiler also uses CALL.REL as a plain jump, to code that is no subroutine."""
-    op = program.operations[call]
-    is_direct = op.distance is not None and not any(operand.file in ("R", "UR") for operand in op.operands)
-    is_local = is_direct and call * WORD_BYTES not in program.landmarks.relocated
-    return not is_local or call * WORD_BYTES + (op.distance or 0) in program.landmarks.functions
-
-
 def _own_address(program: Program, lepc: int) -> int:
     """Before sm_90, LEPC has no offset. A MOV before the next call holds its address, to be subtracted."""
     for at in range(lepc + 1, len(program.words)):
-        if _address_in(program, at) == lepc * WORD_BYTES:
+        if address_made_by(program, at) == lepc * WORD_BYTES:
             return at
         if program.operations[at].mnemonic == "CALL":
             break

@@ -32,7 +32,7 @@ def move_constants(image: Image, before: Program, moves: Moves) -> None:
         for at, op in enumerate(before.operations)
         if op.mnemonic == "CALL" and op.distance is not None
     ]
-    if any(operand.file in ("R", "UR") for _, op in calls for operand in op.operands):
+    if any(op.has_register for _, op in calls):
         called = {at * WORD_BYTES + (op.distance or 0) for at, op in calls}
         for start, name in image.functions.items():
             new = [moves.entry(start), 0]
