@@ -18,8 +18,10 @@ from kernelscope.isa.analysis.program import Landmarks, Program
 from kernelscope.isa.image import functions_of
 from kernelscope.isa.solver.life_ranges import _columns
 from kernelscope.isa.source import Origin, encode_source, header, read_source
+from kernelscope.results import Checked
 
 from support.gpu_code import compile_cuda
+from support.json_shapes import misfits
 
 LOAD, SET_P0 = "LDG.E R0, desc[UR4][R2.64]", "ISETP.NE.AND P0, PT, R4, RZ, PT"
 WGMMA = "HGMMA.64x8x16.F32 R24, gdesc[UR4], R24, gsb0 ; stall=2"
@@ -92,6 +94,10 @@ CASES = {
         " | MOV R0, RZ ; stall=1",
         [],
     ),
+    "a named barrier's number": (
+        "BAR.SYNC 0x1, R4 ; stall=6 read=0 | MOV R4, RZ ; stall=1",
+        [(1, "read-barrier", "R4")],
+    ),
     "DEPBAR counts": (
         "LDS R0, [R2] ; stall=1 write=0 | LDS R1, [R3] ; stall=2 write=0 | DEPBAR.LE SB0, 0x1 ; stall=4"
         " | MOV R4, R0 ; stall=1 | MOV R5, R1 ; stall=1",
@@ -111,6 +117,10 @@ CASES = {
     "a stall across a branch": (
         "DFMA R0, R2, R4, R6 ; stall=1 | BRA .L ; stall=5 | NOP ; stall=9 | .L: DADD R8, R0, R0 ; stall=1",
         [(3, "stall", "R0")],
+    ),
+    "an MMA reads late": (
+        "HMMA.16816.F32 R8, R4, R2, R8 ; stall=6 | MOV R7, RZ ; stall=1",
+        [(1, "stall", "R7")],
     ),
     "a stale reuse": ("FADD R0, R0.reuse, R2 ; stall=4 | FMUL R3, R0, R2 ; stall=1", [(1, "reuse", "R0")]),
     "reuse in another slot": ("FADD R0, R0.reuse, R2 ; stall=4 | FMUL R3, R2, R0 ; stall=1", []),
@@ -178,6 +188,7 @@ def test_a_dropped_wait_is_named_by_check_assemble_and_diff(cli, spec, compiled,
     for path, line in ((new, None), (text, at + 1)):
         checked = cli("isa", "check", path, "-k", "add1", "--spec", spec, "--json")
         assert checked.code == 1
+        assert not misfits(json.loads(checked.out), Checked)
         assert [(h["address"], h["register"], h["line"]) for h in json.loads(checked.out)["hazards"]] == [
             (address, register, line)
         ]

@@ -10,6 +10,7 @@ from kernelscope import InputError, disassemble, open_isa, solve_isa
 from kernelscope.isa import ignored_bits, registers
 from kernelscope.isa.bits import from_hex, to_hex
 from kernelscope.isa.image import Image
+from kernelscope.isa.store import read_spec
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +98,13 @@ def test_the_registers_of_an_instruction(codec, line, writes, reads):
         for access in "WR"
     ]
     assert found == [writes, reads]
+
+
+def test_only_jumps_lack_roles(spec):
+    assert {encoding.mnemonic for encoding in read_spec(spec).encodings if encoding.roles is None} <= {
+        "JMP",
+        "CALL",
+    }
 
 
 def test_a_tex_with_one_channel_may_write_any_register(spec, compiled, build):

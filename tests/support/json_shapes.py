@@ -58,7 +58,7 @@ SHAPES = {
     "isa diff toy toy": r.SpecDifference,
     "isa disassemble toy/toy.cubin --spec toy": _keys("file text"),
     "isa assemble toy/toy.sass --spec toy -o new.cubin": r.Assembled,
-    "isa check toy/toy.cubin --spec toy": r.Checked,
+    "isa check old/libmine.so --spec toy": r.Checked,
     "experiment new first": _keys("folder"),
     "experiment build sizes": {"images": [r.BuiltImage]},
     "experiment build sizes --dry-run": _keys("builds"),

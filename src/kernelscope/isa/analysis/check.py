@@ -19,6 +19,7 @@ from kernelscope.isa.image import Code
 
 _UNCOVERED = "words that the spec does not cover"
 _NO_PIPE = "instructions that are not known to have a fixed or a variable latency"
+_NO_ROLES = "what is written by instructions whose operands the spec has no roles for"
 _NO_LATENCY = "the stall counts after instructions whose latency is not known"
 _EXTERNAL = "the functions that are called outside this code"
 _LOST = "the paths after jumps whose targets are not known"
@@ -92,6 +93,8 @@ def _why_left_out(flow: Flow, table: LatencyTable, at: int) -> str | None:
         return _NO_PIPE if op.layout else _UNCOVERED
     if at in flow.external or at in flow.lost:
         return _EXTERNAL if at in flow.external else _LOST
+    if op.layout and op.layout.encoding.roles is None:
+        return _NO_ROLES
     files = (operand.file for operand in op.operands if "W" in operand.access)
     return None if op.pipe.variable or all(table.uses(op.opcode, file) for file in files) else _NO_LATENCY
 

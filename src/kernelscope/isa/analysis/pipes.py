@@ -18,7 +18,7 @@ class Pipe(msgspec.Struct, frozen=True, eq=False):
     in_order: bool = False
     source_queue: str = ""
     forwards: bool = False
-    overtaken: bool = False
+    overtakes: bool = False
     longest: int = 0
 
     def shares_queue(self, other: "Pipe") -> bool:

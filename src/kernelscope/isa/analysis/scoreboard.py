@@ -183,8 +183,13 @@ class Scoreboard:
                 _late_sources(op),
             )
         else:
-            # The compiler gives some MMAs barriers, for the slower chips that also run their code.
+            # BAR can have a barrier too, and so can an MMA, for the slower chips that also run its code.
             _add(after, Pending(True, pipe, condition, written, new, False), op.writes * bool(written))
+            _add(
+                after,
+                Pending(False, pipe, condition, own_read, new, False),
+                _late_sources(op) * bool(own_read),
+            )
         return after
 
     def _cause(self, at: int, pending: Pending, clash: int) -> int:
@@ -229,8 +234,8 @@ def _at_risk(op: Operation, pending: Pending) -> int:
     if op.condition and op.condition == -pending.condition:
         return op.guard if pending.is_result else 0
     if not pending.is_result:
-        is_queued = op.pipe and op.pipe.variable and op.pipe.shares_queue(pending.pipe)
-        can_overtake = pending.pipe.overtaken and op.pipe and op.pipe.name == pending.pipe.name
+        is_queued = op.pipe and op.pipe.shares_queue(pending.pipe)
+        can_overtake = op.pipe and op.pipe.overtakes and op.pipe is not pending.pipe
         return 0 if is_queued and not can_overtake else op.writes
     if op.pipe is pending.pipe and not op.pipe.variable:
         return 0

@@ -1,4 +1,4 @@
-"""Finds results of fixed latency that are used before the stall counts between have added up to it."""
+"""Finds registers that are used before the stall counts between have added up to a fixed latency."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -7,16 +7,11 @@ from heapq import heappop, heappush
 from kernelscope.isa import control, registers
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.analysis.hazard import Fault
-from kernelscope.isa.analysis.latencies import ADDEND, GUARD, OTHER, OVERWRITE, latency_table
+from kernelscope.isa.analysis.latencies import ADDEND, GUARD, OTHER, OVERWRITE, SOURCES, latency_table
 from kernelscope.isa.analysis.program import Operation
 
 # From a producer's opcode, the register file, the consumer's opcode and its use, to cycles.
 Needed = Callable[[str, str, str, str], int]
-
-
-def _has_fixed_latency(op: Operation) -> bool:
-    """Tell whether stall counts guard some use of an instruction's result."""
-    return bool(op.writes and (not op.pipe or not op.pipe.variable or op.pipe.forwards))
 
 
 def early_uses(flow: Flow) -> Iterator[Fault]:
@@ -29,28 +24,31 @@ def early_uses_by(flow: Flow, longest: Callable[[str, str], int], needed: Needed
     """Check each result against any latencies. `longest` bounds `needed` for a producer and a register file."""
     longest, needed = cache(longest), cache(needed)
     program = flow.program
-    operations = program.operations
     for cause in flow.reached:
-        producer = operations[cause]
-        for result in producer.operands if _has_fixed_latency(producer) else ():
-            if "W" not in result.access:
-                continue
-            horizon = longest(producer.opcode, result.file)
-            for at, distance, some in users(flow, cause, result.registers, horizon):
-                consumer = operations[at]
-                if producer.pipe and producer.pipe.variable and consumer.pipe is not producer.pipe:
-                    continue
-                uses = (
-                    (needed(producer.opcode, result.file, consumer.opcode, use), clash)
-                    for use, clash in _uses(consumer, some)
+        producer = program.operations[cause]
+        for file, guarded in _guarded(producer):
+            for at, distance, some in users(flow, cause, guarded, longest(producer.opcode, file)):
+                consumer = program.operations[at]
+                needs = (
+                    (needed(producer.opcode, file, consumer.opcode, use), clash)
+                    for use, clash in _uses(producer, file, consumer, some)
                 )
-                cycles, clash = max(uses)
+                cycles, clash = max(needs, default=(0, 0))
                 if distance < cycles:
+                    verb = "is read for" if file == SOURCES else "comes"
                     reason = (
-                        f"{registers.first_name(clash)} comes {cycles} cycles after {program.name(cause)}, and the "
+                        f"{registers.first_name(clash)} {verb} {cycles} cycles after {program.name(cause)}, and the "
                         f"stall counts from there add up to {distance}"
                     )
                     yield Fault(at, cause, "stall", clash, reason, short=cycles - distance)
+
+
+def _guarded(op: Operation) -> Iterator[tuple[str, int]]:
+    """Give the registers of an instruction that stall counts guard, each run with its file or SOURCES."""
+    if not op.pipe or not op.pipe.variable or op.pipe.forwards:
+        yield from ((operand.file, operand.registers) for operand in op.operands if "W" in operand.access)
+    if op.pipe and op.pipe.name == "mma":
+        yield SOURCES, op.reads & ~op.writes & registers.register_set("R")
 
 
 def users(flow: Flow, cause: int, result: int, horizon: int) -> Iterator[tuple[int, int, int]]:
@@ -78,12 +76,22 @@ def users(flow: Flow, cause: int, result: int, horizon: int) -> Iterator[tuple[i
                 heappush(heap, (distance, later, some))
 
 
-def _uses(op: Operation, some: int) -> Iterator[tuple[str, int]]:
-    """Name each way in which an instruction touches some registers."""
+def _uses(producer: Operation, file: str, op: Operation, some: int) -> Iterator[tuple[str, int]]:
+    """Name each way in which an instruction touches some registers, if stall counts must cover it."""
+    pipe, is_same_pipe = op.pipe.name if op.pipe else OTHER, op.pipe is producer.pipe
+    if producer.pipe and producer.pipe.variable and not is_same_pipe:
+        return
+    if file == SOURCES:
+        # A write of variable latency comes late enough.
+        if op.writes & some and not is_same_pipe and not (op.pipe and op.pipe.variable):
+            yield OVERWRITE, op.writes & some
+        return
     if op.guard & some:
         yield GUARD, op.guard
-    pipe = op.pipe.name if op.pipe else OTHER
     for operand in op.operands:
-        if clash := operand.registers & some:
-            is_addend = pipe.startswith("imad_") and operand.width == 2
-            yield OVERWRITE if "R" not in operand.access else ADDEND if is_addend else pipe, clash
+        if not (clash := operand.registers & some):
+            continue
+        if "R" in operand.access:
+            yield ADDEND if pipe.startswith("imad_") and operand.width == 2 else pipe, clash
+        elif not is_same_pipe:
+            yield OVERWRITE, clash

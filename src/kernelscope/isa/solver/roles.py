@@ -41,7 +41,13 @@ def add_roles(prober: Prober, encodings: Sequence[Encoding], exit_opcode: int, r
     """Ask about each encoding with each of its modifiers. `run` is a `map` that uses all cores."""
     layouts = [Layout(encoding) for encoding in encodings]
     probes = [probe for at, layout in enumerate(layouts) for probe in _probes(at, layout)]
-    batches = [probes[at : at + _BATCH_WORDS] for at in range(0, len(probes), _BATCH_WORDS)]
+    # nvdisasm refuses an indirect branch after some other instructions, and with it the whole batch.
+    jumps = [probe for probe in probes if encodings[probe.owner].mnemonic in _CONTROL_FLOW]
+    rest = [probe for probe in probes if encodings[probe.owner].mnemonic not in _CONTROL_FLOW]
+    batches = [rest[at : at + _BATCH_WORDS] for at in range(0, len(rest), _BATCH_WORDS)] + [jumps] * bool(
+        jumps
+    )
+    probes = rest + jumps
     end = base_word(exit_opcode) | _EXIT_PT
     answers = run(lambda batch: _ask(prober, [probe.word for probe in batch], end, _MAX_BISECTIONS), batches)
     found: dict[int, list[Role]] = {at: [] for at, layout in enumerate(layouts) if not _registers(layout)}
