@@ -117,6 +117,18 @@ def test_lines_without_their_addresses_are_still_followed(spec, moved_kernels, b
     assert outline(done.file, MBARRIERS)[1] == outline(moved_kernels(), MBARRIERS)[1]
 
 
+def test_a_return_address_that_the_subroutine_makes_itself_moves(spec, compiled, build, tmp_path):
+    """ptxas does that in large subroutines with one caller."""
+    text = disassemble(compiled("div"), spec=spec)
+    link, end = re.search(r"MOV (R\d+), (0x\w+).*a return address", text).groups()
+    text = re.sub(r"MOV R\d+, 0x\w+ *(;.*a return address)", r"NOP \1", text)
+    ret = re.search(r"RET\S+ (R\d+)", text)[1]
+    text = before("RET", f"MOV {link}, {end}\nMOV {ret}, {link}", text)
+    inner = build(text).file.rename(tmp_path / "inner.cubin")
+    moved = disassemble(build(before("0010", "NOP", disassemble(inner, spec=spec))).file, spec=spec)
+    assert re.findall(r"(0x\w+) .*a return address", moved) == [hex(int(end, 16) + 16)]
+
+
 def test_a_new_call_takes_its_return_address_from_a_label(spec, compiled, build):
     text = disassemble(compiled("div"), spec=spec)
     link, callee = re.search(r"MOV (R\d+).*a return address", text)[1], re.search(r"CALL\S+ (\S+)", text)[1]

@@ -42,7 +42,8 @@ def write_source(codec: Codec, image: Image, origin: Origin) -> tuple[str, int]:
     notes = dict.fromkeys(landmarks.relocated, "the loader puts an address into this instruction")
     notes |= {
         at * WORD_BYTES: "a return address, which follows its CALL"
-        for at in return_addresses(program).values()
+        for makers in return_addresses(program).values()
+        for at in makers
     }
     lines, raw = [*header(origin), ""], 0
     for address, word, free in zip(addresses, image.words, free_before_each(codec, image), strict=True):

@@ -1,26 +1,71 @@
-"""Calls within a kernel. The caller puts the return address into a register, as a plain number."""
+"""Calls within a kernel. The return address is put into a register as a plain number."""
 
-from kernelscope.isa.analysis.program import Program
+from collections import defaultdict
+
+from kernelscope.isa.analysis.program import Operation, Program
 from kernelscope.isa.bits import WORD_BYTES
 
+_COPIES = (("MOV", "MOV R,R"), ("IMAD.U32", "IMAD R,R,R,R"))
 
-def return_addresses(program: Program) -> dict[int, int]:
-    """Find the instruction that makes each call's return address. Both are given by index, the call first."""
+
+def return_addresses(program: Program) -> dict[int, list[int]]:
+    """Find the instructions that make each call's return address, all by index. A call with none is left out."""
     found, previous = {}, -1
+    callers: dict[int, set[int]] = defaultdict(set)
     for call in program.indices_of("CALL"):
-        end = (call + 1) * WORD_BYTES
-        makers = [at for at in range(previous + 1, call) if address_made_by(program, at) == end]
-        # A constant may have the same value by chance. The return address is not touched before the call.
-        makers = [at for at in makers if not _is_touched(program, at, call)] or makers
-        if len(makers) > 1:
-            target = call + (program.operations[call].distance or 0) // WORD_BYTES
-            returns = (op for op in program.operations[target:] if op.mnemonic == "RET")
-            link = next((op.reads for op in returns), 0)
-            makers = [at for at in makers if program.operations[at].writes & link]
-        if len(makers) == 1:
-            found[call] = makers[0]
+        callers[_target(program, call)].add((call + 1) * WORD_BYTES)
+    inside = {start: _made_by_callee(program, start, ends) for start, ends in callers.items()}
+    for call in program.indices_of("CALL"):
+        end, target = (call + 1) * WORD_BYTES, _target(program, call)
+        makers = inside[target] or _made_by_caller(program, range(previous + 1, call), target)
+        if makers and all(address_made_by(program, at) == end for at in makers):
+            found[call] = makers
         previous = call
     return found
+
+
+def _target(program: Program, call: int) -> int:
+    op = program.operations[call]
+    return -1 if op.distance is None or op.has_register else call + op.distance // WORD_BYTES
+
+
+def _made_by_caller(program: Program, before: range, target: int) -> list[int]:
+    call = before.stop
+    makers = [at for at in before if address_made_by(program, at) == (call + 1) * WORD_BYTES]
+    # A constant may have the same value by chance. The return address is not touched before the call.
+    makers = [at for at in makers if not _is_touched(program, at, call)] or makers
+    if len(makers) > 1:
+        link = next((op.reads for op in program.operations[max(target, 0) :] if op.mnemonic == "RET"), 0)
+        makers = [at for at in makers if program.operations[at].writes & link]
+    return makers if len(makers) == 1 else []
+
+
+def _made_by_callee(program: Program, start: int, ends: set[int]) -> list[int]:
+    """A subroutine with one caller may make the return address itself, before each of its RETs."""
+    functions = program.landmarks.functions
+    if start * WORD_BYTES not in functions:
+        return []
+    stop = min([len(program.words), *(at // WORD_BYTES for at in functions if at > start * WORD_BYTES)])
+    makers, last_writer = set(), dict[int, int]()
+    for at in range(start, stop):
+        op = program.operations[at]
+        if op.mnemonic == "RET":
+            maker = next((last_writer.get(one.first) for one in op.operands if one.file == "R"), None)
+            if maker is None or address_made_by(program, maker) not in ends:
+                return []
+            makers.add(maker)
+        for operand in op.operands:
+            if operand.file == "R" and "W" in operand.access:
+                writer = last_writer.get(op.operands[1].first, at) if _is_copy(op) else at
+                last_writer |= dict.fromkeys(range(operand.first, operand.first + operand.width), writer)
+    return sorted(makers)
+
+
+def _is_copy(op: Operation) -> bool:
+    """Tell `MOV R2, R4` and `IMAD.MOV.U32 R2, RZ, RZ, R4`."""
+    if not op.layout or (op.opcode, op.layout.encoding.shape) not in _COPIES:
+        return False
+    return [operand.field for operand in op.operands] == [0, len(op.layout.slots) - 1]
 
 
 def address_made_by(program: Program, at: int) -> int | None:

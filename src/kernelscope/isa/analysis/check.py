@@ -102,7 +102,7 @@ def _why_left_out(flow: Flow, table: LatencyTable, at: int) -> str | None:
 def find_faults(flow: Flow) -> list[Fault]:
     """Run every check. The faults come by address, and a kind of fault once for each instruction."""
     faults = (*Scoreboard(flow).faults(), *early_uses(flow), *stale_reads(flow))
-    worst_last = sorted(faults, key=lambda fault: (fault.at, fault.short))
+    worst_last = sorted(faults, key=lambda fault: (fault.at, fault.kind, fault.short))
     return list({(fault.at, fault.kind): fault for fault in worst_last}.values())
 
 

@@ -67,7 +67,7 @@ class _Filler:
             if fault.at in self._new or next(written, None) is not None:
                 self._drop_reuse(fault.cause)
         short: dict[int, int] = {}
-        for fault in (*Scoreboard(flow).faults(), *self._early_uses(flow)):
+        for fault in (*Scoreboard(flow, self._touched).faults(), *self._early_uses(flow)):
             if fault.at not in self._touched and fault.cause not in self._touched:
                 continue
             if fault.short:

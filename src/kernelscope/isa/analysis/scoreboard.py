@@ -1,7 +1,7 @@
 """Finds registers that are used while an instruction of variable latency may still write or read them."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from kernelscope.core.targets import sm_number
@@ -35,16 +35,18 @@ class Pending(NamedTuple):
     ages: tuple[int, ...]
     # With no barrier of its own, it is covered by those of later instructions in its queue.
     is_borrowing: bool
+    # Whether the instruction is a traced one. To name it would let the state grow with the kernel.
+    is_traced: bool
 
 
 State = dict[Pending, int]
 
 
 class Scoreboard:
-    """Follows what is pending along all paths."""
+    """Follows what is pending along all paths. A fault's cause is among the `traced` only if it truly is."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow, self._program = flow, flow.program
+    def __init__(self, flow: Flow, traced: Collection[int] = ()) -> None:
+        self._flow, self._program, self._traced = flow, flow.program, traced
         program = flow.program
         self._depbars = {
             at: _depbar(program, at) for at, op in enumerate(program.operations) if "DEPBAR" in op.opcode
@@ -60,7 +62,7 @@ class Scoreboard:
             self._handovers |= {
                 at for at, op in enumerate(program.operations) if op.mnemonic == "RET" and op.distance is None
             }
-        self._found: dict[tuple[int, bool], tuple[Pending, int]] = {}
+        self._found: dict[tuple[int, bool, bool], tuple[Pending, int]] = {}
         self._states = flow.solve(State(), self._through, _joined, along=self._along)
 
     @property
@@ -80,7 +82,7 @@ class Scoreboard:
 
     def faults(self) -> Iterator[Fault]:
         """Yield each use that comes too early."""
-        for (at, is_result), (pending, clash) in sorted(self._found.items()):
+        for (at, is_result, _), (pending, clash) in self._found.items():
             cause, longest = self._cause(at, pending, clash), pending.pipe.longest
             if not longest or any(user == at for user, _, _ in users(self._flow, cause, clash, longest)):
                 yield self._fault(at, cause, pending, clash, is_result)
@@ -110,7 +112,7 @@ class Scoreboard:
                 state = self._after_use(at, op, state)
             pipe = op.pipe or _UNKNOWN_PIPE
             if pipe.variable or control.barrier_at(word, WRITE_SHIFT) or control.barrier_at(word, READ_SHIFT):
-                state = self._after_issue(op, pipe, word, state)
+                state = self._after_issue(at, pipe, state)
         return state
 
     def _along(self, source: range, target: range, state: State) -> State:
@@ -135,12 +137,12 @@ class Scoreboard:
         if at in self._handovers:
             for pending, some in state.items():
                 if some and (pending.barriers or not pending.is_result):
-                    self._found.setdefault((at, pending.is_result), (pending, some))
+                    self._found.setdefault((at, pending.is_result, pending.is_traced), (pending, some))
             return {}
         touched = op.reads | op.writes
         for pending, some in list(state.items()):
             if some & touched and (clash := some & _at_risk(op, pending)):
-                self._found.setdefault((at, pending.is_result), (pending, clash))
+                self._found.setdefault((at, pending.is_result, pending.is_traced), (pending, clash))
                 state = {**state, pending: some & ~clash}
         if op.writes & _PREDICATES and any(abs(pending.condition) & op.writes for pending in state):
             changed: State = {}
@@ -153,43 +155,43 @@ class Scoreboard:
             return changed
         return state
 
-    def _after_issue(self, op: Operation, pipe: Pipe, word: int, state: State) -> State:
-        written = control.barrier_at(word, WRITE_SHIFT) | _sets_gsb0(op, word) << GSB0
-        own_read = control.barrier_at(word, READ_SHIFT)
-        freed = written | own_read
+    def _after_issue(self, at: int, pipe: Pipe, state: State) -> State:
+        op, word = self._program.operations[at], self._program.words[at]
+        write = control.barrier_at(word, WRITE_SHIFT) | _sets_gsb0(op, word) << GSB0
+        read = control.barrier_at(word, READ_SHIFT)
+        after = self._covered(state, pipe, write, read) if write | read else dict(state)
+        # An atomic's predicate tells only which memory the address is in, and is known once that is read.
+        early = op.writes & _PREDICATES if op.mnemonic == "ATOM" else 0
+        condition, ages = 0 if op.guard & op.writes else op.condition, (0,) * len(self._counted)
+        for is_result, some, own, barriers in (
+            (True, op.writes & ~early, write, write),
+            (True, early, read, read | write),
+            (False, _late_sources(op), read, read or write),
+        ):
+            # BAR can have a barrier too, and so can an MMA, for the slower chips that also run its code.
+            if pipe.variable or own:
+                _add(
+                    after,
+                    Pending(is_result, pipe, condition, barriers, ages, not own, at in self._traced),
+                    some,
+                )
+        return after
+
+    def _covered(self, state: State, pipe: Pipe, write: int, read: int) -> State:
+        """Let an instruction's barriers cover what is ahead of it in its queue, and count them."""
         after: State = {}
-        for pending, some in state.items() if freed else ():
+        for pending, some in state.items():
             if not pending.is_borrowing:
                 covering = 0
             elif pending.is_result:
-                covering = written if pipe.in_order and pending.pipe is pipe else 0
+                covering = write if pipe.in_order and pending.pipe is pipe else 0
             else:
-                covering = freed if pipe.shares_queue(pending.pipe) else 0
+                covering = write | read if pipe.shares_queue(pending.pipe) else 0
             ages = tuple(
-                min(age + ((pending.barriers & freed) >> barrier & 1), self._oldest)
+                min(age + ((pending.barriers & (write | read)) >> barrier & 1), self._oldest)
                 for barrier, age in zip(self._counted, pending.ages, strict=True)
             )
-            _add(after, Pending(*pending[:3], pending.barriers | covering, ages, pending.is_borrowing), some)
-        after = after if freed else dict(state)
-        new, condition = (0,) * len(self._counted), 0 if op.guard & op.writes else op.condition
-        if pipe.variable:
-            # An atomic's predicate tells only which memory the address is in, and is known once that is read.
-            early = op.writes & _PREDICATES if op.mnemonic == "ATOM" else 0
-            _add(after, Pending(True, pipe, condition, freed, new, not own_read), early)
-            _add(after, Pending(True, pipe, condition, written, new, not written), op.writes & ~early)
-            _add(
-                after,
-                Pending(False, pipe, condition, own_read or written, new, not own_read),
-                _late_sources(op),
-            )
-        else:
-            # BAR can have a barrier too, and so can an MMA, for the slower chips that also run its code.
-            _add(after, Pending(True, pipe, condition, written, new, False), op.writes * bool(written))
-            _add(
-                after,
-                Pending(False, pipe, condition, own_read, new, False),
-                _late_sources(op) * bool(own_read),
-            )
+            _add(after, Pending(*pending[:3], pending.barriers | covering, ages, *pending[5:]), some)
         return after
 
     def _cause(self, at: int, pending: Pending, clash: int) -> int:
@@ -198,13 +200,13 @@ class Scoreboard:
         shift = WRITE_SHIFT if pending.is_result else READ_SHIFT
         while queue:
             for earlier in self._flow.preceding(queue.popleft()):
-                op = self._program.operations[earlier]
-                is_alike = (op.pipe or _UNKNOWN_PIPE) is pending.pipe and not control.barrier_at(
-                    words[earlier], shift
-                ) & ~pending.barriers
+                op, own = self._program.operations[earlier], control.barrier_at(words[earlier], shift)
+                is_alike = (op.pipe or _UNKNOWN_PIPE) is pending.pipe and not own & ~pending.barriers
+                is_alike = is_alike and (earlier in self._traced) == pending.is_traced
                 if is_alike and (op.writes if pending.is_result else op.reads) & clash:
                     return earlier
-                if earlier not in seen:
+                is_over = not pending.is_borrowing and control.waits_of(words[earlier]) & pending.barriers
+                if earlier not in seen and not is_over:
                     seen.add(earlier)
                     queue.append(earlier)
         return at

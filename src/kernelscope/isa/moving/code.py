@@ -42,11 +42,11 @@ def _new_values(
     for call in before.indices_of("CALL"):
         end, copies = (call + 1) * WORD_BYTES, moves.copies.get(call * WORD_BYTES, [])
         if call in makers:
-            for at in unchanged(makers[call]):
+            for at in (at for maker in makers[call] for at in unchanged(maker) if copies):
                 # Of a copied call, each copy has its own.
-                if later := [address for address in copies if address > at * WORD_BYTES]:
-                    is_relative = after.operations[at].distance is not None
-                    yield at, later[0] + WORD_BYTES - at * WORD_BYTES * is_relative
+                new = next((address for address in copies if address > at * WORD_BYTES), copies[0])
+                is_relative = after.operations[at].distance is not None
+                yield at, new + WORD_BYTES - at * WORD_BYTES * is_relative
         elif (
             copies not in ([], [call * WORD_BYTES])
             and end not in relocated_ends
