@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import kernelscope
 
 from fuzz.inputs import NEXT_FILE
-from support import gpu_code, traces, tunings
+from support import gpu_code, insertions, traces, tunings
 
 _ROOT = Path(__file__).resolve().parents[2]
 SHARED = _ROOT.parent / "shared" / "data"
@@ -251,11 +251,9 @@ def whole_isa_spec():
 
 def movable_cubins(scratch):
     """A cubin for each kind of kernel that holds code offsets."""
-    templates = (_ROOT / "tests/support/moved_kernels.cu").read_text().partition("#define FOUR")[0]
     for kind in ("calls", "pointers", "jumps", "mbarriers"):
         for option in ("-lineinfo", "-G", "-rdc=true"):
-            source = f"{templates} template __global__ void {kind}<0>(u32*);"
-            yield gpu_code.compile_cuda("sm_90a", source=source, options=(option,))
+            yield insertions.compile_alone("sm_90a", f"{kind}<0>", option)
 
 
 def debugging_tables(scratch):

@@ -13,7 +13,7 @@ from kernelscope import assemble, check_isa, disassemble, measure_isa, solve_isa
 from kernelscope.core.environment import nvidia_gpus
 from kernelscope.gemm.cuda.device import Device
 
-from support.insertions import KERNELS, compile_kernels, with_insertions
+from support.insertions import KERNELS, compile_alone, compile_kernels, with_insertions
 
 pytestmark = pytest.mark.gpu
 
@@ -47,11 +47,17 @@ def run():
 
 
 @pytest.mark.parametrize(
-    ("kernel", "option"),
-    [*((kernel, "-lineinfo") for kernel in KERNELS), *((kernel, "-G") for kernel in KERNELS[1::4])],
+    ("kernel", "build"),
+    [
+        *((kernel, "-lineinfo") for kernel in KERNELS),
+        *((kernel, "-G") for kernel in KERNELS[1::4]),
+        (KERNELS[4], "pointers<0>"),
+        (KERNELS[5], "pointers<1>"),
+    ],
 )
-def test_insertions_change_no_output(arch, spec, run, kernel, option, tmp_path):
-    (original := tmp_path / "old.cubin").write_bytes(compile_kernels(arch, option))
+def test_insertions_change_no_output(arch, spec, run, kernel, build, tmp_path):
+    compiled = compile_kernels(arch, build) if build.startswith("-") else compile_alone(arch, build)
+    (original := tmp_path / "old.cubin").write_bytes(compiled)
     expected, text = run(original, kernel), disassemble(original, kernel, spec=spec)
     assert (expected != INPUT).sum() == THREADS
     for seed in range(SEEDS):

@@ -21,7 +21,7 @@ from kernelscope.isa.moving.cursor import Cursor, leb
 from kernelscope.isa.moving.line_tables import move_line_table
 from kernelscope.isa.moving.symbols import find_references
 
-from support.insertions import KERNELS, MARK, outline, with_insertions, with_marks
+from support.insertions import KERNELS, MARK, compile_alone, outline, with_insertions, with_marks
 
 CALLS, POINTERS, JUMPS, SPILLS, MBARRIERS, WARPS = KERNELS[3::4]
 
@@ -127,6 +127,22 @@ def test_a_return_address_that_the_subroutine_makes_itself_moves(spec, compiled,
     inner = build(text).file.rename(tmp_path / "inner.cubin")
     moved = disassemble(build(before("0010", "NOP", disassemble(inner, spec=spec))).file, spec=spec)
     assert re.findall(r"(0x\w+) .*a return address", moved) == [hex(int(end, 16) + 16)]
+
+
+def test_pointers_in_instructions_and_variables_move_unless_they_are_in_doubt(spec, build, tmp_path):
+    def pointers(path):
+        image = Image(path.read_bytes(), KERNELS[4])
+        table = image.elf.contents(image.elf.section_names().index(".nv.global.init")).cast("Q")
+        numbers = re.findall(r"MOV R2, (0x\w+)", disassemble(path, spec=spec).partition("CALL.REL")[0])
+        return [image.functions.get(start) for start in (*table, *(int(number, 16) for number in numbers))]
+
+    (cubin := tmp_path / "alone.cubin").write_bytes(compile_alone("sm_90a", "pointers<0>"))
+    text = disassemble(cubin, spec=spec)
+    assert pointers(build(with_marks(text, 0)).file) == pointers(cubin) == ["_Z3mixjj", "_Z6dividejj"] * 2
+    start = re.search(r"\.at (\w+)", text)[1]
+    build(re.sub(r"IMAD.MOV.U32 R4, RZ, RZ, R\d+", f"MOV R4, {start}", text, count=1)).file.rename(cubin)
+    with pytest.raises(InputError, match="may or may not be a pointer to the function _Z3mixjj"):
+        build(with_marks(disassemble(cubin, spec=spec), 0))
 
 
 def test_a_new_call_takes_its_return_address_from_a_label(spec, compiled, build):

@@ -32,6 +32,14 @@ def compile_kernels(arch, *options):
     )
 
 
+def compile_alone(arch, kernel, option="-lineinfo"):
+    """Compile one instance, such as `pointers<0>`. Alone in its module, it has function pointers of another kind."""
+    templates = Path(__file__).with_name("moved_kernels.cu").read_text().partition("#define FOUR")[0]
+    return compile_cuda(
+        arch, source=f"{templates} template __global__ void {kernel}(u32*);", options=(option,)
+    )
+
+
 def with_insertions(text, seed, share=0.15):
     """Put lines before a share of the instructions, below their labels."""
     random, lines = Random(seed), []

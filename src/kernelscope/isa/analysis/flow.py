@@ -35,7 +35,7 @@ class Flow:
         # The calls that leave this kernel's code, and the jumps whose targets are not known.
         self.external: set[int] = set()
         self.lost: set[int] = set()
-        self._returning = return_addresses(program)
+        self.return_addresses = return_addresses(program)
         transfers = (at for at, op in enumerate(program.operations) if op.mnemonic in _TRANSFERS)
         self._exits = {at: self._exits_of(at) for at in transfers}
         self.blocks: list[range] = []
@@ -71,7 +71,7 @@ class Flow:
             return Exits((at + 1,))
         if op.has_register:
             return Exits(onward, tuple(sorted(start // WORD_BYTES for start in landmarks.functions)))
-        if at not in self._returning and is_plain_jump(program, at):
+        if at not in self.return_addresses and is_plain_jump(program, at):
             return Exits((*onward, *target))
         return Exits(onward, target)
 

@@ -67,13 +67,10 @@ class Program:
         return [at for at, op in enumerate(self.operations) if op.mnemonic == mnemonic]
 
     def number(self, at: int) -> int | None:
-        """Read an instruction's last operand, if that is an integer."""
+        """Read an instruction's last integer."""
         layout = self.operations[at].layout
-        return (
-            int(layout.slots[-1].read(self.words[at]))
-            if layout and layout.encoding.shape.endswith("I")
-            else None
-        )
+        slots = [slot for slot in layout.slots if slot.field.kind == "I"] if layout else []
+        return int(slots[-1].read(self.words[at])) if slots else None
 
     def name(self, at: int) -> str:
         """Name an instruction for a message."""

@@ -1,4 +1,4 @@
-"""The addresses that instructions hold as plain numbers: return addresses, and distances to the kernel's start."""
+"""The addresses in a kernel's instructions: return addresses, function pointers and distances to its start."""
 
 from collections.abc import Collection, Iterator
 
@@ -7,6 +7,7 @@ from kernelscope.isa.analysis.calls import address_made_by, is_plain_jump, retur
 from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.bits import WORD_BYTES, opcode_of
 from kernelscope.isa.moving.moves import Moves
+from kernelscope.isa.moving.pointers import immediate_pointers
 
 # Bits 0-8 of CALL, BSSY, BRA, WARPSYNC, BRX, JMP, JMX, LEPC, RET, BRXU and JMXU, which are alike on all targets.
 _ADDRESSING = {0x143, 0x144, 0x145, 0x147, 0x148, 0x149, 0x14A, 0x14C, 0x14E, 0x150, 0x158, 0x159}
@@ -22,7 +23,8 @@ def with_moved_addresses(
     for at, value in _new_values(before, after, moves, relocated_ends):
         layout = after.operations[at].layout
         if layout:
-            words[at] = words[at] & ~layout.slots[-1].mask | layout.slots[-1].write(value)
+            slot = [slot for slot in layout.slots if slot.field.kind in ("I", "L")][-1]
+            words[at] = words[at] & ~slot.mask | slot.write(value)
     return words
 
 
@@ -38,6 +40,8 @@ def _new_values(
             ) == before.number(old):
                 yield at
 
+    for old in immediate_pointers(before):
+        yield from ((at, moves.entry(before.number(old) or 0)) for at in unchanged(old))
     makers = return_addresses(before)
     for call in before.indices_of("CALL"):
         end, copies = (call + 1) * WORD_BYTES, moves.copies.get(call * WORD_BYTES, [])

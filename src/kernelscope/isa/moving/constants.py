@@ -1,4 +1,4 @@
-"""Jump tables and function pointers, which lie in the kernel's constant bank 2 with no relocation."""
+"""Jump tables and tables of function pointers, which lie in the kernel's constant bank 2 with no relocation."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.bits import WORD_BYTES
 from kernelscope.isa.image import Image
 from kernelscope.isa.moving.moves import Moves
+from kernelscope.isa.moving.pointers import indirect_calls, move_variables
 
 
 def move_constants(image: Image, before: Program, moves: Moves) -> None:
@@ -27,17 +28,18 @@ def move_constants(image: Image, before: Program, moves: Moves) -> None:
             raise Refused(
                 f"the jump table of the branch at {tables[targets]:#x} cannot be found, so its targets cannot move"
             )
-    calls = [
-        (at, op)
-        for at, op in enumerate(before.operations)
-        if op.mnemonic == "CALL" and op.distance is not None
-    ]
-    if any(op.has_register for _, op in calls):
-        called = {at * WORD_BYTES + (op.distance or 0) for at, op in calls}
-        for start, name in image.functions.items():
-            new = [moves.entry(start), 0]
-            if not _replace(banks, unclaimed, [start, 0], new, 8) and start not in called and new[0] != start:
-                raise Refused(f"the pointer to the function {name[:200]} cannot be found, so it cannot move")
+    if not indirect_calls(before):
+        return
+    found = {
+        start
+        for start in image.functions
+        if _replace(banks, unclaimed, [start, 0], [moves.entry(start), 0], 8)
+    }
+    found = found or move_variables(image, before, moves)
+    found |= {at * WORD_BYTES + (before.operations[at].distance or 0) for at in before.indices_of("CALL")}
+    for start, name in image.functions.items():
+        if start not in found and moves.entry(start) != start:
+            raise Refused(f"the pointer to the function {name[:200]} cannot be found, so it cannot move")
 
 
 def _replace(
