@@ -1,7 +1,7 @@
 """Function pointers, which are offsets from the kernel's start with no relocation.
 
-Where several kernels share them, each has a table in its constant bank 2, and a pointer is an index into that. Otherwise
-the offsets themselves stand in instructions and in variables.
+Where several kernels share them, each has a table in its constant bank 2, and a pointer is an index into that.
+Otherwise the offsets themselves stand in instructions and in variables.
 """
 
 from collections.abc import Iterator
@@ -80,9 +80,8 @@ def _ambiguous(place: str, function: str) -> str:
 
 def _only_selects(op: Operation) -> bool:
     """Tell an instruction whose result is one of its operands. IMAD.MOV is an IMAD with no registers as factors."""
-    return op.mnemonic in _SELECTING or (
-        op.opcode == "IMAD.U32" and not any(one.field in (1, 2) for one in op.operands)
-    )
+    has_factors = any(operand.field in (1, 2) for operand in op.operands)
+    return op.mnemonic in _SELECTING or (op.opcode == "IMAD.U32" and not has_factors)
 
 
 def _sources(op: Operation) -> int:
