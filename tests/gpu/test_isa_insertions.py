@@ -61,7 +61,7 @@ def test_insertions_change_no_output(arch, spec, run, kernel, build, tmp_path):
     expected, text = run(original, kernel), disassemble(original, kernel, spec=spec)
     assert (expected != INPUT).sum() == THREADS
     for seed in range(SEEDS):
-        (tmp_path / "new.sass").write_text(with_insertions(text, seed, share=0.1 + 0.3 * (seed % 3)))
+        (tmp_path / "new.sass").write_text(with_insertions(text, seed, share=0.3 + 0.2 * (seed % 3)))
         done = assemble(tmp_path / "new.sass", tmp_path / "new.cubin", spec=spec)
         assert done.instructions > done.instructions_before
         assert not done.hazards
