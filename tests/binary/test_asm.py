@@ -120,11 +120,12 @@ def test_a_target_that_llvm_cannot_decode_is_named_as_the_cause(cli, amd_file, t
         ("[no JSON", 0),
     ],
 )
-def test_occupancy_takes_the_launch_from_tritons_cache(cubin_file, metadata, shared):
+def test_occupancy_takes_the_launch_from_tritons_cache(cubin_file, metadata, shared, caplog):
     cubin_file.with_suffix(".json").write_text(metadata)
     fit = asm(cubin_file, "product").summary.occupancy
     assert (fit.shared_bytes, fit.threads, fit.blocks) == ((shared, 128, 2) if shared else (0, 256, 8))
     assert bool(fit.assumptions) != bool(shared)
+    assert ("is damaged" in caplog.text) == ("-1" in metadata)
 
 
 def test_a_whole_nvidia_kernel(tmp_path):

@@ -1,6 +1,6 @@
 """The launch of a kernel in Triton's cache, from the metadata beside its code."""
 
-from contextlib import suppress
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -25,8 +25,14 @@ class Metadata(msgspec.Struct):
 def triton_metadata(kernel: Kernel) -> Metadata | None:
     """Read a kernel's metadata. A file of that name may be something else, and is then passed over."""
     path = Path(kernel.file.removesuffix(".gz")).with_suffix(".json")
-    if path.is_file():
-        with suppress(InputError, msgspec.DecodeError, RecursionError):
-            metadata = msgspec.json.decode(read_text(path, _LIMIT_MIB, "Triton's metadata"), type=Metadata)
-            return metadata if metadata.name == kernel.name else None
-    return None
+    text = ""
+    try:
+        text = read_text(path, _LIMIT_MIB, "Triton's metadata") if path.is_file() else ""
+        metadata = msgspec.json.decode(text, type=Metadata, strict=False)
+    except (InputError, msgspec.DecodeError, RecursionError) as why:
+        if "num_warps" in text:
+            logging.getLogger(__name__).warning(
+                "the occupancy does without %s, which is damaged: %s", path, why
+            )
+        return None
+    return metadata if metadata.name == kernel.name else None
