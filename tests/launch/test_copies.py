@@ -29,11 +29,7 @@ PYTHON_SCRIPTS = {
 
 
 @pytest.fixture(scope="module", autouse=True)
-def copies(standin, link):
-    lt = link(
-        standin / "libcublasLt-0a1b.so.13", "-DLT", "-DCOPY=2", HERE / "blas.c", standin / "libcupti.so.13"
-    )
-    vendored = link(standin / "libcublas-0a1b.so.13", "-DCOPY=2", HERE / "blas.c", lt), lt
+def extensions(standin, vendored, link):
     plain = standin / "libcublas.so.13", standin / "libcublasLt.so.13"
     link(standin / "libextension1.so", "-O2", HERE / "extension.c", *plain)
     link(standin / "libextension2.so", "-O2", HERE / "extension.c", *vendored)

@@ -44,6 +44,15 @@ def standin(tmp_path_factory, link):
     return folder
 
 
+@pytest.fixture(scope="session")
+def vendored(standin, link):
+    """A second copy of cuBLAS and cuBLASLt, under hashed names as wheels vendor them."""
+    lt = link(
+        standin / "libcublasLt-0a1b.so.13", "-DLT", "-DCOPY=2", HERE / "blas.c", standin / "libcupti.so.13"
+    )
+    return link(standin / "libcublas-0a1b.so.13", "-DCOPY=2", HERE / "blas.c", lt), lt
+
+
 @pytest.fixture
 def on_standin(standin, tmp_path):
     """Run a command line in a process whose GPU is the stand-in, with `program` on its PATH."""

@@ -62,10 +62,7 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
         ):
             return
         if not self.calls:
-            yield (
-                "no call was rerouted: no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one "
-                "that the program reaches through dlsym, cannot be interposed"
-            )
+            yield "no call was rerouted: no cuBLAS GEMM call was seen. A statically linked cuBLAS is hidden"
         else:
             yield f"no call was rerouted: none of the program's {self.calls:,} GEMM calls has a winner in the tuning"
 

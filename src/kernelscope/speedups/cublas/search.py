@@ -36,7 +36,7 @@ def search(job: SearchContext, capture: Capture) -> SearchResult:
     if not len(capture.gemm_calls):
         if not (job.tuning / MANIFEST).exists():
             write_tuning(Tuning(gpu=capture.info.environment.gpus[0], library_version=0), job.tuning)
-        note = "no cuBLAS GEMM call was seen. A statically linked cuBLAS, or one reached through dlsym, is hidden"
+        note = "no cuBLAS GEMM call was seen. A statically linked cuBLAS is hidden"
         return SearchResult(False, [note])
     workload, notes = read_workload(job.captures), []
     tuning = tune_workload(

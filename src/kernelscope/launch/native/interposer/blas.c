@@ -34,7 +34,7 @@ struct blas *blas_of(struct library *library) {
     return blas;
 }
 
-struct handle *find_handle(void *address, const void *caller, const struct family *family, const char *name) {
+struct handle *find_handle(void *address, const struct family *family) {
     static struct handle *buckets[251];
     struct handle **bucket = &buckets[(uintptr_t)address % 251], *handle = LOAD(*bucket);
     while (handle && (handle->address != address || handle->family != family)) handle = handle->next;
@@ -43,7 +43,5 @@ struct handle *find_handle(void *address, const void *caller, const struct famil
         *handle = (struct handle){.address = address, .family = family, .workspace = DEFAULT_WORKSPACE};
         PUSH(*bucket, handle);
     }
-    /* The first caller decides. A later return address may mislead: cublasDestroy is often a tail call. */
-    if (!LOAD(handle->library)) STORE(handle->library, library_of_caller(caller, family, name));
     return handle;
 }

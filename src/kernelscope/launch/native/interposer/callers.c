@@ -131,6 +131,12 @@ static struct library *open_library(const void *inside, const struct family *fam
     return library;
 }
 
+struct library *library_defining(void *function, const struct family *family, const char *name) {
+    struct object home = object_at(function);
+    int is_own = is_copy(&home, family) && symbol_for(&home, name, family->version) == function;
+    return is_own ? open_library(function, family) : NULL;
+}
+
 struct library *library_of_caller(const void *address, const struct family *family, const char *name) {
     static struct caller *callers;
     unsigned long long unloads = 0;

@@ -16,25 +16,45 @@ static void *find_real(struct library *library, int index, const char *name) {
     return real;
 }
 
-/* Defines `name`. `locate` declares the `library` that the call is for, and the body has its function as `real`. */
-#define DEFINE(stem, major, name, parameters, locate, ...)                       \
-    __asm__(".symver ks" #major "_" #name "," #name "@lib" #stem ".so." #major); \
-    EXPORT int ks##major##_##name parameters {                                   \
-        locate;                                                                  \
-        int(*real) parameters = find_real(library, __COUNTER__, #name);          \
-        if (!real) return KS_CUBLAS_STATUS_NOT_INITIALIZED;                      \
-        __VA_ARGS__                                                              \
-    }
+/* For each family, the copy that the program has searched with dlsym. */
+static struct library *looked_up_cublas[2], *looked_up_cublasLt[2];
+#define LOOKED_UP(stem, major) (&looked_up_##stem[(major) - 12])
 
-#define CALLER __builtin_return_address(0)
-#define WRAP(stem, major, name, parameters, ...) \
-    DEFINE(stem, major, name, parameters,        \
-           struct library *library = library_of_caller(CALLER, FAMILY_OF(stem, major), #name), __VA_ARGS__)
-/* For cuBLAS's functions of a `handle`. The body has our record of it as `known`. */
-#define WRAP_HANDLE(major, name, parameters, ...)                                               \
-    DEFINE(cublas, major, name, parameters,                                                     \
-           struct handle *known = find_handle(handle, CALLER, FAMILY_OF(cublas, major), #name); \
-           struct library *library = known ? LOAD(known->library) : NULL, __VA_ARGS__)
+/* `locate` declares the `library` that the call is for. The body has its function as `real`. */
+#define BODY(slot, name, parameters, locate, ...)            \
+    locate;                                                  \
+    int(*real) parameters = find_real(library, slot, #name); \
+    if (!real) return KS_CUBLAS_STATUS_NOT_INITIALIZED;      \
+    __VA_ARGS__
+#define BY_CALLER(family, copy, is_certain) struct library *library = copy
+/* For cuBLAS's functions of a `handle`. The body has our record of it as `known`. Among linked callers the first
+ * decides, since a later return address may mislead: cublasDestroy is often a tail call. */
+#define BY_HANDLE(family, copy, is_certain)                                          \
+    struct handle *known = find_handle(handle, family);                              \
+    if (known && (is_certain || !LOAD(known->library))) STORE(known->library, copy); \
+    struct library *library = known ? LOAD(known->library) : NULL
+
+#define CALLERS_COPY(stem, major, name) library_of_caller(__builtin_return_address(0), FAMILY_OF(stem, major), #name)
+#define LINKED(slot, stem, major, name, parameters, by, ...)                                                      \
+    __asm__(".symver ks" #major "_" #name "," #name "@lib" #stem ".so." #major);                                  \
+    EXPORT int ks##major##_##name parameters {                                                                    \
+        BODY(slot, name, parameters, by(FAMILY_OF(stem, major), CALLERS_COPY(stem, major, name), 0), __VA_ARGS__) \
+    }
+/* The caller of a function pointer says nothing of its copy, so dlsym gives out a second definition. */
+#define LINKED_OR_LOOKED_UP(slot, stem, major, name, parameters, by, ...)                                          \
+    LINKED(slot, stem, major, name, parameters, by, __VA_ARGS__)                                                   \
+    static int looked_up##major##_##name parameters {                                                              \
+        BODY(slot, name, parameters, by(FAMILY_OF(stem, major), LOAD(*LOOKED_UP(stem, major)), 1), __VA_ARGS__)    \
+    }                                                                                                              \
+    __attribute__((used, section("ks_lookups"), aligned(8))) static const struct lookup lookup##major##_##name = { \
+        #name, FAMILY_OF(stem, major), LOOKED_UP(stem, major), looked_up##major##_##name};
+
+#define WRAP_LT(major, name, parameters, ...) \
+    LINKED_OR_LOOKED_UP(__COUNTER__, cublasLt, major, name, parameters, BY_CALLER, __VA_ARGS__)
+#define WRAP_HANDLE(major, name, parameters, ...) \
+    LINKED_OR_LOOKED_UP(__COUNTER__, cublas, major, name, parameters, BY_HANDLE, __VA_ARGS__)
+/* The agent itself finds CUPTI through dlsym. */
+#define WRAP_CUPTI(major, name, parameters, ...) LINKED(__COUNTER__, cupti, major, name, parameters, BY_CALLER, __VA_ARGS__)
 
 #define SERVE(arguments)                                  \
     if (!begin_call(&call)) call.status = real arguments; \
@@ -94,7 +114,7 @@ static void *find_real(struct library *library, int index, const char *name) {
          tc, ct, sa, sb, sc, items, 0)
 
 #define LT_MATMUL(v)                                                                                   \
-    WRAP(cublasLt, v,      cublasLtMatmul,                                                             \
+    WRAP_LT(v, cublasLtMatmul,                                                                         \
          (void *handle, void *operation, const void *alpha, char *a, void *la, char *b, void *lb,      \
           const void *beta, char *c, void *lc, char *d, void *ld, const void *algo, char *workspace,   \
           size_t bytes, void *stream),                                                                 \
@@ -115,10 +135,10 @@ static int suggested(int status, struct call call, void *preference, const void 
 #define QUERY void *handle, void *operation, void *la, void *lb, void *lc, void *ld, void *preference, int most, \
               void *results, int *count
 #define QUERY_NAMES handle, operation, la, lb, lc, ld, preference, most, results, count
-#define HEURISTICS(v)                                                                 \
-    WRAP(cublasLt, v, cublasLtMatmulAlgoGetHeuristic, (QUERY),                        \
-         return suggested(real(QUERY_NAMES), QUERIED, preference, results, count);)   \
-    WRAP(cublasLt, v, cublasLtMatmulAlgoGetHeuristicForStream, (QUERY, void *stream), \
+#define HEURISTICS(v)                                                               \
+    WRAP_LT(v, cublasLtMatmulAlgoGetHeuristic, (QUERY),                             \
+         return suggested(real(QUERY_NAMES), QUERIED, preference, results, count);) \
+    WRAP_LT(v, cublasLtMatmulAlgoGetHeuristicForStream, (QUERY, void *stream),      \
          return suggested(real(QUERY_NAMES, stream), QUERIED, preference, results, count);)
 
 /* Setting a handle's stream gives it the default workspace again. */
@@ -141,14 +161,14 @@ static int subscribed(int status) {
 }
 
 /* A profiler within the program is refused by CUPTI, or takes over its buffers. CUPTI tells the agent of neither. */
-#define PROFILERS(v)                                                                             \
-    WRAP(cupti, v, cuptiSubscribe, (void *handle, void *callback, void *data),                   \
-         return subscribed(real(handle, callback, data));)                                       \
-    WRAP(cupti, v, cuptiSubscribe_v2, (void *handle, void *callback, void *data, void *options), \
-         return subscribed(real(handle, callback, data, options));)                              \
-    WRAP(cupti, v, cuptiActivityRegisterCallbacks, (void *requested, void *completed),           \
-         if (observer) observer->cupti_claimed();                                                \
-         else cupti_claimed_early = 1;                                                           \
+#define PROFILERS(v)                                                                            \
+    WRAP_CUPTI(v, cuptiSubscribe, (void *handle, void *callback, void *data),                   \
+         return subscribed(real(handle, callback, data));)                                      \
+    WRAP_CUPTI(v, cuptiSubscribe_v2, (void *handle, void *callback, void *data, void *options), \
+         return subscribed(real(handle, callback, data, options));)                             \
+    WRAP_CUPTI(v, cuptiActivityRegisterCallbacks, (void *requested, void *completed),           \
+         if (observer) observer->cupti_claimed();                                               \
+         else cupti_claimed_early = 1;                                                          \
          return real(requested, completed);)
 
 static int cupti_claimed_early;

@@ -32,6 +32,18 @@ struct library {
 
 /* `name` is the function that the code at `address` calls. NULL if no loaded file has it. */
 struct library *library_of_caller(const void *address, const struct family *, const char *name);
+/* The copy in which `name` is this very function. NULL for another family's, or for another tool's wrapper. */
+struct library *library_defining(void *function, const struct family *, const char *name);
+
+/* ---- lookups.c: callers that use dlsym */
+
+/* What dlsym gives for `name`. It calls the copy that `library` points to. */
+struct lookup {
+    const char *name;
+    const struct family *family;
+    struct library **library;
+    void *entry_point;
+};
 
 /* ---- blas.c: the program's cuBLAS and its handles */
 
@@ -82,7 +94,7 @@ struct handle {
     int64_t workspace;
 };
 
-struct handle *find_handle(void *address, const void *caller, const struct family *, const char *name);
+struct handle *find_handle(void *address, const struct family *);
 
 /* ---- attributes.c */
 
