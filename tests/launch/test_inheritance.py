@@ -14,9 +14,10 @@ from support.standins import HERE
 # ruff: noqa: F811
 # As docs/record.md lists them.
 APPLIED = {"LD_PRELOAD", "KERNELSCOPE_TABLE"}
-RECORDED = {"LD_PRELOAD", "CUDA_INJECTION64_PATH"} | {
+RECORDED = {"LD_PRELOAD", "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"} | {
     f"KERNELSCOPE_{name}" for name in ("SPOOL", "CUPTI", "OPENS_NS", "CLOSES_NS")
 }
+HOOKED = {"PYTHONPATH"} | {f"KERNELSCOPE_{name}_PYTORCH" for name in ("PLUGIN", "REPORTS", "OPTIONS")}
 NO_LOCALE = "env -u LANG -u LC_ALL -u LC_CTYPE"
 BUILDS = {
     "gcc": ["gcc"],
@@ -32,7 +33,9 @@ def differing(ours, plain):
 
 
 @pytest.mark.parametrize(
-    ("wrapper", "needed"), [(APPLY, APPLIED), (RECORD, RECORDED)], ids=["apply", "record"]
+    ("wrapper", "needed"),
+    [(APPLY, APPLIED), (RECORD, RECORDED | HOOKED), (RECORD.replace("record", "record --no-python"), RECORDED)],
+    ids=["apply", "record", "no-python"],
 )
 @pytest.mark.parametrize(
     "given", ["", "LANG=C", "LC_CTYPE=POSIX", "LC_CTYPE=", "LANG=xx_XX.UTF-8", "LC_CTYPE=C.UTF-8", "LC_ALL=C"]

@@ -65,11 +65,19 @@ static Record *next_record(void) {
     return (Record *)(buffer + (used += sizeof(Record))) - 1;
 }
 
+/* A record's name must outlive the call, and LeakSanitizer must not take it for the program's leak. */
+static const char *kept(const char *name) {
+    static const char *names[256];
+    int at = 0;
+    while (names[at] && strcmp(names[at], name)) at++;
+    return names[at] ?: (names[at] = strdup(name));
+}
+
 static void ran(const char *name, uint64_t node) {
     if (!enabled || !requested || !strcmp(name, "lost")) return;
     Record *record = next_record();
     *record = (Record){
-        .kind = 10, .name = strdup(name), .start = clock_ns, .end = clock_ns + (strstr(name, "slow") ? 3000 : 1000),
+        .kind = 10, .name = kept(name), .start = clock_ns, .end = clock_ns + (strstr(name, "slow") ? 3000 : 1000),
         .correlationId = correlation, .graphNodeId = node, .streamId = 7, .gridX = 2, .gridY = 3, .gridZ = 4,
         .blockX = 32, .blockY = 1, .blockZ = 1, .registersPerThread = 40, .staticSharedMemory = 16,
         .dynamicSharedMemory = 1024};
