@@ -12,6 +12,7 @@ import argparse
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,7 @@ def tune_ours(folder):
         "KERNELSCOPE_CACHE": str(folder / "cache"),
         "TRITON_CACHE_DIR": str(folder / "cache" / "triton"),
     }
+    shutil.rmtree(folder / "cache" / "winners", ignore_errors=True)
     command = [*KERNELSCOPE, "gemm", "tune", folder / "capture", "-o", folder / "tuning", "--rows", "exact"]
     subprocess.run(command, env=os.environ | caches, check=True, stdout=sys.stderr)
     gemms = read_tuning(folder / "tuning").gemms

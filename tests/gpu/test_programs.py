@@ -72,11 +72,12 @@ def test_a_cpp_program_is_sped_up(cli, tmp_path, program):
     options = ["-o", tmp_path, "--runs", 3, "--metric", "([0-9.]+) ms", "--json"]
     result = cli("optimize", *options, "--", tmp_path / "projection").json
     print(result)
-    assert (result["speedup"]["verdict"], result["routing"]["rerouted"], result["notes"]) == (
-        "better",
-        102,
-        [],
-    )
+    assert (result["speedup"]["verdict"], result["routing"]["rerouted"]) == ("better", 102)
+    assert [note.partition(":")[0] for note in result["notes"]] == [
+        "PyTorch's settings were not tried on this program"
+    ]
+    (gain,) = result["gemms"]
+    assert (gain["calls"], gain["speedup"]["verdict"]) == (201, "better")
     assert len(open_capture(tmp_path / "capture").gemm_calls) == 201
 
 

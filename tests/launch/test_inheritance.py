@@ -34,7 +34,11 @@ def differing(ours, plain):
 
 @pytest.mark.parametrize(
     ("wrapper", "needed"),
-    [(APPLY, APPLIED), (RECORD, RECORDED | HOOKED), (RECORD.replace("record", "record --no-python"), RECORDED)],
+    [
+        (APPLY, APPLIED),
+        (RECORD, RECORDED | HOOKED),
+        (RECORD.replace("record", "record --no-python"), RECORDED),
+    ],
     ids=["apply", "record", "no-python"],
 )
 @pytest.mark.parametrize(

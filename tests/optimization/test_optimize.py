@@ -27,7 +27,7 @@ def test_a_gain_is_measured_and_reported(optimize, tmp_path, open_page):
     assert outcome.json["speedup"] == pytest.approx(
         {"ratio": 2.5, "low": 2.5, "high": 2.5, "verdict": "better"}
     )
-    assert "up to 10 times" in outcome.err
+    assert "up to 11 times" in outcome.err
     assert "side effects repeat" in outcome.err
     assert len((tmp_path / "count").read_text()) == 10
     page = open_page(tmp_path / "out/report.html")

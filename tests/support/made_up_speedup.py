@@ -39,7 +39,7 @@ class Turbo:
         Folder(job.tuning).check(FILE, b"level")
 
     def search(self, job, capture):
-        (effect,) = job.verify(TurboLevel("9"))
+        (effect,) = job.verify(TurboLevel("9")).effects
         if effect.active:
             Folder(job.tuning).write(FILE, "level 9")
         return SearchResult(effect.active, [f"turbo looked at {len(capture.dispatches)} dispatches"])

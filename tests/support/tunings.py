@@ -10,6 +10,8 @@ from kernelscope.gemm.cuda.sources import FewRows, Tiled, Wgmma
 from kernelscope.gemm.cuda.tuning import TunedGemm, Tuning, Winner, write_tuning
 
 RIGHT, WRONG, FAILS = 1, 2, 3
+# RIGHT takes 1 us, and cuBLAS 4.
+TAKES_2_US, TAKES_5_US = 5, 8
 GPU = Gpu(name="Stand-in", arch="sm_90", compute_units=132)
 # The command line, with a search that only resumes the tuning that is there.
 WITHOUT_SEARCH = """

@@ -42,10 +42,11 @@ class GemmTrail:
 
     @property
     def gain(self) -> float | None:
-        """How many times as fast its winner is."""
+        """How many times as fast its winner is: inside the program, where that was measured."""
         if isinstance(self.tuned, hipblaslt.Choice):
             return self.tuned.speedup.ratio if self.tuned.wins and self.tuned.speedup else None
-        return self.tuned.winner.speedup.ratio if self.tuned and self.tuned.winner else None
+        winner = self.tuned.winner if self.tuned else None
+        return (winner.speedup_in_program or winner.speedup).ratio if winner else None
 
 
 @dataclass(frozen=True)

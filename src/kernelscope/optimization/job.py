@@ -27,7 +27,7 @@ from kernelscope.speedups.settings.catalog import Setting
 from kernelscope.speedups.settings.request import Attempt, SettingsFound, SettingsRequest
 from kernelscope.speedups.settings.search import MAX_RUNS_EACH, MAX_RUNS_TO_CHECK
 from kernelscope.speedups.settings.tuned import Settings
-from kernelscope.speedups.speedup import SearchContext, Speedup
+from kernelscope.speedups.speedup import SearchContext, Speedup, Tuned
 from kernelscope.speedups.table import SETTINGS, SPEEDUPS
 
 Only = Literal["gemms", "settings"]
@@ -74,15 +74,14 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     if settings.rows and not found.unrecorded:
         job = replace(job, verify_changed=trial.having(settings).verify)
     searches = [speedup.search(job, capture) for speedup in tuners]
-    # All that `apply` would use is compared, also what an earlier job left in the tuning.
-    tuned = [speedup.open(file) for speedup in others if (file := speedup.find(job.tuning))]
-    has_winners = any(search.has_winners for search in searches)
-    # With no settings, `total` differs from `speedup` only where steps can be timed in place of the GPU.
-    has_total = bool(settings.rows or (has_winners and job.settings and figure.unit and not plan.metric))
     result = Optimization()
-    if has_winners:
-        runs = plan.pairs if not has_total else min(plan.runs or _FEWEST_PAIRS, SECOND_FIGURE_PAIRS)
-        result = compare_runs(trial, tuned, runs, plan.metric, figure.better, job.progress)
+    # With no settings, `total` differs from `speedup` only where steps can be timed in place of the GPU.
+    has_steps = job.settings and figure.unit and not plan.metric
+    if any(search.has_winners for search in searches):
+        runs = (
+            min(plan.runs or _FEWEST_PAIRS, SECOND_FIGURE_PAIRS) if settings.rows or has_steps else plan.pairs
+        )
+        result = compare_runs(trial, _stored(others, job), runs, plan.metric, figure.better, job.progress)
     notes = [*first.doubts, *(note for search in (*searches, tried) for note in search.notes), *result.notes]
     result = msgspec.structs.replace(
         result,
@@ -92,14 +91,19 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
         total=result.speedup,
         settings=found.results,
     )
-    if has_total:
-        changed = partial(timed.having(settings).time, tuned=tuned)
+    if settings.rows or (has_steps and result.measures):
+        changed = partial(timed.having(settings).time, tuned=_stored(others, job))
         pairs = partial(compare_total, timed, changed, figure, plan.pairs, not plan.runs, job.progress)
         result = _with_total(result, found, pairs)
         if not result.kept_settings:
             SETTINGS.discard(job.folder)
     Folder(job.folder).write(MANIFEST, FORMAT.encode(result))
     return result
+
+
+def _stored(speedups: Sequence[Speedup], job: SearchContext) -> list[Tuned]:
+    """Open all that `apply` would use, also what an earlier job left in the tuning."""
+    return [speedup.open(file) for speedup in speedups if (file := speedup.find(job.tuning))]
 
 
 def _with_total(
@@ -134,7 +138,7 @@ def _announce(job: SearchContext, trial: Trial, plan: Plan, tuners: Sequence[Spe
     verifying = {0: "", 1: "once to verify, "}.get(extra, f"{extra} times to search and verify, ")
     for_gemms = (
         f"The program will run up to {1 + extra + 2 * pairs} times: once to record, {verifying}and {pairs} times "
-        "each with and without the tuning (--runs)."
+        f"each with and without the tuning (--runs). If a winner loses there, up to {plan.pairs} pairs are repeated."
     )
     for_settings = (
         f" If it suits settings, it also runs up to {MAX_RUNS_EACH} times for each, up to "

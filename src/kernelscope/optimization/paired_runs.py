@@ -7,10 +7,13 @@ from statistics import median
 
 from kernelscope.core.comparison import Better, compare
 from kernelscope.core.errors import Progress
+from kernelscope.gemm.cuda.tuning import write_tuning
 from kernelscope.optimization.figure import Figure
 from kernelscope.optimization.metric import METRIC_NAME, Metric
 from kernelscope.optimization.result import Measure, OneOff, Optimization
 from kernelscope.optimization.trial import Run, Trial
+from kernelscope.speedups.cublas.in_program import GemmGain, judge_winners
+from kernelscope.speedups.cublas.tuned import CublasTuned
 from kernelscope.speedups.speedup import Tuned
 from kernelscope.speedups.table import routing_of, summaries
 
@@ -18,6 +21,7 @@ from kernelscope.speedups.table import routing_of, summaries
 SECOND_FIGURE_PAIRS = 3
 # Looking at the runs before their end needs a stricter test, or chance would pass for a gain more often.
 _EARLY_PAIRS, _EARLY_CONFIDENCE = 3, 0.99
+_VISIBLE_LOSS = 0.002  # of the GPU time
 
 
 def compare_runs(
@@ -25,9 +29,19 @@ def compare_runs(
 ) -> Optimization:
     """Compare GPU time in recorded runs, and wall time and the program's metric in plain ones."""
     fewer, wall_time, by_metric = min(runs, SECOND_FIGURE_PAIRS), None, None
-    before, after = _run_pairs(
-        trial.record, partial(trial.record, tuned=tuned), "recorded", fewer if metric else runs, progress
+    recorded = partial(
+        _run_pairs, trial.record, kind="recorded", pairs=fewer if metric else runs, progress=progress
     )
+    before, after = recorded(partial(trial.record, tuned=tuned))
+    tuned, gains = _drop_losers(tuned, before, after)
+    if lost := [gain for gain in gains if not gain.kept]:
+        if len(lost) == len(gains) and len(tuned) == 1:
+            return Optimization(gemms=tuple(gains))
+        # Where the losers cost less, they only make the verdict a little too modest.
+        if -sum(gain.saved_ns for gain in lost) > _VISIBLE_LOSS * before[0].gpu_ns:
+            before, after = recorded(partial(trial.record, tuned=tuned))
+            tuned, gains = _drop_losers(tuned, before, after)
+            gains += lost
     gpu_time = _compare_gpu_time(before, after)
     if metric or not any(run.stopped for run in before + after):
         plain = _run_pairs(
@@ -46,12 +60,29 @@ def compare_runs(
         wall_time=wall_time,
         metric=by_metric,
         routing=routing_of(effects),
+        gemms=tuple(gains),
         took_effect=summaries(effects),
         notes=(
             *(doubt for run in before + after for doubt in run.doubts),
             *(warning for effect in effects for warning in effect.warnings),
         ),
     )
+
+
+def _drop_losers(
+    tuned: Sequence[Tuned], before: Sequence[Run], after: Sequence[Run]
+) -> tuple[list[Tuned], list[GemmGain]]:
+    """Store the tuning without the winners that lost in these runs, and give each winner's gain."""
+    parts, gains = [], list[GemmGain]()
+    for part in tuned:
+        if isinstance(part, CublasTuned):
+            tuning, gains = judge_winners(
+                part.tuning, *([run.gemms for run in side] for side in (before, after))
+            )
+            write_tuning(tuning, part.folder)
+            part = CublasTuned(tuning, part.folder)
+        parts.append(part)
+    return parts, gains
 
 
 def compare_total(

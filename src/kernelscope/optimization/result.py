@@ -4,6 +4,7 @@ import msgspec
 
 from kernelscope.core.comparison import Better, Comparison
 from kernelscope.core.stored import StoredFormat
+from kernelscope.speedups.cublas.in_program import GemmGain
 from kernelscope.speedups.routing import Routing
 from kernelscope.speedups.settings.request import SettingResult
 
@@ -58,6 +59,8 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     # What the checks of the kept settings showed, a clause each.
     checks: tuple[str, ...] = ()
     one_off: OneOff | None = None
+    # On NVIDIA, each winner inside the plain program, the largest change first.
+    gemms: tuple[GemmGain, ...] = ()
 
     @property
     def kept_settings(self) -> list[SettingResult]:

@@ -10,16 +10,19 @@ from typing import Any
 
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import last_lines
+from kernelscope.core.gemm import Gemm
 from kernelscope.core.outputs import Folder
 from kernelscope.core.programs import describe_exit
 from kernelscope.core.words import shorten
+from kernelscope.gemm.inputs import add_capture
+from kernelscope.gemm.workload import Usage, Workload
 from kernelscope.launch.program import ExitStatus, run_program
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import write_capture
 from kernelscope.recording.recorder import Recorder, Window
 from kernelscope.speedups.settings.observed import Observed
 from kernelscope.speedups.settings.tuned import Settings
-from kernelscope.speedups.speedup import SpeedupEffect, Tuned
+from kernelscope.speedups.speedup import SpeedupEffect, Tuned, Verified
 from kernelscope.speedups.table import applying
 
 # After its last step, a program has this long to exit by itself.
@@ -42,7 +45,7 @@ class ProgramFailed(KernelscopeError):
 
 @dataclass(frozen=True)
 class Run:
-    """What one run took. The last four are of a recorded run; `doubts` are reasons to distrust its GPU time."""
+    """What one run took. The last five are of a recorded run; `doubts` are reasons to distrust its GPU time."""
 
     log: Path
     wall_ns: int
@@ -52,6 +55,7 @@ class Run:
     gpu_ns: int = 0
     gemm_calls: int = 0
     doubts: tuple[str, ...] = ()
+    gemms: Mapping[Gemm, Usage] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,10 @@ class Trial:
         with applying(tuned) as use:
             return self._run(name, self.command, use.variables, lambda: time.monotonic() > deadline, limit)[0]
 
-    def verify(self, tuned: Tuned) -> Sequence[SpeedupEffect]:
+    def verify(self, tuned: Tuned) -> Verified:
         """Run the program once with a speed-up that checks its results."""
-        return self.record("verify-changed" if self.settings.rows else "verify", [tuned], verify=True).effects
+        run = self.record("verify-changed" if self.settings.rows else "verify", [tuned], verify=True)
+        return Verified(run.effects, run.gemms)
 
     def record(
         self, name: str, tuned: Sequence[Tuned] = (), *, verify: bool = False, keep: Path | None = None
@@ -104,8 +109,9 @@ class Trial:
                 write_capture(capture, keep)
         run, info = runs[0][0], capture.info
         doubts = info.notes if info.partial or info.dropped_records else ()
-        figures = busy_time(capture.dispatches), len(capture.gemm_calls)
-        return Run(run.log, run.wall_ns, run.stopped, run.observed, use.effects(capture), *figures, doubts)
+        add_capture(capture, workload := Workload())
+        figures = busy_time(capture.dispatches), len(capture.gemm_calls), doubts, workload.gemms
+        return Run(run.log, run.wall_ns, run.stopped, run.observed, use.effects(capture), *figures)
 
     def _run(
         self,

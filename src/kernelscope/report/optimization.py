@@ -18,6 +18,7 @@ from kernelscope.profile.findings import summarise
 from kernelscope.profile.selection import Filters
 from kernelscope.profile.study import study_profile
 from kernelscope.report.analysis_page import analysis_page
+from kernelscope.report.optimization_gemms import gemms_sentence, print_gemms
 from kernelscope.report.optimization_settings import (
     PASTE,
     caveats,
@@ -67,6 +68,7 @@ def _labelled(result: Optimization) -> list[tuple[str, Measure]]:
 def print_optimization(result: Optimization, folder: Path, command: Sequence[str] = ()) -> None:
     """Print the measures, the verdict, and how to keep the gain."""
     print_settings(result)
+    print_gemms(result)
     rows = [
         (
             label,
@@ -117,6 +119,7 @@ def write_report(folder: Path, page: Path, notice: str = "", *, codec: Codec | N
         headline=headline(result),
         overall=_overall(result),
         measures=_labelled(result),
+        gemms_sentence=gemms_sentence(result),
         paste=PASTE,
         source_lines=source_lines(result),
         caveats=caveats(result),

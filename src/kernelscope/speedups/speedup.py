@@ -10,7 +10,9 @@ from kernelscope.core.errors import Progress
 from kernelscope.launch.vendor import Vendor
 
 if TYPE_CHECKING:
+    from kernelscope.core.gemm import Gemm
     from kernelscope.gemm.cuda.ranges import Rows
+    from kernelscope.gemm.workload import Usage
     from kernelscope.profile.capture import Capture
     from kernelscope.speedups.routing import Routing
     from kernelscope.speedups.settings.request import SettingsFound, SettingsRequest
@@ -42,6 +44,13 @@ class Tuned(Protocol):
         """Prepare one run. With `check_machine`, it runs in our own environment, so our GPUs are its GPUs."""
 
 
+class Verified(NamedTuple):
+    """What took effect in a recorded run that checked its results, and the time of its GEMM calls."""
+
+    effects: Sequence[SpeedupEffect]
+    gemms: "Mapping[Gemm, Usage]"
+
+
 @dataclass(frozen=True)
 class SearchContext:
     """What a search draws on: the folder of `optimize`, the user's limits, and a way to run the program."""
@@ -53,11 +62,11 @@ class SearchContext:
     libraries: Sequence[Path]
     progress: Progress
     # Runs the program once more, verifying this on its own data.
-    verify: Callable[[Tuned], Sequence[SpeedupEffect]]
+    verify: Callable[[Tuned], Verified]
     # None where no settings are to be tried.
     settings: "SettingsRequest | None" = None
     # Once settings are kept: `verify` for the program with them.
-    verify_changed: Callable[[Tuned], Sequence[SpeedupEffect]] | None = None
+    verify_changed: Callable[[Tuned], Verified] | None = None
 
     @property
     def changed_capture(self) -> Path:

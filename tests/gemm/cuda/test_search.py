@@ -101,6 +101,19 @@ def test_a_wrong_candidate_loses_beside_an_equally_wrong_default(validate, error
     assert "more than rounding explains" in tuned.note
 
 
+@pytest.mark.parametrize(
+    ("ns", "flaw", "runner_up"),
+    [(62, None, "theirs"), (70, None, None), (62, "it writes outside its output", None)],
+)
+def test_a_close_and_sound_finalist_of_another_source_is_the_runner_up(ns, flaw, runner_up):
+    finalists = [Candidate(name.split()[0], name, Plan(())) for name in ("ours 1", "ours 2", "theirs")]
+    evaluator = Simulated(
+        {"ours 1": 60, "ours 2": 61, "theirs": ns}, accuracies={"theirs": Accuracy(1e-3, 1e-2, flaw)}
+    )
+    tuned = choose_winner(GEMM, finalists, evaluator, with_runner_up=True)
+    assert (tuned.winner.source, tuned.runner_up and tuned.runner_up.name) == ("ours", runner_up)
+
+
 def test_a_winners_times_give_its_speed_up(validate):
     tuned = validate(Simulated({"a": 60}))
     assert tuned.default_ns / tuned.winner.time_ns == pytest.approx(tuned.winner.speedup.ratio, rel=1e-3)

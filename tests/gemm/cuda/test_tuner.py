@@ -1,3 +1,4 @@
+import hashlib
 import sys
 import time
 from contextlib import ExitStack
@@ -7,23 +8,37 @@ import pytest
 from msgspec.structs import replace
 
 from kernelscope.core.errors import InputError, silent
+from kernelscope.core.files import cache_folder
 from kernelscope.core.gemm import CublasCall, dense_gemm
 from kernelscope.gemm.cuda.messages import Setup
+from kernelscope.gemm.cuda.plan import KernelStep, Plan
 from kernelscope.gemm.cuda.ranges import plan_tasks
+from kernelscope.gemm.cuda.result_cache import ResultCache
 from kernelscope.gemm.cuda.supervisor import Supervisor
 from kernelscope.gemm.cuda.tuner import nearby_algos, tune
-from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, write_tuning
+from kernelscope.gemm.cuda.tuning import Tuning, read_tuning, stored_code, write_tuning
 from kernelscope.gemm.ranking import rank
 from kernelscope.gemm.workload import Workload
 
-from support.tunings import GPU, library_tuning, library_winner
+from support.tunings import GPU, library_tuning, library_winner, tuned_with
 
 GEMM = dense_gemm(64, 64, 64, "bf16")
 
 
 @pytest.fixture
-def search(tmp_path):
-    def run(candidates, gemms=(GEMM,), budget=None, gpu=GPU, gpus=1, progress=silent, hang_seconds=1):
+def search(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("KERNELSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+    def run(
+        candidates,
+        gemms=(GEMM,),
+        budget=None,
+        gpu=GPU,
+        gpus=1,
+        progress=silent,
+        hang_seconds=1,
+        folder=tmp_path,
+    ):
         workload = Workload()
         for gemm in gemms:
             workload.add(gemm)
@@ -34,8 +49,8 @@ def search(tmp_path):
                 lifetime.enter_context(Supervisor(replace(setup, device=number), worker, hang_seconds))
                 for number in range(gpus)
             ]
-            tuning = tune(plan_tasks(rank(workload).gemms, "auto"), supervisors, tmp_path, budget, progress)
-        assert read_tuning(tmp_path) == tuning
+            tuning = tune(plan_tasks(rank(workload).gemms, "auto"), supervisors, folder, budget, progress)
+        assert read_tuning(folder) == tuning
         return [tuned.note for tuned in tuning.gemms]
 
     return run
@@ -51,6 +66,30 @@ def test_an_interrupted_search_goes_on_and_a_finished_one_stays(search):
     assert search("a b quit") == ["the search crashed"]
     assert search("a b c") == ["c"]
     assert search("d") == ["c"]
+
+
+def test_a_second_program_starts_with_the_firsts_results(search, tmp_path):
+    other = dense_gemm(8, 8, 8, "bf16")
+    assert search("a quit", folder=tmp_path / "unfinished") == ["the search crashed"]
+    assert search("b", folder=tmp_path / "first") == ["b"]
+    assert search("c", [GEMM, other], folder=tmp_path / "second") == ["b", "c"]
+    assert search("d", gpu=replace(GPU, name="Other"), folder=tmp_path / "other GPU") == ["d"]
+    assert search("e", budget=2, folder=tmp_path / "as long") == ["b"]
+    assert search("f", budget=30, folder=tmp_path / "longer") == ["f"]
+    assert search("g", folder=tmp_path / "later") == ["f"]
+
+
+def test_a_cached_winner_brings_its_kernels_and_a_damaged_one_is_searched_again(search, tmp_path):
+    code = hashlib.sha256(b"cubin").hexdigest()
+    (compiled := cache_folder("kernels") / f"{code}.cubin").write_bytes(b"cubin")
+    step = KernelStep(code=code, name="k", grid=(1, 1, 1), threads=32, arguments=())
+    ResultCache(Tuning(gpu=GPU, library_version=130100), 0).keep(tuned_with(GEMM, Plan((step,))))
+    compiled.unlink()
+    assert search("a", folder=tmp_path / "first") == [""]
+    assert stored_code(tmp_path / "first", code) == b"cubin"
+    (entry,) = cache_folder("winners").glob("*/tuning.json")
+    entry.write_text(entry.read_text().replace('"k"', '"another"'))
+    assert search("a", folder=tmp_path / "second") == ["a"]
 
 
 def test_what_the_budget_missed_is_taken_up_later(search):

@@ -73,6 +73,7 @@ int cublasLtMatmul(void *handle, int64_t *operation, float *alpha, float *a, int
     if (algo && *algo == 4) algo = NULL;
     if (algo && *algo == 3) return 15;
     standin_launch(algo ? "winner" : "slow_lt");
+    for (int more = algo ? *algo - 4 : 0; more > 0; more--) standin_launch("winners_tail");
     /* A winner's result passes through the workspace, so that threads which share one spoil each other's. */
     if (!algo) bytes = 0;
     size_t size = ld[2] * ld[3] * 4;

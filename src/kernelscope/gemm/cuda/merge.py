@@ -21,7 +21,7 @@ def merge(inputs: Sequence[Path], output: Path | None) -> Tuning:
                 f"{inputs[0]} is a tuning for {first.setting}, and {folder} for {tuning.setting}. "
                 "Only tunings for the same GPU and cuBLASLt version can be merged"
             )
-        folder_of |= {code: folder for _, plan in tuning.plans for code in plan.codes}
+        folder_of |= dict.fromkeys(tuning.codes, folder)
         for tuned in tuning.gemms:
             best[tuned.identity] = max(best.get(tuned.identity, tuned), tuned, key=_merit)
     merged = msgspec.structs.replace(first, gemms=tuple(best.values()))

@@ -12,10 +12,11 @@ import msgspec
 
 from kernelscope.core.errors import InputError, Progress
 from kernelscope.core.gemm import Gemm
-from kernelscope.gemm.cuda.compiler import cached_code
+from kernelscope.core.words import plural
 from kernelscope.gemm.cuda.messages import Job
 from kernelscope.gemm.cuda.plan import LibraryStep
 from kernelscope.gemm.cuda.ranges import Task
+from kernelscope.gemm.cuda.result_cache import ResultCache
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.cuda.supervisor import Supervisor
 from kernelscope.gemm.cuda.tuning import MANIFEST, TunedGemm, Tuning, read_tuning, write_tuning
@@ -26,6 +27,8 @@ _DEFAULT_MAX_SECONDS = 600
 _EVEN_FRACTION = 0.5
 _MIN_SECONDS_EACH, _MAX_SECONDS_EACH = 1, 60
 _MAX_HINTS = 6
+# A cached result serves unless the search would now get this many times as long.
+_WORTH_REPEATING = 2
 
 
 def allot(costs: Sequence[float], seconds: float) -> float:
@@ -68,8 +71,9 @@ def tune(
     with locked(folder):
         if not (folder / MANIFEST).exists():
             write_tuning(fresh, folder)
-        tuning = _resume(folder, fresh, supervisors[0].setup.scratch_limit)
-        return _JobQueue(tuning, tasks, folder).run(supervisors, budget, progress)
+        limit = supervisors[0].setup.scratch_limit
+        tuning = _resume(folder, fresh, limit)
+        return _JobQueue(tuning, tasks, folder, ResultCache(fresh, limit)).run(supervisors, budget, progress)
 
 
 def _resume(folder: Path, fresh: Tuning, scratch_limit: int) -> Tuning:
@@ -83,9 +87,9 @@ def _resume(folder: Path, fresh: Tuning, scratch_limit: int) -> Tuning:
         )
     fitting = (
         msgspec.structs.replace(
-            tuned, winner=None, note="its winner needed more than --scratch", settled=False
+            tuned, winner=None, runner_up=None, note="its winner needed more than --scratch", settled=False
         )
-        if tuned.winner and tuned.winner.plan.scratch_bytes > scratch_limit
+        if any(one and one.plan.scratch_bytes > scratch_limit for one in (tuned.winner, tuned.runner_up))
         else tuned
         for tuned in tuning.gemms
     )
@@ -95,8 +99,8 @@ def _resume(folder: Path, fresh: Tuning, scratch_limit: int) -> Tuning:
 class _JobQueue:
     """The results so far, and the searches still to do."""
 
-    def __init__(self, tuning: Tuning, tasks: Sequence[Task], folder: Path) -> None:
-        self._tuning, self._folder = tuning, folder
+    def __init__(self, tuning: Tuning, tasks: Sequence[Task], folder: Path, cache: ResultCache) -> None:
+        self._tuning, self._folder, self._cache = tuning, folder, cache
         self._results = {tuned.identity: tuned for tuned in tuning.gemms}
         waiting: dict[object, tuple[TunedGemm, float]] = {}
         for task in tasks:
@@ -108,6 +112,8 @@ class _JobQueue:
         self._waiting = list(waiting.values())
 
     def run(self, supervisors: Sequence[Supervisor], budget: float | None, progress: Progress) -> Tuning:
+        if reused := self._reuse(budget and budget * len(supervisors)):
+            progress(f"{plural(reused, 'GEMM')} had been tuned for another program, and came from the cache")
         total = len(self._waiting)
         deadline = time.monotonic() + (_DEFAULT_MAX_SECONDS if budget is None else budget)
         # Without a stated budget, a search that overruns its share does not shorten the others.
@@ -133,6 +139,7 @@ class _JobQueue:
                         idle.append(busy.pop(search))
                         self._results[search.result().identity] = search.result()
                         self._save()
+                        self._cache.keep(search.result())
             finally:
                 for supervisor in busy.values():
                     supervisor.abort()
@@ -141,6 +148,19 @@ class _JobQueue:
                 f"the budget ran out with {len(self._waiting)} GEMMs left. Run the same command to resume"
             )
         return self._save()
+
+    def _reuse(self, budget: float | None) -> int:
+        """Take what the cache holds off the queue, and count it."""
+        costs, lacking = [cost for _, cost in self._waiting], []
+        for at, (wanted, cost) in enumerate(self._waiting):
+            found = self._cache.find(wanted)
+            seconds = allot([cost, *costs[:at], *costs[at + 1 :]], budget) if found and budget else 0
+            if found and seconds <= _WORTH_REPEATING * max(found.seconds, _MIN_SECONDS_EACH):
+                self._results[wanted.identity] = found
+            else:
+                lacking.append((wanted, cost))
+        self._waiting = lacking
+        return len(costs) - len(lacking)
 
     def _job(self, wanted: TunedGemm, seconds: float) -> Job:
         hints = nearby_algos(wanted.gemm, self._results.values())
@@ -152,5 +172,5 @@ class _JobQueue:
 
     def _save(self) -> Tuning:
         saved = msgspec.structs.replace(self._tuning, gemms=tuple(self._results.values()))
-        write_tuning(saved, self._folder, cached_code)
+        write_tuning(saved, self._folder, self._cache.code)
         return saved

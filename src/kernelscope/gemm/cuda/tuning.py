@@ -35,6 +35,8 @@ class Winner(msgspec.Struct, frozen=True, kw_only=True):
     error: float
     default_error: float
     plan: Plan
+    # Inside the program that `optimize` last ran with it.
+    speedup_in_program: Comparison | None = None
 
 
 class TunedGemm(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +52,13 @@ class TunedGemm(msgspec.Struct, frozen=True, kw_only=True):
     note: str = ""
     # False where the search has yet to run, so that the next run resumes it.
     settled: bool = True
+    # Of another source, and so close to the winner that the program's own calls should choose.
+    runner_up: Winner | None = None
+
+    @property
+    def codes(self) -> set[str]:
+        """The cubins that its plans launch."""
+        return {digest for one in (self.winner, self.runner_up) if one for digest in one.plan.codes}
 
     @property
     def identity(self) -> tuple[Gemm, int | None]:
@@ -78,6 +87,11 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
     def plans(self) -> list[tuple[Gemm, Plan]]:
         """Each Gemm that has a winner, with its plan."""
         return [(tuned.gemm, tuned.winner.plan) for tuned in self.gemms if tuned.winner]
+
+    @property
+    def codes(self) -> set[str]:
+        """The cubins that its folder must hold."""
+        return {digest for tuned in self.gemms for digest in tuned.codes}
 
     @property
     def setting(self) -> str:
@@ -128,13 +142,13 @@ def check_output(folder: Path) -> None:
 
 def write_tuning(tuning: Tuning, folder: Path, read_code: Callable[[str], bytes] | None = None) -> None:
     """Store a tuning. `read_code` supplies the cubins that the folder does not hold yet."""
-    for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:
+    for digest in tuning.codes:
         if read_code and not (folder / _code_name(digest)).exists():
             Folder(folder).add(_code_name(digest), read_code(digest))
     plain = from_json(to_json(tuning), msgspec.json.Decoder(_Plain))
     for tuned in plain.gemms:
-        if tuned["winner"]:
-            tuned["winner"]["checksum"] = _checksum(plain, tuned)
+        for winner in _finalists(tuned):
+            winner["checksum"] = _checksum(plain, tuned, winner)
     # Users may edit it, and every writer has read it first.
     Folder(folder).update(MANIFEST, _PLAIN.encode(plain))
 
@@ -144,12 +158,12 @@ def read_tuning(folder: Path) -> Tuning:
     path = folder / MANIFEST
     tuning, plain = _TYPED.read(path), _PLAIN.read(path)
     for tuned, written in zip(tuning.gemms, plain.gemms, strict=True):
-        if tuned.winner and written["winner"].get("checksum") != _checksum(plain, written):
+        if any(one.get("checksum") != _checksum(plain, written, one) for one in _finalists(written)):
             raise InputError(
                 f"{path} is a damaged tuning: the winner of {tuned.label} was changed. "
                 "Remove its folder, and tune again"
             )
-    for digest in {digest for _, plan in tuning.plans for digest in plan.codes}:
+    for digest in tuning.codes:
         stored_code(folder, digest)
     return msgspec.structs.replace(tuning, gemms=tuple(_within_bound(tuned, path) for tuned in tuning.gemms))
 
@@ -181,6 +195,10 @@ def _code_name(digest: str) -> str:
     return f"kernels/{digest}.cubin"
 
 
-def _checksum(tuning: _Plain, tuned: dict[str, Any]) -> str:
-    parts = [tuning.library_version, tuned["gemm"], tuned["winner"]["plan"]]
+def _finalists(tuned: dict[str, Any]) -> list[dict[str, Any]]:
+    return [tuned[place] for place in ("winner", "runner_up") if tuned.get(place)]
+
+
+def _checksum(tuning: _Plain, tuned: dict[str, Any], winner: dict[str, Any]) -> str:
+    parts = [tuning.library_version, tuned["gemm"], winner["plan"]]
     return hashlib.sha256(to_json(parts, order="sorted")).hexdigest()[:16]

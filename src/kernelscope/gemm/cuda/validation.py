@@ -1,8 +1,11 @@
 """The search's last stage: a winner must be accurate, and must win again in an independent timing."""
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import geometric_mean, median
 from typing import Literal, Protocol
+
+from msgspec.structs import replace
 
 from kernelscope.core.comparison import compare
 from kernelscope.core.gemm import Gemm
@@ -20,6 +23,7 @@ _APART_WEIGHT = 0.25
 _SCRATCH_BYTES_TO_DOUBLE_COST = 2e10
 _MAX_TRIES_PER_SOURCE = 5
 _MIN_SPEEDUP = 1.01
+_CLOSE = 1.05
 MIN_TOLERATED_SPEEDUP = 0.98
 
 
@@ -35,44 +39,58 @@ class Evaluator(Protocol):
         """Run a candidate on NaN-filled output, and compare it with the reference."""
 
 
-def choose_winner(gemm: Gemm, finalists: Sequence[Candidate], evaluator: Evaluator) -> TunedGemm:
+def choose_winner(
+    gemm: Gemm, finalists: Sequence[Candidate], evaluator: Evaluator, *, with_runner_up: bool = False
+) -> TunedGemm:
     """Order the finalists by a longer timing, and keep the first that passes every test."""
     default_ns, ranked = _rank(finalists, evaluator)
-    note = "no candidate beat cuBLAS's choice"
-    default = evaluator.check(None) if ranked else None
+    tuned = TunedGemm(gemm=gemm, default_ns=round(default_ns, 1), note="no candidate beat cuBLAS's choice")
+    if not ranked:
+        return tuned
+    validate = partial(_validate, gemm, evaluator, evaluator.check(None))
+    costs = {candidate.name: cost for cost, candidate in ranked}
     # Limit the tries of each source, whose candidates tend to fail alike.
-    for candidate in first_of_each(_MAX_TRIES_PER_SOURCE, ranked, lambda one: one.source):
-        assert default is not None
-        accuracy = evaluator.check(candidate)
-        if fault := find_fault(gemm, accuracy, default):
-            note = f"{candidate.name} was refused: {fault}"
-            continue
-        before, after = evaluator.interleave([None, candidate], "back-to-back", _CONFIRMATION_ROUNDS)
-        speedup = compare(after, before, margin=0)
-        if speedup.verdict != "better" or speedup.ratio < _MIN_SPEEDUP:
-            note = "no gain held when it was timed again"
-            continue
-        apart = [median(ns) for ns in evaluator.interleave([None, candidate], "apart", _RANKING_ROUNDS)]
-        if apart[0] / apart[1] < MIN_TOLERATED_SPEEDUP:
-            note = "the gain turns into a loss between other kernels"
-            continue
-        # Geometric means, as in the speed-up, so that the two times give it.
-        winner = Winner(
-            source=candidate.source,
-            name=candidate.name,
-            time_ns=round(geometric_mean(after), 1),
-            speedup=speedup,
-            speedup_apart=apart[0] / apart[1],
-            error=accuracy.error,
-            default_error=default.error,
-            plan=candidate.plan,
-        )
-        return TunedGemm(gemm=gemm, default_ns=round(geometric_mean(before), 1), winner=winner)
-    return TunedGemm(gemm=gemm, default_ns=round(default_ns, 1), note=note)
+    waiting = iter(first_of_each(_MAX_TRIES_PER_SOURCE, [one for _, one in ranked], lambda one: one.source))
+    for candidate in waiting:
+        if (found := validate(candidate)).winner:
+            # Kernels of one source differ from the bench alike, so only another's could overtake in a program.
+            other = next((one for one in waiting if one.source != candidate.source), None)
+            if with_runner_up and other and costs[other.name] < _CLOSE * costs[candidate.name]:
+                return replace(found, runner_up=validate(other).winner)
+            return found
+        tuned = replace(tuned, note=found.note)
+    return tuned
 
 
-def _rank(finalists: Sequence[Candidate], evaluator: Evaluator) -> tuple[float, list[Candidate]]:
-    """Give the default's time, and those that beat it, the most promising first."""
+def _validate(gemm: Gemm, evaluator: Evaluator, default: Accuracy, candidate: Candidate) -> TunedGemm:
+    accuracy = evaluator.check(candidate)
+    if fault := find_fault(gemm, accuracy, default):
+        return TunedGemm(gemm=gemm, note=f"{candidate.name} was refused: {fault}")
+    before, after = evaluator.interleave([None, candidate], "back-to-back", _CONFIRMATION_ROUNDS)
+    speedup = compare(after, before, margin=0)
+    if speedup.verdict != "better" or speedup.ratio < _MIN_SPEEDUP:
+        return TunedGemm(gemm=gemm, note="no gain held when it was timed again")
+    apart = [median(ns) for ns in evaluator.interleave([None, candidate], "apart", _RANKING_ROUNDS)]
+    if apart[0] / apart[1] < MIN_TOLERATED_SPEEDUP:
+        return TunedGemm(gemm=gemm, note="the gain turns into a loss between other kernels")
+    # Geometric means, as in the speed-up, so that the two times give it.
+    winner = Winner(
+        source=candidate.source,
+        name=candidate.name,
+        time_ns=round(geometric_mean(after), 1),
+        speedup=speedup,
+        speedup_apart=apart[0] / apart[1],
+        error=accuracy.error,
+        default_error=default.error,
+        plan=candidate.plan,
+    )
+    return TunedGemm(gemm=gemm, default_ns=round(geometric_mean(before), 1), winner=winner)
+
+
+def _rank(
+    finalists: Sequence[Candidate], evaluator: Evaluator
+) -> tuple[float, list[tuple[float, Candidate]]]:
+    """Give the default's time, and those that beat it with their costs, the most promising first."""
     samples = evaluator.interleave([None, *finalists], "back-to-back", _RANKING_ROUNDS)
     default_ns, *times = map(median, samples)
     gaining = [(ns, one) for ns, one in zip(times, finalists, strict=True) if default_ns / ns >= _MIN_SPEEDUP]
@@ -87,4 +105,5 @@ def _rank(finalists: Sequence[Candidate], evaluator: Evaluator) -> tuple[float, 
         )
         for (ns, one), ns_apart in zip(gaining, apart, strict=True)
     ]
-    return default_ns, [gaining[place][1] for place in sorted(range(len(gaining)), key=costs.__getitem__)]
+    order = sorted(range(len(gaining)), key=costs.__getitem__)
+    return default_ns, [(costs[place][1], gaining[place][1]) for place in order]

@@ -90,7 +90,8 @@ class Worker:
 
                 search = LocalSearch(sources, measure)
                 search.run(job.seconds * _LOCAL_SEARCH_FRACTION)
-                tuned = choose_winner(job.gemm, search.finalists(_FINALISTS), harness)
+                finalists = search.finalists(_FINALISTS)
+                tuned = choose_winner(job.gemm, finalists, harness, with_runner_up=not job.least_n)
             tuned = msgspec.structs.replace(tuned, candidates=len(search.tried))
             return widen(tuned, job.least_n, self._evaluator) if job.least_n else tuned
         except (OutOfMemory, Refused) as error:

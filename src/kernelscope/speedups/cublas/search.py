@@ -1,8 +1,11 @@
 """Searches our candidates on this machine's GPUs, and verifies the winners on a program's own data."""
 
 import logging
+from bisect import bisect
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -10,6 +13,7 @@ import msgspec
 from kernelscope.core.environment import Environment
 from kernelscope.core.errors import InputError, KernelscopeError, Progress
 from kernelscope.core.files import StrPath
+from kernelscope.core.words import plural
 from kernelscope.gemm.cuda.compatibility import require_nvrtc
 from kernelscope.gemm.cuda.libraries import find_cuda_library
 from kernelscope.gemm.cuda.messages import Setup
@@ -23,11 +27,13 @@ from kernelscope.gemm.workload import Workload
 from kernelscope.launch.build import injectable
 from kernelscope.launch.vendor import require_nvidia_gpu
 from kernelscope.profile.capture import Capture
+from kernelscope.speedups.cublas.in_program import Usages, choose_finalists, with_runners_up
 from kernelscope.speedups.cublas.tuned import CublasTuned
-from kernelscope.speedups.speedup import SearchContext, SearchResult
+from kernelscope.speedups.speedup import SearchContext, SearchResult, SpeedupEffect, Tuned, Verified
 
 _log = logging.getLogger(__name__)
 _SECONDS_AFTER_SETTINGS, _MAX_GEMMS_UNCAPPED = 30, 10
+_NEGLIGIBLE_SHARE = 0.002
 _DROPPED = {"differed": "its winner differed from cuBLAS on live data", "failed": "its winner did not launch"}
 
 
@@ -38,7 +44,8 @@ def search(job: SearchContext, capture: Capture) -> SearchResult:
             write_tuning(Tuning(gpu=capture.info.environment.gpus[0], library_version=0), job.tuning)
         note = "no cuBLAS GEMM call was seen. A statically linked cuBLAS is hidden"
         return SearchResult(False, [note])
-    workload, notes = read_workload(job.captures), []
+    workload = read_workload(job.captures)
+    notes = _leave_out_negligible(workload)
     tuning = tune_workload(
         workload, job.tuning, _budget(job, workload), job.scratch_mib, job.rows, None, job.progress
     )
@@ -48,21 +55,46 @@ def search(job: SearchContext, capture: Capture) -> SearchResult:
         if not tuning.plans:
             break
         job.progress("Verifying the winners on the program's own data")
-        (effect,) = verify(CublasTuned(tuning, job.tuning))
-        notes += effect.warnings
-        states = (use.state for use in (effect.routing.winners if effect.routing else ()))
-        kept = (
-            msgspec.structs.replace(tuned, winner=None, note=reason)
-            if tuned.winner and (reason := _DROPPED.get(next(states)))
-            else tuned
-            for tuned in tuning.gemms
-        )
-        tuning = msgspec.structs.replace(tuning, gemms=tuple(kept))
+        tuning, effect, times = _verify(verify, tuning, job.tuning)
         write_tuning(tuning, job.tuning)
+        notes += effect.warnings
+        if verify is job.verify and any(tuned.winner and tuned.runner_up for tuned in tuning.gemms):
+            job.progress("Trying the closest runners-up in the program")
+            others, _, their_times = _verify(verify, with_runners_up(tuning), job.tuning)
+            tuning = choose_finalists(tuning, times, others, their_times)
+            write_tuning(tuning, job.tuning)
         # The program with its settings is slow to start, and often makes no other calls.
         if effect.routing and all(use.state != "unchecked" for use in effect.routing.winners):
             break
     return SearchResult(bool(tuning.plans), notes)
+
+
+def _leave_out_negligible(workload: Workload) -> list[str]:
+    """Remove the cheapest GEMMs while together they cannot matter, and give a note on that."""
+    timed = sorted(
+        (pair for pair in workload.gemms.items() if pair[1].timed_ns), key=lambda pair: pair[1].timed_ns
+    )
+    totals = list(accumulate(usage.timed_ns for _, usage in timed))
+    count = bisect(totals, _NEGLIGIBLE_SHARE * max(totals, default=0))
+    for gemm, _ in timed[:count]:
+        del workload.gemms[gemm]
+    share = f"{_NEGLIGIBLE_SHARE:.1%} of the GEMMs' time"
+    return [f"the cheapest {plural(count, 'GEMM')}, with under {share} in all, had no search"] * bool(count)
+
+
+def _verify(
+    verify: Callable[[Tuned], Verified], tuning: Tuning, folder: Path
+) -> tuple[Tuning, SpeedupEffect, Usages]:
+    """Run the program with a tuning, and give that without the winners that failed."""
+    (effect,), times = verify(CublasTuned(tuning, folder))
+    states = (use.state for use in (effect.routing.winners if effect.routing else ()))
+    kept = (
+        msgspec.structs.replace(tuned, winner=None, runner_up=None, note=reason)
+        if tuned.winner and (reason := _DROPPED.get(next(states)))
+        else tuned
+        for tuned in tuning.gemms
+    )
+    return msgspec.structs.replace(tuning, gemms=tuple(kept)), effect, times
 
 
 def _budget(job: SearchContext, workload: Workload) -> float | None:

@@ -76,10 +76,10 @@ class CublasTuned:
 
 
 class CublasSpeedup:
-    """Our candidates against cuBLAS's choice. The search verifies the winners in one run of the program."""
+    """Our candidates against cuBLAS's choice. One run of the program verifies the winners, and one the runners-up."""
 
     vendor: Vendor | None = "NVIDIA"
-    search_runs = 1
+    search_runs = 2
     needs_recording = False
 
     def check(self, job: SearchContext) -> None:
