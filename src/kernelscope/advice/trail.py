@@ -119,9 +119,10 @@ def _listings(
         return {}
     from concurrent.futures import ThreadPoolExecutor
 
+    from kernelscope.advice.hot_instructions import with_samples
     from kernelscope.binary.catalog import Catalog
     from kernelscope.binary.listing import make_listing
-    from kernelscope.profile.code import code_of, dispatches_at
+    from kernelscope.profile.code import code_of, dispatches_at, samples_of_build
 
     catalog = Catalog(list(libraries)) if libraries else None
 
@@ -132,7 +133,8 @@ def _listings(
             found = known.get(dispatch.kernel)
             if known and not found and not catalog:
                 return "only the GEMMs' main kernels were looked up. For this one, use kernelscope asm with --library"
-            return make_listing(found or code_of(dispatch, study.capture, catalog), dispatch.launch)
+            plain = make_listing(found or code_of(dispatch, study.capture, catalog), dispatch.launch)
+            return with_samples(plain, samples_of_build(study.capture, dispatch, kernel.rows))
         except KernelscopeError as error:
             return str(error)
 

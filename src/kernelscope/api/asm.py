@@ -12,7 +12,7 @@ from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.binary.occupancy import LaunchConfig
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError, Progress, silent
-from kernelscope.core.files import StrPath, as_paths
+from kernelscope.core.files import StrPath, as_paths, open_bytes
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.targets import parse_arch, sm_number
 from kernelscope.isa.bits import FIRST_128_BIT_SM, WORD_BYTES, from_bytes
@@ -37,17 +37,26 @@ def asm(
     `library` is where to look for a profile's kernels by name. `pick` takes one of several matches,
     counted from 1. `threads` is the block size for the occupancy. `control` adds NVIDIA's scheduling fields,
     and a `spec` of the target the registers that are free before each instruction.
+
+    Where the profile has samples, the listing has those of that dispatch, or of all that ran the named kernel.
     """
     if arch:
         parse_arch(arch)
     libraries = as_paths(library)
-    launch = LaunchConfig()
+    launch, samples = LaunchConfig(), None
     if isinstance(source, Kernel):
         found = source
-    elif dispatch is not None or libraries or looks_like_capture(Path(source)):
+    elif (
+        dispatch is not None
+        or libraries
+        or looks_like_capture(Path(source))
+        or _is_sampled(Path(source), kernel)
+    ):
         from kernelscope.profile.code import find_in_profile
 
-        found, launch = find_in_profile(Path(source), kernel, arch, dispatch, libraries, pick, progress)
+        found, launch, samples = find_in_profile(
+            Path(source), kernel, arch, dispatch, libraries, pick, progress
+        )
     else:
         found = choose(open_catalog([Path(source)], progress).named(kernel, arch), arch, pick)
     if control and (found.is_amd or found.is_ptx or sm_number(found.arch) < FIRST_128_BIT_SM):
@@ -55,6 +64,10 @@ def asm(
             f"--control is for NVIDIA's machine code from sm_{FIRST_128_BIT_SM} on, not for {found.arch}"
         )
     listing = make_listing(found, replace(launch, threads=threads or launch.threads))
+    if samples:
+        from kernelscope.advice.hot_instructions import with_samples
+
+        listing = with_samples(listing, samples)
     if control:
         data = read_place(Path(found.file), found.place)
         words = from_bytes(data[kernel_span(data, found.name)])
@@ -63,6 +76,18 @@ def asm(
     if spec is not None:
         _add_free_registers(listing, Path(spec))
     return listing
+
+
+def _is_sampled(path: Path, kernel: str | None) -> bool:
+    """Tell whether this is an .ncu-rep with samples of the kernel. Other files do not load pyarrow for it."""
+    if not path.is_file():
+        return False
+    with open_bytes(path) as stream:
+        if stream.read(4) != b"NVR\0":
+            return False
+    from kernelscope.profile.code import is_sampled_in_report
+
+    return is_sampled_in_report(path, kernel)
 
 
 def _add_free_registers(listing: Listing, spec: Path) -> None:

@@ -11,7 +11,7 @@ _CAPTURE = "capture.json"
 _TUNING = ("tuning.json", "hipblaslt.json", "override.txt", "kernels", "search")
 _SPEC = ("isa.json", "index.html", "mnemonics")
 # Omniperf and rocprofv3 keep these beside a table, and they are read along with it.
-_COMPANIONS = ("sysinfo.csv*", "roofline.csv*", "*agent_info.csv*")
+_COMPANIONS = ("sysinfo.csv*", "roofline.csv*", "*agent_info.csv*", "*pc_sampling_*.csv*")
 
 
 def profile_files(given: StrPath) -> Iterator[Path]:

@@ -22,6 +22,7 @@ def record(
     duration: float | None = None,
     keep_running: bool = False,
     counters: bool | Sequence[str] = False,
+    sample: bool = False,
     kernel: str | None = None,
     launch_count: int | None = None,
     python: bool = True,
@@ -35,15 +36,22 @@ def record(
     With `python`, a PyTorch program's operators, modules and source lines are recorded too.
 
     `counters` collects the usual hardware counters or the named ones, for the kernels that match the
-    regular expression `kernel` and for at most `launch_count` launches.
+    regular expression `kernel` and for at most `launch_count` launches. `sample` collects, on NVIDIA and
+    for the same launches, each instruction's samples and stall reasons.
     """
     folder = Path(output)
     check_program(command)
     check_output(folder)
     names = () if isinstance(counters, bool) else (counters,) if isinstance(counters, str) else counters
-    request = CounterRequest(tuple(names), kernel, launch_count) if counters else None
+    request = (
+        CounterRequest(tuple(names), kernel, launch_count, sample, not counters)
+        if counters or sample
+        else None
+    )
     if not request and (kernel or launch_count):
-        raise InputError("--kernel and --launch-count choose where counters are collected. Add --counters")
+        raise InputError(
+            "--kernel and --launch-count choose where counters are collected. Add --counters or --sample"
+        )
     window = Window(skip, duration, partial(write_capture, folder=folder) if keep_running else None)
     recorder = choose_recorder(window, request, progress, python=python)
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
 
 import msgspec
@@ -37,6 +37,16 @@ class Loop(msgspec.Struct, frozen=True, kw_only=True):
     instructions: int
     mix: dict[str, int]
     matrix_instructions: dict[str, int]
+    samples: int | None = None
+
+
+class Sampling(msgspec.Struct, frozen=True, kw_only=True):
+    """A kernel's samples. `unplaced` of them belong to no instruction of the listing."""
+
+    samples: int
+    dispatches: int
+    stalls: dict[str, int]
+    unplaced: int
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,10 +58,18 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     # Loads and stores of a thread's own memory, where spilled registers and indexed arrays go.
     local_memory_instructions: int
     occupancy: Occupancy | None
+    sampling: Sampling | None = None
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether most of the kernel's samples lie on its instructions."""
+        return self.sampling is not None and self.sampling.samples > 2 * self.sampling.unplaced
 
     @property
     def hot_loop(self) -> Loop | None:
-        """The loop that most likely takes the time: the innermost with most matrix work, else with arithmetic."""
+        """The loop that takes the time. Without samples: the innermost with most matrix work, else with arithmetic."""
+        if self.is_sampled:
+            return _most_sampled(self.loops)
         # A loop that only polls a barrier or prefetches can lie within the one that does the work.
         longer = [loop for loop in self.loops if loop.instructions > _POLLING_INSTRUCTIONS]
         working = (
@@ -61,6 +79,17 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
         )
         innermost = (a for a, b in zip_longest(working, working[1:]) if not b or b.depth <= a.depth)
         return max(innermost, key=lambda x: (x.mix.get(MATRIX, 0), x.depth, x.instructions), default=None)
+
+
+def _most_sampled(loops: Sequence[Loop]) -> Loop | None:
+    """Take the loop with most samples or, in its place, the deepest within it that has over half of them."""
+    top = max(loops, key=lambda loop: loop.samples or 0, default=None)
+    if not top or not (total := top.samples):
+        return None
+    within = takewhile(lambda loop: loop.depth > top.depth, loops[loops.index(top) + 1 :])
+    return max(
+        (loop for loop in within if 2 * (loop.samples or 0) > total), key=lambda x: x.depth, default=top
+    )
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True):

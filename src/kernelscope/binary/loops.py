@@ -13,11 +13,8 @@ _NEVER_FALLS_THROUGH = re.compile(
 
 def find_loops(instructions: Sequence[Instruction]) -> dict[int, set[int]]:
     """Map the index of each loop's first instruction to the indices of all that belong to it."""
-    successors = _successors(instructions)
-    predecessors: list[list[int]] = [[] for _ in instructions]
-    for source, targets in enumerate(successors):
-        for target in targets:
-            predecessors[target].append(source)
+    successors = successors_of(instructions)
+    predecessors = predecessors_of(successors)
     entered, left, back_edges = _depth_first(successors)
     loops: dict[int, set[int]] = {}
     for tail, head in back_edges:
@@ -32,7 +29,17 @@ def find_loops(instructions: Sequence[Instruction]) -> dict[int, set[int]]:
     return dict(sorted(loops.items()))
 
 
-def _successors(instructions: Sequence[Instruction]) -> list[list[int]]:
+def predecessors_of(successors: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Turn the edges round."""
+    predecessors: list[list[int]] = [[] for _ in successors]
+    for source, targets in enumerate(successors):
+        for target in targets:
+            predecessors[target].append(source)
+    return predecessors
+
+
+def successors_of(instructions: Sequence[Instruction]) -> list[list[int]]:
+    """List, by index, what can run after each instruction."""
     index_of = {instruction.address: index for index, instruction in enumerate(instructions)}
     successors = []
     for index, instruction in enumerate(instructions, 1):

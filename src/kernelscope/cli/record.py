@@ -25,7 +25,12 @@ def register(commands: Subcommands) -> None:
         metavar="NAME",
         help="collect hardware counters: the usual ones, or these counters, panels (AMD) or `full`",
     )
-    parser.add_argument("-k", "--kernel", metavar="REGEX", help="collect counters only for these kernels")
+    parser.add_argument(
+        "--sample", action="store_true", help="sample each instruction's stalls, for `asm` to show (NVIDIA)"
+    )
+    parser.add_argument(
+        "-k", "--kernel", metavar="REGEX", help="collect counters or samples only for these kernels"
+    )
     parser.add_argument(
         "--launch-count", type=positive_int, metavar="N", help="and only for N launches (AMD: of each kernel)"
     )
@@ -53,6 +58,7 @@ def _record(args: Namespace) -> int:
         duration=args.duration,
         keep_running=args.keep_running,
         counters=args.counters is not None and (",".join(args.counters).replace(",", " ").split() or True),
+        sample=args.sample,
         kernel=args.kernel,
         launch_count=args.launch_count,
         python=not args.no_python,

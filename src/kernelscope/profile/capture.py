@@ -116,6 +116,9 @@ class Capture:
     ranks: pa.Table | None = field(default=None, metadata={"schema": events.RANKS})
     overhead: pa.Table | None = field(default=None, metadata={"schema": events.OVERHEAD})
     whole_graphs: pa.Table | None = field(default=None, metadata={"schema": events.WHOLE_GRAPHS})
+    samples: pa.Table | None = field(default=None, metadata={"schema": events.SAMPLES})
+    # By code and kernel, where another profiler's `kernel` is not as in the symbol table. It is not stored.
+    symbols: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
     @cached_property
     def call_rows(self) -> Array:

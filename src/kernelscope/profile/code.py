@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,8 +14,11 @@ from kernelscope.binary.choice import choose, only_name
 from kernelscope.binary.occupancy import LaunchConfig
 from kernelscope.core.errors import InputError, Progress
 from kernelscope.core.kernel import Kernel
+from kernelscope.profile.arrays import Array, text_codes
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.readers import open_capture
+from kernelscope.profile.readers.ncu_blocks import read_launches
+from kernelscope.profile.samples import Pooled, pool_samples
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class CodeUse:
     kernel: str
     code: Path | None
     launch: LaunchConfig
+    row: int
 
 
 def kernels_by_code(capture: Capture) -> dict[Path, set[str]]:
@@ -64,9 +69,17 @@ def first_dispatches(capture: Capture, kernel: str) -> list[CodeUse]:
 
 def dispatches_at(capture: Capture, rows: list[int]) -> list[CodeUse]:
     """Return the dispatches in some rows of the table."""
-    return [
-        _dispatch(capture, row) for row in capture.dispatches.take(pa.array(rows, pa.int64())).to_pylist()
-    ]
+    taken = capture.dispatches.take(pa.array(rows, pa.int64())).to_pylist()
+    return [_dispatch(capture, row, at) for at, row in zip(rows, taken, strict=True)]
+
+
+def samples_of_build(capture: Capture, dispatch: CodeUse, among: Array | None = None) -> Pooled | None:
+    """Pool the samples of all dispatches with this one's kernel and code, or of those `among` some rows."""
+    if capture.samples is None:
+        return None
+    columns = [text_codes(capture.dispatches[name])[0] for name in ("kernel", "code")]
+    rows = np.flatnonzero(np.logical_and(*(column == column[dispatch.row] for column in columns)))
+    return pool_samples(capture, rows if among is None else np.intersect1d(rows, among))
 
 
 def code_of(
@@ -78,7 +91,8 @@ def code_of(
 ) -> Kernel:
     """Find the kernel that a dispatch ran: in the capture, else by its name in a library."""
     if dispatch.code:
-        return choose(Catalog([dispatch.code]).named(dispatch.kernel, whole=True), None)
+        symbol = capture.symbols.get((dispatch.code.name, dispatch.kernel), dispatch.kernel)
+        return choose(Catalog([dispatch.code]).named(symbol, whole=True), None)
     if not library:
         raise InputError(
             f"the capture does not hold the code of dispatch {dispatch.id}. Name the library, program or folder "
@@ -91,10 +105,24 @@ def code_of(
     )
 
 
-def _dispatch(capture: Capture, row: dict[str, Any]) -> CodeUse:
+def _dispatch(capture: Capture, row: dict[str, Any], at: int) -> CodeUse:
     threads = row["block_x"] and row["block_x"] * (row["block_y"] or 1) * (row["block_z"] or 1)
     launch = LaunchConfig(threads, row["shared_bytes"])
-    return CodeUse(row["id"], row["kernel"] or "", capture.code.get(row["code"]), launch)
+    return CodeUse(row["id"], row["kernel"] or "", capture.code.get(row["code"]), launch, at)
+
+
+def _names_like(capture: Capture, name: str | None) -> list[str]:
+    """Match the profiler's names of the kernels, and else their symbols."""
+    named = {symbol: kernel for (_, kernel), symbol in capture.symbols.items()}
+    return best_matches(name, kernel_names(capture)) or [named[one] for one in best_matches(name, [*named])]
+
+
+def is_sampled_in_report(path: Path, name: str | None) -> bool:
+    """Tell whether an .ncu-rep has samples of such a kernel. It also holds the code of kernels that never ran."""
+    try:
+        return bool(best_matches(name, [*{one.symbol for one in read_launches(path) if one.samples}]))
+    except InputError:
+        return False
 
 
 def find_in_profile(
@@ -105,15 +133,19 @@ def find_in_profile(
     libraries: list[Path],
     pick: int | None,
     progress: Progress,
-) -> tuple[Kernel, LaunchConfig]:
-    """Find the code and the launch of the kernel with that name, or of the dispatch with that id."""
+) -> tuple[Kernel, LaunchConfig, Pooled | None]:
+    """Find the code, the launch and the samples of the kernel with that name, or of the dispatch with that id."""
     capture = open_capture(path)
     if number is not None:
         dispatch = dispatch_by_id(capture, number, path)
-        if name and not best_matches(name, [dispatch.kernel]):
+        if (
+            name
+            and not best_matches(name, [dispatch.kernel])
+            and dispatch.kernel not in _names_like(capture, name)
+        ):
             raise InputError(f"dispatch {number} ran {dispatch.kernel!r}, not {name!r}. Give either -d or -k")
     else:
-        names = best_matches(name, kernel_names(capture))
+        names = _names_like(capture, name)
         if not names:
             raise InputError(
                 f"no kernel like {name!r} ran in {path}. List them with: kernelscope analyze {path}"
@@ -128,4 +160,5 @@ def find_in_profile(
                 ", ".join(str(other.id) for other in others),
             )
     library = Catalog(libraries, progress) if libraries and not dispatch.code else None
-    return code_of(dispatch, capture, library, arch, pick), dispatch.launch
+    samples = samples_of_build(capture, dispatch, None if number is None else np.array([dispatch.row]))
+    return code_of(dispatch, capture, library, arch, pick), dispatch.launch, samples

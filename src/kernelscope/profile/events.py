@@ -50,6 +50,20 @@ RANKS = pa.schema({"rank": pa.int32(), "world_size": pa.int32(), "process": pa.i
 OVERHEAD = pa.schema({"name": TEXT, **_ON_HOST})
 # Graph launches that were traced without their kernels.
 WHOLE_GRAPHS = pa.schema(_ON_GPU)
+# PC sampling: a row for each dispatch, instruction and reason. Samples have no times.
+SAMPLES = pa.schema(
+    {
+        "row": pa.int64(),  # of the dispatches
+        "address": pa.int64(),  # as `asm` shows it
+        "reason": TEXT,  # the vendor's name of the stall, or ISSUED
+        "count": pa.int64(),
+        # The instruction and its `file:line`, where the profiler gives them.
+        "text": TEXT,
+        "source": TEXT,
+    }
+)
+# The reason of a sample that is no stall, in NVIDIA's word.
+ISSUED = "selected"
 
 # CUPTI files these as overhead, but the program has them without a profiler too.
 PROGRAM_OVERHEAD = "(?i)Command Buffer Full|Module Loading|Function Loading|JIT|Compiler"

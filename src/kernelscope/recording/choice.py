@@ -12,6 +12,11 @@ from kernelscope.recording.recorder import CounterRequest, Recorder, Window
 from kernelscope.recording.rocprofv3 import Rocprofv3
 
 _NO_ROCPROFV3 = "rocprofv3 is neither on the PATH nor in ROCm's folder"
+_SAMPLING_ON_AMD = (
+    "--sample works only on NVIDIA. On AMD, `asm` and `analyze` read the JSON of: rocprofv3 --kernel-trace "
+    "--pc-sampling-beta-enabled --pc-sampling-method host_trap --pc-sampling-unit time "
+    "--pc-sampling-interval 1000 --output-format json -- PROGRAM"
+)
 
 
 def choose_recorder(
@@ -34,6 +39,8 @@ def choose_recorder(
     if vendor == "NVIDIA" and counters:
         recorder = Ncu(this_machine(), counters)
     elif tool := rocprofv3 or find_rocm_program("rocprofv3"):
+        if counters and counters.sample:
+            raise InputError(_SAMPLING_ON_AMD)
         recorder = Rocprofv3(tool, counters, progress, python and not counters)
     elif is_named:
         raise KernelscopeError(_NO_ROCPROFV3)
@@ -43,5 +50,6 @@ def choose_recorder(
             "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
         )
     if not window.is_whole_run:
-        raise InputError("--skip and --duration work only on NVIDIA, and without --counters")
+        flag = "--sample" if counters and counters.only_sample else "--counters"
+        raise InputError(f"--skip and --duration work only on NVIDIA, and without {flag}")
     return recorder

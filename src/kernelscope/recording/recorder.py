@@ -37,6 +37,9 @@ class CounterRequest:
     # A regular expression.
     kernel: str | None = None
     launch_count: int | None = None
+    # Whether to sample the program counter, and whether to do only that.
+    sample: bool = False
+    only_sample: bool = False
 
 
 class Recorder(Protocol):

@@ -1,6 +1,7 @@
 """A kernel's listing, and the difference of two, on a terminal and as JSON."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,7 +13,8 @@ from kernelscope.binary.listing import MATRIX, Listing, Loop, Summary, kind_of
 from kernelscope.binary.occupancy import Occupancy
 from kernelscope.core.kernel import Kernel
 from kernelscope.report.lines import Line, columns, print_lines
-from kernelscope.report.units import counted
+from kernelscope.report.samples import Hot, hottest, notable, sample_facts, sampling_of
+from kernelscope.report.units import counted, share
 
 _CONTEXT = 3
 _CONTROL_COLUMN, _FREE_COLUMN = 60, 33
@@ -37,7 +39,9 @@ def print_listing(listing: Listing, *, lines: bool = True) -> None:
     head: list[Line] = [(listing.kernel.label, "bold")]
     head += [(f"{title:<13}{text}", "") for title, text in facts(listing)]
     if listing.summary and listing.summary.loops:
-        head += [("", ""), *_loop_table(listing.summary.loops)]
+        head += [("", ""), *_loop_table(listing.summary)]
+    if hot := hottest(listing):
+        head += [("", ""), *_hot_table(hot, listing.sources)]
     print_lines([*head, ("", ""), *_code(listing)] if lines else head)
 
 
@@ -56,6 +60,7 @@ def facts(listing: Listing) -> list[tuple[str, str]]:
             ("matrix", counted(summary.matrix_instructions) or "none"),
             ("spills", _spills(kernel, summary)),
             ("occupancy", _occupancy(summary.occupancy)),
+            *sample_facts(listing),
         ]
     return found
 
@@ -84,8 +89,10 @@ def whole_lines(instructions: Sequence[Instruction]) -> list[str]:
 
 
 def main_loops(loops: Sequence[Loop]) -> list[Loop]:
-    """Choose the loops worth a row: those with most matrix work, then the longest."""
-    ranked = sorted(loops, key=lambda loop: (-loop.mix.get(MATRIX, 0), -loop.instructions))
+    """Choose the loops worth a row: those with most samples, then with most matrix work, then the longest."""
+    ranked = sorted(
+        loops, key=lambda loop: (-(loop.samples or 0), -loop.mix.get(MATRIX, 0), -loop.instructions)
+    )
     shown = {loop.address for loop in ranked[:_LOOPS_SHOWN]}
     return [loop for loop in loops if loop.address in shown]
 
@@ -127,24 +134,47 @@ def _occupancy(fit: Occupancy | None) -> str:
     return text + (f". Assumes {' and '.join(fit.assumptions)}" if fit.assumptions else "")
 
 
-def _loop_table(loops: Sequence[Loop]) -> list[Line]:
-    shown = main_loops(loops)
+def _loop_table(summary: Summary) -> list[Line]:
+    loops, total = summary.loops, summary.sampling.samples if summary.sampling else 0
+    shown, hot = main_loops(loops), summary.hot_loop if summary.is_sampled else None
     rows = [
         (
-            "  " * (loop.depth - 1) + loop.label,
+            "  " * (loop.depth - 1) + loop.label + " (hot)" * (loop == hot),
             f"{loop.address:#x}",
             f"{loop.instructions:,}",
+            *([share(loop.samples, total)] if total else []),
             counted({**loop.matrix_instructions, **{k: n for k, n in loop.mix.items() if k != MATRIX}}),
         )
         for loop in shown
     ]
     more = [(f"and {len(loops) - len(shown)} smaller loops", "dim")] if len(shown) < len(loops) else []
-    return [*columns(["loop", ">at", ">instructions", "of which"], rows), *more]
+    return [*columns(["loop", ">at", ">instructions", *[">samples"] * bool(total), "of which"], rows), *more]
+
+
+def _hot_table(hot: Sequence[Hot], sources: dict[str, str]) -> list[Line]:
+    def at(instruction: Instruction) -> str:
+        line = f"  // {Path(instruction.source).name}" if instruction.source else ""
+        return f"{instruction.address:06x}  {instruction.text}{line}"
+
+    rows = []
+    for one in hot:
+        source = sources.get(one.instruction.source or "", "")
+        rows.append(
+            (
+                f"{one.instruction.samples:,}",
+                one.share,
+                one.stalls,
+                f"{at(one.instruction)}  {source}".rstrip(),
+            )
+        )
+        rows += [("", "", "  waits for", at(cause)) for cause in one.causes]
+    return columns([">samples", ">share", "stalls", "instruction"], rows)
 
 
 def _code(listing: Listing) -> Iterator[Line]:
     loops = {loop.address: loop for loop in listing.summary.loops} if listing.summary else {}
-    source = None
+    source, notes = None, notable(listing)
+    width = len(f"{sampling.samples:,}") + 1 if (sampling := sampling_of(listing)) else 0
     for instruction, (text, label) in zip(listing.instructions, labelled(listing.instructions), strict=True):
         loop = loops.get(instruction.address)
         if instruction.label:
@@ -154,7 +184,13 @@ def _code(listing: Listing) -> Iterator[Line]:
             yield f"  // {source}  {listing.sources.get(source, '')}".rstrip(), "dim"
         is_matrix = kind_of(instruction.opcode, listing.kernel.is_amd) == MATRIX
         line = f"{text}{label}{control_after(instruction, text + label)}"
-        yield f"  {instruction.address:06x}  {line}", "green" if is_matrix else ""
+        count = f"{instruction.samples:,}" if instruction.samples else ""
+        if note := notes.get(instruction.address):
+            causes = ", ".join(f"{cause.address:06x} {cause.opcode}" for cause in note.causes)
+            remarks = filter(None, (note.share, note.stalls, causes and f"waits for {causes}"))
+            line = f"{line:{_CONTROL_COLUMN}}  // {'; '.join(remarks)}"
+        style = "yellow" if note else "green" if is_matrix else ""
+        yield f"{count:>{width}}  {instruction.address:06x}  {line}", style
 
 
 def print_difference(difference: Difference, *, lines: bool = True) -> None:

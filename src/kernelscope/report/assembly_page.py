@@ -6,7 +6,7 @@ from itertools import groupby, zip_longest
 from kernelscope.binary.difference import Difference
 from kernelscope.binary.listing import Listing, kind_of
 from kernelscope.binary.loops import find_loops
-from kernelscope.report import assembly
+from kernelscope.report import assembly, samples
 from kernelscope.report.page import render_page
 
 # An address and an instruction's text.
@@ -49,6 +49,9 @@ def view_of(listing: Listing) -> dict[str, object]:
         "rows": list(zip(instructions, assembly.labelled(instructions), kinds, marks, strict=True)),
         "jumps_to": jumps_to,
         "control_after": assembly.control_after,
+        "sampling": samples.sampling_of(listing),
+        "hottest": samples.hottest(listing),
+        "notes": samples.notable(listing),
     }
 
 

@@ -27,6 +27,8 @@ def print_recording(capture: Capture, folder: str) -> None:
     kind = "a partial capture" if capture.info.partial else "a capture"
     counts = f"{len(capture.dispatches):,} dispatches and {len(capture.gemm_calls):,} GEMM calls"
     hint = f" See it with: kernelscope analyze {shlex.quote(folder)}" if len(capture.dispatches) else ""
+    if capture.samples:
+        hint += f"\nFor a kernel's hot instructions: kernelscope asm {shlex.quote(folder)} -k NAME"
     say(
         f"Wrote {kind} of {counts}, with {capture.info.dropped_records:,} records dropped.{hint}", stderr=True
     )

@@ -23,6 +23,10 @@ class Instruction(msgspec.Struct, omit_defaults=True, gc=False):
     control: str | None = None
     # The registers that are free before it, such as `R4-R7 P1`, where a spec was given.
     free: str | None = None
+    # Where the kernel was sampled: the count, those that are stalls by reason, and the addresses that these wait for.
+    samples: int | None = None
+    stalls: dict[str, int] | None = None
+    waits_for: list[int] | None = None
 
     @property
     def opcode(self) -> str:

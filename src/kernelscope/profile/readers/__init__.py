@@ -93,6 +93,11 @@ def _refusal(source: Source) -> str:
     for magic, advice in _ADVICE.items():
         if source.start.startswith(magic):
             return f"{source.path} is {advice}"
+    if b"Instruction_Comment" in source.start:
+        return (
+            f"{source.path} holds PC samples, which name no kernel. Run rocprofv3 with --kernel-trace too, and "
+            "give its folder or its JSON"
+        )
     if _SUMMARY.search(source.start):
         return (
             f"{source.path} is a summary by kernel, with no row for each dispatch. Give the profile that it "

@@ -12,6 +12,7 @@ from kernelscope.core.errors import InputError, is_installed, require_extra
 from kernelscope.core.files import open_bytes
 from kernelscope.profile.capture import Capture
 from kernelscope.profile.readers.ncu_launches import NcuLaunch, ncu_capture, unit_scale
+from kernelscope.profile.readers.ncu_samples import with_code_and_samples
 from kernelscope.profile.readers.source import Source
 
 
@@ -29,9 +30,11 @@ def read(source: Source) -> Capture | None:
         else:
             require_extra("nvidia", "ncu_report", f"reading {source.path} without ncu")
             capture = _load(report)
-    if capture is None or not len(capture.dispatches):
-        raise InputError(f"{source.path} is a truncated or damaged Nsight Compute report, or has no launch")
-    return capture
+        if capture is None or not len(capture.dispatches):
+            raise InputError(
+                f"{source.path} is a truncated or damaged Nsight Compute report, or has no launch"
+            )
+        return with_code_and_samples(capture, report)
 
 
 def find_ncu() -> Path | None:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from kernelscope.profile.capture import Capture
 from kernelscope.profile.readers.amd_specs import Hardware, read_agents
 from kernelscope.profile.readers.passes import Pass, concatenate, join_passes
 from kernelscope.profile.readers.rocm_events import csv_events, with_events
+from kernelscope.profile.readers.rocprof_samples import csv_samples, sample_files, with_samples
 from kernelscope.profile.readers.rocprof_tables import find_table, read_table
 from kernelscope.profile.readers.source import Source, table_name
 
@@ -43,10 +44,18 @@ def read(source: Source) -> Capture | None:
     hardware = read_agents(agents, used) if agents else Hardware()
     if agents and not hardware.arch:
         notes.append(f"{agents} has no row with a Name and the Agent_Type GPU, so the GPU is unknown.")
-    capture = hardware.capture("rocprof CSV", joined, notes)
     traces = [file for file in tables if table_name(file).endswith("kernel_trace.csv")]
+    if (len(traces) > 1 or joined.counters.replay) and (sampled := next(filter(sample_files, traces), None)):
+        notes.append(
+            f"PC samples are read for one process at a time. For them, give a file such as {sampled}."
+        )
+    capture = hardware.capture("rocprof CSV", joined, notes)
     # Passes with counters are other runs, each on its own stretch of the clock.
-    return capture if joined.counters.replay else with_events(capture, map(csv_events, traces))
+    if joined.counters.replay:
+        return capture
+    if len(traces) == 1:
+        capture = with_samples(capture, chain.from_iterable(map(csv_samples, sample_files(traces[0]))))
+    return with_events(capture, map(csv_events, traces))
 
 
 def _files_in(folder: Path, pattern: re.Pattern[str]) -> list[Path]:

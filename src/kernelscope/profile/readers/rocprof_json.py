@@ -1,5 +1,6 @@
-"""rocprofv3's JSON output: its kernels, copies, HIP and RCCL calls and ROCTx ranges."""
+"""rocprofv3's JSON output: its kernels, copies, HIP and RCCL calls, ROCTx ranges and PC samples."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from kernelscope.profile.readers.amd_specs import Hardware, describe_gpu
 from kernelscope.profile.readers.nccl_calls import NCCL_CALLS
 from kernelscope.profile.readers.passes import Pass
 from kernelscope.profile.readers.rocm_events import Events, copy_table, message_bytes, with_events
+from kernelscope.profile.readers.rocprof_samples import Sample, reason_of, with_samples
 from kernelscope.profile.readers.rocprof_tables import amd_dispatches
 from kernelscope.profile.readers.source import Source
 
@@ -74,17 +76,41 @@ class _RcclCall(_Record, gc=False, kw_only=True):
     args: list[_Argument] = []
 
 
+class _Pc(msgspec.Struct, gc=False):
+    code_object_id: int
+    code_object_offset: int
+
+
+class _Snapshot(msgspec.Struct, frozen=True, gc=False):
+    stall_reason: str = ""
+
+
+class _SampleRecord(msgspec.Struct, gc=False):
+    pc: _Pc
+    dispatch_id: int
+    wave_issued: int | bool = 0
+    snapshot: _Snapshot = _Snapshot()
+
+
+class _Sample(msgspec.Struct, gc=False):
+    record: _SampleRecord
+    inst_index: int = -1
+
+
 class _Records(msgspec.Struct):
     kernel_dispatch: list[_Dispatch] = []
     memory_copy: list[_Copy] = []
     hip_api: list[_Record] = []
     marker_api: list[_Record] = []
     rccl_api: list[_RcclCall] = []
+    pc_sample_host_trap: list[_Sample] = []
+    pc_sample_stochastic: list[_Sample] = []
 
 
 class _Symbol(msgspec.Struct):
     kernel_id: int
     kernel_name: str = ""
+    code_object_id: int | None = None
     arch_vgpr_count: int | None = None
     accum_vgpr_count: int | None = None
     sgpr_count: int | None = None
@@ -102,6 +128,7 @@ class _Message(msgspec.Struct):
 class _Strings(msgspec.Struct):
     buffer_records: list[_Kind] = []
     marker_api: list[_Message] = []
+    pc_sample_instructions: list[str] = []
 
 
 class _Metadata(msgspec.Struct):
@@ -140,6 +167,7 @@ def read(source: Source) -> Capture | None:
         counted = any(one.callback_records.counter_collection for one in processes)
         notes = ["Counters are not read from JSON. Ask for --output-format csv or rocpd."] * counted
         capture = _hardware(processes[0]).capture("rocprofv3 JSON", Pass(source.path.name, dispatches), notes)
+        capture = with_samples(capture, (one for process in processes for one in _samples(process)))
         return with_events(capture, map(_events, processes))
     except (
         LookupError,
@@ -221,6 +249,19 @@ def _events(process: _Process) -> Events:
         }
         found["copies"] = copy_table({"kind": operations(copies), **_integers(columns)})
     return found
+
+
+def _samples(process: _Process) -> Iterator[Sample]:
+    """An offset from a code object's load base is an address in its ELF file, whose first segment lies at 0."""
+    records, texts = process.buffer_records, dict(enumerate(process.strings.pc_sample_instructions))
+    objects = {one.kernel_id: one.code_object_id for one in process.kernel_symbols}
+    kernels = {one.dispatch_info.dispatch_id: one.dispatch_info.kernel_id for one in records.kernel_dispatch}
+    for one in (*records.pc_sample_host_trap, *records.pc_sample_stochastic):
+        record, pc = one.record, one.record.pc
+        is_own = objects.get(kernels.get(record.dispatch_id, -1)) == pc.code_object_id
+        address, text = (pc.code_object_offset, texts.get(one.inst_index)) if is_own else (None, None)
+        reason = reason_of(bool(record.wave_issued), record.snapshot.stall_reason)
+        yield Sample(process.metadata.pid, record.dispatch_id, address, reason, text, None)
 
 
 def _hardware(process: _Process) -> Hardware:

@@ -12,6 +12,7 @@ import msgspec
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_bytes
 from kernelscope.profile.capture import Capture
+from kernelscope.profile.readers.protobuf import message_types
 from kernelscope.profile.readers.source import Source
 from kernelscope.profile.readers.trace_json import Event
 
@@ -21,7 +22,7 @@ _EVENTS_A_PIECE = 5000
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 _START = re.compile(rb"\n%b(\x08%b)?\x12.(/host:|/device:|Task Environment)" % (_VARINT, _VARINT), re.DOTALL)
 _IN_FOLDER = ("*.xplane.pb", "plugins/profile/*/*.xplane.pb")
-# The fields of XSpace that we read, as `name number type`. A map is a list of keys and values.
+# The fields of XSpace that we read. A map is a list of keys and values.
 _MESSAGES = {
     "Space": "planes 1 Plane[]",
     "Plane": "name 2 bytes, lines 3 Line[], event_names 4 Entry[], stat_names 5 Entry[], stats 6 Stat[]",
@@ -52,21 +53,7 @@ def read(source: Source) -> Capture | None:
 
 @cache
 def _space_type() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    kinds, file = descriptor_pb2.FieldDescriptorProto, descriptor_pb2.FileDescriptorProto(name="xplane")
-    for message, fields in _MESSAGES.items():
-        described = file.message_type.add(name=message)
-        for name, number, kind in map(str.split, fields.split(", ")):
-            field = described.field.add(name=name, number=int(number))
-            field.label = kinds.LABEL_REPEATED if kind.endswith("[]") else kinds.LABEL_OPTIONAL
-            if kind.islower():
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-            else:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind.removesuffix('[]')}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Space"))
+    return message_types(_MESSAGES)["Space"]
 
 
 class _XSpace:
