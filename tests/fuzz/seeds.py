@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import kernelscope
 
 from fuzz.inputs import NEXT_FILE
-from support import gpu_code, insertions, traces, tunings
+from support import gpu_code, insertions, sampled, traces, tunings
 
 _ROOT = Path(__file__).resolve().parents[2]
 SHARED = _ROOT.parent / "shared" / "data"
@@ -126,7 +126,17 @@ def ranks(scratch):
 
 
 def rocprof_json(scratch):
-    return [joined(traces.ROCPROF_JSON)]
+    return [joined(traces.ROCPROF_JSON), joined(sampled.rocprof_json([(4096, "s_nop 0", "WAITCNT")]))]
+
+
+def rocprof_samples(scratch):
+    kernels = b"Dispatch_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n1,k,10,20\n"
+    samples = b"Dispatch_Id,Instruction,Wave_Issued_Instruction,Stall_Reason\n1,s_nop 0,0,WAITCNT\n"
+    return [joined(kernels, samples)]
+
+
+def ncu_blocks(scratch):
+    return [sampled.ncu_report([(1, b"code", "k", {(16, "wait"): 3, (32, "selected"): 1})] * 2)[0]]
 
 
 def rocprof_events(scratch):

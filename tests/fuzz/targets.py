@@ -89,6 +89,12 @@ def profile(path):
     return kernelscope.analyze(path, block="0")
 
 
+def ncu_blocks(path):
+    from kernelscope.profile.readers.ncu_blocks import read_launches
+
+    return list(read_launches(path))
+
+
 def profile_folder(path):
     return profile(path.parent)
 
@@ -341,6 +347,7 @@ TARGETS = {
         ("sysinfo.csv", "pmc_perf.csv", "SQ_LEVEL_WAVES.csv", "timestamps.csv", "roofline.csv"),
     ),
     "ncu": Target(profile, seeds.ncu),
+    "ncu-blocks": Target(ncu_blocks, seeds.ncu_blocks),
     "kineto": Target(profile, seeds.kineto),
     "jax": Target(profile, seeds.jax),
     "nsys-nccl": Target(profile, seeds.nccl_export),
@@ -350,6 +357,9 @@ TARGETS = {
         profile_folder,
         seeds.rocprof_events,
         ("1_kernel_trace.csv", "1_memory_copy_trace.csv", "1_hip_api_trace.csv"),
+    ),
+    "rocprof-samples": Target(
+        profile_folder, seeds.rocprof_samples, ("1_kernel_trace.csv", "1_pc_sampling_stochastic.csv")
     ),
     "nsys-csv": Target(profile, lambda _: [NSYS_CSV.encode()]),
     "databases": Target(profile, seeds.databases, ("input.db",)),
@@ -396,7 +406,7 @@ TARGETS = {
 }
 _JOINED = {
     "tensile-yaml": ("logic", "template", "grid"),
-    "amd-tables": ("rocprof", "omniperf"),
+    "amd-tables": ("rocprof", "omniperf", "rocprof-samples"),
     "tunings": ("tuning", "amd-tuning", "settings"),
     "binaries": ("containers", "ptx", "triton-cache"),
     "isa-text": ("isa-statement", "isa-source"),

@@ -15,6 +15,8 @@ from kernelscope.core.stored import load_table
 from kernelscope.isa import control
 
 _MAX_STEPS = 4096
+# BAR.SYNC.DEFER_BLOCKING blocks some six cycles after it issues.
+_MAX_DEFERRED = 8
 _DEPBAR = re.compile(r"(?:@\S+ )?DEPBAR\.LE SB([0-5]), 0x([0-9a-f]+)")
 _WAITCNT = re.compile(r"(vmcnt|lgkmcnt)\((\d+)\)")
 
@@ -33,7 +35,7 @@ class Waits:
         elif reason in ("long_scoreboard", "short_scoreboard"):
             found = self._scoreboard(at, reason == "long_scoreboard") if self._words else []
         elif pattern := _table()["before"].get(reason or ""):
-            found = [at - 1] if at and self._is(pattern, at - 1) else []
+            found = [e for e in reversed(range(max(at - _MAX_DEFERRED, 0), at)) if self._is(pattern, e)][:1]
         else:
             found = []
         return list(dict.fromkeys(found))

@@ -3,14 +3,16 @@
 Neither `ncu` nor `ncu-report` hands out a cubin, or says which one a launch ran.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from kernelscope.binary.compression import unpack
 from kernelscope.binary.data import cut
-from kernelscope.binary.place import read_place
+from kernelscope.binary.place import map_file
 from kernelscope.core.errors import InputError
 from kernelscope.profile.readers.protobuf import message_types
 
@@ -54,7 +56,9 @@ class Launch:
 
 def read_launches(report: Path) -> Iterator[Launch]:
     """Yield the kernel launches in the order of the file."""
-    data = read_place(report, "")
+    data = map_file(report)
+    if data[:2] == b"\x1f\x8b":
+        data = unpack("gzip", data)
     header, at = _message("File", data, 4)
     if header.version != _VERSION:
         raise InputError(f"its format has version {header.version}, and we read version {_VERSION}")
@@ -78,7 +82,7 @@ def read_launches(report: Path) -> Iterator[Launch]:
             metrics = {names[one.name]: one for one in result.metrics if one.name < len(names)}
             yield Launch(
                 result.symbol.decode(errors="replace"),
-                tuple(float(_number(metrics[name].total)) if name in metrics else 0 for name in IDENTITY),
+                tuple(_number(metrics[name].total) if name in metrics else 0 for name in IDENTITY),
                 cubins.get(module, b""),
                 _samples(metrics, entries.get((*module, result.symbol))),
             )
@@ -100,8 +104,9 @@ def _samples(metrics: dict[str, Any], entry: int | None) -> list[tuple[int | Non
 
 
 def _number(value: Any) -> float:
-    number: float = value.long or value.short or value.double or value.single
-    return number
+    """A launch that failed has NaN, which would equal nothing."""
+    number = float(value.long or value.short or value.double or value.single)
+    return number if math.isfinite(number) else 0
 
 
 def _message(kind: str, data: memoryview, at: int) -> tuple[Any, int]:
