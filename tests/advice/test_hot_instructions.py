@@ -236,4 +236,5 @@ def test_rocprofv3_csv_places_only_what_its_text_tells_apart(amd_code, tmp_path,
     assert (listing.summary.sampling.unplaced, "no traced" in open_capture(folder).info.notes[0]) == (1, True)
     assert "--kernel-trace" in cli("analyze", table).err
     table.write_text(f"{header}\n5,65535")
-    assert "damaged at line 2" in cli("analyze", folder).err
+    outcome = cli("analyze", folder)
+    assert (outcome.code, "damaged at line 2" in outcome.err) == (0, True)

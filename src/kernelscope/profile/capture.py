@@ -2,9 +2,9 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -130,6 +130,11 @@ class Capture:
 
 _TABLES = {f"{one.name}.parquet": one for one in fields(Capture) if "schema" in one.metadata}
 TABLE_FILES = (*_TABLES, _COUNTERS)
+
+
+def with_notes(capture: Capture, notes: Sequence[str]) -> Capture:
+    """Add to a capture's notes."""
+    return replace(capture, info=msgspec.structs.replace(capture.info, notes=(*capture.info.notes, *notes)))
 
 
 def gemm_of_dispatches(capture: Capture) -> Array:

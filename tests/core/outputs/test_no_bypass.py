@@ -47,7 +47,7 @@ WRITERS = {
     "cli/asm 1, cli/which 1, isa/solver/cache 3, profile/export 6, profile/perfetto 2, api/experiment 2, "
     "api/experiment_compare 2",
     "the cache": "binary/cache 1, core/files 3, experiment/hashes 1, gemm/cuda/compiler 2, "
-    "gemm/hipblaslt/override 1, launch/build 4, profile/readers/column_cache 3",
+    "gemm/hipblaslt/override 1, launch/build 4, profile/readers/column_cache 3, profile/readers/ncu_samples 1",
     "a temporary folder": "binary/disassembly/llvm 1, binary/disassembly/sass 1, gemm/hipblaslt/bench_client 1, "
     "gemm/hipblaslt/tuner 1, gemm/tensile/merge 1, isa/solver/prober 3, recording/cupti 1, recording/rocprofv3 3, "
     "profile/readers/ncu_report 2, profile/readers/sqlite 2",

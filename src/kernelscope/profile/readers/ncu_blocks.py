@@ -10,10 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kernelscope.binary.compression import unpack
 from kernelscope.binary.data import cut
-from kernelscope.binary.place import map_file
 from kernelscope.core.errors import InputError
+from kernelscope.core.files import open_bytes
 from kernelscope.profile.readers.protobuf import message_types
 
 _VERSION = 7
@@ -56,9 +55,8 @@ class Launch:
 
 def read_launches(report: Path) -> Iterator[Launch]:
     """Yield the kernel launches in the order of the file."""
-    data = map_file(report)
-    if data[:2] == b"\x1f\x8b":
-        data = unpack("gzip", data)
+    with open_bytes(report) as stream:
+        data = memoryview(stream.read())
     header, at = _message("File", data, 4)
     if header.version != _VERSION:
         raise InputError(f"its format has version {header.version}, and we read version {_VERSION}")

@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from kernelscope.core.atomic import write_atomic
 from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import cache_folder
-from kernelscope.profile.capture import DISPATCHES, Capture, make_table
+from kernelscope.profile.capture import DISPATCHES, Capture, make_table, with_notes
 from kernelscope.profile.events import SAMPLES
 from kernelscope.profile.readers.ncu_blocks import IDENTITY, read_launches
 
@@ -25,7 +24,7 @@ def with_code_and_samples(capture: Capture, report: Path, folder: Path | None = 
     try:
         return _joined(capture, report, folder or cache_folder("reports"))
     except (KernelscopeError, OverflowError) as why:
-        return _with_notes(capture, [f"The report's code and samples were not read: {why}."])
+        return with_notes(capture, [f"The report's code and samples were not read: {why}."])
 
 
 def _joined(capture: Capture, report: Path, folder: Path) -> Capture:
@@ -62,13 +61,9 @@ def _joined(capture: Capture, report: Path, folder: Path) -> Capture:
         notes.append(f"Nsight Compute's buffer overflowed in {dropped:,} launches, which lack some samples.")
     column = pa.array(names, pa.string()).dictionary_encode()
     return replace(
-        _with_notes(capture, notes),
+        with_notes(capture, notes),
         dispatches=capture.dispatches.set_column(DISPATCHES.get_field_index("code"), "code", column),
         code=code,
         symbols=symbols,
         samples=pa.concat_tables(tables).unify_dictionaries().combine_chunks() if tables else None,
     )
-
-
-def _with_notes(capture: Capture, notes: list[str]) -> Capture:
-    return replace(capture, info=msgspec.structs.replace(capture.info, notes=(*capture.info.notes, *notes)))

@@ -6,10 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from kernelscope.core.errors import InputError
-from kernelscope.profile.capture import Capture, make_table
+from kernelscope.profile.capture import Capture, make_table, with_notes
 from kernelscope.profile.events import ISSUED, SAMPLES
 from kernelscope.profile.readers.delimited import clean_cell, find_header, read_rows
 from kernelscope.profile.readers.source import table_name
@@ -36,7 +34,10 @@ def reason_of(issued: bool, stall_reason: str) -> str | None:
 
 def with_samples(capture: Capture, samples: Iterable[Sample]) -> Capture:
     """Count the samples of each dispatch. One with no process goes by its dispatch's id alone."""
-    counts = Counter(samples)
+    try:
+        counts = Counter(samples)
+    except InputError as why:
+        return with_notes(capture, [f"The PC samples were not read: {why}"])
     if not counts:
         return capture
     ids, processes = (capture.dispatches[name].to_pylist() for name in ("id", "process"))
@@ -48,10 +49,11 @@ def with_samples(capture: Capture, samples: Iterable[Sample]) -> Capture:
     table = make_table(
         SAMPLES, {"row": [rows[one[:2]] for one in kept], "count": [*kept.values()], **columns}
     )
-    notes = capture.info.notes
     if lost := counts.total() - sum(kept.values()):
-        notes += (f"{lost:,} PC samples belong to no traced dispatch. Sample with --kernel-trace.",)
-    return replace(capture, info=msgspec.structs.replace(capture.info, notes=notes), samples=table)
+        capture = with_notes(
+            capture, [f"{lost:,} PC samples belong to no traced dispatch. Sample with --kernel-trace."]
+        )
+    return replace(capture, samples=table)
 
 
 def sample_files(trace: Path) -> list[Path]:
@@ -65,14 +67,12 @@ def csv_samples(path: Path) -> Iterator[Sample]:
     """Read one of those files."""
     header = find_header(path, "Instruction")
     if not header or not header.find("Dispatch_Id"):
-        raise InputError(
-            f"{path} lacks the columns Dispatch_Id and Instruction. Move it away, or sample again"
-        )
+        raise InputError(f"{path} lacks the columns Dispatch_Id and Instruction.")
     places = [header.names.index(own) if (own := header.find(name)) else None for name in _COLUMNS]
     for line, row in read_rows(header):
         try:
             number, text, source, issued, reason = (
-                "" if at is None else clean_cell(row[at]) for at in places
+                "" if at is None else clean_cell(row[at]).removesuffix(".0") for at in places
             )
             yield Sample(None, int(number), None, reason_of(issued == "1", reason), text, source or None)
         except (IndexError, ValueError):
