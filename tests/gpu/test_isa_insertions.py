@@ -84,6 +84,7 @@ def test_a_dropped_wait_that_the_check_finds_gives_a_wrong_result(arch, spec, ru
 def test_measured_latencies_are_those_that_the_compiler_leaves(arch, spec, tmp_path):
     shutil.copytree(spec, tmp_path / "spec")
     cycles = {(row.producer, row.consumer): row.cycles for row in measure_isa(tmp_path / "spec").latencies}
+    print(cycles)
     known = {"FFMA": 4, "DFMA": 8, "HMMA.16816.F32": 24} if arch == "sm_90a" else {"FFMA": 4}
     assert {name: cycles[name, name] for name in known} == pytest.approx(known, abs=1)
     assert 15 < cycles["LDS", ""] < cycles["LDG.E", ""] < 60 < cycles["LDG.E.STRONG.GPU", ""]

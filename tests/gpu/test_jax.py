@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelscope import list_gemms
+from kernelscope import list_gemms, open_capture
 
 pytestmark = pytest.mark.gpu
 
@@ -20,6 +20,10 @@ def test_a_training_step_is_recorded_and_rerouted(cli, tmp_path, monkeypatch):
     assert plain.code == 0, plain.err
     gemms = list_gemms(tmp_path / "capture").gemms
     assert [(row.calls, row.measured) for row in gemms] == [(10, True)] * 5
+    # XLA runs them as child graphs. The three products with the vocabulary take ten times as long as the others.
+    assert [max(row.gemm.m, row.gemm.k) > 20000 for row in gemms] == [True] * 3 + [False] * 2
+    dispatches = open_capture(tmp_path / "capture").dispatches.to_pylist()
+    assert all(("nvjet" in row["kernel"]) == (row["gemm_call"] is not None) for row in dispatches)
 
     print(cli("gemm", "tune", tmp_path / "capture", "-o", tmp_path / "tuning", "--budget", 6).out)
     applied = cli("apply", tmp_path / "tuning", "--", *TRAINING)

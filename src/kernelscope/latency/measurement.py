@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelscope.core.errors import Progress
 from kernelscope.core.stored import load_table
+from kernelscope.isa import registers
 from kernelscope.isa.analysis.latencies import BARRIER, GUARD
 from kernelscope.isa.analysis.program import Operation
 from kernelscope.isa.spec import Latency
@@ -21,6 +22,7 @@ _STALE = {
     "UR": ["UMOV UR28, 0x40a04111 ; stall=2"],
 }
 _STORE = "STG.E {out}, R%d"
+_OUTPUT = 56
 _MAX_STALL = 11
 _FARTHEST, _FARTHEST_FOR_MMA = 20, 48
 # A miss in the instruction cache can only hide an early read. So each distance is tried at several addresses.
@@ -54,34 +56,37 @@ def measure(bench: Bench, progress: Progress) -> Iterator[Latency]:
             consumer = known.get(line)
             if consumer and consumer.pipe and consumer.reads & producer.writes:
                 use = GUARD if consumer.guard else consumer.pipe.name
-                if cycles := _fixed_latency(bench, text, producer, line):
-                    yield Latency(producer.opcode, _file_of(producer), consumer.opcode, use, cycles)
+                # The registers of a wide result arrive one after another.
+                outputs = registers.numbers_in(consumer.writes, "R") or [_OUTPUT]
+                cycles = [_fixed_latency(bench, text, producer, line, output) for output in outputs]
+                if all(cycles):
+                    yield Latency(producer.opcode, _file_of(producer), consumer.opcode, use, max(cycles))
 
 
 def _file_of(producer: Operation) -> str:
     return next(operand.file for operand in producer.operands if "W" in operand.access)
 
 
-def _fixed_latency(bench: Bench, text: str, producer: Operation, consumer: str) -> int | None:
-    """Find the distance from which the consumer sees the new value. A clock would show only the stall count."""
+def _fixed_latency(bench: Bench, text: str, producer: Operation, consumer: str, output: int) -> int:
+    """Find the distance from which the consumer's `output` is right, or 0. A clock would show only the stall count."""
     farthest = _FARTHEST_FOR_MMA if "MMA" in producer.mnemonic else _FARTHEST
     # With no producer, which distance 0 stands for, the consumer sees the old value.
     distances = [*range(farthest + 1)] * _COPIES
     file = _file_of(producer)
     lines = [*_INPUTS, *_UNIFORM_INPUTS * (file == "UR")]
     for slot, distance in enumerate(distances):
-        lines += [SETTLE, *_STALE[file], "MOV R56, RZ ; stall=2", SETTLE]
+        lines += [SETTLE, *_STALE[file], f"MOV R{output}, RZ ; stall=2", SETTLE]
         for step, start in enumerate(range(0, distance, _MAX_STALL)):
             lines.append(f"{'NOP' if step else text} ; stall={min(distance - start, _MAX_STALL)}")
         if "{out}" in consumer:
             lines += [bench.line(consumer, "stall=2 read=0", slot), *[SETTLE] * (farthest // 15)]
         else:
             lines += [bench.line(consumer, "stall=11"), *[SETTLE] * (farthest // 15)]
-            lines.append(bench.line(_STORE % 56, "stall=2 read=0", slot))
+            lines.append(bench.line(_STORE % output, "stall=2 read=0", slot))
     values = bench.run(lines, len(distances), _LAUNCHES).reshape(_LAUNCHES * _COPIES, farthest + 1, -1)
     is_right = (values == values[0, -1]).all(axis=(0, 2))
     # The last two must agree, or the latency is longer than was tried.
-    return None if is_right[0] or not is_right[-2:].all() else int(np.flatnonzero(~is_right)[-1]) + 1
+    return 0 if is_right[0] or not is_right[-2:].all() else int(np.flatnonzero(~is_right)[-1]) + 1
 
 
 def _variable_latency(bench: Bench, text: str) -> int:

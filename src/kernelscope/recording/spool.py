@@ -11,6 +11,7 @@ from kernelscope.core.gemm import Gemm
 from kernelscope.gemm.cuda.libraries import version_text
 from kernelscope.gemm.cuda.wire import decode_key
 from kernelscope.recording import spool_files
+from kernelscope.recording.graph_nodes import captured_launches
 from kernelscope.recording.spool_files import Column
 
 _DISPATCH_COLUMNS = (
@@ -98,7 +99,7 @@ def read_spool(folder: Path) -> Spool:
     launches = spool_files.rows(folder / "launches", _LAUNCH_WIDTH)
     launches = launches[launches[:, 1] == 0]
     causes = _launch_of(launches, correlation)
-    captured = _captured_launch_of(spool_files.rows(folder / "nodes", _NODE_WIDTH), node[node != 0])
+    captured = captured_launches(spool_files.rows(folder / "nodes", _NODE_WIDTH), node[node != 0])
     causes[node != 0] = captured[:, :-1]
     columns["captured_as"] = np.zeros(len(node), np.int64)
     columns["captured_as"][node != 0] = captured[:, -1]
@@ -139,15 +140,3 @@ def _launch_of(launches: Column, correlation: Column) -> Column:
     found: Column = ordered[np.searchsorted(ordered[:-1, 0], correlation)]
     found[found[:, 0] != correlation] = 0
     return found
-
-
-def _captured_launch_of(nodes: Column, node: Column) -> Column:
-    origins: dict[int, list[int]] = {}
-    nothing = [0] * _NODE_WIDTH
-    for row in nodes.tolist():
-        origins[row[0]] = origins.get(row[1], nothing) if row[1] else row
-    distinct, index = np.unique(node, return_inverse=True)
-    found = np.array([origins.get(one, nothing) for one in distinct.tolist()], np.int64).reshape(
-        -1, _NODE_WIDTH
-    )
-    return found[index]

@@ -11,7 +11,7 @@ from support.output_table import FILES, FOLDERS, OTHERS
 SOURCE = Path(kernelscope.__file__).parent
 # Each command's arguments that take any text and name no output.
 NO_OUTPUTS = {
-    "optimize": "metric library spec",
+    "optimize": "metric library spec try_settings without",
     "demo": "",
     "doctor": "",
     "record": "counters kernel",
@@ -19,7 +19,7 @@ NO_OUTPUTS = {
     "apply": "tuning",
     "which": "log library arch",
     "kernels": "paths kernel arch",
-    "asm": "path kernel arch library diff diff_kernel diff_arch",
+    "asm": "path kernel arch library diff diff_kernel diff_arch spec",
     "gemm list": "logs arch",
     "gemm tune": "logs library bench",
     "gemm tensile": "hipblaslt_log gridbase_config tensile_config arch logic",
@@ -34,6 +34,8 @@ NO_OUTPUTS = {
     "isa diff": "a b filter",
     "isa disassemble": "path kernel spec",
     "isa assemble": "path spec cubin",
+    "isa check": "path kernel spec cubin",
+    "isa measure": "spec",
     "experiment new": "name template",
     "experiment build": "cell",
     "experiment run": "cell analyst",
@@ -47,12 +49,15 @@ WRITERS = {
     "cli/asm 1, cli/which 1, isa/solver/cache 3, profile/export 6, profile/perfetto 2, api/experiment 2, "
     "api/experiment_compare 2",
     "the cache": "binary/cache 1, core/files 3, experiment/hashes 1, gemm/cuda/compiler 2, "
-    "gemm/hipblaslt/override 1, launch/build 4, profile/readers/column_cache 3, profile/readers/ncu_samples 1",
+    "gemm/hipblaslt/override 1, launch/build 4, recording/pytorch_plugin/build 2, "
+    "profile/readers/column_cache 3, profile/readers/ncu_samples 1",
     "a temporary folder": "binary/disassembly/llvm 1, binary/disassembly/sass 1, gemm/hipblaslt/bench_client 1, "
-    "gemm/hipblaslt/tuner 1, gemm/tensile/merge 1, isa/solver/prober 3, recording/cupti 1, recording/rocprofv3 3, "
+    "gemm/hipblaslt/tuner 1, gemm/tensile/merge 1, isa/solver/prober 3, recording/cupti 2, recording/rocprofv3 4, "
+    "launch/hook 1, launch/site/kernelscope_hook 1, speedups/settings/in_program/checks/judge 1, "
     "profile/readers/ncu_report 2, profile/readers/sqlite 2",
     "a path that a Folder gave, or one that must be new": "gemm/tensile/install 1, gemm/tensile/run 2, "
-    "experiment/journal 2, experiment/recording 1, experiment/runner 1, profile/capture 2",
+    "experiment/journal 2, experiment/recording 1, experiment/runner 1, profile/capture 2, "
+    "speedups/settings/search 1, speedups/settings/tuned 1",
     "/dev/null": "cli/streams 1",
 }
 WRITING = {"write_atomic", "atomic_path", "write_text", "write_bytes", "touch", "mkdir", "makedirs", "unlink"}

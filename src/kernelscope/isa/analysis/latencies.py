@@ -72,7 +72,9 @@ class LatencyTable:
         """Give the cycles for one pair."""
         uses = self.uses(producer, file)
         usual = uses.get(use, 0 if use == OVERWRITE else uses.get(OTHER, 0))
-        return self._pairs.get((producer, file, consumer, use), usual)
+        measured = self._pairs.get((producer, file, consumer, use), usual)
+        # An MMA also waits for its pipe, so a probe of one pair does not prove a shorter distance safe.
+        return max(measured, usual) if "MMA" in producer else measured
 
     def safest(self, producer: str, file: str) -> int:
         """Give cycles that are enough for any use, even where the latency is not known."""

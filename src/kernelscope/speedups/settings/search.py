@@ -79,7 +79,7 @@ class _Search:
 
     def __init__(self, job: SearchContext, request: SettingsRequest, signs: Set[str], identity: str) -> None:
         self._job, self._request, self._signs = job, request, signs
-        self._folder = job.folder / FOLDER
+        self._folder = Folder(job.folder).place(FOLDER)
         self._folder.mkdir(exist_ok=True)
         self._journal = Journal(self._folder, identity)
         self._runs_left = 0

@@ -74,7 +74,7 @@ class Settings:
         )
         theirs, variables = inheritance().variables, {}
         if any(row.compiles for row in self.rows) and Folder(self.folder).is_writable():
-            cache.mkdir(exist_ok=True)
+            Folder(self.folder).place(cache.name).mkdir(exist_ok=True)
             variables[_COMPILE_CACHE] = theirs.get(_COMPILE_CACHE, str(cache))
         for row in self.rows:
             if is_users(row) or not row.variables.keys() & theirs.keys():

@@ -114,7 +114,7 @@ class Blocks(Whole):
 
     def _call_block(self, block: Any, /, *args: Any, **kwargs: Any) -> Any:
         has_cache = any(kwargs.get(name) is not None for name in _CACHE_ARGUMENTS)
-        if has_cache or any(type(one).__name__.endswith("Cache") for one in args):
+        if has_cache or any(type(one).__name__.endswith("Cache") for one in (*args, *kwargs.values())):
             self.refuse("with a key-value cache, each block would be compiled anew")
             return plain_call(block, *args, **kwargs)
         return self._call_compiled(block, *args, **kwargs)

@@ -12,6 +12,8 @@ from .judge import Judge, errors_of
 FIRST_STEPS = 3
 # The twins take about 60 bytes an element, so of a larger model they follow the tensors that fit.
 MAX_ELEMENTS = 1 << 27
+# CUDA's fused Adam takes 1 - beta2 in FP32, which for 0.999 moves every update by 7e-6.
+_MIN_ROUNDING = 1e-5
 
 
 class _Twin:
@@ -64,7 +66,7 @@ class UpdateCheck:
         for at, parameter in sorted(enumerate(parameters), key=lambda pair: pair[1].numel()):
             if (room := room - parameter.numel()) >= 0 or not self._followed:
                 self._followed[f"parameter {at} {list(parameter.shape)}"] = parameter
-        self._rounding = max(rounding_of(one.dtype) for one in self._followed.values())
+        self._rounding = max(_MIN_ROUNDING, *(rounding_of(one.dtype) for one in self._followed.values()))
         self._twins = [_Twin(optimizer, self._followed, dtype) for dtype in (torch.float64, None)]
 
     def before_step(self, optimizer: Any) -> None:
