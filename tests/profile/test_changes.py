@@ -3,7 +3,7 @@
 import pytest
 
 from kernelscope import analyze
-from kernelscope.report.kernel_names import short_names
+from kernelscope.core.kernel_names import short_names
 
 from support.profiles import trace
 from support.traces import call, kernel, operator, write_trace

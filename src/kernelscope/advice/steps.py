@@ -9,7 +9,8 @@ from kernelscope.advice.budget_steps import budget_steps
 from kernelscope.advice.step import Step
 from kernelscope.advice.trail import GemmTrail, Trail, follow
 from kernelscope.core.gemm import Gemm
-from kernelscope.core.words import plural, shorten
+from kernelscope.core.kernel_names import short_names
+from kernelscope.core.words import plural
 from kernelscope.gemm.cuda.layout import matrices
 from kernelscope.gemm.cuda.scope import why_not_tunable
 from kernelscope.gemm.ranking import LAUNCH_NS
@@ -219,9 +220,11 @@ def _even_out(kernels: list[KernelAnalysis], study: Study) -> Iterator[Step]:
 def _speed_up(
     kernels: list[KernelAnalysis], analysis: Analysis, trail: Trail, exposed: Array
 ) -> Iterator[Step]:
+    names = short_names([kernel.display_name for kernel in kernels], 60)
+    name_of = dict(zip((kernel.rank for kernel in kernels), names, strict=True))
     for kernel in [k for k in kernels if k.total_ns >= _SHORT_KERNEL_NS * k.dispatch_count][:_SHOWN]:
         share = kernel.total_ns / analysis.capture_total_ns
-        evidence = [f"{shorten(kernel.display_name, 60)} takes {share:.0%} of the kernels' time."]
+        evidence = [f"{name_of[kernel.rank]} takes {share:.0%} of the kernels' time."]
         figures = {name: kernel.metrics[name] for name in _LIMITS if name in kernel.metrics}
         busy, name = max(((f.pooled or f.mean or 0, name) for name, f in figures.items()), default=(0, ""))
         if name:

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelscope.advice.evidence import Evidence
 from kernelscope.advice.trail import MAX_LISTINGS
+from kernelscope.core.kernel_names import short_names
 from kernelscope.core.stored import to_json
 from kernelscope.isa.codec import Codec
 from kernelscope.profile.analysis import Analysis
@@ -20,7 +21,6 @@ from kernelscope.profile.budget.idle import IDLE_CAUSES
 from kernelscope.profile.timeline import Track
 from kernelscope.report.assembly_page import view_of
 from kernelscope.report.encodings import encodings_of
-from kernelscope.report.kernel_names import short_names
 from kernelscope.report.page import render_page
 
 MAX_TABLE_ROWS = 2000

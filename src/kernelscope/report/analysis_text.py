@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelscope.core.kernel_names import short_names
 from kernelscope.core.words import plural, shorten
 from kernelscope.profile.analysis import Analysis, Changes, KernelAnalysis, MetricInfo, Standing
 from kernelscope.profile.caveats import exceeds_peak
@@ -16,7 +17,6 @@ from kernelscope.report.budget_text import (
     print_run_changes,
     print_shares,
 )
-from kernelscope.report.kernel_names import short_names
 from kernelscope.report.terminal import print_table, say
 from kernelscope.report.units import UNKNOWN, duration, share, times
 
