@@ -25,6 +25,7 @@ from kernelscope.isa.code import is_text, same_encodings
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.disassembler import write_source
 from kernelscope.isa.image import Code, Image, functions_of
+from kernelscope.isa.original import with_original
 from kernelscope.isa.results import Assembled, FilledLine
 from kernelscope.isa.source import Origin, Source, read_source
 from kernelscope.isa.store import read_spec
@@ -79,7 +80,7 @@ def assemble(path: StrPath, output: StrPath, *, spec: StrPath, cubin: StrPath | 
     source, file = _read_text(Path(path), codec, cubin)
     check_outputs([Path(output)], [Path(path), *code_files([file], [Path(output)]), *spec_files(spec)])
     image = _original(source, file, is_named=cubin is not None)
-    registers, edit = image.registers, read_edit(image, codec, source)
+    unedited, registers, edit = image.to_bytes(), image.registers, read_edit(image, codec, source)
     write_edit(image, edit)
     hazards, warn = edit.hazards(only_new=True) if edit.changed else [], logging.getLogger(__name__).warning
     for hazard in hazards[:_MAX_WARNINGS]:
@@ -93,7 +94,7 @@ def assemble(path: StrPath, output: StrPath, *, spec: StrPath, cubin: StrPath | 
             "the cubin holds a second, unedited copy of the code (.nv.capmerc), which a driver may run instead. "
             "Check that your edit takes effect"
         )
-    write_atomic(Path(output), image.to_bytes())
+    write_atomic(Path(output), with_original(image.to_bytes(), unedited))
     return Assembled(
         Path(output),
         image.name,

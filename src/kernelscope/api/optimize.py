@@ -21,6 +21,7 @@ from kernelscope.recording.choice import choose_recorder
 from kernelscope.recording.recorder import Window
 from kernelscope.report.optimization import PAGE, write_report
 from kernelscope.report.page import PAGE_MARK
+from kernelscope.speedups.edits import read_edits
 from kernelscope.speedups.settings.catalog import find_setting
 from kernelscope.speedups.settings.observed import MIN_STEPS
 from kernelscope.speedups.speedup import SearchContext
@@ -45,6 +46,7 @@ def optimize(
     try_settings: Sequence[str] = (),
     without: Sequence[str] = (),
     settings_budget: float | None = None,
+    kernel: StrPath | Sequence[StrPath] = (),
     progress: Progress = silent,
 ) -> Optimization:
     """Try settings on a program, tune its GEMMs, and measure the gain. Writes all that `apply` needs to `output`.
@@ -52,6 +54,7 @@ def optimize(
     The program runs many times, each to its end or for `steps` steps; with `only="gemms"`, up to 8 + 2 x `runs`.
     `metric` is a regular expression for a figure that it prints. `try_settings` are names of settings, or
     NAME=VALUE for variables, to try besides those that the capture suggests; `without` are names to leave out.
+    "pdl" among `try_settings` tries PDL in CUDA graphs. `kernel` names cubins of `assemble` to measure as well.
     On AMD, `library` is the rocBLAS or hipBLASLt that it loads, where that is not the installed one.
     With an ISA `spec`, the report shows each instruction's encoding.
     """
@@ -64,22 +67,30 @@ def optimize(
         raise InputError(f"--only takes gemms or settings, not {only!r}")
     if steps is not None and steps < MIN_STEPS:
         raise InputError(f"--steps must be at least {MIN_STEPS}: the first steps are warm-up")
+    edits, pdl = read_edits(as_paths(kernel)), "pdl" in try_settings
+    try_settings = [name for name in try_settings if name != "pdl"]
     if only == "gemms" and try_settings:
         raise InputError("--try names a setting, and --only gemms tries none. Leave one of them out")
     asked, left_out = ([find_setting(name) for name in names] for names in (try_settings, without))
     figure = Metric(metric) if metric else None
-    plan = Plan(runs, figure, better, only, asked, [setting.name for setting in left_out], settings_budget)
+    plan = Plan(
+        runs, figure, better, only, asked, [setting.name for setting in left_out], settings_budget, pdl
+    )
     _check_folder(folder)
     codec = open_isa(spec) if spec else None
     window = Window(skip, duration)
     recorder = choose_recorder(window)
     if spec and recorder.vendor == "AMD":
         raise InputError("--spec is for NVIDIA's instructions, and this machine records on AMD")
+    if (edits or pdl) and recorder.vendor == "AMD":
+        raise InputError("--kernel and --try pdl are for NVIDIA, and this machine records on AMD")
     if library and recorder.vendor == "NVIDIA":
         raise InputError("--library is for AMD. On NVIDIA, the capture holds the code that ran")
     logs = Folder(folder).inner("runs", trusted=is_capture(folder / "capture"))
     trial = Trial(command, logs, window, recorder, steps)
-    job = SearchContext(folder, budget, scratch_mib, rows, as_paths(library), progress, trial.verify)
+    job = SearchContext(
+        folder, budget, scratch_mib, rows, as_paths(library), progress, trial.verify, edits=edits
+    )
     result = run_job(job, trial, plan)
     write_report(folder, folder / PAGE, codec=codec)
     return result

@@ -53,6 +53,12 @@ def find_kernel(cubin: Elf, name: str) -> tuple[int, int]:
     return indices[at], int(symbols[at]["section"])
 
 
+def kernel_sections(cubin: Elf) -> dict[str, int]:
+    """Give the index of each kernel's section."""
+    names, _, symbols = _entries(cubin)
+    return dict(zip(names, symbols["section"].tolist(), strict=True))
+
+
 def target(cubin: Elf) -> str:
     """Name a cubin's target."""
     if cubin.abi_version < 8:

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from kernelscope.cli.apply import add_kernel
 from kernelscope.cli.gemm_tune import add_limits
 from kernelscope.cli.parsing import Subcommands, add_command, positive_int, print_json, seconds
 from kernelscope.cli.record import add_window
@@ -31,8 +32,9 @@ def register(commands: Subcommands) -> None:
         default=[],
         dest="try_settings",
         metavar="SETTING",
-        help="also try this setting, such as tf32, or a variable, as in NAME=VALUE",
+        help="also try this setting, such as tf32; a variable, as in NAME=VALUE; or pdl, for CUDA graphs",
     )
+    add_kernel(parser)
     parser.add_argument(
         "--without", action="append", default=[], metavar="SETTING", help="do not try this setting"
     )
@@ -85,6 +87,7 @@ def run(args: Namespace) -> None:
             try_settings=args.try_settings,
             without=args.without,
             settings_budget=args.settings_budget,
+            kernel=args.kernel,
             progress=progress,
         )
     if args.json:

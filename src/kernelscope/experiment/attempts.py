@@ -14,6 +14,7 @@ from kernelscope.experiment.output import Log
 from kernelscope.experiment.process import Execution, execute
 from kernelscope.experiment.runtimes import equipped, launch, runtime_of
 from kernelscope.experiment.workloads.base import CellStep, Stage
+from kernelscope.launch.build import merge_variables
 from kernelscope.speedups.speedup import SpeedupEffect
 from kernelscope.speedups.table import Applying, applying, open_tuned, routing_of
 
@@ -67,7 +68,7 @@ class Starter:
         cell, result = self.cell, None
         limit = (cell.job.timeout or self.experiment.spec.timeout) + step.stress
         with applying(open_tuned(cell.tuning) if cell.tuning else ()) as use:
-            added = {**use.variables, **variables}
+            added = merge_variables(use.variables, variables)
             command = launch(equipped(cell, added, shared) if added else cell, step, self.owner)
             try:
                 result = execute(command, cell.folder, self.log, limit, self.owner, self.watch)

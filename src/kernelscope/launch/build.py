@@ -1,4 +1,4 @@
-"""Builds the two C libraries on first use, and caches them."""
+"""Builds the C libraries on first use, and caches them."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ import platform
 import re
 import shlex
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,7 @@ from kernelscope.core.errors import KernelscopeError
 from kernelscope.core.files import atomic_path, cache_folder
 from kernelscope.core.programs import find_program, run
 
+Library = Literal["agent", "interposer", "loader"]
 SOURCES = Path(__file__).parent / "native"
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra")
 # The dynamic linker splits a path at these, or expands it, and has no way to quote them.
@@ -28,7 +30,7 @@ def find_compiler(language: Literal["c", "c++"] = "c") -> list[str] | None:
     return next((command for command in commands if find_program(command[0])), None)
 
 
-def native_library(name: Literal["agent", "interposer"]) -> Path:
+def native_library(name: Library) -> Path:
     """Return the path of a built library."""
     sources = sorted(path for path in (*SOURCES.iterdir(), *(SOURCES / name).iterdir()) if path.is_file())
     # Machines of several kinds may share one home folder.
@@ -55,7 +57,7 @@ def compile_c(arguments: list[str], output: Path) -> None:
         run([*compiler, *FLAGS, *arguments, "-o", draft, "-ldl", "-lpthread"])
 
 
-def injectable(name: Literal["agent", "interposer"]) -> Path:
+def injectable(name: Library) -> Path:
     """Return a path of a built library that LD_PRELOAD and a container's mounts can name."""
     return plain_path(native_library(name))
 
@@ -79,9 +81,9 @@ def plain_path(path: Path) -> Path:
     return link / path.name
 
 
-def preload_variables() -> dict[str, str]:
-    """Give the variable that puts the interposer into a program, after what the user preloads."""
-    library = injectable("interposer")
+def preload_variables(name: Library = "interposer") -> dict[str, str]:
+    """Give the variable that puts a library into a program, after what the user preloads."""
+    library = injectable(name)
     # A shared ASan runtime wants "libasan.so" in the first library's name, lest that replace malloc, as ours does
     # not. ASAN_OPTIONS could lift the check too, but wrapper scripts overwrite it. The name is only a link's,
     # because a static runtime refuses to run beside a file of that name.
@@ -91,3 +93,12 @@ def preload_variables() -> dict[str, str]:
     return {
         "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {alias if alias.exists() else library}".strip()
     }
+
+
+def merge_variables(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    """Join two sets of variables. The second wins, except that the libraries of both are preloaded."""
+    merged = {**first, **second}
+    if "LD_PRELOAD" in first and "LD_PRELOAD" in second:
+        more = [one for one in second["LD_PRELOAD"].split() if one not in first["LD_PRELOAD"].split()]
+        merged["LD_PRELOAD"] = " ".join([first["LD_PRELOAD"], *more])
+    return merged

@@ -20,6 +20,7 @@ from kernelscope.optimization.paired_runs import (
     compare_total,
     one_off_cost,
 )
+from kernelscope.optimization.pdl import try_pdl
 from kernelscope.optimization.result import FORMAT, MANIFEST, Measure, Optimization
 from kernelscope.optimization.trial import ProgramFailed, Run, Trial
 from kernelscope.profile.capture import read_capture
@@ -28,7 +29,7 @@ from kernelscope.speedups.settings.request import Attempt, SettingsFound, Settin
 from kernelscope.speedups.settings.search import MAX_RUNS_EACH, MAX_RUNS_TO_CHECK
 from kernelscope.speedups.settings.tuned import Settings
 from kernelscope.speedups.speedup import SearchContext, Speedup, Tuned
-from kernelscope.speedups.table import SETTINGS, SPEEDUPS
+from kernelscope.speedups.table import EDITS, PDL, SETTINGS, SPEEDUPS
 
 Only = Literal["gemms", "settings"]
 _USUAL_PAIRS, _FEWEST_PAIRS = 5, 2
@@ -46,6 +47,7 @@ class Plan:
     asked: Sequence[Setting]
     without: Sequence[str]
     settings_budget: float | None
+    pdl: bool = False
 
     @property
     def pairs(self) -> int:
@@ -56,8 +58,9 @@ class Plan:
 def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     """Store and return the result."""
     others = [one for one in SPEEDUPS if one is not SETTINGS and one.vendor in (None, trial.recorder.vendor)]
-    tuners = [] if plan.only == "settings" else others
-    for speedup in (SETTINGS, *tuners):
+    tuners = [] if plan.only == "settings" else [one for one in others if one not in (EDITS, PDL)]
+    tuners += [EDITS] * bool(job.edits)
+    for speedup in (SETTINGS, *tuners, *[PDL] * plan.pdl):
         speedup.check(job)
     _announce(job, trial, plan, tuners)
     job.progress("Recording")
@@ -73,6 +76,9 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
     found = tried.settings or SettingsFound()
     if settings.rows and not found.unrecorded:
         job = replace(job, verify_changed=trial.having(settings).verify)
+    # What an earlier job kept on request must not outlive a job that does not confirm it.
+    EDITS.discard(job.tuning)
+    PDL.discard(job.tuning)
     searches = [speedup.search(job, capture) for speedup in tuners]
     result = Optimization()
     # With no settings, `total` differs from `speedup` only where steps can be timed in place of the GPU.
@@ -91,7 +97,9 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
         total=result.speedup,
         settings=found.results,
     )
-    if settings.rows or (has_steps and result.measures):
+    if plan.pdl:
+        result = try_pdl(result, job, capture, timed.having(settings), figure, plan.pairs)
+    if settings.rows or (has_steps and result.measures) or PDL.find(job.tuning):
         changed = partial(timed.having(settings).time, tuned=_stored(others, job))
         pairs = partial(compare_total, timed, changed, figure, plan.pairs, not plan.runs, job.progress)
         result = _with_total(result, found, pairs)
@@ -144,9 +152,10 @@ def _announce(job: SearchContext, trial: Trial, plan: Plan, tuners: Sequence[Spe
         f" If it suits settings, it also runs up to {MAX_RUNS_EACH} times for each, up to "
         f"{MAX_RUNS_TO_CHECK + extra} times to check and record them, and {plan.pairs} times each with and without all."
     )
+    for_pdl = f"For PDL, it runs up to {PDL.search_runs + 4 * plan.pairs} times more. " * plan.pdl
     job.progress(
         f"{for_gemms if tuners else 'The program will run once to record.'}{for_settings * (plan.only != 'gemms')} "
-        f"Its side effects repeat. Its output goes to {trial.logs.path}."
+        f"{for_pdl}Its side effects repeat. Its output goes to {trial.logs.path}."
     )
 
 

@@ -16,6 +16,7 @@ from kernelscope.core.programs import describe_exit
 from kernelscope.core.words import shorten
 from kernelscope.gemm.inputs import add_capture
 from kernelscope.gemm.workload import Usage, Workload
+from kernelscope.launch.build import merge_variables
 from kernelscope.launch.program import ExitStatus, run_program
 from kernelscope.profile.busy import busy_time
 from kernelscope.profile.capture import write_capture
@@ -96,7 +97,7 @@ class Trial:
         def start(
             command: Sequence[str], variables: Mapping[str, str], is_over: Callable[[], bool] | None
         ) -> ExitStatus:
-            runs.append(self._run(name, command, {**variables, **use.variables}, is_over))
+            runs.append(self._run(name, command, merge_variables(variables, use.variables), is_over))
             return runs[-1][1]
 
         with (

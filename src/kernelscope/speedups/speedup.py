@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kernelscope.profile.capture import Capture
     from kernelscope.speedups.routing import Routing
     from kernelscope.speedups.settings.request import SettingsFound, SettingsRequest
+    from kernelscope.speedups.swaps import Swap
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class SearchContext:
     settings: "SettingsRequest | None" = None
     # Once settings are kept: `verify` for the program with them.
     verify_changed: Callable[[Tuned], Verified] | None = None
+    # The user's edited cubins.
+    edits: Sequence["Swap"] = ()
 
     @property
     def changed_capture(self) -> Path:

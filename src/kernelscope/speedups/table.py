@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 from kernelscope.core.errors import InputError, KernelscopeError
 from kernelscope.gemm.tuning_folder import is_tuning, tuning_folder
+from kernelscope.launch.build import merge_variables
 from kernelscope.speedups.cublas.tuned import CublasSpeedup, CublasTuned
+from kernelscope.speedups.edits import EditsSpeedup
 from kernelscope.speedups.hipblaslt.tuned import HipblasltSpeedup, HipblasltTuned
+from kernelscope.speedups.pdl.tuned import PdlSpeedup
 from kernelscope.speedups.routing import Routing
 from kernelscope.speedups.settings.tuned import SettingsSpeedup
 from kernelscope.speedups.speedup import RunSetup, Speedup, SpeedupEffect, Tuned
@@ -20,7 +23,9 @@ if TYPE_CHECKING:
 
 # Settings change a program's GEMMs, so they are searched first.
 SETTINGS = SettingsSpeedup()
-SPEEDUPS: list[Speedup] = [SETTINGS, CublasSpeedup(), HipblasltSpeedup()]
+# These two are searched only on request.
+EDITS, PDL = EditsSpeedup(), PdlSpeedup()
+SPEEDUPS: list[Speedup] = [SETTINGS, CublasSpeedup(), HipblasltSpeedup(), EDITS, PDL]
 
 
 def find_speedups(tuning: Path) -> list[tuple[Speedup, Path]]:
@@ -68,11 +73,13 @@ def applying(
             stack.enter_context(part.applied(verify=verify, check_machine=check_machine)) for part in parts
         ]
         variables: dict[str, str] = {}
-        for name, value in (pair for use in uses for pair in use.variables.items()):
-            if variables.setdefault(name, value) != value:
-                raise KernelscopeError(
-                    f"two speed-ups of the tuning set {name}, so they cannot be used together"
-                )
+        for use in uses:
+            for name, value in use.variables.items():
+                if name != "LD_PRELOAD" and variables.get(name, value) != value:
+                    raise KernelscopeError(
+                        f"two speed-ups of the tuning set {name}, so they cannot be used together"
+                    )
+            variables = merge_variables(variables, use.variables)
         yield Applying(variables, uses)
 
 

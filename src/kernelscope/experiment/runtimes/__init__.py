@@ -36,10 +36,12 @@ def equipped(cell: Cell, variables: Mapping[str, str], shared: Sequence[Path] = 
     """Give a cell the variables of a recorder or a tuning. A container also gets `shared`, and the files they name."""
     ours = dict(variables)
     if preload := ours.get("LD_PRELOAD"):
-        ours["LD_PRELOAD"] = preload.split()[-1]
+        # Ours follow what this process preloads, which is not for the cell.
+        ours["LD_PRELOAD"] = preload.removeprefix(os.environ.get("LD_PRELOAD", "").strip()).strip()
     if python_path := ours.get("PYTHONPATH"):
         ours["PYTHONPATH"] = python_path.split(os.pathsep)[0]
-    paths = [*shared, *(Path(value) for value in ours.values() if value[:1] == "/" and Path(value).exists())]
+    values = [*ours.values(), *ours.get("LD_PRELOAD", "").split()]
+    paths = [*shared, *(Path(value) for value in values if value[:1] == "/" and Path(value).exists())]
     # The interposer's name is a link to the file beside it, and must stay one.
     places = {path: path.parent if ".so" in path.suffixes and path.is_symlink() else path for path in paths}
     mounts = [f"{at}:{at}:{'ro' if '.so' in path.suffixes else 'rw'}" for path, at in places.items()]

@@ -1,0 +1,62 @@
+"""Tries PDL on top of the other speed-ups, and keeps it only if it gains.
+
+It comes after their comparison, and is never timed in recorded runs: a kernel that waits on the GPU counts as busy.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from kernelscope.optimization.figure import Figure
+from kernelscope.optimization.paired_runs import compare_total
+from kernelscope.optimization.result import Optimization
+from kernelscope.optimization.trial import ProgramFailed, Run, Trial
+from kernelscope.profile.capture import Capture
+from kernelscope.speedups.speedup import SearchContext, Tuned
+from kernelscope.speedups.table import PDL, find_speedups
+
+
+@dataclass(frozen=True)
+class _OnTop(Trial):
+    """A program whose plain runs have the other speed-ups."""
+
+    others: Sequence[Tuned] = ()
+
+    def time(self, name: str, tuned: Sequence[Tuned] = (), limit: float | None = None) -> Run:
+        return super().time(name.replace("final", "pdl"), [*self.others, *tuned], limit)
+
+
+def try_pdl(
+    result: Optimization, job: SearchContext, capture: Capture, trial: Trial, figure: Figure, pairs: int
+) -> Optimization:
+    """Give the result with notes on what became of PDL. If it gains, it is left in the tuning."""
+    found, is_kept = PDL.search(job, capture), False
+    try:
+        is_kept, why = _gains(job, trial, figure, pairs) if found.has_winners else (False, found.notes[0])
+    finally:
+        if not is_kept:
+            PDL.discard(job.tuning)
+    if not is_kept:
+        return msgspec.structs.replace(result, notes=(*result.notes, f"PDL was not kept: {why}"))
+    summary, check = found.notes
+    notes = *result.notes, f"PDL was kept: {why}", check
+    return msgspec.structs.replace(result, notes=notes, took_effect={**result.took_effect, "pdl": summary})
+
+
+def _gains(job: SearchContext, trial: Trial, figure: Figure, pairs: int) -> tuple[bool, str]:
+    parts = {speedup: speedup.open(file) for speedup, file in find_speedups(job.tuning)}
+    pdl = parts.pop(PDL)
+    on_top = _OnTop(**vars(trial), others=[*parts.values()])
+    try:
+        gain = compare_total(on_top, partial(on_top.time, tuned=[pdl]), figure, pairs, False, job.progress)[0]
+    except ProgramFailed as failure:
+        return False, failure.brief
+    verdict, hint = gain.speedup.verdict, ""
+    if verdict != "better" and not figure.metric and not figure.unit:
+        hint = ". With --metric, the program's start would not count"
+    return (
+        verdict == "better",
+        f"its own speed-up by {gain.name} was {gain.speedup.ratio:.3f} ({verdict}){hint}",
+    )
