@@ -40,30 +40,40 @@ def whisper_forward(dtype):
 
 
 @torch.no_grad()
-def llama_decoding(dtype):
-    """The sizes of Llama 3.2 1B. A step is one token at batch 1, after 128 others, as one CUDA graph."""
-    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
-    config = hf.LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True)
-    model, past = (
-        hf.LlamaForCausalLM(config).bfloat16().to(dtype).eval(),
-        hf.StaticCache(config, max_cache_len=256),
-    )
+def decoding_graph(model, batch=1, *, compiled=False):
+    """Capture one token after 128 others. Give a step, and the tensors of its tokens and its logits."""
+    config, past = model.config, hf.StaticCache(model.config, max_cache_len=256)
+    shape = 2, batch, config.num_key_value_heads, 128, config.hidden_size // config.num_attention_heads
     # The prompt's keys and values are random too, so that only decoding runs.
     for layer in past.layers:
-        layer.update(*torch.randn(2, 1, 8, 128, 64).bfloat16().to(dtype))
-    lengths, token = [layer.cumulative_length for layer in past.layers], torch.randint(128256, (1, 1))
-    position, visible = torch.full((1, 1), 128), torch.arange(256).reshape(1, 1, 1, -1) <= 128
+        layer.update(*torch.randn(shape).bfloat16().to(model.dtype))
+    lengths, token = (
+        [layer.cumulative_length for layer in past.layers],
+        torch.randint(config.vocab_size, (batch, 1)),
+    )
+    position = torch.full((batch, 1), 128)
+    visible = (torch.arange(256) <= 128).repeat(batch, 1, 1, 1)
+    forward = torch.compile(model) if compiled else model
 
     def decode():
-        logits = model(token, attention_mask=visible, position_ids=position, past_key_values=past).logits
+        logits = forward(token, attention_mask=visible, position_ids=position, past_key_values=past).logits
         torch._foreach_sub_(lengths, 1)
         return logits
 
-    decode()
+    for _ in range(3 if compiled else 1):
+        decode()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         logits = decode()
     # A graph does not keep its inputs alive.
-    return lambda alive=decode: graph.replay(), lambda: (graph.replay(), [logits])[1]
+    return lambda alive=decode: graph.replay(), token, logits
+
+
+def llama_decoding(dtype):
+    """The sizes of Llama 3.2 1B. A step is one token at batch 1, as one CUDA graph."""
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
+    config = hf.LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True)
+    step, _, logits = decoding_graph(hf.LlamaForCausalLM(config).bfloat16().to(dtype).eval())
+    return step, lambda: (step(), [logits])[1]
 
 
 MAKERS = {
@@ -83,8 +93,7 @@ def make(name, dtype):
 program = cache(lambda name: make(name, torch.bfloat16))
 
 
-def milliseconds(name, steps):
-    step = program(name)[0]
+def milliseconds(step, steps):
     step()
     torch.cuda.synchronize()
     began = perf_counter()
@@ -121,4 +130,8 @@ def errors(name):
 
 
 if __name__ == "__main__":
-    serve(time=milliseconds, gpu_time=gpu_milliseconds, errors=errors)
+    serve(
+        time=lambda name, steps: milliseconds(program(name)[0], steps),
+        gpu_time=gpu_milliseconds,
+        errors=errors,
+    )

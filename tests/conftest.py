@@ -13,6 +13,7 @@ from kernelscope.core.environment import nvidia_gpus
 from support.cli_result import CliResult
 
 pytest_plugins = [
+    "support.loader",
     "support.packages",
     "support.pytorch",
     "support.samples",

@@ -125,6 +125,18 @@ def settings(path):
     return [row.source_lines({}) for row in open_settings(path).rows]
 
 
+def edited_cubin(path):
+    from kernelscope.speedups.edits import read_edits
+
+    return read_edits([path])
+
+
+def swaps(path):
+    from kernelscope.speedups.swaps import _encode, read_swaps
+
+    return _encode(read_swaps(path))
+
+
 def binary(data):
     from kernelscope.binary.index import index_bytes
 
@@ -331,6 +343,7 @@ def machine(data):
     return [str(card) for read, _ in gpu_tools.TOOLS.values() for card in read(text)]
 
 
+_STORED = seeds.PACKAGE.parents[1] / "tests/stored/1"
 TARGETS = {
     "gemm-logs": Target(gemm_log, samples("gemm/logs/*", "gemm/*.csv", "faults/gemm/*.log", most=3000)),
     "which-logs": Target(which_log, samples("binaries/logs/*", "faults/gemm/*bench*.log", most=3000)),
@@ -372,9 +385,11 @@ TARGETS = {
     "amd-tuning": Target(amd_tuning, seeds.amd_tuning, ("hipblaslt.json",)),
     "settings": Target(
         settings,
-        samples("settings/settings.json", root=seeds.PACKAGE.parents[1] / "tests/stored/1"),
+        samples("settings/settings.json", root=_STORED),
         ("settings.json",),
     ),
+    "swaps": Target(swaps, samples("swaps/*.speedup", root=_STORED)),
+    "edited-cubin": Target(edited_cubin, samples("swaps/*.cubin", root=_STORED)),
     "containers": Target(binary, seeds.containers, ()),
     "amd-code": Target(amd_code, seeds.amd_code, ()),
     "cubin": Target(cubin, seeds.cubins, ()),
@@ -407,8 +422,8 @@ TARGETS = {
 _JOINED = {
     "tensile-yaml": ("logic", "template", "grid"),
     "amd-tables": ("rocprof", "omniperf", "rocprof-samples"),
-    "tunings": ("tuning", "amd-tuning", "settings"),
-    "binaries": ("containers", "ptx", "triton-cache"),
+    "tunings": ("tuning", "amd-tuning", "settings", "swaps"),
+    "binaries": ("containers", "ptx", "triton-cache", "edited-cubin"),
     "isa-text": ("isa-statement", "isa-source"),
     "listings": ("sass-listing", "amd-listing", "solver-listing"),
 }

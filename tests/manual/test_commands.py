@@ -15,6 +15,7 @@ NOT_RUN = {
     r"kernelscope isa ": "tests/isa/test_manual.py runs it, beside the one solve that the tests can afford",
     r"gemm tensile .*--run": "needs an AMD GPU. tests/gemm/tensile/test_run.py has a stand-in for Tensile",
     r"kernelscope \w+ (-o )?sampled ": "needs Nsight Compute. tests/advice/test_hot_instructions.py has a stand-in",
+    r"--kernel new|decode.py": "tests/speedups/test_edits.py and test_pdl.py run it, on a stand-in for NVIDIA's driver",
     r"--slurm": "needs a cluster, which tests/experiment/test_slurm.py starts",
 }
 # What a placeholder stands for, in the commands that start so.
