@@ -11,12 +11,12 @@ from support.output_table import FILES, FOLDERS, OTHERS
 SOURCE = Path(kernelscope.__file__).parent
 # Each command's arguments that take any text and name no output.
 NO_OUTPUTS = {
-    "optimize": "metric library spec try_settings without",
+    "optimize": "kernel metric library spec try_settings without",
     "demo": "",
     "doctor": "",
     "record": "counters kernel",
     "analyze": "paths path kernel dispatch block list_metrics arch tuning spec library gui",
-    "apply": "tuning",
+    "apply": "tuning kernel",
     "which": "log library arch",
     "kernels": "paths kernel arch",
     "asm": "path kernel arch library diff diff_kernel diff_arch spec",
