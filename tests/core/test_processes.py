@@ -62,3 +62,12 @@ def test_a_tree_can_be_picked_and_a_process_spared(shell):
     root, [spared, other] = shell(f"{SLEEPER} & {SLEEPER} & wait", 2)
     kill_tree(also=lambda process: process.pid == root.pid, spared={spared.pid})
     assert (root.wait(), is_alive(spared), is_alive(other)) == (-signal.SIGKILL, True, False)
+
+
+def test_a_shell_never_gets_to_report_its_childs_end():
+    for _ in range(10):
+        script = "sh -c 'echo; exec sleep 60'; echo went on"
+        with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as root:
+            root.stdout.readline()
+            kill_tree(root.pid, grace_seconds=5)
+            assert root.stdout.read() == b""

@@ -39,7 +39,8 @@ def kill_tree(
             sessions.update(session for _, session in alive.values() if session in pids)
             found = {one for one, (parent, session) in alive.items() if parent in pids or session in sessions}
             if found <= tree:
-                return [process for process in alive if process in tree]
+                # Parents first: a shell would report its child's end, in the midst of the program's last line.
+                return sorted(tree & alive.keys(), key=lambda process: (process.create_time(), process.pid))
             tree.update(found)
 
     deadline = time.monotonic() + grace_seconds
