@@ -42,7 +42,7 @@ def test_optimize_searches_proves_and_reports_it(run, tmp_path, open_page):
     assert outcome.json["speedup"]["ratio"] == pytest.approx(3)
     assert outcome.json["took_effect"] == {"turbo": "set turbo to <9>"}
     assert "turbo looked at 1 dispatches" in outcome.json["notes"]
-    assert "up to 11 times" in outcome.err
+    assert "up to 12 times" in outcome.err
     page = open_page(tmp_path / "out/report.html")
     assert page.inner_text("h1").startswith("3.00 times faster")
     assert "set turbo to <9>" in page.inner_text("body")

@@ -61,7 +61,7 @@ def _labelled(result: Optimization) -> list[tuple[str, Measure]]:
     """List the measures, the one behind the verdict first."""
     if not (total := result.total_measure):
         return [(measure.name, measure) for measure in result.measures]
-    alone = ", GEMM tuning alone" * bool(result.kept_settings)
+    alone = ", GEMM tuning alone" if result.kept_settings else ", without PDL" * ("pdl" in result.took_effect)
     return [(total.name, total), *((measure.name + alone, measure) for measure in result.measures)]
 
 

@@ -68,6 +68,8 @@ def applying(
     parts: Sequence[Tuned], *, verify: bool = False, check_machine: bool = False
 ) -> Iterator[Applying]:
     """Prepare one run with all the parts at once."""
+    # Beside another speed-up, a tuning with no winner would only cost time, and warn that it did nothing.
+    parts = [part for part in parts if not isinstance(part, CublasTuned) or part.tuning.plans] or parts
     with ExitStack() as stack:
         uses = [
             stack.enter_context(part.applied(verify=verify, check_machine=check_machine)) for part in parts
