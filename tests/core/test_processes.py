@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -64,10 +65,14 @@ def test_a_tree_can_be_picked_and_a_process_spared(shell):
     assert (root.wait(), is_alive(spared), is_alive(other)) == (-signal.SIGKILL, True, False)
 
 
-def test_a_shell_never_gets_to_report_its_childs_end():
-    for _ in range(10):
-        script = "sh -c 'echo; exec sleep 60'; echo went on"
-        with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as root:
-            root.stdout.readline()
-            kill_tree(root.pid, grace_seconds=5)
-            assert root.stdout.read() == b""
+def test_a_shell_never_gets_to_report_its_childs_end(monkeypatch):
+    send, pids = psutil.Process.send_signal, psutil.pids
+    monkeypatch.setattr(psutil, "pids", lambda: pids()[::-1])
+    # Time for a parent to notice.
+    monkeypatch.setattr(psutil.Process, "send_signal", lambda *given: (send(*given), time.sleep(0.05)))
+    script = 'if [ $1 = 0 ]; then echo; exec sleep 60; fi; sh -c "$0" "$0" $(($1 - 1)); echo went on'
+    command = ["sh", "-c", script, script, "7"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as root:
+        root.stdout.readline()
+        kill_tree(root.pid, grace_seconds=5)
+        assert root.stdout.read() == b""

@@ -28,7 +28,7 @@ def kill_tree(
 
     def survivors() -> list[psutil.Process]:
         alive = {}
-        for pid in set(psutil.pids()) - spared - {os.getpid()}:
+        for pid in (pid for pid in psutil.pids() if pid not in spared and pid != os.getpid()):
             with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
                 if process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
                     alive[process] = process.ppid(), os.getsid(pid)
@@ -40,7 +40,7 @@ def kill_tree(
             found = {one for one, (parent, session) in alive.items() if parent in pids or session in sessions}
             if found <= tree:
                 # Parents first: a shell would report its child's end, in the midst of the program's last line.
-                return sorted(tree & alive.keys(), key=lambda process: (process.create_time(), process.pid))
+                return sorted(filter(tree.__contains__, alive), key=lambda one: (one.create_time(), one.pid))
             tree.update(found)
 
     deadline = time.monotonic() + grace_seconds
