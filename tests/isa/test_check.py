@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from kernelscope import check_isa, disassemble
 from kernelscope.isa import control, registers
-from kernelscope.isa.analysis.check import find_faults
+from kernelscope.isa.analysis.check import as_hazard, find_faults
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.analysis.liveness import free_registers, live_registers
 from kernelscope.isa.analysis.program import Landmarks, Program
@@ -144,6 +144,17 @@ def test_each_rule(codec, name):
     lines, expected = CASES[name]
     faults = find_faults(flow_of(codec, lines))
     assert [(fault.at, fault.kind, registers.first_name(fault.registers)) for fault in faults] == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "least"), [("@P0 BRA .L", 5), ("WARPSYNC.ALL", 5), ("DEPBAR.LE SB0, 0x0", 4)]
+)
+def test_a_branch_or_a_wait_needs_cycles_of_its_own(codec, line, least):
+    assert not find_faults(flow_of(codec, f"{line} ; stall={least} | .L:"))
+    flow = flow_of(codec, f"{line} ; stall={least - 1} | .L:")
+    (hazard,) = [as_hazard("k", flow.program, fault) for fault in find_faults(flow)]
+    assert (hazard.address, hazard.kind, hazard.register) == (0, "stall", None)
+    assert f"Give it stall={least}" in hazard.reason
 
 
 def test_compiled_code_has_no_hazard(spec, corpus, moved_kernels):

@@ -108,6 +108,10 @@ def test_the_offsets_of_spills_follow_a_line_that_moves_is_copied_or_goes(spec, 
     assert spills(build(re.sub(last, r"\2\1", text)).file) == [*old[:-1], old[-1] - 16]
     assert spills(build(re.sub(last, r"\1\2\2", text)).file) == [*old, old[-1] + 16]
     assert spills(build(re.sub(last, r"\1", text)).file) == old[:-1]
+    # The same address before another instruction, in addition and in its place.
+    other = f"/*{old[-1]:04x}*/ NOP ; stall=1\n"
+    assert spills(build(re.sub(last, rf"\1\2{other}", text)).file) == old
+    assert spills(build(re.sub(last, rf"\1{other}", text)).file) == old[:-1]
 
 
 def test_lines_without_their_addresses_are_still_followed(spec, moved_kernels, build):
@@ -221,6 +225,27 @@ def test_new_lines_get_control_fields_that_leave_no_hazard(spec, moved_kernels, 
     done = build(with_insertions(disassemble(moved_kernels(), kernel, spec=spec), 0, share=0.4))
     assert len(done.filled) > 10
     assert done.hazards == check_isa(done.file, kernel, spec=spec).hazards == []
+
+
+@pytest.mark.parametrize("line", ["LDGDEPBAR", "UTMACMDFLUSH", "FENCE.VIEW.ASYNC.S"])
+def test_a_barrier_that_guards_memory_is_not_left_out_in_silence(spec, compiled, build, line):
+    text = disassemble(compiled("add1"), spec=spec)
+    with pytest.raises(InputError, match="orders memory"):
+        build(before("STG", line, text))
+    barrier = "read" if line == "UTMACMDFLUSH" else "write"
+    assert build(before("STG", f"{line} ; stall=2 {barrier}=0", text)).changed
+
+
+def test_a_target_that_is_a_number_is_warned_of_once_lines_move(spec, compiled, build, caplog):
+    text = disassemble(compiled("div"), spec=spec)
+    label = re.search(r"BRA (\.L\d+)", text)[1]
+    address = re.search(rf"{label}:\n +/\*(\w+)", text)[1]
+    numbered = text.replace(f"BRA {label} ", f"BRA 0x{address} ", 1)
+    assert build(numbered).changed == 0
+    build(before("0010", "NOP", text))
+    assert "Use a label" not in caplog.text
+    build(before("0010", "NOP", numbered))
+    assert caplog.text.count("Use a label") == 1
 
 
 def test_what_is_filled_in(cli, spec, compiled, tmp_path):

@@ -1,5 +1,6 @@
 """Puts an edited kernel back into its cubin: encodes it, fills in control fields, checks it, and moves the offsets."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -53,18 +54,32 @@ class Edit:
         ]
 
     def guesses(self) -> list[str]:
-        """Name the lines whose ignored bits are a guess. The original's own words vouch for their encodings."""
+        """Name the lines whose words may not be what their text means."""
+        doubts = sorted((*self._unconfirmed_bits(), *self._numbered_targets()))
+        return [f"{self.source.name}:{self.source.line_of(at)}: {doubt}" for at, doubt in doubts]
+
+    def _unconfirmed_bits(self) -> Iterator[tuple[int, str]]:
+        """The original's own words vouch for the ignored bits of their encodings."""
         vouched = {
             op.layout
             for op, word in zip(self.before.operations, self.before.words, strict=True)
             if op.layout and not (word ^ op.layout.word) & op.layout.ignored
         }
-        doubts = (
-            (at, ignored_bits.doubt(self.after.codec.arch, layout))
-            for layout, at in self.encoded.assumed.items()
-            if layout not in vouched
-        )
-        return [f"{self.source.name}:{self.source.line_of(at)}: {doubt}" for at, doubt in doubts if doubt]
+        for layout, at in self.encoded.assumed.items():
+            if layout not in vouched and (doubt := ignored_bits.doubt(self.after.codec.arch, layout)):
+                yield at, doubt
+
+    def _numbered_targets(self) -> Iterator[tuple[int, str]]:
+        """A number may have been meant for the code before the edit or after it."""
+        for at, op in enumerate(() if self.moves.is_still else self.after.operations):
+            follows = at in self.encoded.labelled or at * WORD_BYTES in self.after.landmarks.relocated
+            if (
+                op.distance is not None
+                and not follows
+                and not (op.has_register and op.mnemonic in ("CALL", "RET"))
+            ):
+                new = at * WORD_BYTES + op.distance
+                yield at, f"lines have moved, and this leads to what is now at {new:#x}. Use a label"
 
 
 def read_edit(image: Image, codec: Codec, source: Source) -> Edit:

@@ -15,6 +15,8 @@ from kernelscope.isa.moving.moves import Moves
 _MAX_REGISTERS, _REGISTERS_PER_BLOCK = 255, 1 << 16
 _MAX_ALIGNMENT = 4
 _LAST_NAMED_BARRIER = 15
+# Their barriers, and the waits for those, guard memory and no register.
+_ORDERING = ("LDGDEPBAR", "UTMACMDFLUSH", "FENCE", "MEMBAR", "ERRBAR", "SYNCS.EXCH", "SYNCS.CCTL")
 
 Refusals = Iterator[tuple[int, str]]
 
@@ -26,6 +28,12 @@ def unfillable(after: Program, open_lines: Iterable[int]) -> Refusals:
         if not is_covered or not after.operations[at].pipe:
             why = "its latency is not known" if is_covered else "the spec does not cover the whole kernel"
             yield at, f"must say how long the instruction stalls, as in `; stall=15 yield`: {why}"
+        elif after.operations[at].opcode.startswith(_ORDERING):
+            yield (
+                at,
+                "orders memory, so its control fields cannot be filled in. Copy them from compiled code, with the "
+                "wait or DEPBAR that follows there",
+            )
 
 
 def bad_operands(before: Program, after: Program, moves: Moves) -> Refusals:

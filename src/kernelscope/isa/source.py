@@ -123,16 +123,18 @@ class Encoded(NamedTuple):
     """A text's words. `open` has the indices of the lines that give no stall count.
 
     `assumed` has each encoding whose ignored bits some line leaves to the spec, with the first such line's index.
+    `labelled` has the indices of the lines that name a label.
     """
 
     words: list[int]
     open: list[int]
     assumed: dict[Layout, int]
+    labelled: set[int]
 
 
 def encode_source(codec: Codec, source: Source) -> Encoded:
     """Encode every instruction, or list the lines at fault."""
-    encoded, faults = Encoded([], [], {}), []
+    encoded, faults = Encoded([], [], {}, set()), []
     for at, (number, line) in enumerate(source.instructions):
         try:
             _encode(codec, line, at, source.labels, encoded)
@@ -159,6 +161,7 @@ def _encode(codec: Codec, line: str, at: int, labels: dict[str, int], encoded: E
             # A MOV takes the address itself, as a call's return address needs.
             value = f"{labels[name]:#x}" if _MOVE.match(statement.text) else f".{labels[name] - address:+#x}"
             statement = statement._replace(text=statement.text[: target.start()] + value)
+            encoded.labelled.add(at)
         elif target[1] or name.startswith("."):
             raise Refused(f"there is no label {name}")
     layout, word = codec.encode_statement(statement, address)

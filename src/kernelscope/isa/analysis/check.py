@@ -12,7 +12,7 @@ from kernelscope.isa.analysis.latencies import LatencyTable, latency_table
 from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.analysis.reuse import stale_reads
 from kernelscope.isa.analysis.scoreboard import Scoreboard
-from kernelscope.isa.analysis.stalls import early_uses
+from kernelscope.isa.analysis.stalls import early_uses, short_stalls
 from kernelscope.isa.bits import WORD_BYTES
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.image import Code
@@ -101,7 +101,7 @@ def _why_left_out(flow: Flow, table: LatencyTable, at: int) -> str | None:
 
 def find_faults(flow: Flow) -> list[Fault]:
     """Run every check. The faults come by address, and a kind of fault once for each instruction."""
-    faults = (*Scoreboard(flow).faults(), *early_uses(flow), *stale_reads(flow))
+    faults = (*Scoreboard(flow).faults(), *early_uses(flow), *short_stalls(flow), *stale_reads(flow))
     worst_last = sorted(faults, key=lambda fault: (fault.at, fault.kind, fault.short))
     return list({(fault.at, fault.kind): fault for fault in worst_last}.values())
 

@@ -13,6 +13,8 @@ from kernelscope.isa.spec import Latencies
 GUARD, ADDEND, OVERWRITE, OTHER, BARRIER = "guard", "addend", "overwrite", "other", "barrier"
 # In place of a register file: the sources of an MMA, which it reads over several cycles.
 SOURCES = "sources"
+# Likewise: the cycles that an instruction needs before any other.
+ITSELF = "itself"
 # The targets whose compiled code latencies.toml was held against.
 _SURVEYED = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
 # The table has the least that the compiler leaves, which is for a result's first register. No fixed latency is known

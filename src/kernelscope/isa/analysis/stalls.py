@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from kernelscope.isa import control, registers
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.analysis.hazard import Fault
-from kernelscope.isa.analysis.latencies import ADDEND, GUARD, OTHER, OVERWRITE, SOURCES, latency_table
+from kernelscope.isa.analysis.latencies import ADDEND, GUARD, ITSELF, OTHER, OVERWRITE, SOURCES, latency_table
 from kernelscope.isa.analysis.program import Operation
 
 # From a producer's opcode, the register file, the consumer's opcode and its use, to cycles.
@@ -18,6 +18,16 @@ def early_uses(flow: Flow) -> Iterator[Fault]:
     """Check each result against the spec's latencies."""
     table = latency_table(flow.program.codec)
     return early_uses_by(flow, table.longest, table.needed)
+
+
+def short_stalls(flow: Flow) -> Iterator[Fault]:
+    """Check the branches and waits, which need cycles that no register shows."""
+    program, table = flow.program, latency_table(flow.program.codec)
+    for at in flow.reached:
+        least = table.uses(program.operations[at].opcode, ITSELF).get(OTHER, 0)
+        if (short := least - program.stalls[at]) > 0:
+            reason = f"{program.name(at)} needs {least} cycles to take effect. Give it stall={least}"
+            yield Fault(at, at, "stall", 0, reason, short=short)
 
 
 def early_uses_by(flow: Flow, longest: Callable[[str, str], int], needed: Needed) -> Iterator[Fault]:
