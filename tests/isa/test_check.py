@@ -25,6 +25,7 @@ from support.json_shapes import misfits
 
 LOAD, SET_P0 = "LDG.E R0, desc[UR4][R2.64]", "ISETP.NE.AND P0, PT, R4, RZ, PT"
 WGMMA = "HGMMA.64x8x16.F32 R24, gdesc[UR4], R24, gsb0 ; stall=2"
+DMMA, IDLE = "DMMA.8x8x4 R4, R48, R52, R4 ; stall=6 write=5", "NOP ; stall=15 yield | "
 # Lines, and the faults in them: an instruction's index, the kind, and the register.
 CASES = {
     "a load that is waited for": (f"{LOAD} ; stall=2 write=1 | MOV R4, R0 ; stall=1 wait=1", []),
@@ -111,6 +112,8 @@ CASES = {
         f"{WGMMA} | WARPGROUP.DEPBAR.LE gsb0, 0x1 ; stall=2 | MOV R4, R27 ; stall=1",
         [(2, "write-barrier", "R27")],
     ),
+    "a DMMA is over after 141 cycles, as in cuDSS": (f"{DMMA} | {IDLE * 9} {DMMA}", []),
+    "a DMMA is not over after 96": (f"{DMMA} | {IDLE * 6} {DMMA}", [(7, "write-barrier", "R4")]),
     "stalls add up": ("FADD R0, R1, R2 ; stall=2 | NOP ; stall=2 | FMUL R3, R0, R0 ; stall=1", []),
     "another pipe needs more": ("FADD R0, R1, R2 ; stall=4 | MOV R3, R0 ; stall=1", [(1, "stall", "R0")]),
     "a guard needs most": (f"{SET_P0} ; stall=12 yield | @P0 MOV R3, R0 ; stall=1", [(1, "stall", "P0")]),
@@ -155,6 +158,11 @@ def test_a_branch_or_a_wait_needs_cycles_of_its_own(codec, line, least):
     (hazard,) = [as_hazard("k", flow.program, fault) for fault in find_faults(flow)]
     assert (hazard.address, hazard.kind, hazard.register) == (0, "stall", None)
     assert f"Give it stall={least}" in hazard.reason
+
+
+def test_a_wgmma_is_not_told_to_take_a_barrier_that_it_cannot_have(codec):
+    (fault,) = find_faults(flow_of(codec, f"{WGMMA.replace(', gsb0', '')} | MOV R4, R27 ; stall=1"))
+    assert "WARPGROUP.DEPBAR" in fault.reason
 
 
 def test_compiled_code_has_no_hazard(spec, corpus, moved_kernels):

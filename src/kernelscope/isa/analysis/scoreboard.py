@@ -222,6 +222,8 @@ class Scoreboard:
         role = f"{name} writes it" if is_result else f"{name} reads it"
         if barrier == GSB0:
             reason = f"{state} on gsb0: {role}. Put a WARPGROUP.DEPBAR first"
+        elif barrier < 0 and pending.pipe.name == "gmma":
+            reason = f"{state} on no barrier: {role}. Use it after the wgmma with gsb0 and a WARPGROUP.DEPBAR"
         elif barrier >= 0:
             reason = f"{state} on barrier {barrier}: {role}. Add wait={barrier}"
         else:
