@@ -82,6 +82,11 @@ CASES = {
         "S2R R0, SR_TID.X ; stall=2 write=1 | CALL.ABS.NOINC R6 ; stall=5",
         [(1, "write-barrier", "R0")],
     ),
+    "a collective waits for every barrier": (
+        f"{LOAD} ; stall=2 write=1 | WARPSYNC.COLLECTIVE R15, .L ; stall=5 | STS [R4], R5 ; stall=2 read=0"
+        " | ENDCOLLECTIVE ; stall=1 | .L:",
+        [(1, "write-barrier", "R0"), (3, "read-barrier", "R4")],
+    ),
     "a store's data": (
         "STL [R1], R8 ; stall=2 read=0 | LDL R8, [R1+0x4] ; stall=1 write=1",
         [(1, "read-barrier", "R8")],
@@ -270,6 +275,15 @@ def test_a_register_is_not_free_while_it_is_live_in_flight_or_released(codec):
         "R0 R2-R3 R5-R21",
         "R0 R2-R3 R5-R21",
     ]
+
+
+def test_what_a_texture_access_may_still_read_is_not_free(codec):
+    lines = "TEX.LL RZ, R2, R4, R8, UR4, 0x0, 1D, 0x1 ; stall=2 write=0 | NOP ; stall=1 wait=0"
+    free = [
+        registers.describe(some & registers.register_set("R"))
+        for some in free_registers(flow_of(codec, lines), 16)
+    ]
+    assert free[1:] == ["R0 R3 R12-R13", "R0 R2-R13"]
 
 
 def test_listings_show_the_free_registers(cli, spec, compiled, tmp_path):

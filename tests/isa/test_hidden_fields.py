@@ -1,6 +1,7 @@
 """What nvdisasm's text does not show: ignored bits, the widths of operands, and CuAssembler's control prefix."""
 
 import re
+import shutil
 
 import pytest
 from hypothesis import given
@@ -85,6 +86,11 @@ def test_a_list_of_ignored_bits_reads_back(bits):
         ("TEX.LL RZ, R5, R4, R7, UR4, 0x0, 2D, 0x1", "R5", "R4-R5 R7"),
         ("TEX.LL R8, R2, R12, R7, UR4, 0x0, 3D, 0xd", "R2-R3 R8", "R7 R12-R14"),
         ("TEX.LL R8, R2, R12, R7, UR4, 0x0, 1D", "R2-R3 R8-R9", "R7 R12"),
+        # The sources of these four are as in nvdisasm's life ranges.
+        ("TEX.LL.AOFFI.DC R22, R20, R4, R8, UR4, 0x0, ARRAY_2D", "R20-R23", "R4-R6 R8-R10"),
+        ("TLD4.G.AOFFI.DC R10, R8, R8, R10, UR4, 0x0, 2D", "R8-R11", "R8-R11"),
+        ("TXD.AOFFI R10, R8, R4, R8, UR4, 0x0, 2D", "R8-R11", "R4-R6 R8-R11"),
+        ("TXD.AOFFI R10, R8, R4, R8, UR4, 0x0, ARRAY_2D", "R8-R11", "R4-R6 R8-R11"),
         ("HMMA.1684.F32.TF32 R8, R4, R0, R8", "R8-R11", "R0 R4-R5 R8-R11"),
         ("LDG.E.128 R4, desc[UR4][R2.64]", "R4-R7", "R2-R3"),
         ("R2P PR, R2, 0x1c", "P2-P4", "R2"),
@@ -115,10 +121,12 @@ def test_a_tex_with_one_channel_may_write_any_register(spec, compiled, build):
         build(re.sub(r"(TEX\S* RZ), R\d+(.*), 0x1 ", r"\1, R21\2, 0x3 ", text, count=1))
 
 
-def test_cuassemblers_example(codec):
+def test_cuassemblers_example(codec, part_of_sm_89, tmp_path):
     line = "[B------:R3:W4:-:S06] @P2 LDG.E.EL.128 R16, desc[UR6][R20.64] ;"
-    # sm_86 has bit 101 set as well, which makes nvdisasm print the descriptor.
-    assert to_hex(codec.encode(line) | 1 << 101) == "8129101406000000001d2e0c202c0700"
+    # The word is for sm_86, whose LDG is sm_89's.
+    cache = shutil.copy(part_of_sm_89.spec.parent / "cache", tmp_path)
+    loads = solve_isa("sm_89", tmp_path / "spec", cache_file=cache, only=["2433.LDG"]).spec
+    assert to_hex(open_isa(loads).encode(line)) == "8129101406000000001d2e0c202c0700"
     assert codec.encode("[----:B0-----:R-:W-:Y:S05] /*0040*/ BRA 0x80 ;") == codec.encode(
         "BRA .+0x40 ; stall=5 yield wait=0"
     )

@@ -18,6 +18,8 @@ _TEXTURE = ("TEX", "TLD", "TLD4", "TXD", "TMML", "TXQ")
 _PREDICATE_MOVES = {"P2R": ("P", "R"), "R2P": ("P", "W"), "UP2UR": ("UP", "R"), "UR2UP": ("UP", "W")}
 _ELEMENT_BITS = ((r"\.TF32", 32), (r"\.[SU]8", 8), (r"\.[SU]4", 4))
 _WARP_REGISTER_BITS = 32 * 32
+# Each of these modifiers puts a register into a texture access's second source: level, bias, offsets, depth.
+_TEXTURE_ARGUMENTS = frozenset(("LL", "LB", "AOFFI", "DC"))
 
 
 class Operand(NamedTuple):
@@ -80,7 +82,7 @@ def operands(layout: Layout, word: int) -> list[Operand]:
             found.append(Operand(file, first, width, access, field, reuse))
     mnemonic = layout.encoding.mnemonic
     if mnemonic in _TEXTURE:
-        return list(_with_channel_mask(layout, word, found))
+        return list(_with_channel_mask(layout, word, _with_arguments(layout, word, found)))
     if mnemonic in ("HMMA", "IMMA"):
         fragments = _fragments((layout.marks(word) or ("",))[0])
         return [operand._replace(width=fragments.get(operand.field, operand.width)) for operand in found]
@@ -90,6 +92,25 @@ def operands(layout: Layout, word: int) -> list[Operand]:
         mask = int(layout.slots[-1].read(word)) if has_mask else 0x7F
         found += [Operand(file, number, 1, access, -1, 0) for number in range(7) if mask >> number & 1]
     return found
+
+
+def _with_arguments(layout: Layout, word: int, found: list[Operand]) -> list[Operand]:
+    """Several modifiers widen one source together, which roles cannot say. With .SCR, both sources share them."""
+    marks = layout.marks(word) or ("",)
+    modifiers, fields = (
+        {*marks[0].split(".")},
+        [at for at, slot in enumerate(layout.slots) if slot.field.kind == "R"],
+    )
+    if "SCR" in modifiers or len(fields) < 4:
+        return found
+    if layout.encoding.mnemonic == "TXD":
+        # The offsets follow the coordinates, or share the register of an array's index.
+        more = "AOFFI" in modifiers and not any("ARRAY" in mark for mark in marks)
+        return [
+            one._replace(width=min(one.width + more, 4)) if one.field == fields[2] else one for one in found
+        ]
+    least = len(modifiers & _TEXTURE_ARGUMENTS)
+    return [one._replace(width=max(one.width, least)) if one.field == fields[3] else one for one in found]
 
 
 def _with_channel_mask(layout: Layout, word: int, found: list[Operand]) -> Iterator[Operand]:

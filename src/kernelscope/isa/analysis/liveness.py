@@ -1,5 +1,6 @@
 """Which registers hold a value that is still needed, and which are free for an edit."""
 
+from functools import reduce
 from operator import or_
 
 from kernelscope.isa import registers
@@ -46,12 +47,20 @@ def free_registers(flow: Flow, allocated: int) -> list[int | None]:
         ~_named(program.number(at) or 0) & _EVERY if op.opcode.startswith("USETMAXREG.DEALLOC") else 0
         for at, op in enumerate(program.operations)
     ]
-    taken = zip(live_registers(flow), Scoreboard(flow).in_flight(), _accumulated(flow, released), strict=True)
+    taken = zip(live_registers(flow), _in_flight(flow), _accumulated(flow, released), strict=True)
     usable, reached = _named(allocated) & ~_STACK_POINTER, set(flow.reached)
     return [
         usable & ~(live | busy | gone) if at in reached else None
         for at, (live, busy, gone) in enumerate(taken)
     ]
+
+
+def _in_flight(flow: Flow) -> list[int]:
+    """A texture access may have more sources than the spec knows of. They are busy while the known ones are."""
+    busy, operations = Scoreboard(flow).in_flight(), flow.program.operations
+    textures = (at for at, op in enumerate(operations) if op.layout and registers.is_texture(op.layout))
+    widened = {(operations[at].reads, _possible_reads(flow, at)) for at in textures}
+    return [reduce(or_, (possible for known, possible in widened if known & some), some) for some in busy]
 
 
 def _named(allocated: int) -> int:

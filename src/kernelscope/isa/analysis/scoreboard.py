@@ -20,6 +20,8 @@ _UNKNOWN_PIPE = Pipe("unknown", "")
 _PREDICATES = registers.register_set("P") | registers.register_set("UP")
 # A barrier's counter rises a cycle after the instruction that sets it has been issued.
 _BARRIER_DELAY = 2
+# Threads from other paths join and leave at these, and the compiler waits for every barrier first.
+_COLLECTIVE = ("WARPSYNC.COLLECTIVE", "ENDCOLLECTIVE")
 
 
 class Pending(NamedTuple):
@@ -139,6 +141,11 @@ class Scoreboard:
                 if some and (pending.barriers or not pending.is_result):
                     self._found.setdefault((at, pending.is_result, pending.is_traced), (pending, some))
             return {}
+        if op.opcode.startswith(_COLLECTIVE):
+            for pending, some in state.items():
+                if some and not pending.is_borrowing and pending.barriers != 1 << GSB0:
+                    self._found.setdefault((at, pending.is_result, pending.is_traced), (pending, some))
+            state = {p: some for p, some in state.items() if p.is_borrowing or p.barriers == 1 << GSB0}
         touched = op.reads | op.writes
         for pending, some in list(state.items()):
             if some & touched and (clash := some & _at_risk(op, pending)):
@@ -217,7 +224,7 @@ class Scoreboard:
         word, register = self._program.words[cause], registers.first_name(clash)
         own = control.barrier_at(word, WRITE_SHIFT if is_result else READ_SHIFT) & pending.barriers
         barrier = (own or pending.barriers).bit_length() - 1
-        is_plain = is_result or at in self._handovers
+        is_plain = is_result or not self._program.operations[at].writes & clash
         state = f"{register} is pending" if is_plain else f"{register} is overwritten while it is pending"
         role = f"{name} writes it" if is_result else f"{name} reads it"
         if barrier == GSB0:
