@@ -132,6 +132,7 @@ CASES = {
     ),
     "a stale reuse": ("FADD R0, R0.reuse, R2 ; stall=4 | FMUL R3, R0, R2 ; stall=1", [(1, "reuse", "R0")]),
     "reuse in another slot": ("FADD R0, R0.reuse, R2 ; stall=4 | FMUL R3, R2, R0 ; stall=1", []),
+    "BRXU is quicker than BRX, as in cuVS": ("BRXU UR6 -0x10 ; stall=2", []),
     "code that never runs": (f"EXIT ; stall=5 | {LOAD} ; stall=1 | MOV R4, R0 ; stall=1", []),
 }
 
