@@ -1,6 +1,6 @@
 """Runs `isa check` on compiled code, where it should be silent, and on faults that are planted in that code.
 
-    python benchmarks/isa_check.py --spec SPEC [--instructions N] [--faults N] LIBRARY...
+    python benchmarks/isa_check.py --spec SPEC [--instructions N] [--kernels N] [--faults N] LIBRARY...
 
 It draws kernels evenly from the libraries' cubins, with a fixed seed.
 """
@@ -21,19 +21,18 @@ from kernelscope.isa.analysis.program import Program
 from kernelscope.isa.code import same_encodings
 from kernelscope.isa.image import functions_of
 
-KERNELS_OF_A_CUBIN = 3
 LONGEST_FOR_FAULTS = 3000
 
 
-def kernels_of(library, arch, random):
+def kernels_of(library, arch, most, random):
     cubins = [code for code in index_file(library).objects if same_encodings(code.arch, arch)]
     for cubin in random.sample(cubins, len(cubins)):
         kernels = list(functions_of(read_place(library, cubin.place)))
-        yield from random.sample(kernels, min(len(kernels), KERNELS_OF_A_CUBIN))
+        yield from random.sample(kernels, min(len(kernels), most))
 
 
-def draw(libraries, arch, instructions, random):
-    for some in zip_longest(*(kernels_of(library, arch, random) for library in libraries)):
+def draw(libraries, arch, most, instructions, random):
+    for some in zip_longest(*(kernels_of(library, arch, most, random) for library in libraries)):
         for kernel in filter(None, some):
             yield kernel
             instructions -= len(kernel.words)
@@ -69,11 +68,12 @@ def main():
     parser.add_argument("libraries", nargs="+", type=Path)
     parser.add_argument("--spec", required=True)
     parser.add_argument("--instructions", type=int, default=10**6)
+    parser.add_argument("--kernels", type=int, default=3, help="of each cubin")
     parser.add_argument("--faults", type=int, default=500, help="of each kind")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     codec, random = open_isa(args.spec), Random(args.seed)
-    kernels = list(draw(args.libraries, codec.arch, args.instructions, random))
+    kernels = list(draw(args.libraries, codec.arch, args.kernels, args.instructions, random))
     start, checked = time.process_time(), check_code(codec, kernels)
     seconds, warned = time.process_time() - start, {hazard.kernel for hazard in checked.hazards}
     print(f"{checked.instructions:,} instructions of {checked.kernels:,} kernels in {seconds:.0f} CPU s")
