@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-_OLDEST_PYTHON, _OLDEST_TORCH = (3, 10), (2, 4)
+_OLDEST_PYTHON, _OLDEST_TORCH = (3, 10), (2, 6)
 
 
 def start(hook: Any) -> None:
@@ -19,7 +19,7 @@ def start(hook: Any) -> None:
 def _attach(hook: Any, version: str) -> None:
     checked = hook.options.get("torch_version")
     if sys.version_info < _OLDEST_PYTHON or tuple(map(int, version.split(".")[:2])) < _OLDEST_TORCH:
-        hook.report({"error": "settings need Python 3.10 and PyTorch 2.4, or later"})
+        hook.report({"error": "settings need Python 3.10 and PyTorch 2.6, or later"})
     elif checked and checked != version:
         hook.report({"error": f"the settings were checked on PyTorch {checked}, and this is {version}"})
     else:

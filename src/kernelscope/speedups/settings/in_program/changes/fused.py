@@ -11,7 +11,8 @@ import torch
 from .change import Change
 
 _FUSABLE = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, torch.optim.Adagrad)
-_WATCHED = "_kernelscope_fused"
+# On an optimizer: by parameter group, the outline of its last fused step.
+_CLEARED = "_kernelscope_fused"
 
 
 def can_be_fused(optimizer: Any) -> bool:
@@ -56,6 +57,12 @@ def _objection(parameters: list[Any], states: list[dict[str, Any]]) -> str:
     return ""
 
 
+def _outline(optimizer: Any, parameters: list[Any]) -> object:
+    """Give what tells one step's tensors from another's, cheaply."""
+    layouts = [(one.stride(), one.grad.is_sparse or one.grad.stride()) for one in parameters]
+    return [*map(id, parameters)], layouts, id(optimizer.state), len(optimizer.state)
+
+
 def _counts_on_host(optimizer: Any, checkpoint: dict[str, Any]) -> None:
     """Give a checkpoint its step counts where an unfused optimizer keeps them."""
     checkpoint["state"] = {
@@ -74,25 +81,33 @@ class Fused(Change):
         if not can_be_fused(optimizer):
             self.refuse("the optimizer has no fused kernel, or the program chose its implementation")
             return
-        if not getattr(optimizer, _WATCHED, False):
-            setattr(optimizer, _WATCHED, True)
+        if not hasattr(optimizer, _CLEARED):
+            setattr(optimizer, _CLEARED, {})
             optimizer.register_state_dict_post_hook(_counts_on_host)
-        for group in optimizer.param_groups:
+            optimizer.register_load_state_dict_post_hook(lambda own: getattr(own, _CLEARED).clear())
+        cleared = getattr(optimizer, _CLEARED)
+        for at, group in enumerate(optimizer.param_groups):
             parameters = [one for one in group["params"] if one.grad is not None]
-            states = [optimizer.state.get(one, {}) for one in parameters]
-            if objection := _objection(parameters, states):
-                self.refuse(objection)
-            elif parameters:
-                for parameter, state in zip(parameters, states, strict=True):
-                    if "step" in state and state["step"].is_cpu and not parameter.is_cpu:
-                        state["step"] = state["step"].to(parameter.device, torch.float32)
-                group["fused"] = True
+            # A full look costs as much host time as the fused step, so it is repeated only after a change.
+            outline = _outline(optimizer, parameters)
+            if parameters and (cleared.pop(at, None) == outline or self._prepare(optimizer, parameters)):
+                group["fused"], cleared[at] = True, outline
                 self._fused.setdefault(id(optimizer), []).append((group, parameters))
+
+    def _prepare(self, optimizer: Any, parameters: list[Any]) -> bool:
+        """Tell whether these parameters can take a fused step, and put their step counts where it needs them."""
+        states = [optimizer.state.get(one, {}) for one in parameters]
+        if objection := _objection(parameters, states):
+            self.refuse(objection)
+            return False
+        for parameter, state in zip(parameters, states, strict=True):
+            if "step" in state and state["step"].is_cpu and not parameter.is_cpu:
+                state["step"] = state["step"].to(parameter.device, torch.float32)
+        return True
 
     def after_step(self, optimizer: Any) -> None:
         for group, parameters in self._fused.pop(id(optimizer), ()):
             group["fused"] = None
             # The fused kernels leave it alone, and autograd needs it to notice a stale saved tensor.
-            for parameter in parameters:
-                torch.autograd.graph.increment_version(parameter)
+            torch.autograd.graph.increment_version(parameters)
             self.applied(optimizer=type(optimizer).__name__)
