@@ -204,6 +204,11 @@ def test_a_spoiled_update_or_checkpoint_is_caught(in_torch, fault, caught):
     assert f"among the {caught}" in ran.objection
 
 
+def test_an_update_may_be_off_by_twice_as_much_as_cudas_fused_adam_is(in_torch):
+    script = "f = torch._fused_adamw_; torch._fused_adamw_ = lambda *a, lr, **k: f(*a, lr=lr * 1.00006, **k)"
+    assert in_torch(f"{script}; train(Net(), x)", "fused_optimizer", check=True).objection is None
+
+
 def test_an_update_that_rounding_swallows_is_not_judged(in_torch):
     script = "m = Net().bfloat16(); train(m, x.bfloat16(), optimizer=torch.optim.Adam(m.parameters(), 1e-5))"
     assert "rounding swallows" in in_torch(script, "fused_optimizer", check=True).objection

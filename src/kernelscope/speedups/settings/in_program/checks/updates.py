@@ -12,8 +12,9 @@ from .judge import Judge, errors_of
 FIRST_STEPS = 3
 # The twins take about 60 bytes an element, so of a larger model they follow the tensors that fit.
 MAX_ELEMENTS = 1 << 27
-# CUDA's fused Adam takes 1 - beta2 in FP32, which for 0.999 moves every update by 7e-6.
-_MIN_ROUNDING = 1e-5
+# CUDA's fused Adam is off by a share that all elements have in common, as it takes 1 - beta2 in FP32.
+# On an H200, that was up to 3e-5 after a checkpoint.
+_MIN_ROUNDING = 1e-4
 
 
 class _Twin:
