@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernelscope.speedups.settings.catalog import find_setting
+
 CONV = """
 class Conv(nn.Module):
     def __init__(self):
@@ -104,6 +106,13 @@ def test_a_late_hook_and_a_hook_of_one_block_run(in_torch, setting):
     assert in_torch(script, setting).idle is None
 
 
+def test_a_late_hook_runs_with_the_printed_lines_too(in_torch):
+    lines = find_setting("compile").source_lines({}).replace("compile()", "compile(backend='eager')")
+    late = "model.layers[2].linear.register_forward_hook(lambda module, args, output: output * 0)"
+    ran = in_torch(f"model = Net()\n{lines}\nmodel(x)\n{late}\nprint(model(x).any().item())")
+    assert ran.output == "False\n"
+
+
 def test_blocks_share_one_graph(in_torch):
     script = "Net()(x.requires_grad_()); print(torch._dynamo.utils.counters['stats']['unique_graphs'])"
     ran = in_torch(script, "compile_blocks")
@@ -195,6 +204,13 @@ def test_an_optimizer_that_cannot_or_must_not_be_fused_is_not(in_torch, script, 
     [
         ("SGD(model.parameters(), 0.1, momentum=0.9)", "model.a.requires_grad_(True)", "first gradient late"),
         ("Adam(model.parameters())", "model.to(memory_format=torch.channels_last)", "layout differs"),
+        (
+            "Adam(model.parameters())",
+            "saved = optimizer.state_dict(); state = saved['state'][2]; "
+            "state['exp_avg'] = state['exp_avg'].to(memory_format=torch.channels_last); "
+            "optimizer.load_state_dict(saved)",
+            "layout differs",
+        ),
     ],
 )
 def test_a_step_that_fusing_would_spoil_runs_unfused(in_torch, optimizer, between, reason):
@@ -222,6 +238,7 @@ def test_autograd_notices_a_fused_step(in_torch):
     ("arguments", "reason"),
     [
         ("past_key_values=DynamicCache()", "chose its cache"),
+        ("cache=DynamicCache()", "chose its cache"),
         ("cache_implementation='dynamic'", "chose its cache"),
         ("num_beams=2", "beam search"),
         ("return_dict_in_generate=True", "gets the cache back"),
@@ -257,6 +274,34 @@ assert not twin.generate(prompt, max_new_tokens=4)[0, 6:].any()
 """
     ran = in_torch(LLAMA + script, "static_cache", check=True, timed=True)
     assert (ran.objection, ran.seen.steps.count) == (None, 12)
+
+
+def test_a_hook_that_is_added_between_requests_steers_every_token(in_torch):
+    script = """
+from transformers import CompileConfig
+model.generation_config.compile_config = CompileConfig(backend="eager", mode=None)
+model.generation_config.compile_config._compile_all_devices = True  # as on a GPU
+model.generate(prompt, max_new_tokens=3)
+model.lm_head.register_forward_hook(lambda module, args, logits: logits * 0)
+print(model.generate(prompt, max_new_tokens=3)[0, 6:].tolist())
+"""
+    assert in_torch(LLAMA + script, "static_cache").output.endswith("[0, 0, 0]\n")
+
+
+def test_only_one_thread_gets_a_static_cache(in_torch):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+forward = model.model.forward
+model.model.forward = lambda **named: print(type(named["cache"]).__name__) or forward(**named)
+model.generate(prompt, max_new_tokens=1)
+ThreadPoolExecutor().submit(model.generate, prompt, max_new_tokens=1).result()
+"""
+    assert in_torch(LLAMA + script, "static_cache").output.split() == ["StaticCache", "DynamicCache"]
+
+
+def test_a_model_that_first_generates_is_still_seen_when_it_is_called(in_torch):
+    ran = in_torch(LLAMA + "model.generate(prompt, max_new_tokens=1); model(prompt)", survey=True)
+    assert "calls" in ran.seen.signs
 
 
 def test_a_static_cache_that_loses_its_past_is_caught(in_torch):

@@ -57,7 +57,7 @@ class Setting(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in pairs)
         is_stock = words.get("variant") == "stock"
         return Template(self.stock_source if is_stock else self.source).substitute(
-            {**_UNKNOWN_WORDS, **words}
+            {**catalog().shared_lines, **_UNKNOWN_WORDS, **words}
         )
 
 
@@ -72,6 +72,7 @@ class Catalog(msgspec.Struct, frozen=True):
     """All of settings.toml."""
 
     kernel_signs: dict[str, KernelSign]
+    shared_lines: dict[str, str]
     objections: dict[str, str]
     setting: tuple[Setting, ...]
 

@@ -19,7 +19,7 @@ def intercept_generate(transformers: Any, on_generate: Call, on_token: Callable[
         if is_nested():
             return generate(model, *args, **kwargs)
         # `generate` may compile the model's __call__, which must then lead straight to `forward`.
-        slot = vars(model).get(SLOT)
+        slot, is_undiscovered = vars(model).get(SLOT), SLOT not in vars(model)
         vars(model)[SLOT] = getattr(slot, "programs_own", None)
         settle(model)
         try:
@@ -27,6 +27,8 @@ def intercept_generate(transformers: Any, on_generate: Call, on_token: Callable[
                 return on_generate(generate, model, *args, **kwargs)
         finally:
             vars(model)[SLOT] = slot
+            if is_undiscovered:
+                vars(model).pop(SLOT, None)
 
     # Every decoding loop asks this once a token, outside what it compiles.
     @functools.wraps(should_stop)

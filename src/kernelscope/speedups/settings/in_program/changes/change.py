@@ -1,5 +1,6 @@
 """What a setting can do inside the program."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,7 @@ class Change:
         self.options, self.lowers_precision = row.get("options", {}), row.get("lowers_precision", False)
         self._name, self._report = row["name"], report
         self._said: set[str] = set()
+        self._thread: threading.Thread | None = None
 
     def install(self) -> None:
         """Act as soon as torch is imported."""
@@ -40,6 +42,11 @@ class Change:
 
     def after_step(self, optimizer: Any) -> None:
         """Act after an optimizer's step."""
+
+    def is_first_thread(self) -> bool:
+        """Tell whether this thread was the first to ask. CUDA graphs and their memory cannot be shared."""
+        self._thread = self._thread or threading.current_thread()
+        return self._thread is threading.current_thread()
 
     def applied(self, **words: str) -> None:
         """Report the effect. `words` fill the setting's source lines."""

@@ -6,13 +6,13 @@ from collections import defaultdict
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ..roots import SLOT, Call, Detour, plain_call
 from .change import Change
 
 _MIN_BLOCKS = 3
-_CACHE_ARGUMENTS = ("past_key_values", "past_key_value", "layer_past")
+# The names that versions of transformers give a key-value cache.
+CACHE_ARGUMENTS = ("cache", "past_key_values", "past_key_value", "layer_past")
 
 
 def compiled_graphs() -> int:
@@ -54,6 +54,17 @@ def _objection(root: Any) -> str:
     return ""
 
 
+class Compiled:
+    """Calls any module through torch.compile with these options."""
+
+    def __init__(self, **options: Any) -> None:
+        self._custom = torch.compile(torch.nn.Module._call_impl, **options)
+        self._stock = torch.compile(_call_stock, **options)
+
+    def __call__(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (self._stock if _is_stock(module) else self._custom)(module, *args, **kwargs)
+
+
 class Whole(Change):
     """What `Module.compile` does. The options are those of torch.compile."""
 
@@ -62,10 +73,7 @@ class Whole(Change):
     def begin(self) -> None:
         # Dynamo would skip a hook that is added later, or that only one of several blocks has.
         torch._dynamo.config.skip_nnmodule_hook_guards = False
-        self._compiled = {
-            False: torch.compile(torch.nn.Module._call_impl, **self.options),
-            True: torch.compile(_call_stock, **self.options),
-        }
+        self._compiled = Compiled(**self.options)
         self._admitted: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._graphs_before = compiled_graphs()
 
@@ -84,17 +92,12 @@ class Whole(Change):
         return ""
 
     def _call_root(self, root: Any, /, *args: Any, **kwargs: Any) -> Any:
-        output = self._call_compiled(root, *args, **kwargs)
-        if self.options.get("mode") == "reduce-overhead":
-            # The graph's next replay overwrites its outputs, which the program may keep.
-            return tree_map_only(torch.Tensor, torch.clone, output)
-        return output
+        return self._call_compiled(self._compiled, root, args, kwargs)
 
-    def _call_compiled(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        is_stock = _is_stock(module)
-        output = self._compiled[is_stock](module, *args, **kwargs)
+    def _call_compiled(self, compiled: Compiled, module: Any, args: Any, kwargs: Any) -> Any:
+        output = compiled(module, *args, **kwargs)
         if compiled_graphs() > self._graphs_before:
-            self.applied(block=type(module).__name__, variant="stock" if is_stock else "")
+            self.applied(block=type(module).__name__, variant="stock" if _is_stock(module) else "")
         else:
             self.refuse("torch.compile made no graph of it")
         return output
@@ -113,8 +116,8 @@ class Blocks(Whole):
         return plain_call(root, *args, **kwargs)
 
     def _call_block(self, block: Any, /, *args: Any, **kwargs: Any) -> Any:
-        has_cache = any(kwargs.get(name) is not None for name in _CACHE_ARGUMENTS)
+        has_cache = any(kwargs.get(name) is not None for name in CACHE_ARGUMENTS)
         if has_cache or any(type(one).__name__.endswith("Cache") for one in (*args, *kwargs.values())):
             self.refuse("with a key-value cache, each block would be compiled anew")
             return plain_call(block, *args, **kwargs)
-        return self._call_compiled(block, *args, **kwargs)
+        return self._call_compiled(self._compiled, block, args, kwargs)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..roots import Uncopied
 from .change import Change
+from .compiling import CACHE_ARGUMENTS
 
 COMPILED_CALL, _STASH = "_compiled_call", "_stashed_compiled_call"
 _MIN_CACHE_TOKENS = 512
@@ -32,6 +33,10 @@ class StaticCache(Change):
     def generating(
         self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Iterator[dict[str, Any]]:
+        if not self.is_first_thread():
+            self.refuse("a static cache and its CUDA graphs serve one thread")
+            yield kwargs
+            return
         changed, attributes = self._arguments(model, args, kwargs), vars(model)
         if stash := attributes.pop(_STASH, None):
             attributes[COMPILED_CALL] = stash.call
@@ -46,7 +51,7 @@ class StaticCache(Change):
             return request_option(model, args, kwargs, name)
 
         if (
-            option("past_key_values") is not None
+            any(kwargs.get(name) is not None for name in CACHE_ARGUMENTS)
             or option("cache_implementation")
             or option("use_cache") is False
         ):
@@ -57,6 +62,8 @@ class StaticCache(Change):
             self.refuse("beam search and assisted decoding cannot be checked")
         elif option("return_dict_in_generate"):
             self.refuse("the program gets the cache back, and may go on with it")
+        elif any(one._forward_hooks or one._forward_pre_hooks for one in model.modules()):
+            self.refuse("the model has hooks, which the compiled step may skip")
         elif "flash" in str(getattr(model.config, "_attn_implementation", "")):
             self.refuse("a static cache has given wrong text with FlashAttention")
         elif not getattr(model, "_can_compile_fullgraph", getattr(model, "_supports_static_cache", False)):

@@ -1,0 +1,152 @@
+"""What a program keeps from one call to the next outlives the replay of a CUDA graph."""
+
+import pytest
+
+# A CPU has no CUDA graphs. Like them, this back end hands out memory that its next call overwrites.
+REPLAYS = """
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.mutation_guard import GenerationTracker
+pool, replays = [], []
+
+def replaying(is_forward):
+    def compiler(graph, _):
+        def run(*args):
+            # The graphs of one call share their memory's lifetime.
+            if is_forward and GenerationTracker.generation not in replays:
+                replays.append(GenerationTracker.generation)
+                while pool:
+                    pool.pop().fill_(255)
+            results = graph(*args)
+            given = {one.untyped_storage().data_ptr() for one in args if torch.is_tensor(one)}
+            made = (one.untyped_storage() for one in results if torch.is_tensor(one))
+            pool.extend(one for one in made if one.data_ptr() not in given)
+            return results
+        return make_boxed_func(run)
+    return compiler
+
+backend = aot_autograd(fw_compiler=replaying(True), bw_compiler=replaying(False))
+torch._inductor.compile = lambda graph, examples, options: backend(graph, examples)
+model = Net()
+"""
+PROGRAMS = {
+    "outputs of a hook, an attribute and a plain object": (
+        """
+kept = []
+class Box:
+    def __init__(self, value): self.value = value
+class Keeps(Net):
+    def forward(self, x):
+        self.last = self.layers[0](x)
+        return Box(self.layers[1](self.last))
+model = Keeps()
+model.layers[1].linear.register_forward_hook(lambda module, args, output: kept.append(output))
+with torch.no_grad():
+    box = model(x)
+    kept = [*kept, box.value, model.last]
+    model(x + 1)
+""",
+        2,
+    ),
+    "accumulated gradients, with an evaluation between": (
+        """
+for step in range(3):
+    model(x + step).sum().backward()
+    with torch.inference_mode():
+        model(x)
+kept = [one.grad for one in model.parameters()]
+""",
+        6,
+    ),
+    "accumulated gradients under DDP, which splits the graph": (
+        """
+import os
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 1000
+wrapper = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.001)
+kept = []
+for step in range(2):
+    kept.append(wrapper(x + step))
+    kept[-1].sum().backward()
+kept += [one.grad for one in model.parameters()]
+""",
+        2,
+    ),
+    "a graph break": (
+        """
+class Broken(Net):
+    def forward(self, x):
+        x = self.layers[0](x)
+        torch._dynamo.graph_break()
+        return self.layers[1:](x)
+model = Broken()
+for rows in (8, 5):
+    model(x[:rows]).sum().backward()
+kept = [one.grad for one in model.parameters()]
+""",
+        2,
+    ),
+    "gradients in the program's own buffers": (
+        """
+kept = [torch.zeros_like(one) for one in model.parameters()]
+for one, buffer in zip(model.parameters(), kept):
+    one.grad = buffer
+for step in range(3):
+    model(x + step).sum().backward()
+""",
+        3,
+    ),
+    "a call that waits while another has its backward pass": (
+        """
+first = model(x)
+model(x + 1).sum().backward()
+model(x + 2)
+first.sum().backward()
+model(x)
+kept = [one.grad for one in model.parameters()]
+""",
+        2,
+    ),
+    "a call whose backward pass never comes": ("kept = [model(x + step).detach() for step in range(3)]", 3),
+    "the gradients of inputs": (
+        "kept = [torch.autograd.grad(model(one).sum(), one)[0] for one in (x.requires_grad_(), x + 1)]",
+        0,
+    ),
+    "another thread": (
+        """
+from concurrent.futures import ThreadPoolExecutor
+kept = [model(x).detach(), ThreadPoolExecutor().submit(model, x + 1).result()]
+""",
+        1,
+    ),
+    "a view of a buffer": (
+        """
+class Counts(Layer):
+    def forward(self, x): return self.linear(x), self.counts[:2]
+model = Counts()
+model.register_buffer("counts", torch.zeros(4))
+model(x)[1].add_(1)
+kept = [model.counts]
+""",
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize(("program", "replays"), PROGRAMS.values(), ids=PROGRAMS)
+def test_the_program_keeps_the_same_numbers(in_torch, program, replays):
+    script = f"{REPLAYS}{program}\nprint(len(replays), *(one.sum().item() for one in kept))"
+    plain, changed = (
+        [*map(float, in_torch(script, *own).output.split())] for own in ((), ("compile_graphs",))
+    )
+    assert changed == pytest.approx([replays, *plain[1:]], abs=1e-4)
+
+
+def test_graphs_that_no_call_could_use_took_no_effect(in_torch):
+    assert "needs a gradient" in in_torch(REPLAYS + "model(x.requires_grad_())", "compile_graphs").idle
+
+
+def test_graphs_pass_the_check(in_torch):
+    ran = in_torch(REPLAYS + "train(model, x); print(len(replays))", "compile_graphs", check=True)
+    assert (ran.idle, ran.objection, len(ran.agreed("gradients")), ran.output) == (None, None, 3, "3\n")
