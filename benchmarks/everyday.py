@@ -4,7 +4,10 @@ The variants are the plain program, `apply`, the printed lines pasted into the s
 with `torch.compile(model)` added. Needs a GPU, PyTorch, transformers and torchvision. Each result is stored in FOLDER
 as it comes, so the same command resumes. With no PROGRAM it takes all; with --table it only prints.
 
-    python benchmarks/everyday.py FOLDER [PROGRAM ...] [--rounds N] [--table]
+A round starts and warms up its four processes side by side, which takes most of its time, and then times one at a
+time. So the card must hold all four. --optimize passes flags on, such as "--only settings --runs 2" to save time.
+
+    python benchmarks/everyday.py FOLDER [PROGRAM ...] [--rounds N] [--optimize=FLAGS] [--table]
 """
 
 import argparse
@@ -15,6 +18,7 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -22,6 +26,8 @@ from turns import KERNELSCOPE
 
 from kernelscope.core.atomic import write_atomic
 from kernelscope.core.comparison import compare
+from kernelscope.speedups.settings.catalog import find_setting
+from kernelscope.speedups.settings.tuned import FOLDER, Settings
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "everyday"
 # With each one's --steps.
@@ -35,6 +41,11 @@ PROGRAMS = {
     "recommender": 300,
 }
 RIVAL = "model = torch.compile(model)"
+CACHE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+class Failed(Exception):
+    """One program cannot be measured. The others still are."""
 
 
 def with_lines(program, lines):
@@ -45,9 +56,10 @@ def with_lines(program, lines):
     return "\n".join([*before[:loop], *lines, *before[loop:], ""])
 
 
-def optimize(name, folder, state, save):
+def optimize(name, folder, flags, state, save):
     """A job that was cut short resumes, and its time so far counts."""
-    command = [*KERNELSCOPE, "optimize", "-o", folder / "out", "--steps", str(PROGRAMS[name]), "--"]
+    command = [*KERNELSCOPE, "optimize", "-o", folder / "out", "--steps", str(PROGRAMS[name]), *flags, "--"]
+    state["flags"] = flags
     began, earlier = time.monotonic(), state.get("seconds", 0)
     with subprocess.Popen([*command, sys.executable, EXAMPLES / f"{name}.py"]) as job:
         while job.poll() is None:
@@ -55,7 +67,7 @@ def optimize(name, folder, state, save):
             state["seconds"] = earlier + time.monotonic() - began
             save()
     if job.returncode:
-        sys.exit(f"optimize failed on {name}")
+        raise Failed("optimize failed")
     state["optimized"] = True
     save()
 
@@ -71,25 +83,49 @@ def variants(name, folder):
     )
     (folder / "rival.py").write_text(with_lines(program, [RIVAL]))
     # Only to spare GPU time: what is compiled is the same as for `apply`.
-    cache = max(out.glob("settings/cache*"), key=lambda path: path.stat().st_mtime, default=folder / "cache")
+    cache = Settings(tuple(find_setting(one["name"]) for one in kept), out / FOLDER).cache
     edited = {"PYTHONPATH": os.pathsep.join([str(EXAMPLES), os.environ.get("PYTHONPATH", "")])}
-    own_cache = any(one["name"].startswith("attention") for one in kept)
+    tuned = [*KERNELSCOPE, "apply", out / "tuning", "--"] * (out / "tuning").exists()
+    applied = [*KERNELSCOPE, "apply", out, "--"] if kept else tuned
     # The pasted lines stand for the settings, so the GEMM tuning is applied to both sides.
     return {
         "plain": ([sys.executable, program], {}),
-        "ours": ([*KERNELSCOPE, "apply", out, "--", sys.executable, program], {}),
+        "ours": ([*applied, sys.executable, program], {}),
         "pasted": (
-            [*KERNELSCOPE, "apply", out / "tuning", "--", sys.executable, folder / "pasted.py"],
-            {**edited, "TORCHINDUCTOR_CACHE_DIR": str(cache), **dict(exports)},
+            [*tuned, sys.executable, folder / "pasted.py"],
+            {**edited, CACHE: str(cache), **dict(exports)},
         ),
         "rival": (
             [sys.executable, folder / "rival.py"],
-            {**edited, "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache" if own_cache else cache)},
+            {**edited, CACHE: str(Settings(folder=out / FOLDER).cache)},
         ),
     }
 
 
-def measure(name, folder, rounds):
+def time_round(commands):
+    """Give each variant's step in ms. They wait after their warm-up, and go on in this order."""
+    with ExitStack() as stack:
+        runs, times, pipe = {}, {}, subprocess.PIPE
+        for variant, (command, variables) in commands:
+            env = os.environ | variables | {"STOPWATCH_WAITS": "1"}
+            runs[variant] = stack.enter_context(
+                subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True)
+            )
+            # Its stopwatch then ends the program, if another variant has failed.
+            stack.callback(runs[variant].stdin.close)
+        for variant, run in runs.items():
+            if "warm\n" not in run.stdout:
+                raise Failed(f"{variant} failed in its warm-up")
+        for variant, run in runs.items():
+            print(file=run.stdin, flush=True)
+            found = re.search(r"([0-9.]+) ms a step", run.stdout.read())
+            if run.wait() or not found:
+                raise Failed(f"{variant} failed")
+            times[variant] = float(found[1])
+        return times
+
+
+def measure(name, folder, rounds, flags):
     folder.mkdir(parents=True, exist_ok=True)
     state = read_state(folder)
 
@@ -97,17 +133,14 @@ def measure(name, folder, rounds):
         write_atomic(folder / "state.json", json.dumps(state))
 
     if not state.get("optimized"):
-        optimize(name, folder, state, save)
+        optimize(name, folder, flags, state, save)
     commands = list(variants(name, folder).items())
-    for turn in range(rounds):
-        for variant, (command, variables) in commands[:: -1 if turn % 2 else 1]:
-            if len(times := state.setdefault(variant, [])) <= turn:
-                done = subprocess.run(
-                    command, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=True
-                )
-                times.append(float(re.search(r"([0-9.]+) ms a step", done.stdout)[1]))
-                print(name, variant, times[-1], "ms", file=sys.stderr)
-                save()
+    for turn in range(len(state.get("plain", ())), rounds):
+        times = time_round(commands[:: -1 if turn % 2 else 1])
+        print(name, times, file=sys.stderr)
+        for variant, ms in times.items():
+            state.setdefault(variant, []).append(ms)
+        save()
 
 
 def read_state(folder):
@@ -122,16 +155,16 @@ def print_table(folder):
     rows, minutes = [], []
     for name in PROGRAMS:
         state = read_state(folder / name)
-        if (rounds := min(len(state.get(one, ())) for one in ("plain", "ours", "pasted", "rival"))) < 2:
+        if len(state.get("plain", ())) < 2:
             continue
         pairs = ("ours", "plain"), ("ours", "rival"), ("pasted", "ours")
-        rows.append([compare(state[fast][:rounds], state[slow][:rounds]) for fast, slow in pairs])
+        rows.append([compare(state[fast], state[slow]) for fast, slow in pairs])
         minutes.append(state["seconds"] / 60)
         settings = json.loads((folder / name / "out/optimize.json").read_text())["settings"]
         cells = [
             *(f"{median(state[one]):.2f}" for one in ("plain", "ours")),
             *(f"{gain.ratio:.2f} ({gain.low:.2f} to {gain.high:.2f})" for gain in rows[-1]),
-            f"{minutes[-1]:.1f}",
+            " ".join([f"{minutes[-1]:.1f}", *state["flags"]]),
             ", ".join(one["name"] for one in settings if one["kept"]),
         ]
         print(f"| {name} | {' | '.join(cells)} |")
@@ -150,10 +183,18 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("programs", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--optimize", type=str.split, default=[], metavar="FLAGS")
     parser.add_argument("--table", action="store_true")
     args = parser.parse_args()
     if unknown := set(args.programs) - set(PROGRAMS):
         parser.error(f"no such program: {', '.join(unknown)}")
+    for name in CACHE, "TRITON_CACHE_DIR":
+        os.environ.pop(name, None)  # The caches must start empty.
+    failures = []
     for name in [] if args.table else args.programs or PROGRAMS:
-        measure(name, args.folder / name, args.rounds)
+        try:
+            measure(name, args.folder / name, args.rounds, args.optimize)
+        except Failed as failure:
+            failures.append(f"{name}: {failure}")
     print_table(args.folder)
+    sys.exit("\n".join(failures) or 0)

@@ -1,5 +1,7 @@
 """Prints a loop's steady time per step. The benchmark reads this, so that it does not rest on kernelscope's clock."""
 
+import gc
+import os
 import time
 
 import torch
@@ -10,6 +12,10 @@ def timed(batches, warm_up):
     for count, batch in enumerate(batches):
         if count == warm_up:
             torch.cuda.synchronize()
+            if "STOPWATCH_WAITS" in os.environ:  # The benchmark warms its variants up side by side.
+                gc.collect()
+                print("warm", flush=True)
+                input()
             began = time.perf_counter()
         yield batch
     torch.cuda.synchronize()

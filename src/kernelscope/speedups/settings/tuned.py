@@ -67,12 +67,13 @@ class Settings:
                 )
             yield variables, lambda: read_observed(reports)
 
+    @property
+    def cache(self) -> Path:
+        """The compile cache. PyTorch's does not tell one order of the attention back ends from another."""
+        return self.folder.absolute() / "-".join(["cache", *(row.name for row in self.rows if row.own_cache)])
+
     def _variables(self) -> dict[str, str]:
-        # PyTorch's cache does not tell one order of the attention back ends from another.
-        cache = self.folder.absolute() / "-".join(
-            ["cache", *(row.name for row in self.rows if row.own_cache)]
-        )
-        theirs, variables = inheritance().variables, {}
+        cache, theirs, variables = self.cache, inheritance().variables, {}
         if any(row.compiles for row in self.rows) and Folder(self.folder).is_writable():
             Folder(self.folder).place(cache.name).mkdir(exist_ok=True)
             variables[_COMPILE_CACHE] = theirs.get(_COMPILE_CACHE, str(cache))

@@ -1,0 +1,55 @@
+"""benchmarks/everyday.py, whose own runs need a GPU."""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TIMED = """
+import sys, types
+sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(synchronize=lambda: None))
+from stopwatch import timed
+for step in timed(range(2), warm_up=1):
+    assert sys.argv[1] != "broken"
+    with open("order", "a") as file:
+        print(sys.argv[1] if step else "warm-up", file=file)
+"""
+
+
+@pytest.fixture
+def everyday(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.chdir(tmp_path)
+    return importlib.import_module("everyday")
+
+
+def commands(*names):
+    variables = {"PYTHONPATH": str(ROOT / "examples/everyday")}
+    return [(name, ([sys.executable, "-c", TIMED, name], variables)) for name in names]
+
+
+def test_all_variants_are_warm_before_the_first_is_timed(everyday):
+    assert list(everyday.time_round(commands("b", "a", "c"))) == ["b", "a", "c"]
+    assert Path("order").read_text().split() == ["warm-up"] * 3 + ["b", "a", "c"]
+
+
+def test_a_variant_that_fails_ends_the_round(everyday):
+    with pytest.raises(everyday.Failed, match="broken"):
+        everyday.time_round(commands("a", "broken", "c"))
+
+
+def test_the_pasted_lines_do_not_get_the_cache_of_a_dropped_setting(everyday, tmp_path):
+    (tmp_path / "out/settings/cache-attention_flash").mkdir(parents=True)
+    settings = [
+        {"name": "attention_flash", "kept": False},
+        {"name": "compile", "kept": True, "source": "model.compile()"},
+    ]
+    (tmp_path / "out/optimize.json").write_text(json.dumps({"settings": settings}))
+    command, variables = everyday.variants("vit", tmp_path)["pasted"]
+    assert Path(variables[everyday.CACHE]).name == "cache"
+    # With no GEMM tuning, there is nothing to apply to it.
+    assert command == [sys.executable, tmp_path / "pasted.py"]
+    assert "model.compile()\nfor step" in command[1].read_text()
