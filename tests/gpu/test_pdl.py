@@ -57,14 +57,14 @@ def apply(cli, tmp_path):
 
 
 def test_drawn_graphs_give_the_same_bits_and_would_not_without_the_wait(graphs, patched, apply):
-    few, (swap,) = patched(graphs, 1)
+    few, (swap,) = patched(graphs, 3)
     assert [name[:6] for name in swap.kernels] == ["_Z3mix"]
     plain = subprocess.check_output([graphs, "10000"], text=True)
     assert apply([swap], graphs, 10000).splitlines() == plain.splitlines()
     wait, nop = to_bytes([patch._words().wait]), to_bytes([patch._words().nop])
     trigger = swap.edited[swap.edited.index(wait + to_bytes([patch._words().trigger])[:8]) + 16 :][:16]
     hasty = msgspec.structs.replace(swap, edited=swap.edited.replace(wait + trigger, nop + trigger))
-    assert apply([hasty], graphs, 1) != few
+    assert apply([hasty], graphs, 3) != few
 
 
 def test_optimize_checks_and_keeps_it(cli, graphs, tmp_path):
