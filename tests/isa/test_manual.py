@@ -9,7 +9,7 @@ from kernelscope.cli.main import build_parser
 from kernelscope.results import Seeded, Solved
 
 from support.gpu_code import compile_cuda
-from support.manual_pages import PAGES, commands_on, run_line
+from support.manual_pages import PAGES, ROOT, commands_on, run_line
 
 SOFTMAX = 'extern "C" __global__ void softmax(float* x) { x[threadIdx.x] *= SCALE; }'
 
@@ -22,7 +22,10 @@ def test_the_manuals_commands_run(cli, solved, part_of_sm_89, tmp_path, monkeypa
     (tmp_path / "spec-sm_89").symlink_to(part_of_sm_89.spec)
     (tmp_path / "my.cubin").write_bytes(compile_cuda("sm_90a", source=SOFTMAX))
     names = {"SPEC": "spec", "FILE": "my.cubin", "libcublas.so.13": "my.cubin"}
-    for line in (line for page in PAGES for line in commands_on(page) if "kernelscope isa " in line):
+    # In the order of reading, since a page uses the files that earlier ones made.
+    contents = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    pages = sorted(PAGES, key=lambda page: contents.find(f"(docs/{page.name})"))
+    for line in (line for page in pages for line in commands_on(page) if "kernelscope isa " in line):
         step = line.split()[2]
         if step == "measure":
             # test_latencies.py runs it, on a model of a GPU.

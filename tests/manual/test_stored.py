@@ -52,7 +52,8 @@ def test_each_version_of_each_format_has_an_example_and_a_row_in_the_manual():
     del newest["tensile-weights"]  # It ships inside the package.
     newest["journal"] = journal.VERSION
     heads = re.compile(r'"format": ?"kernelscope\.([\w-]+)",\s*"version": ?(\d+)')
-    examples = {found for path in STORED.rglob("*.json*") for found in heads.findall(path.read_text())}
+    files = [*STORED.rglob("*.json*"), *STORED.rglob("*.speedup")]
+    examples = {found for path in files for found in heads.findall(path.read_text())}
     assert examples == {(noun, str(n + 1)) for noun, version in newest.items() for n in range(version)}
     assert (STORED / f"{store._VERSION}/isa/isa.json").exists()
     assert (STORED / f"{source._VERSION}/isa/toy.sass").exists()
