@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 from gemm.tensile.selection.test_which import SOLUTIONS, branches, holds
 
@@ -261,3 +262,13 @@ def test_a_profile_entry_that_never_closes_over_indented_lines(tmp_path):
     log = '- { rocblas_function: "rocblas_sgemm", M: 1,' + ("\n" + " " * 2000 + "x") * 30 + "\n" + BENCH
     (tmp_path / "log").write_text(log)
     assert [row.gemm.m for row in list_gemms(tmp_path / "log", arch="MI300X").gemms] == [1]
+
+
+@pytest.mark.parametrize(("kernel", "module"), [(1, -1), (1 << 40, 1)])
+def test_a_spools_numbers_of_over_32_bits(tmp_path, kernel, module):
+    (folder := tmp_path / "7-0").mkdir()
+    (folder / "events").write_text(f"kernel\t{kernel}\tk\n")
+    np.array([kernel, 1, 2, *[0] * 11, 5]).tofile(folder / "dispatches")
+    np.array([5, 0, 0, 0, module]).tofile(folder / "launches")
+    dispatches = TARGETS["spool"].read(folder / "events").dispatches
+    assert dispatches.select(["kernel", "code"]).to_pylist() == [{"kernel": "k", "code": None}]

@@ -124,7 +124,7 @@ def _find_code(spool: Spool, codes: dict[str, int], files: dict[str, Path]) -> C
     names: dict[int, str] = {}
     chosen = {}
     for pair in np.unique(pairs).tolist():
-        if modules := holders.get(spool.events.kernels[pair >> 32]):
+        if modules := holders.get(spool.events.kernels.get(pair >> 32, "")):
             module = modules[max(bisect_right(modules, pair & 0xFFFFFFFF) - 1, 0)]
             if module not in names:
                 path = spool.folder / f"{module}.cubin"
