@@ -51,7 +51,7 @@ def optimize(
 ) -> Optimization:
     """Try settings on a program, tune its GEMMs, and measure the gain. Writes all that `apply` needs to `output`.
 
-    The program runs many times, each to its end or for `steps` steps; with `only="gemms"`, up to 8 + 2 x `runs`.
+    The program runs many times, each to its end or for `steps` steps; with `only="gemms"`, about 9 + 2 x `runs`.
     `metric` is a regular expression for a figure that it prints. `try_settings` are names of settings, or
     NAME=VALUE for variables, to try besides those that the capture suggests; `without` are names to leave out.
     "pdl" among `try_settings` tries PDL in CUDA graphs. `kernel` names cubins of `assemble` to measure as well.
