@@ -2,19 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
-from kernelscope.binary.cubin import kernel_span
 from kernelscope.binary.disassembly.instruction import Instruction
 from kernelscope.binary.listing import Listing, Sampling
 from kernelscope.binary.loops import find_loops
-from kernelscope.binary.place import read_place
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.targets import sm_number
 from kernelscope.isa.analysis.waits import Waits
-from kernelscope.isa.bits import FIRST_128_BIT_SM, from_bytes
+from kernelscope.isa.bits import FIRST_128_BIT_SM
+from kernelscope.isa.code import kernel_words
 from kernelscope.profile.events import ISSUED
 from kernelscope.profile.samples import Pooled, Site
 
@@ -96,5 +94,4 @@ def _stalls(reasons: Counter[str | None]) -> dict[str, int]:
 def _words(kernel: Kernel) -> Sequence[int]:
     if kernel.is_amd or sm_number(kernel.arch) < FIRST_128_BIT_SM:
         return ()
-    data = read_place(Path(kernel.file), kernel.place)
-    return from_bytes(data[kernel_span(data, kernel.name)])
+    return kernel_words(kernel)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from kernelscope.api.kernels import looks_like_capture, open_catalog
 from kernelscope.binary.choice import choose
-from kernelscope.binary.cubin import kernel_span
 from kernelscope.binary.difference import Difference, compare_listings
 from kernelscope.binary.listing import Listing, make_listing
 from kernelscope.binary.occupancy import LaunchConfig
@@ -15,7 +14,8 @@ from kernelscope.core.errors import InputError, Progress, silent
 from kernelscope.core.files import StrPath, as_paths, open_bytes
 from kernelscope.core.kernel import Kernel
 from kernelscope.core.targets import parse_arch, sm_number
-from kernelscope.isa.bits import FIRST_128_BIT_SM, WORD_BYTES, from_bytes
+from kernelscope.isa.bits import FIRST_128_BIT_SM, WORD_BYTES
+from kernelscope.isa.code import kernel_words, require_target
 from kernelscope.isa.control import hidden_fields
 
 
@@ -69,8 +69,7 @@ def asm(
 
         listing = with_samples(listing, samples)
     if control:
-        data = read_place(Path(found.file), found.place)
-        words = from_bytes(data[kernel_span(data, found.name)])
+        words = kernel_words(found)
         for instruction in listing.instructions:
             instruction.control = hidden_fields(words[instruction.address // WORD_BYTES], instruction.text)
     if spec is not None:
@@ -91,15 +90,13 @@ def _is_sampled(path: Path, kernel: str | None) -> bool:
 
 
 def _add_free_registers(listing: Listing, spec: Path) -> None:
-    from kernelscope.isa.code import same_encodings
     from kernelscope.isa.codec import Codec
     from kernelscope.isa.disassembler import free_before_each
     from kernelscope.isa.image import Image
     from kernelscope.isa.store import read_spec
 
     kernel, codec = listing.kernel, Codec(read_spec(spec))
-    if not same_encodings(kernel.arch, codec.arch):
-        raise InputError(f"{kernel.label} is code for {kernel.arch}, and the spec is for {codec.arch}")
+    require_target(kernel.label, kernel.arch, codec.arch)
     free = free_before_each(codec, Image(read_place(Path(kernel.file), kernel.place), kernel.name))
     for instruction in listing.instructions:
         instruction.free = free[instruction.address // WORD_BYTES]

@@ -21,7 +21,7 @@ from kernelscope.isa.analysis.check import Checked, check_code, left_out
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.assembler import read_edit, write_edit
 from kernelscope.isa.bits import WORD_BYTES, to_bytes
-from kernelscope.isa.code import is_text, same_encodings
+from kernelscope.isa.code import is_text, require_target, same_encodings
 from kernelscope.isa.codec import Codec
 from kernelscope.isa.disassembler import write_source
 from kernelscope.isa.image import Code, Image, functions_of
@@ -153,8 +153,7 @@ def check_isa(
 def _find(path: Path, kernel: str | None, codec: Codec, pick: int | None) -> Kernel:
     chip = codec.arch.rstrip("af")
     found = choose(open_catalog([path]).named(kernel, chip), chip, pick)
-    if not same_encodings(found.arch, codec.arch):
-        raise InputError(f"{found.label} is code for {found.arch}, and the spec is for {codec.arch}")
+    require_target(found.label, found.arch, codec.arch)
     return found
 
 
@@ -162,8 +161,7 @@ def _read_text(path: Path, codec: Codec, cubin: StrPath | None) -> tuple[Source,
     """Read a kernel's text, and tell which file it is an edit of."""
     with open_text(path) as lines:
         source = read_source(str(path), lines)
-    if not same_encodings(source.origin.target, codec.arch):
-        raise InputError(f"{path} is code for {source.origin.target}, and the spec is for {codec.arch}")
+    require_target(path, source.origin.target, codec.arch)
     file = path.resolve().parent / source.origin.source if cubin is None else Path(cubin)
     if cubin is None and not os.path.isfile(file):  # noqa: PTH113 - the name is the user's, and may be no path
         raise InputError(f"{path} was made from {file}, which is not there. Name that file with --cubin")

@@ -51,7 +51,7 @@ def rank(workload: Workload, device: Device | None = None) -> Ranking:
     for gemm, usage in workload.gemms.items():
         floor = floor_ns(gemm, device)
         measured = usage.timed_calls > 0
-        each = usage.timed_ns / usage.timed_calls if measured else floor + LAUNCH_NS
+        each = usage.mean_ns if measured else floor + LAUNCH_NS
         rows.append(
             RankedGemm(
                 gemm=gemm,

@@ -17,6 +17,11 @@ class Usage:
     timed_calls: int = 0
     timed_ns: float = 0
 
+    @property
+    def mean_ns(self) -> float:
+        """The time of one timed call."""
+        return self.timed_ns / self.timed_calls
+
 
 @dataclass
 class Workload:

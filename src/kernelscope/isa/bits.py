@@ -6,6 +6,8 @@ from itertools import groupby
 WORD_BYTES = 16
 FIRST_128_BIT_SM = 70
 OPCODE_BITS = (*range(12), 91)
+# Opcodes that agree in these bits are one operation. The others say only where the operands come from.
+OPERATION_MASK = 0x1FF
 # The guard predicate: three bits for P0-P6 or PT, and one that negates it.
 GUARD_SHIFT = 12
 GUARD_MASK = 15 << GUARD_SHIFT

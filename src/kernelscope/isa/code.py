@@ -11,6 +11,7 @@ from kernelscope.binary.index import index_file
 from kernelscope.binary.place import read_place
 from kernelscope.core.errors import InputError
 from kernelscope.core.files import open_bytes, open_text, sniff_encoding
+from kernelscope.core.kernel import Kernel
 from kernelscope.isa import Refused
 from kernelscope.isa.bits import WORD_BYTES, from_bytes, from_hex
 
@@ -26,6 +27,18 @@ _CACHE_LINE = re.compile(r"(.*?) ?--- ([0-9a-fA-F]{32})\s*")
 def same_encodings(first: str, second: str) -> bool:
     """Tell whether two targets are one architecture, as sm_90 and sm_90a are."""
     return first.rstrip("af") == second.rstrip("af")
+
+
+def require_target(name: object, target: str, spec_target: str) -> None:
+    """Refuse code that a spec cannot read. `name` is what the error calls it."""
+    if not same_encodings(target, spec_target):
+        raise InputError(f"{name} is code for {target}, and the spec is for {spec_target}")
+
+
+def kernel_words(kernel: Kernel) -> list[int]:
+    """Read one kernel's words from its file."""
+    data = read_place(Path(kernel.file), kernel.place)
+    return from_bytes(data[cubin.kernel_span(data, kernel.name)])
 
 
 def is_text(path: Path) -> bool:

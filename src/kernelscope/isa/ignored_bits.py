@@ -10,15 +10,13 @@ from msgspec.structs import replace
 
 from kernelscope.core.stored import load_table
 from kernelscope.isa import Refused
-from kernelscope.isa.bits import bits_of, describe, from_hex, mask_of, to_hex
+from kernelscope.isa.bits import OPERATION_MASK, bits_of, describe, from_hex, mask_of, to_hex
 from kernelscope.isa.layout import Layout
 from kernelscope.isa.spec import Encoding
 
 T = TypeVar("T")
 # The width in bits of each value that ignored_bits.toml names. All are encoded as ones.
 _WIDTHS = {"1": 1, "PT": 3, "!PT": 4, "0xf": 4, "RZ": 8}
-# Bits 9-11 and 91 of an opcode say only where the operands come from.
-_OPERATION = 0x1FF
 
 
 class _Table(msgspec.Struct):
@@ -50,7 +48,7 @@ def with_usual_values(encodings: Sequence[Encoding]) -> Iterable[Encoding]:
 
 def operation_name(encoding: Encoding) -> str:
     """Name an encoding as the table's `confirmed` lists do."""
-    return f"{encoding.mnemonic}:{encoding.opcode & _OPERATION:x}"
+    return f"{encoding.mnemonic}:{encoding.opcode & OPERATION_MASK:x}"
 
 
 def doubt(arch: str, layout: Layout) -> str | None:

@@ -101,7 +101,9 @@ def run_job(job: SearchContext, trial: Trial, plan: Plan) -> Optimization:
         result = try_pdl(result, job, capture, timed.having(settings), figure, plan.pairs)
     if settings.rows or (has_steps and result.measures) or PDL.find(job.tuning):
         changed = partial(timed.having(settings).time, tuned=_stored(others, job))
-        pairs = partial(compare_total, timed, changed, figure, plan.pairs, not plan.runs, job.progress)
+        pairs = partial(
+            compare_total, timed.time, changed, "final", figure, plan.pairs, not plan.runs, job.progress
+        )
         result = _with_total(result, found, pairs)
         if not result.kept_settings:
             SETTINGS.discard(job.folder)

@@ -86,9 +86,15 @@ def _drop_losers(
 
 
 def compare_total(
-    plain: Trial, changed: Callable[[str], Run], figure: Figure, runs: int, may_stop: bool, progress: Progress
+    plain: Callable[[str], Run],
+    changed: Callable[[str], Run],
+    kind: str,
+    figure: Figure,
+    runs: int,
+    may_stop: bool,
+    progress: Progress,
 ) -> tuple[Measure, list[Run], list[Run]]:
-    """Compare the plain program with all that `apply` would use, in runs that had no part in the choice."""
+    """Compare two forms of the program, in runs that had no part in the choice. `kind` names their logs."""
 
     def is_settled(before: Sequence[Run], after: Sequence[Run]) -> bool:
         if not may_stop or len(before) != _EARLY_PAIRS:
@@ -96,7 +102,7 @@ def compare_total(
         old, new = ([*map(figure.read, side)] for side in (before, after))
         return compare(old, new, confidence=_EARLY_CONFIDENCE).verdict != "unclear"
 
-    before, after = _run_pairs(plain.time, changed, "final", runs, progress, is_settled)
+    before, after = _run_pairs(plain, changed, kind, runs, progress, is_settled)
     return _measure(figure.name, before, after, figure.read, figure.better), before, after
 
 

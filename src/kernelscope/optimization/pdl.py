@@ -3,8 +3,6 @@
 It comes after their comparison, and is never timed in recorded runs: a kernel that waits on the GPU counts as busy.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -12,20 +10,10 @@ import msgspec
 from kernelscope.optimization.figure import Figure
 from kernelscope.optimization.paired_runs import compare_total
 from kernelscope.optimization.result import Optimization
-from kernelscope.optimization.trial import ProgramFailed, Run, Trial
+from kernelscope.optimization.trial import ProgramFailed, Trial
 from kernelscope.profile.capture import Capture
-from kernelscope.speedups.speedup import SearchContext, Tuned
+from kernelscope.speedups.speedup import SearchContext
 from kernelscope.speedups.table import PDL, find_speedups
-
-
-@dataclass(frozen=True)
-class _OnTop(Trial):
-    """A program whose plain runs have the other speed-ups."""
-
-    others: Sequence[Tuned] = ()
-
-    def time(self, name: str, tuned: Sequence[Tuned] = (), limit: float | None = None) -> Run:
-        return super().time(name.replace("final", "pdl"), [*self.others, *tuned], limit)
 
 
 def try_pdl(
@@ -48,9 +36,10 @@ def try_pdl(
 def _gains(job: SearchContext, trial: Trial, figure: Figure, pairs: int) -> tuple[bool, str]:
     parts = {speedup: speedup.open(file) for speedup, file in find_speedups(job.tuning)}
     pdl = parts.pop(PDL)
-    on_top = _OnTop(**vars(trial), others=[*parts.values()])
+    others = [*parts.values()]
+    plain, changed = partial(trial.time, tuned=others), partial(trial.time, tuned=[*others, pdl])
     try:
-        gain = compare_total(on_top, partial(on_top.time, tuned=[pdl]), figure, pairs, False, job.progress)[0]
+        gain = compare_total(plain, changed, "pdl", figure, pairs, False, job.progress)[0]
     except ProgramFailed as failure:
         return False, failure.brief
     verdict, hint = gain.speedup.verdict, ""

@@ -46,7 +46,7 @@ class ProgramFailed(KernelscopeError):
 
 @dataclass(frozen=True)
 class Run:
-    """What one run took. The last five are of a recorded run; `doubts` are reasons to distrust its GPU time."""
+    """What one run took. The last four are of a recorded run; `doubts` are reasons to distrust its GPU time."""
 
     log: Path
     wall_ns: int
@@ -54,9 +54,12 @@ class Run:
     observed: Observed
     effects: Sequence[SpeedupEffect] = ()
     gpu_ns: int = 0
-    gemm_calls: int = 0
     doubts: tuple[str, ...] = ()
     gemms: Mapping[Gemm, Usage] = field(default_factory=dict)
+
+    @property
+    def gemm_calls(self) -> int:
+        return sum(usage.calls for usage in self.gemms.values())
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class Trial:
         run, info = runs[0][0], capture.info
         doubts = info.notes if info.partial or info.dropped_records else ()
         add_capture(capture, workload := Workload())
-        figures = busy_time(capture.dispatches), len(capture.gemm_calls), doubts, workload.gemms
+        figures = busy_time(capture.dispatches), doubts, workload.gemms
         return Run(run.log, run.wall_ns, run.stopped, run.observed, use.effects(capture), *figures)
 
     def _run(

@@ -6,6 +6,7 @@ from heapq import heappop, heappush
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
+from kernelscope.binary.loops import predecessors_of
 from kernelscope.isa.analysis.calls import is_plain_jump, return_addresses
 from kernelscope.isa.analysis.program import Operation, Program
 from kernelscope.isa.bits import GUARD_MASK, GUARD_PT, WORD_BYTES
@@ -41,13 +42,12 @@ class Flow:
         self.blocks: list[range] = []
         self.successors: list[list[int]] = []
         self._build()
-        self.predecessors: list[list[int]] = [[] for _ in self.blocks]
+        self.predecessors = predecessors_of(self.successors)
         # The same edges between instructions, for walks of a few steps.
         self._after: dict[int, set[int]] = {block[-1]: set() for block in self.blocks}
         self._before: dict[int, set[int]] = {block.start: set() for block in self.blocks}
         for number, block in enumerate(self.blocks):
             for successor in self.successors[number]:
-                self.predecessors[successor].append(number)
                 self._after[block[-1]].add(self.blocks[successor].start)
                 self._before[self.blocks[successor].start].add(block[-1])
         self.reached = sorted({at for block in set(self.blocks) for at in block})

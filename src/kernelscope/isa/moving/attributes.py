@@ -11,7 +11,7 @@ from kernelscope.binary import cubin
 from kernelscope.core.stored import load_table
 from kernelscope.isa import Refused
 from kernelscope.isa.analysis.program import Program
-from kernelscope.isa.bits import WORD_BYTES, opcode_of
+from kernelscope.isa.bits import OPERATION_MASK, WORD_BYTES, opcode_of
 from kernelscope.isa.image import JUMP_TABLES, Image, jump_table_records
 from kernelscope.isa.moving.moves import Moves
 
@@ -19,8 +19,6 @@ _EXITS, _GROUP_OFFSETS, _GROUP_MASKS = 0x1C, 0x28, 0x29
 _HEAD = struct.Struct("<BBH")
 _LIST = 4  # the format of an attribute whose head has its size, and not its value
 _MAX_BYTES = 0xFFFF
-# The other bits of an opcode say only where the operands come from.
-_OPERATION = 0x1FF
 
 
 class _Records(msgspec.Struct, frozen=True):
@@ -66,7 +64,7 @@ def move_attributes(image: Image, after: Program, moves: Moves) -> None:
 
 
 def _operation(words: Sequence[int], address: int) -> int:
-    return opcode_of(words[address // WORD_BYTES]) & _OPERATION
+    return opcode_of(words[address // WORD_BYTES]) & OPERATION_MASK
 
 
 def _split(section: memoryview) -> Iterator[tuple[int, int, bytes]]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from kernelscope.isa import Refused
 from kernelscope.isa.analysis.calls import address_made_by, is_plain_jump, return_addresses
 from kernelscope.isa.analysis.program import Program
-from kernelscope.isa.bits import WORD_BYTES, opcode_of
+from kernelscope.isa.bits import OPERATION_MASK, WORD_BYTES, opcode_of
 from kernelscope.isa.moving.moves import Moves
 from kernelscope.isa.moving.pointers import immediate_pointers
 
@@ -85,7 +85,11 @@ def unmovable(
     for at, (op, origin) in enumerate(zip(after.operations, moves.origins, strict=True)):
         was = before.operations[origin // WORD_BYTES] if origin is not None else None
         is_new = not was or was.mnemonic != op.mnemonic
-        if not op.layout and opcode_of(after.words[at]) & 0x1FF in _ADDRESSING and not moves.is_still:
+        if (
+            not op.layout
+            and opcode_of(after.words[at]) & OPERATION_MASK in _ADDRESSING
+            and not moves.is_still
+        ):
             yield (
                 at,
                 "may hold a code address, and the spec does not cover it. Solve the whole target, or move no line",

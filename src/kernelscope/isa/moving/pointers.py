@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelscope.binary import elf
 from kernelscope.isa import Refused
+from kernelscope.isa.analysis.calls import return_addresses
 from kernelscope.isa.analysis.flow import Flow
 from kernelscope.isa.analysis.program import Operation, Program
 from kernelscope.isa.bits import WORD_BYTES
@@ -51,7 +52,7 @@ def move_variables(image: Image, before: Program, moves: Moves) -> set[int]:
     starts, immediates = image.functions, immediate_pointers(before)
     moved = {start: new for start in starts if (new := moves.entry(start)) != start}
     found = {before.number(at) or 0 for at in immediates}
-    makers = {at for some in Flow(before).return_addresses.values() for at in some}
+    makers = {at for some in return_addresses(before).values() for at in some}
     for at, op in enumerate(before.operations):
         if _only_selects(op) and before.number(at) in moved and at not in immediates and at not in makers:
             raise Refused(_ambiguous(f"the number at {at * WORD_BYTES:#x}", starts[before.number(at) or 0]))

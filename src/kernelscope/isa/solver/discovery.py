@@ -7,15 +7,13 @@ from random import Random
 
 import msgspec
 
-from kernelscope.isa.bits import BODY_MASK, opcode_of, to_hex
+from kernelscope.isa.bits import BODY_MASK, OPERATION_MASK, opcode_of, to_hex
 from kernelscope.isa.solver.oracle import base_word, is_valid
 from kernelscope.isa.solver.prober import REJECTED
 from kernelscope.isa.syntax import parse, split_guard
 
 # A conversion such as FRND accepts only 3% of random words.
 _FIRST_SAMPLES, _RETRY_SAMPLES = 40, 32
-# Opcodes that agree in these bits are one operation with other kinds of operands.
-_FAMILY_MASK = 0x1FF
 _ENDS_IN_NUMBER = re.compile(r" -?0x\w+$")
 
 # Disassembles words. With the flag, code addresses are written relative to the PC.
@@ -65,10 +63,10 @@ def _retry_words(opcodes: list[int], answers: dict[int, str]) -> list[int]:
     bodies: dict[int, list[int]] = {}
     for word in accepted:
         if counts[opcode_of(word)] < _FIRST_SAMPLES:
-            bodies.setdefault(word & _FAMILY_MASK, []).append(word & BODY_MASK)
+            bodies.setdefault(word & OPERATION_MASK, []).append(word & BODY_MASK)
     found, words = {opcode_of(word) for word in accepted if is_valid(answers[word])}, []
     for opcode in opcodes:
-        if opcode not in found and (some := bodies.get(opcode & _FAMILY_MASK)):
+        if opcode not in found and (some := bodies.get(opcode & OPERATION_MASK)):
             words += random_words(opcode, _RETRY_SAMPLES, 2)
             borrowed = Random(opcode).sample(some, min(len(some), _RETRY_SAMPLES))
             words += [base_word(opcode) | body for body in borrowed]

@@ -49,7 +49,7 @@ def judge_winners(
     judged, gains = [], []
     for tuned in tuning.gemms:
         if (winner := tuned.winner) and all(tuned.identity in run for run in runs):
-            times = [_each(run[tuned.identity]) for run in runs]
+            times = [run[tuned.identity].mean_ns for run in runs]
             old, new = times[: len(before)], times[len(before) :]
             speedup = compare(new, old)
             gain = GemmGain(
@@ -88,8 +88,8 @@ def choose_finalists(winners: Tuning, with_winners: Usages, runners_up: Tuning, 
     def choose(own: TunedGemm, other: TunedGemm) -> TunedGemm:
         if not own.runner_up or own.identity not in first or own.identity not in second:
             return own
-        is_faster = other.winner and _each(first[own.identity]) > _RUNNER_UP_LEAD * _each(
-            second[own.identity]
+        is_faster = (
+            other.winner and first[own.identity].mean_ns > _RUNNER_UP_LEAD * second[own.identity].mean_ns
         )
         return replace(other if is_faster else own, runner_up=None)
 
@@ -107,7 +107,3 @@ def _time_winners(tuning: Tuning, runs: Sequence[Usages]) -> list[dict[object, U
                 served.timed_calls += usage.timed_calls
                 served.timed_ns += usage.timed_ns
     return totals
-
-
-def _each(usage: Usage) -> float:
-    return usage.timed_ns / usage.timed_calls

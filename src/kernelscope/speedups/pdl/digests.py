@@ -4,13 +4,13 @@ import struct
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelscope.launch.build import merge_variables
 from kernelscope.speedups.pdl.tuned import Pdl
 from kernelscope.speedups.speedup import RunSetup, Tuned
+from kernelscope.speedups.table import applying
 
 _DIGEST = struct.Struct("<7Q")
 # A window of memory: the graph, its launch, the node, the parameter's offset, and the place in its allocation.
@@ -30,13 +30,11 @@ class Hashed:
     @contextmanager
     def applied(self, *, verify: bool, check_machine: bool) -> Iterator[RunSetup]:
         """The others are not verified, since that would keep our GEMM kernels out of the graphs."""
-        with ExitStack() as stack:
-            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="kernelscope-digests-"))
-            variables = {"KERNELSCOPE_DIGESTS": file.name}
-            for part in (*self.others, self.pdl):
-                use = stack.enter_context(part.applied(verify=False, check_machine=check_machine))
-                variables = merge_variables(variables, use.variables)
-            yield use._replace(variables=variables)
+        with (
+            tempfile.NamedTemporaryFile(prefix="kernelscope-digests-") as file,
+            applying([*self.others, self.pdl], check_machine=check_machine) as use,
+        ):
+            yield RunSetup({"KERNELSCOPE_DIGESTS": file.name, **use.variables}, use.uses[-1].effect)
             rows = file.read()
         for *window, before, after in _DIGEST.iter_unpack(rows[: len(rows) - len(rows) % _DIGEST.size]):
             if before and after:
